@@ -1,0 +1,1 @@
+"""Small pure functions, one equation each."""

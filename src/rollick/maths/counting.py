@@ -1,0 +1,58 @@
+"""Counters that outlast 32 bits, without switching all of JAX to 64."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from rollick.core import Array
+from rollick.schedules import Schedule, value_at
+
+
+class Count(NamedTuple):
+    words: Any  # uint32: low, high
+
+    @staticmethod
+    def of(number: int) -> "Count":
+        return Count(jnp.asarray(np.array(divmod(number, 2**32)[::-1], np.uint32)))
+
+    def plus(self, amount: Array) -> "Count":
+        low = self.words[0] + jnp.asarray(amount).astype(jnp.uint32)
+        return Count(jnp.stack([low, self.words[1] + (low < self.words[0])]))
+
+    def since(self, earlier: "Count") -> Array:
+        """The exact difference, for counts less than 2^31 apart."""
+        return (self.words[0] - earlier.words[0]).astype(jnp.int32)
+
+    def completes(self, period: int) -> Array:
+        """Whether one more would be a multiple of `period`."""
+        return (self.words[0] + 1) % period == 0
+
+    def roughly(self) -> Array:
+        """As a float32: good for a schedule, but not for counting."""
+        return self.words[0].astype(jnp.float32) + 2.0**32 * self.words[1].astype(jnp.float32)
+
+    def capped(self) -> Array:
+        """As an int32 that stops at its largest value: good for comparing with a setting."""
+        largest = np.uint32(2**31 - 1)
+        low = jnp.minimum(self.words[0], largest)
+        return jnp.where(self.words[1] > 0, largest, low).astype(jnp.int32)
+
+    def __int__(self) -> int:
+        low, high = np.asarray(self.words).tolist()
+        return high * 2**32 + low
+
+
+class Clock(NamedTuple):
+    """How far a run has come."""
+
+    steps: Count  # real environment steps, summed over copies
+    episodes: Count
+    updates: Count  # gradient updates
+
+    @staticmethod
+    def at(steps: int = 0, episodes: int = 0, updates: int = 0) -> "Clock":
+        return Clock(Count.of(steps), Count.of(episodes), Count.of(updates))
+
+    def read(self, schedule: Schedule) -> Array:
+        return value_at(schedule, self.steps.roughly(), self.episodes.roughly())

@@ -1,0 +1,110 @@
+"""Distributions over actions. The last axis is the action's; any before it are a batch."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Certain(NamedTuple):
+    """All the mass on one action."""
+
+    action: Array
+
+    def mode(self) -> Array:
+        return self.action
+
+    def sample(self, key: Array) -> Array:
+        return self.action
+
+
+class Gaussian(NamedTuple):
+    mean: Array
+    log_std: Array
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def sample(self, key: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def log_probability(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
+        draw = (action - self.mean) * jnp.exp(-self.log_std)
+        return (-(draw**2) / 2 - self.log_std - LOG_ROOT_TWO_PI).sum(-1)
+
+    def entropy(self) -> Array:
+        return jnp.broadcast_to(self.log_std + 0.5 + LOG_ROOT_TWO_PI, self.mean.shape).sum(-1)
+
+
+class SquashedGaussian(NamedTuple):
+    """A Gaussian passed through tanh."""
+
+    mean: Array
+    log_std: Array
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.mean)
+
+    def sample(self, key: Array) -> Array:
+        return self.from_draw(jax.random.normal(key, self.mean.shape))[0]
+
+    def from_draw(
+        self, draw: Float[Array, "*batch action"]
+    ) -> tuple[Float[Array, "*batch action"], Float[Array, "*batch"]]:
+        """The action that a standard normal draw gives, and its log-probability.
+
+        Haarnoja et al. 2018, appendix C. The slope of tanh is written with softplus because
+        log(1 - tanh^2) loses every digit once the action saturates.
+        """
+        raw = self.mean + jnp.exp(self.log_std) * draw
+        log_density = -(draw**2) / 2 - self.log_std - LOG_ROOT_TWO_PI
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+        return jnp.tanh(raw), (log_density - log_slope).sum(-1)
+
+
+class Categorical(NamedTuple):
+    """Independent choices, as log-probabilities [..., choice, option] padded to one width."""
+
+    log_probabilities: Array
+
+    @staticmethod
+    def of(
+        logits: Float[Array, "*batch option"],
+        sizes: tuple[int, ...],
+        mask: Bool[Array, "*batch option"] | None,
+    ) -> "Categorical":
+        """From the choices' logits laid end to end."""
+        # Finite, so that an impossible option adds 0 * log 0 = 0 to the entropy and not NaN.
+        impossible = -1e9
+        if mask is not None:
+            logits = jnp.where(mask, logits, impossible)
+        padding = [(0, 0)] * (logits.ndim - 1)
+        rows = [
+            jnp.pad(row, [*padding, (0, max(sizes) - row.shape[-1])], constant_values=impossible)
+            for row in jnp.split(logits, np.cumsum(sizes)[:-1], axis=-1)
+        ]
+        return Categorical(jax.nn.log_softmax(jnp.stack(rows, axis=-2)))
+
+    def mode(self) -> Array:
+        return self.log_probabilities.argmax(-1)
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.categorical(key, self.log_probabilities)
+
+    def log_probability(self, action: Int[Array, "*batch choice"]) -> Float[Array, "*batch"]:
+        return pick(self.log_probabilities, action[..., None]).sum(-1)
+
+    def entropy(self) -> Array:
+        return -(jnp.exp(self.log_probabilities) * self.log_probabilities).sum((-2, -1))
+
+
+def pick(
+    values: Float[Array, "*batch option"], index: Int[Array, "*#batch 1"]
+) -> Float[Array, "*batch"]:
+    """values[index] along the last axis. A masked sum, since a gather's gradient is a slow scatter."""
+    return jnp.where(jnp.arange(values.shape[-1]) == index, values, 0.0).sum(-1)

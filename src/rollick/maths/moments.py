@@ -1,0 +1,39 @@
+"""Running means and variances."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from rollick.core import Array
+from rollick.maths.counting import Count
+
+
+class Moments(NamedTuple):
+    mean: Array
+    variance: Array
+    seen: Count
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "Moments":
+        return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), Count.of(0))
+
+    def including(self, samples: Array, valid: Array) -> "Moments":
+        """Merge in the valid rows of `samples` (Chan, Golub and LeVeque, 1979).
+
+        Every term of the variance is a square with a weight in [0, 1], so rounding cannot make
+        it negative however long the run.
+        """
+        seen = self.seen.plus(valid.sum())
+        share = valid.sum() / jnp.maximum(seen.roughly(), 1)
+        weights = (valid / jnp.maximum(valid.sum(), 1)).reshape(-1, *[1] * self.mean.ndim)
+        offsets = samples - self.mean
+        shift = (weights * offsets).sum(0)
+        spread = (weights * (offsets - shift) ** 2).sum(0)
+        variance = (1 - share) * (self.variance + share * shift**2) + share * spread
+        return Moments(self.mean + share * shift, variance, seen)
+
+    def standardise(self, samples: Array) -> Array:
+        return jnp.clip((samples - self.mean) / jnp.sqrt(self.variance + 1e-8), -10, 10)
+
+    def root_mean_square(self) -> Array:
+        return jnp.sqrt(self.variance + self.mean**2)

@@ -1,0 +1,49 @@
+"""Exploration: noise for continuous actions, and random legal moves for discrete ones."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from rollick.core import Choices, Continuous
+from rollick.maths.distributions import Categorical
+
+
+def ornstein_uhlenbeck(
+    state: Float[Array, "*batch"], draw: Float[Array, "*batch"], theta: float
+) -> Float[Array, "*batch"]:
+    """One step of the process with mean 0 and sigma 1. At theta 1 it is white Gaussian noise."""
+    return (1 - theta) * state + draw
+
+
+def smoothed(
+    action: Float[Array, "*batch"], draw: Float[Array, "*batch"], scale: float, limit: float
+) -> Float[Array, "*batch"]:
+    """TD3's target action: clipped noise, added and then kept in bounds."""
+    return jnp.clip(action + jnp.clip(scale * draw, -limit, limit), -1, 1)
+
+
+def uniform_action(
+    actions: Continuous | Choices, copies: int, mask: Bool[Array, "copy option"] | None, key: Array
+) -> Array:
+    if isinstance(actions, Continuous):
+        return jax.random.uniform(key, (copies, actions.size), minval=-1, maxval=1)
+    return Categorical.of(jnp.zeros((copies, actions.size)), actions.sizes, mask).sample(key)
+
+
+def best_legal(
+    values: Float[Array, "*batch option"], mask: Bool[Array, "*batch option"] | None
+) -> Int[Array, "*batch 1"]:
+    legal = values if mask is None else jnp.where(mask, values, -jnp.inf)
+    return legal.argmax(-1, keepdims=True)
+
+
+def epsilon_greedy(
+    values: Float[Array, "copy option"],
+    mask: Bool[Array, "copy option"] | None,
+    epsilon: Array | float,
+    key: Array,
+) -> Int[Array, "copy 1"]:
+    """With chance epsilon, swap the values for random ones, whose best is a uniform legal move."""
+    copies, options = values.shape
+    draws = jax.random.uniform(key, (copies, 1 + options))
+    return best_legal(jnp.where(draws[:, :1] < epsilon, draws[:, 1:], values), mask)

@@ -1,0 +1,40 @@
+"""Sums of rewards over time. Only termination removes a bootstrap; any end stops a sum."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+def advantages(
+    reward: Float[Array, "time *copy"],
+    value: Float[Array, "time *copy"],
+    next_value: Float[Array, "time *copy"],
+    terminated: Bool[Array, "time *copy"],
+    truncated: Bool[Array, "time *copy"],
+    valid: Bool[Array, "time *copy"],
+    gamma: float,
+    gae_lambda: float,
+) -> Float[Array, "time *copy"]:
+    """Generalised advantage estimates (Schulman et al. 2016, equation 16).
+
+    Adding `value` gives the lambda-return. A step that is not valid is passed over.
+    """
+    error = jnp.where(valid, reward + gamma * ~terminated * next_value - value, 0.0)
+    decay = jnp.where(valid, gamma * gae_lambda * ~(terminated | truncated), 1.0)
+
+    def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, decay = step
+        return (error + decay * later,) * 2
+
+    return jax.lax.scan(backwards, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
+
+
+def n_step_return(
+    reward: Float[Array, "*batch time"],
+    terminated: Bool[Array, "*batch time"],
+    taken: Bool[Array, "*batch time"],
+    gamma: float,
+) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
+    """The discounted sum over the steps `taken`, and the discount for the value after them."""
+    total = jnp.where(taken, reward * gamma ** jnp.arange(reward.shape[-1]), 0.0).sum(-1)
+    return total, gamma ** taken.sum(-1) * ~(terminated & taken).any(-1)

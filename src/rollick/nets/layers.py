@@ -1,0 +1,98 @@
+"""Dense layers and the multi-layer perceptron."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Activation = Literal["relu", "tanh", "elu", "leaky-relu", "silu", "gelu"]
+Initialisation = Literal["fan-in", "orthogonal", "kaiming", "glorot"]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "elu": jax.nn.elu,
+    "leaky-relu": jax.nn.leaky_relu,
+    "silu": jax.nn.silu,
+    "gelu": jax.nn.gelu,
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The settings that describe one network."""
+
+    hidden: tuple[int, ...]
+    activation: Activation
+    initialisation: Initialisation
+    layer_norm: bool
+
+
+class Dense(eqx.Module):
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    @staticmethod
+    def create(
+        inputs: int, outputs: int, initialisation: Initialisation, key: Array, gain: float = 1.0
+    ) -> "Dense":
+        if initialisation == "fan-in":
+            # Random biases too: with few inputs, zero ones would put every kink at the origin.
+            both = jax.random.uniform(key, (inputs + 1, outputs), minval=-1, maxval=1)
+            both *= gain / inputs**0.5
+            return Dense(both[:-1], both[-1])
+        draw = {
+            "orthogonal": jax.nn.initializers.orthogonal(2**0.5),
+            "kaiming": jax.nn.initializers.he_normal(),
+            "glorot": jax.nn.initializers.glorot_uniform(),
+        }[initialisation]
+        return Dense(gain * draw(key, (inputs, outputs)), jnp.zeros(outputs, jnp.float32))
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return x @ self.weight + self.bias
+
+
+class LayerNorm(eqx.Module):
+    scale: Float[Array, " units"]
+    shift: Float[Array, " units"]
+
+    @staticmethod
+    def create(units: int) -> "LayerNorm":
+        return LayerNorm(jnp.ones(units, jnp.float32), jnp.zeros(units, jnp.float32))
+
+    def __call__(self, x: Float[Array, "*batch units"]) -> Float[Array, "*batch units"]:
+        centred = x - x.mean(-1, keepdims=True)
+        variance = (centred**2).mean(-1, keepdims=True)
+        return centred * jax.lax.rsqrt(variance + 1e-5) * self.scale + self.shift
+
+
+class MLP(eqx.Module):
+    layers: tuple[Dense, ...]
+    norms: tuple[LayerNorm, ...]  # one for each hidden layer, or none
+    activation: Activation = eqx.field(static=True)
+
+    @staticmethod
+    def create(
+        inputs: int, outputs: int, architecture: Architecture, key: Array, output_gain: float = 1.0
+    ) -> "MLP":
+        """A small `output_gain` starts the outputs near zero."""
+        shapes = list(itertools.pairwise((inputs, *architecture.hidden, outputs)))
+        gains = [1.0] * len(architecture.hidden) + [output_gain]
+        layers = (
+            Dense.create(*shape, architecture.initialisation, key, gain)
+            for shape, gain, key in zip(
+                shapes, gains, jax.random.split(key, len(gains)), strict=True
+            )
+        )
+        norms = map(LayerNorm.create, architecture.hidden if architecture.layer_norm else ())
+        return MLP(tuple(layers), tuple(norms), architecture.activation)
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        for layer, norm in itertools.zip_longest(self.layers[:-1], self.norms):
+            x = ACTIVATIONS[self.activation](norm(layer(x)) if norm else layer(x))
+        return self.layers[-1](x)

@@ -1,0 +1,97 @@
+"""Adam with clipping, weight decay and a scheduled rate, and the target networks that follow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from rollick.maths.counting import Clock
+from rollick.schedules import Schedule
+
+Model = TypeVar("Model")
+Extra = TypeVar("Extra")
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    learning_rate: Schedule
+    adam_betas: tuple[float, float] = (0.9, 0.999)
+    adam_epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = None
+    max_grad_value: float | None = None
+
+    @property
+    def adam(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(*self.adam_betas, eps=self.adam_epsilon)
+
+    def start(self, model: Model) -> "Trainable[Model]":
+        return Trainable(model, self.adam.init(model), self)
+
+    def clipped(self, gradient: Model) -> Model:
+        if (limit := self.max_grad_value) is not None:
+            gradient = jax.tree.map(lambda x: jnp.clip(x, -limit, limit), gradient)
+        if self.max_grad_norm is not None:
+            shrink = self.max_grad_norm / jnp.maximum(optax.tree.norm(gradient), self.max_grad_norm)
+            gradient = optax.tree.scale(shrink, gradient)
+        return gradient
+
+
+class Trainable(eqx.Module, Generic[Model]):
+    """A model together with its optimiser's state."""
+
+    model: Model
+    adam: Any
+    optimiser: Optimiser = eqx.field(static=True)
+
+    def minimise(
+        self, loss: Callable[[Model], tuple[Array, Extra]], clock: Clock
+    ) -> tuple["Trainable[Model]", Array, Extra]:
+        """One step down `loss`, which gives its value and anything else worth keeping."""
+        (value, extra), gradient = jax.value_and_grad(loss, has_aux=True)(self.model)
+        return self.descend(gradient, clock), value, extra
+
+    def descend(self, gradient: Model, clock: Clock) -> "Trainable[Model]":
+        optimiser = self.optimiser
+        direction, adam = optimiser.adam.update(optimiser.clipped(gradient), self.adam)
+        if optimiser.weight_decay:
+            direction = optax.tree.add_scale(direction, optimiser.weight_decay, self.model)
+        rate = clock.read(optimiser.learning_rate)
+        return Trainable(optax.tree.add_scale(self.model, -rate, direction), adam, optimiser)
+
+
+class Target(eqx.Module, Generic[Model]):
+    """A slow copy of a model, which moves the fraction `tau` toward it every `period` updates."""
+
+    model: Model
+    waited: Array  # updates since it last moved; the remainder is kept, so periods do not drift
+    tau: float = eqx.field(static=True)
+    period: float = eqx.field(static=True)
+
+    def following(self, online: Model, updates: int = 1) -> "Target[Model]":
+        def moved() -> Model:
+            return (
+                online if self.tau == 1 else optax.incremental_update(online, self.model, self.tau)
+            )
+
+        if self.period <= updates:
+            return Target(moved(), self.waited, self.tau, self.period)
+        waited = self.waited + updates
+        due = waited >= self.period - 1e-3
+        model = jax.lax.cond(due, moved, lambda: self.model)
+        return Target(model, waited - due * self.period, self.tau, self.period)
+
+
+def once_in(period: int, clock: Clock, change: Callable[[Model], Model], old: Model) -> Model:
+    """Apply `change` at every `period`-th update.
+
+    The others skip it whole, because even a zero gradient moves weights by Adam's momentum.
+    """
+    if period == 1:
+        return change(old)
+    return jax.lax.cond(clock.updates.completes(period), change, lambda old: old, old)

@@ -1,0 +1,59 @@
+"""From an environment's frames to what a network sees. It is saved with the policy.
+
+A stack is a `Frame` whose arrays have the axes [copy, frame, ...], oldest frame first.
+"""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.core import Frame, Observation
+from rollick.maths.moments import Moments
+
+Tree = TypeVar("Tree")
+
+
+def per_copy(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    """`where` along the first axis of every array in two like trees."""
+
+    def select(chosen: Any, otherwise: Any) -> Array:
+        return jnp.where(condition.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
+
+    return jax.tree.map(select, chosen, otherwise)
+
+
+class Perception(eqx.Module):
+    moments: Moments | None  # of the numbers, if they are normalised
+    category_sizes: tuple[int, ...] = eqx.field(static=True)
+    frames: int = eqx.field(static=True)
+
+    def filled(self, frame: Frame) -> Frame:
+        """The stack at an episode's start: its first frame, repeated."""
+        return jax.tree.map(lambda x: jnp.repeat(x[:, None], self.frames, axis=1), frame)
+
+    def pushed(self, stack: Frame, frame: Frame) -> Frame:
+        return jax.tree.map(lambda old, x: jnp.hstack([old[:, 1:], x[:, None]]), stack, frame)
+
+    def including(self, stack: Frame, valid: Array) -> "Perception":
+        """With the newest frame of each valid copy added to the statistics."""
+        if self.moments is None or stack.numbers is None:
+            return self
+        moments = self.moments.including(stack.numbers[:, -1], valid)
+        return dataclasses.replace(self, moments=moments)
+
+    def __call__(self, stack: Frame) -> Observation:
+        parts = []
+        if stack.numbers is not None:
+            parts.append(self.moments.standardise(stack.numbers) if self.moments else stack.numbers)
+        if stack.categories is not None:
+            for index, size in enumerate(self.category_sizes):
+                parts.append(jax.nn.one_hot(stack.categories[..., index], size))
+        return Observation(
+            vector=jnp.concatenate(parts, -1).reshape(len(parts[0]), -1) if parts else None,
+            images=tuple(jnp.concatenate(jnp.unstack(x, axis=1), -1) for x in stack.images),
+            mask=None if stack.mask is None else stack.mask[:, -1],
+        )

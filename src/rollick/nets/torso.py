@@ -1,0 +1,104 @@
+"""The torso turns an observation into one vector of features, which every head then reads."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.core import Observation, Picture, Spec
+from rollick.nets.layers import Architecture, Dense
+
+# Filters, kernel and stride of each convolution, by the least image side that they suit.
+CONVOLUTIONS = {
+    64: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+    32: ((16, 4, 4), (32, 4, 2), (32, 3, 1)),
+    16: ((16, 4, 2), (32, 3, 1)),
+    3: ((16, 3, 1),),  # Young and Tian 2019
+    1: ((16, 1, 1),),
+}
+
+
+class Convolution(eqx.Module):
+    """An unpadded square convolution, whose stride divides its kernel."""
+
+    filters: Dense  # rows in the order height, width, channel
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __call__(
+        self, x: Float[Array, "batch height width channel"]
+    ) -> Float[Array, "batch new_height new_width filter"]:
+        if jax.default_backend() == "cpu":
+            return self.by_patches(x)
+        return self.natively(x)
+
+    def natively(self, x: Array) -> Array:
+        kernels = self.filters.weight.reshape(self.kernel, self.kernel, x.shape[-1], -1)
+        strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
+        out = jax.lax.conv_general_dilated(x, kernels, strides, "VALID", dimension_numbers=layout)
+        return out + self.filters.bias
+
+    def by_patches(self, x: Array) -> Array:
+        """The same as one matrix product: inside a loop, XLA's CPU convolution is ten times slower.
+
+        Folding each stride-by-stride cell into the channels leaves a stride of 1 and few slices.
+        """
+        stride, reach = self.stride, self.kernel // self.stride
+        batch, rows, columns = x.shape[0], x.shape[1] // stride, x.shape[2] // stride
+        cells = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
+        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch, rows, columns, -1)
+        rows, columns = rows - reach + 1, columns - reach + 1
+        offsets = [(down, across) for down in range(reach) for across in range(reach)]
+        patches = jnp.concatenate([cells[:, i : i + rows, j : j + columns] for i, j in offsets], -1)
+        weight = self.filters.weight.reshape(reach, stride, reach, stride, -1)
+        weight = weight.transpose(0, 2, 1, 3, 4).reshape(self.filters.weight.shape)
+        out = patches.reshape(-1, patches.shape[-1]) @ weight + self.filters.bias
+        return out.reshape(batch, rows, columns, -1)
+
+
+class ImageEncoder(eqx.Module):
+    layers: tuple[Convolution, ...]
+    brightest: float = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    @staticmethod
+    def create(picture: Picture, architecture: Architecture, key: Array) -> "ImageEncoder":
+        *sides, channels = picture.shape
+        plan = next(plan for least, plan in CONVOLUTIONS.items() if min(sides) >= least)
+        layers = []
+        for (filters, kernel, stride), part in zip(
+            plan, jax.random.split(key, len(plan)), strict=True
+        ):
+            dense = Dense.create(kernel**2 * channels, filters, architecture.initialisation, part)
+            layers.append(Convolution(dense, kernel, stride))
+            sides, channels = [(side - kernel) // stride + 1 for side in sides], filters
+        return ImageEncoder(tuple(layers), picture.brightest, math.prod(sides) * channels)
+
+    def __call__(self, image: Array) -> Float[Array, "*batch feature"]:
+        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32) / self.brightest
+        for layer in self.layers:
+            x = jax.nn.relu(layer(x))
+        return x.reshape(*image.shape[:-3], self.size)
+
+
+class Torso(eqx.Module):
+    """Convolutions for each image, beside the vector as it is. Without images it has no weights."""
+
+    encoders: tuple[ImageEncoder, ...]
+    size: int = eqx.field(static=True)
+
+    @staticmethod
+    def create(spec: Spec, architecture: Architecture, key: Array) -> "Torso":
+        encoders = tuple(
+            ImageEncoder.create(picture, architecture, jax.random.fold_in(key, index))
+            for index, picture in enumerate(spec.pictures)
+        )
+        return Torso(encoders, spec.vector + sum(encoder.size for encoder in encoders))
+
+    def __call__(self, observation: Observation) -> Float[Array, "*batch feature"]:
+        parts = [encode(x) for encode, x in zip(self.encoders, observation.images, strict=True)]
+        if observation.vector is not None:
+            parts.append(observation.vector)
+        return jnp.concatenate(parts, -1)

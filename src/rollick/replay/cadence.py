@@ -1,0 +1,39 @@
+"""When a replay method learns, and how much."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.maths.counting import Clock
+
+
+class Debt(NamedTuple):
+    steps: Array  # taken since the last round of updates
+    ticks: Array  # steps or episodes toward the next round
+    fraction: Array  # of an update, left over from the last round
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Every step after `starts` earns `ratio` updates, paid out once in `every` steps or episodes."""
+
+    starts: int
+    ratio: float
+    every: int
+    unit: Literal["steps", "episodes"]
+
+    def init(self) -> Debt:
+        return Debt(jnp.int32(0), jnp.int32(0), jnp.float32(0))
+
+    def advance(self, debt: Debt, steps: Array, ends: Array, clock: Clock) -> tuple[Debt, Array]:
+        """The updates due after `steps` more steps, which `clock` already counts."""
+        steps = jnp.clip(clock.steps.capped() - self.starts, 0, steps)
+        ticks = debt.ticks + (steps if self.unit == "steps" else ends * (steps > 0))
+        paid = jnp.where(ticks >= self.every, debt.steps + steps, 0)
+        earned = debt.fraction + self.ratio * paid
+        # In float32, ten times 0.1 can fall just short of 1.
+        due = jnp.floor(earned + 1e-3)
+        debt = Debt(debt.steps + steps - paid, ticks % self.every, earned - due)
+        return debt, due.astype(jnp.int32)

@@ -1,0 +1,17 @@
+"""Process-wide JAX settings, applied at first use so that importing rollick changes nothing."""
+
+import functools
+import os
+
+import jax
+import platformdirs
+
+
+@functools.cache
+def prepare() -> None:
+    # By default JAX takes three quarters of a GPU at once, even one that is shared.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
+        jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,197 @@
+"""Settings: dataclass fields that carry their own help text and range.
+
+A flag's text, a TOML value and a Python argument all pass through `Setting.read`, so they accept
+the same spellings and get the same refusals.
+"""
+
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from rollick import schedules
+from rollick.errors import Refused, flag, nearest
+from rollick.schedules import Schedule
+
+# A user's function, or where to import it from: `file.py:name` or `package.module:name`.
+Function = str | Callable[..., Any]
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    fixed: bool = False,
+    replaces: str | None = None,
+    per_copy: bool = False,
+) -> Any:
+    """Declare a setting. A subclass that wants another default writes `name: type = value`.
+
+    A `fixed` setting cannot change when a run is resumed. Giving one that `replaces` another drops
+    the other's value from a preset or a file. A preset's `per_copy` setting grows to keep its
+    total when there are fewer copies than the preset has.
+    """
+    limits = {"least": least, "most": most, "above": above, "below": below}
+    rules = {"fixed": fixed, "replaces": replaces, "per_copy": per_copy}
+    return dataclasses.field(default=default, metadata={"help": help, **rules, **limits})
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    kind: Any
+    optional: bool
+    default: Any
+    help: str = ""
+    fixed: bool = False
+    replaces: str | None = None
+    per_copy: bool = False
+    least: float | None = None
+    most: float | None = None
+    above: float | None = None
+    below: float | None = None
+
+    @property
+    def takes_many_words(self) -> bool:
+        return self.kind == Schedule or typing.get_origin(self.kind) is tuple
+
+    def read(self, value: Any) -> Any:
+        """The value in this setting's type, or a refusal that says what is wrong with it."""
+        words = value if isinstance(value, list) else [value]
+        if self.optional and (value is None or _is_word(words, "none")):
+            return None
+        try:
+            return self._convert(value, self.kind)
+        except Refused as reason:
+            shown = " ".join(str(word).strip() for word in words)[:80] or "empty"
+            raise Refused(f"{self.name} ({flag(self.name)}) cannot be {shown}: {reason}.") from None
+
+    def _convert(self, value: Any, kind: Any) -> Any:
+        if isinstance(value, str):
+            value = value.strip()
+        if typing.get_origin(kind) is tuple:
+            return self._sequence(value, typing.get_args(kind))
+        if typing.get_origin(kind) is Literal:
+            return _choice(value, typing.get_args(kind))
+        if kind == Schedule:
+            return self._schedule(value)
+        if kind in (int, float):
+            return self._in_range(_number(value, kind))
+        if kind is bool:
+            return _truth(value)
+        if isinstance(value, str | os.PathLike):
+            return os.fspath(value)
+        if kind is Any or (kind == Function and callable(value)):
+            return value
+        raise Refused("it must be text" if kind is str else "it must be a function or file.py:name")
+
+    def _sequence(self, value: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
+        items = (
+            list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        )
+        if all(isinstance(item, str) for item in items):
+            # "64 64" and "64,64" are both two numbers, but a name may hold a space.
+            parts = " ".join(items).replace(",", " ").split()
+            items = items if kinds[0] is str else parts
+        if kinds[-1] is not ... and len(items) != len(kinds):
+            raise Refused(f"it takes {len(kinds)} values")
+        if len(items) > 64:
+            raise Refused("it takes at most 64 values")
+        return tuple(self._convert(item, kinds[0]) for item in items)
+
+    def _schedule(self, value: Any) -> Schedule:
+        if isinstance(value, list):
+            value = " ".join(map(str, value))
+        if not isinstance(value, schedules.Linear | schedules.Piecewise | schedules.Exponential):
+            value = schedules.parse(str(value))
+        for level in [value] if isinstance(value, float) else value.levels:
+            self._in_range(_number(level, float))
+        return value
+
+    def _in_range(self, value: float) -> float:
+        rules = [
+            (self.least, "at least", self.least is None or value >= self.least),
+            (self.above, "above", self.above is None or value > self.above),
+            (self.most, "at most", self.most is None or value <= self.most),
+            (self.below, "below", self.below is None or value < self.below),
+        ]
+        if not all(holds for _, _, holds in rules):
+            limits = [f"{words} {limit:,}" for limit, words, _ in rules if limit is not None]
+            raise Refused("it must be " + " and ".join(limits))
+        return value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A frozen group of settings, each checked and converted when the group is made."""
+
+    def __new__(cls, *args: Any, **given: Any) -> typing.Self:
+        known = settings_of(cls)
+        for name in given.keys() - known.keys():
+            raise Refused(f"{cls.__name__} has no setting {name}.{nearest(name, known)}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, declared in settings_of(type(self)).items():
+            object.__setattr__(self, name, declared.read(getattr(self, name)))
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in settings_of(type(self))}
+
+
+@functools.cache
+def settings_of(group: type) -> dict[str, Setting]:
+    hints = typing.get_type_hints(group)
+    found = {}
+    for field in dataclasses.fields(group):
+        ancestors = (vars(base).get("__dataclass_fields__", {}) for base in group.__mro__)
+        declarations = (fields[field.name].metadata for fields in ancestors if field.name in fields)
+        metadata = next((metadata for metadata in declarations if metadata), {})
+        kind = hints[field.name]
+        optional = type(None) in typing.get_args(kind) or field.default is None
+        if type(None) in typing.get_args(kind):
+            members = [member for member in typing.get_args(kind) if member is not type(None)]
+            kind = functools.reduce(lambda left, right: left | right, members)
+        found[field.name] = Setting(field.name, kind, optional, field.default, **metadata)
+    return found
+
+
+def _is_word(words: list[Any], word: str) -> bool:
+    return len(words) == 1 and isinstance(words[0], str) and words[0].strip().lower() == word
+
+
+def _number(value: Any, kind: type) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise Refused("it must be a number")
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        raise Refused("it must be a number, written like 0.5, 1000 or 1e6") from None
+    if not math.isfinite(number):
+        raise Refused("it must be finite")
+    if kind is int and not number.is_integer():
+        raise Refused("it must be a whole number")
+    return kind(number)
+
+
+def _truth(value: Any) -> bool:
+    if (word := str(value).lower()) not in _TRUTH:
+        raise Refused("it must be true or false")
+    return _TRUTH[word]
+
+
+def _choice(value: Any, choices: tuple[str, ...]) -> str:
+    if (word := str(value).lower().replace("_", "-")) not in choices:
+        raise Refused("it must be one of " + ", ".join(choices))
+    return word
