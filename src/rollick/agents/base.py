@@ -1,0 +1,113 @@
+"""What the loop asks of an algorithm, and the settings that every algorithm has."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from jaxtyping import Array
+
+from rollick.core import Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.losses import huber
+from rollick.nets.heads import Behaviour
+from rollick.nets.layers import Activation, Architecture, Initialisation
+from rollick.nets.optimiser import Optimiser
+from rollick.replay import Experience
+from rollick.schedules import Schedule
+from rollick.settings import Settings, setting
+
+Metrics = dict[str, Array]
+
+# "choice" is one index; "choices" is several at once.
+ActionKind = Literal["continuous", "choice", "choices"]
+
+
+class Decision(NamedTuple):
+    action: Array  # [copy, ...]
+    carry: Any = None  # handed to the next `act`, and cleared for a copy whose episode ends
+    extras: Any = None  # stored with the transition
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent(Settings, abc.ABC):
+    """Hyperparameters with pure methods. An agent never touches an environment, a file or a log."""
+
+    accepts: ClassVar[tuple[ActionKind, ...]]
+
+    gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
+    learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)
+    batch_size: int = setting(256, "Samples in one gradient update.", least=1, most=2**24)
+    hidden: tuple[int, ...] = setting(
+        (256, 256), "Width of each hidden layer.", least=1, most=2**16, fixed=True
+    )
+    activation: Activation = setting("relu", "Activation of the hidden layers.", fixed=True)
+    initialisation: Initialisation = setting("fan-in", "How weights are drawn.", fixed=True)
+    layer_norm: bool = setting(False, "Normalise each hidden layer.", fixed=True)
+    adam_betas: tuple[float, float] = setting(
+        (0.9, 0.999), "Decay of Adam's two averages.", least=0, below=1
+    )
+    adam_epsilon: float = setting(1e-8, "Added to Adam's denominator.", above=0)
+    weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
+    max_grad_norm: float | None = setting(None, "Clip the gradient to this norm.", above=0)
+    max_grad_value: float | None = setting(None, "Clip each gradient entry to this size.", above=0)
+    loss: Literal["squared", "huber"] = setting("squared", "Loss on the error of a value.")
+    normalise_observations: bool = setting(
+        False, "Standardise observed numbers by their running statistics.", fixed=True
+    )
+    normalise_rewards: bool = setting(
+        False, "Divide rewards by the running size of the discounted return.", fixed=True
+    )
+    reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+
+    @abc.abstractmethod
+    def init(self, spec: Spec, key: Array) -> Any:
+        """The agent's state: networks, targets and optimisers."""
+
+    @abc.abstractmethod
+    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Experience:
+        """The store that `learn` gets its batches from, for a run of at most `most_steps`."""
+
+    @abc.abstractmethod
+    def act(self, state: Any, seen: Observation, carry: Any, clock: Clock, key: Array) -> Decision:
+        """An exploring action for every copy."""
+
+    @abc.abstractmethod
+    def learn(self, state: Any, batch: Any, clock: Clock, key: Array) -> tuple[Any, Metrics]:
+        """The state after learning from one batch, and scalars for the log."""
+
+    @abc.abstractmethod
+    def behaviour(self, state: Any) -> Behaviour:
+        """The networks to evaluate and to save."""
+
+    def carry(self, spec: Spec) -> Any:
+        """What `act` carries from step to step, as it is at the start of an episode."""
+        return None
+
+    def warm_up(self) -> int:
+        """Steps at the start of a run in which the loop acts at random instead."""
+        return 0
+
+    def updates_per_batch(self, spec: Spec) -> int:
+        return 1
+
+    def first_update(self, spec: Spec) -> int:
+        """The step at which learning begins."""
+        return 0
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.hidden, self.activation, self.initialisation, self.layer_norm)
+
+    @property
+    def optimiser(self) -> Optimiser:
+        return Optimiser(
+            self.learning_rate,
+            self.adam_betas,
+            self.adam_epsilon,
+            self.weight_decay,
+            self.max_grad_norm,
+            self.max_grad_value,
+        )
+
+    def value_loss(self, error: Array) -> Array:
+        return huber(error) if self.loss == "huber" else error**2

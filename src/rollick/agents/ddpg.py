@@ -1,0 +1,97 @@
+"""Deep deterministic policy gradient.
+
+Lillicrap et al. 2016, "Continuous control with deep reinforcement learning". DQN cannot take a
+maximum over continuous actions, so an actor learns to give the best one: the critic learns
+Q(s, a) from replay, and the actor climbs the critic's gradient. Noise added to the action does
+the exploring.
+
+Departures from the paper, which keep one critic for all the continuous methods: the action enters
+the critic's first layer, not its second; the critic's last layer starts at the usual size; its
+weight decay is decoupled from Adam, since the coupled kind drags values toward zero; and there is
+no batch normalisation (see `normalise_observations` and `layer_norm`).
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Decision, Metrics
+from rollick.agents.critic import create_critics, fit_critics
+from rollick.agents.options import WithCritic, WithNoise, WithReplay
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.nets.heads import Behaviour, DeterministicActor, Network
+from rollick.nets.layers import MLP
+from rollick.nets.optimiser import Target, Trainable
+from rollick.schedules import Schedule
+
+
+class State(NamedTuple):
+    actor: Trainable[DeterministicActor]
+    critic: Trainable[Network]
+    target_actor: Target[DeterministicActor]
+    target_critic: Target[Network]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPG(WithNoise, WithCritic, WithReplay):
+    """Deep deterministic policy gradient: an actor that climbs its critic."""
+
+    accepts = ("continuous",)
+
+    learning_rate: Schedule = 1e-4
+    critic_learning_rate: Schedule | None = 1e-3
+    critic_weight_decay: float | None = 1e-2
+    batch_size: int = 64
+    hidden: tuple[int, ...] = (400, 300)
+    tau: float | None = 1e-3
+    noise: Schedule = 0.2
+    noise_kind: Literal["gaussian", "ou"] = "ou"
+
+    def init(self, spec: Spec, key: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        critic = create_critics(self, 1, spec, critic_key)
+        actor = DeterministicActor(
+            MLP.create(critic.torso.size, spec.actions.size, self.architecture, actor_key, 0.05)
+        )
+        return State(
+            actor=self.optimiser.start(actor),
+            critic=self.critic_optimiser.start(critic),
+            target_actor=self.target_of(actor),
+            target_critic=self.target_of(critic),
+        )
+
+    def behaviour(self, state: State) -> Behaviour:
+        return Behaviour(state.critic.model.torso, state.actor.model, state.critic.model.head)
+
+    def act(
+        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+    ) -> Decision:
+        action = state.actor.model(state.critic.model.torso(seen))
+        return self.with_noise(action, carry, clock, key)
+
+    def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
+        """Equation 5, with both networks' slow copies."""
+        torso, critic = state.target_critic.model
+        features = torso(batch.next_observation)
+        value = critic.value(features, state.target_actor.model(features))
+        return batch.reward + batch.discount * value
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        target = self.targets(state, batch)
+        critic, features, metrics = fit_critics(self, state.critic, batch, target, clock)
+
+        def loss(actor: DeterministicActor) -> tuple[Array, None]:
+            """Its gradient is equation 6."""
+            return -critic.model.head.value(features, actor(features)).mean(), None
+
+        actor, actor_loss, _ = state.actor.minimise(loss, clock)
+        state = State(
+            actor=actor,
+            critic=critic,
+            target_actor=state.target_actor.following(actor.model),
+            target_critic=state.target_critic.following(critic.model),
+        )
+        return state, metrics | {"actor_loss": actor_loss}

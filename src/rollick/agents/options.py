@@ -1,0 +1,156 @@
+"""Groups of settings that several algorithms have, each with the part that it configures."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Decision
+from rollick.core import Spec
+from rollick.errors import Refused
+from rollick.maths.counting import Clock
+from rollick.maths.noise import ornstein_uhlenbeck
+from rollick.nets.layers import Activation, Architecture, Initialisation
+from rollick.nets.optimiser import Optimiser, Target
+from rollick.replay.cadence import Cadence
+from rollick.replay.ring import Ring
+from rollick.schedules import Schedule
+from rollick.settings import setting
+
+Model = TypeVar("Model")
+Part = TypeVar("Part", Architecture, Optimiser)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithReplay(Agent):
+    """Learning from replay, toward target networks."""
+
+    buffer_size: int = setting(
+        1_000_000, "Frames that replay holds, over all copies.", least=1, below=2**31, fixed=True
+    )
+    learning_starts: int = setting(1000, "Steps before the first update.", least=0, below=2**31)
+    random_steps: int | None = setting(
+        None, "Steps of uniform actions at first; learning_starts if unset.", least=0, below=2**31
+    )
+    updates_per_step: float = setting(
+        1.0, "Gradient updates per environment step.", above=0, most=10_000
+    )
+    update_every: int = setting(
+        1, "Save the updates up for this many of update_unit.", least=1, below=2**31
+    )
+    update_unit: Literal["steps", "episodes"] = setting("steps", "What update_every counts.")
+    n_step: int = setting(1, "Rewards summed before a target bootstraps.", least=1, most=1000)
+    store_above: float | None = setting(
+        None, "Keep only the episodes whose rewards sum to more than this.", fixed=True
+    )
+    tau: float | None = setting(
+        0.005,
+        "Soft targets: how far each update moves them.",
+        above=0,
+        most=1,
+        replaces="target_every",
+    )
+    target_every: int | None = setting(
+        None, "Hard targets: copy them every this many steps.", least=1, replaces="tau"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The two kinds of target exclude each other, so the one that was asked for wins.
+        if self.tau is not None and self.target_every is not None:
+            fields = self.__dataclass_fields__
+            unasked = [n for n in ("tau", "target_every") if getattr(self, n) == fields[n].default]
+            if not unasked:
+                raise Refused("Give tau for soft targets or target_every for hard ones, not both.")
+            object.__setattr__(self, unasked[0], None)
+        if self.tau is None and self.target_every is None:
+            raise Refused("Give tau for soft targets or target_every for hard ones.")
+
+    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Ring:
+        rows = math.ceil(self.buffer_size / spec.copies)
+        least_rows = frames + self.n_step + 2
+        if rows < least_rows:
+            raise Refused(
+                f"A buffer_size of {self.buffer_size} is too small for {spec.copies} copies. "
+                f"Use --buffer-size {least_rows * spec.copies} or more."
+            )
+        if most_steps is not None:
+            # A step fills two rows at most, so a short run needs less. Rounding up to a power
+            # of two lets runs of similar length share their compiled code.
+            needed = 2 * math.ceil(most_steps / spec.copies) + least_rows
+            rows = min(rows, max(1 << needed.bit_length(), 1024))
+        cadence = Cadence(
+            self.learning_starts, self.updates_per_step, self.update_every, self.update_unit
+        )
+        return Ring(
+            rows, frames, self.batch_size, self.gamma, self.n_step, self.store_above, cadence
+        )
+
+    def warm_up(self) -> int:
+        return self.learning_starts if self.random_steps is None else self.random_steps
+
+    def first_update(self, spec: Spec) -> int:
+        return self.learning_starts + 1
+
+    def target_of(self, model: Model) -> Target[Model]:
+        period = (self.target_every or 0) * self.updates_per_step
+        return Target(model, jnp.float32(0), self.tau or 1.0, period)
+
+
+def _for_critic(name: str, **rules: Any) -> Any:
+    return setting(None, f"The critic's own {name}.", **rules)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithCritic(Agent):
+    """A critic that is built and trained like the actor, except where one of these is set."""
+
+    critic_learning_rate: Schedule | None = _for_critic("learning_rate", least=0)
+    critic_hidden: tuple[int, ...] | None = _for_critic("hidden", least=1, most=2**16, fixed=True)
+    critic_activation: Activation | None = _for_critic("activation", fixed=True)
+    critic_initialisation: Initialisation | None = _for_critic("initialisation", fixed=True)
+    critic_layer_norm: bool | None = _for_critic("layer_norm", fixed=True)
+    critic_adam_betas: tuple[float, float] | None = _for_critic("adam_betas", least=0, below=1)
+    critic_adam_epsilon: float | None = _for_critic("adam_epsilon", above=0)
+    critic_weight_decay: float | None = _for_critic("weight_decay", least=0)
+    critic_max_grad_norm: float | None = _for_critic("max_grad_norm", above=0)
+    critic_max_grad_value: float | None = _for_critic("max_grad_value", above=0)
+
+    @property
+    def critic_architecture(self) -> Architecture:
+        return self._set_apart(self.architecture)
+
+    @property
+    def critic_optimiser(self) -> Optimiser:
+        return self._set_apart(self.optimiser)
+
+    def _set_apart(self, part: Part) -> Part:
+        own = {
+            field.name: getattr(self, f"critic_{field.name}") for field in dataclasses.fields(part)
+        }
+        return dataclasses.replace(part, **{k: v for k, v in own.items() if v is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithNoise(Agent):
+    """Exploring by adding noise to a continuous action."""
+
+    noise: Schedule = setting(
+        0.1, "Sigma of the exploration noise, where actions span -1 to 1.", least=0
+    )
+    noise_kind: Literal["gaussian", "ou"] = setting(
+        "gaussian", "Independent draws, or an Ornstein-Uhlenbeck process."
+    )
+    noise_theta: float = setting(0.15, "How fast OU noise returns to zero.", above=0, most=1)
+
+    def carry(self, spec: Spec) -> Array:
+        return jnp.zeros((spec.copies, spec.actions.size), jnp.float32)
+
+    def with_noise(self, action: Array, noise: Array, clock: Clock, key: Array) -> Decision:
+        theta = self.noise_theta if self.noise_kind == "ou" else 1.0
+        noise = ornstein_uhlenbeck(noise, jax.random.normal(key, noise.shape), theta)
+        return Decision(jnp.clip(action + clock.read(self.noise) * noise, -1, 1), noise)

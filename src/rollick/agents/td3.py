@@ -1,0 +1,100 @@
+"""Twin delayed DDPG.
+
+Fujimoto et al. 2018, "Addressing Function Approximation Error in Actor-Critic Methods". DDPG's
+actor exploits its critic's errors. TD3 answers with three changes: two critics, of which a target
+trusts the lower; noise on the target's action, so that a narrow peak is worth little; and an
+actor and targets that move only at every second update.
+
+The defaults are those of the authors' published code, which differ from the paper's runs in the
+widths, the rate and the batch size.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Decision, Metrics
+from rollick.agents.critic import create_critics, fit_critics
+from rollick.agents.options import WithCritic, WithNoise, WithReplay
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.noise import smoothed
+from rollick.nets.heads import Behaviour, DeterministicActor, Network
+from rollick.nets.layers import MLP
+from rollick.nets.optimiser import Target, Trainable, once_in
+from rollick.settings import setting
+
+
+class Delayed(NamedTuple):
+    """Everything that moves only at every `actor_every`-th update."""
+
+    actor: Trainable[DeterministicActor]
+    target_actor: Target[DeterministicActor]
+    target_critic: Target[Network]
+    actor_loss: Array
+
+
+class State(NamedTuple):
+    critic: Trainable[Network]
+    delayed: Delayed
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3(WithNoise, WithCritic, WithReplay):
+    """Twin delayed DDPG: two critics, a smoothed target and a slower actor."""
+
+    accepts = ("continuous",)
+
+    learning_starts: int = 25_000
+    actor_every: int = setting(2, "Critic updates for each of the actor's.", least=1, most=1000)
+    target_noise: float = setting(0.2, "Sigma of the noise on a target's action.", least=0)
+    target_noise_clip: float = setting(0.5, "Largest size of that noise.", least=0)
+
+    def init(self, spec: Spec, key: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        critic = create_critics(self, 2, spec, critic_key)
+        actor = DeterministicActor(
+            MLP.create(critic.torso.size, spec.actions.size, self.architecture, actor_key)
+        )
+        targets = self.target_of(actor), self.target_of(critic)
+        delayed = Delayed(self.optimiser.start(actor), *targets, jnp.float32(0))
+        return State(self.critic_optimiser.start(critic), delayed)
+
+    def behaviour(self, state: State) -> Behaviour:
+        torso, critics = state.critic.model
+        return Behaviour(torso, state.delayed.actor.model, critics)
+
+    def act(
+        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+    ) -> Decision:
+        action = state.delayed.actor.model(state.critic.model.torso(seen))
+        return self.with_noise(action, carry, clock, key)
+
+    def targets(self, state: State, batch: Batch, key: Array) -> Float[Array, " batch"]:
+        """Equations 10 and 14."""
+        torso, critics = state.delayed.target_critic.model
+        features = torso(batch.next_observation)
+        action = state.delayed.target_actor.model(features)
+        draw = jax.random.normal(key, action.shape)
+        action = smoothed(action, draw, self.target_noise, self.target_noise_clip)
+        return batch.reward + batch.discount * critics(features, action).min(0)
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        target = self.targets(state, batch, key)
+        critic, features, metrics = fit_critics(self, state.critic, batch, target, clock)
+
+        def loss(actor: DeterministicActor) -> tuple[Array, None]:
+            first_critic = critic.model.head.members[0]
+            return -first_critic(jnp.concatenate([features, actor(features)], -1)).mean(), None
+
+        def catch_up(old: Delayed) -> Delayed:
+            actor, actor_loss, _ = old.actor.minimise(loss, clock)
+            target_actor = old.target_actor.following(actor.model, self.actor_every)
+            target_critic = old.target_critic.following(critic.model, self.actor_every)
+            return Delayed(actor, target_actor, target_critic, actor_loss)
+
+        delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
+        return State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}
