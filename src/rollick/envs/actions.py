@@ -1,0 +1,146 @@
+"""Turns an agent's action, in [-1, 1] or as indices, into a member of the action space."""
+
+import functools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import Array, Choices, Continuous
+from rollick.envs import structure
+from rollick.errors import Refused
+
+# "choice" numbers every combination of the space's choices, for methods that value each action.
+Kind = Literal["continuous", "choices", "choice"]
+
+MOST_COMBINATIONS = 1024
+MOST_OPTIONS = 1_000_000
+# Spaces declare "no bound" as infinity, or as the largest value of their type.
+UNBOUNDED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class ActionLeaf:
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @functools.cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.low), np.array(self.high)
+
+    def from_continuous(self, action: Array, xp: Any) -> Array:
+        low, high = self.bounds
+        value = xp.minimum(xp.maximum(low + (action + 1) * ((high - low) / 2), low), high)
+        # Halves round down, so that a bit is on only above zero.
+        return value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    outline: Any
+    leaves: tuple[ActionLeaf, ...]
+    kind: Kind
+
+    @staticmethod
+    def of(
+        space: spaces.Space, kind: Kind, bounds: tuple[float, float] | None = None
+    ) -> "ActionLayout":
+        leaves = tuple(_read(path, leaf, bounds) for path, leaf in structure.leaves(space))
+        return ActionLayout(structure.outline(space), leaves, kind)
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of options in each of the space's own choices."""
+        pairs = (pair for leaf in self.leaves for pair in zip(leaf.low, leaf.high, strict=True))
+        return tuple(int(high - low) + 1 for low, high in pairs)
+
+    @property
+    def spec(self) -> Continuous | Choices:
+        if self.kind == "continuous":
+            return Continuous(len(self.sizes))
+        return Choices(self.sizes if self.kind == "choices" else (math.prod(self.sizes),))
+
+    @functools.cached_property
+    def combinations(self) -> np.ndarray:
+        """[combination, choice]: what each index of a single "choice" stands for."""
+        return np.indices(self.sizes).reshape(len(self.sizes), -1).T
+
+    def decode(self, action: Array, xp: Any = np) -> Any:
+        """Any leading axes are kept. `xp` is NumPy or jax.numpy."""
+        if self.kind == "choice":
+            action = xp.asarray(self.combinations)[action[..., 0]]
+        values, start = [], 0
+        for leaf in self.leaves:
+            part = action[..., start : (start := start + len(leaf.low))]
+            continuous = self.kind == "continuous"
+            value = leaf.from_continuous(part, xp) if continuous else part + leaf.bounds[0]
+            dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
+            values.append(value.astype(dtype).reshape((*action.shape[:-1], *leaf.shape))[()])
+        return structure.assemble(self.outline, iter(values))
+
+    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """From one flag for each option, given end to end or as a tuple with an array a choice."""
+        if isinstance(mask, tuple | list) and np.ndim(mask[0]) > len(batch):
+            mask = xp.concatenate([xp.asarray(part).reshape(*batch, -1) for part in mask], -1)
+        mask = xp.asarray(mask) != 0
+        if mask.size != math.prod(batch) * sum(self.sizes):
+            raise Refused(
+                f"the action mask has shape {mask.shape}, but it needs {sum(self.sizes)} flags, "
+                "one for each option"
+            )
+        mask = mask.reshape(*batch, -1)
+        if self.kind == "choice" and len(self.sizes) > 1:
+            starts = np.cumsum((0, *self.sizes[:-1]))
+            return mask[..., self.combinations + starts].all(-1)
+        return mask
+
+    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+        """Whether an encoded mask leaves a legal option in every choice."""
+        if self.kind == "choice" or len(self.sizes) == 1:
+            return mask.any(-1)
+        parts = xp.split(mask, np.cumsum(self.sizes)[:-1], axis=-1)
+        return xp.stack([part.any(-1) for part in parts]).all(0)
+
+    def __str__(self) -> str:
+        if self.kind == "continuous":
+            return f"{len(self.sizes)} continuous"
+        return " x ".join(map(str, self.sizes)) + " discrete"
+
+
+def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:
+    """How an algorithm that takes the `accepted` kinds of action can act in this space, if it can."""
+    parts = [part for _, part in structure.leaves(space)]
+    ranges = [structure.integer_range(part) for part in parts]
+    if parts and None not in ranges:
+        sizes = [int(size) for pair in ranges if pair for size in pair[1]]
+        if "choices" in accepted and sum(sizes) <= MOST_OPTIONS:
+            return "choices"
+        limit = MOST_OPTIONS if len(sizes) == 1 else MOST_COMBINATIONS
+        if "choice" in accepted and math.prod(sizes) <= limit:
+            return "choice"
+    # Rounding suits a count or a bit, but not a Discrete, whose neighbours need not be alike.
+    ordered = parts and all(isinstance(part, spaces.Box | spaces.MultiBinary) for part in parts)
+    return "continuous" if ordered and "continuous" in accepted else None
+
+
+def _read(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:
+    if (whole := structure.integer_range(space)) is not None:
+        low, high = whole[0].astype(float), whole[0] + whole[1] - 1.0
+    else:
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    if bounds is not None and isinstance(space, spaces.Box):
+        # Rounded to the space's own type, or an action at a bound could land just outside it.
+        least, most = np.array(bounds).astype(space.dtype)
+        low, high = np.clip(least, low, high), np.clip(most, low, high)
+    if np.abs([low, high]).max(initial=0) >= UNBOUNDED:
+        raise Refused(
+            f"{structure.describe('action', path)} has no finite bounds ({space}), so there is no "
+            "range to explore. Declare bounds in the space, or pass --action-bounds LOW HIGH."
+        )
+    dtype = np.dtype(space.dtype).name
+    return ActionLeaf(space.shape, dtype, tuple(low.tolist()), tuple(high.tolist()))

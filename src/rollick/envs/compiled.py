@@ -1,0 +1,118 @@
+"""Copies of a JAX environment as one batch, with auto-reset, inside compiled code."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.core import Episode, Frame, Timestep
+from rollick.envs import structure
+from rollick.envs.observations import MASK
+from rollick.envs.reader import SUMMED, Protocol, is_flag
+from rollick.errors import Refused
+from rollick.nets.perception import per_copy
+from rollick.tasks.interface import JaxEnv
+
+FAULTS = (
+    "the reward is NaN or infinite",
+    "the observation holds NaN or infinity",
+    "the action mask allows no move, yet the episode has not ended",
+)
+
+
+class Playing(NamedTuple):
+    state: Any
+    length: Array
+    sums: Array  # [copy, column] of the reward, and then of each number in info
+
+
+class Outcome(NamedTuple):
+    timestep: Timestep
+    record: Array  # [copy, column] what `episode` reads, where one ended
+    faults: Array  # [copy, fault]
+
+
+@dataclass(frozen=True)
+class CompiledEnv:
+    env: JaxEnv
+    protocol: Protocol
+    copies: int
+    info: dict[str, bool]  # the scalars in info, and whether each is a flag
+
+    @staticmethod
+    def of(env: JaxEnv, protocol: Protocol, copies: int) -> "CompiledEnv":
+        def one_step(key: Array) -> dict[str, Any]:
+            spec = protocol.actions.spec
+            action = (
+                jnp.zeros(len(spec.sizes), int) if hasattr(spec, "sizes") else jnp.zeros(spec.size)
+            )
+            return env.step(env.reset(key)[0], protocol.actions.decode(action, jnp), key)[5]
+
+        info = jax.eval_shape(lambda: one_step(jax.random.key(0)))
+        if MASK in info:
+            raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
+        scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
+        flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
+        return CompiledEnv(env, protocol, copies, flags)
+
+    def reset(self, key: Array) -> tuple[Playing, Frame]:
+        state, observation = jax.vmap(self.env.reset)(jax.random.split(key, self.copies))
+        sums = jnp.zeros((self.copies, 1 + len(self.info)), jnp.float32)
+        return Playing(state, jnp.zeros(self.copies, jnp.int32), sums), self._frame(observation)
+
+    def step(
+        self, playing: Playing, action: Array, step_key: Array, reset_key: Array
+    ) -> tuple[Playing, Outcome]:
+        state, observation, reward, terminated, truncated, info = jax.vmap(self.env.step)(
+            playing.state,
+            self.protocol.actions.decode(action, jnp),
+            jax.random.split(step_key, self.copies),
+        )
+        numbers = jnp.stack([reward, *(info[name] for name in self.info)], -1).astype(jnp.float32)
+        playing = Playing(state, playing.length + 1, playing.sums + numbers)
+        limit = self.protocol.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
+        terminated, truncated = (
+            terminated.astype(bool),
+            truncated.astype(bool) | (playing.length >= limit),
+        )
+        ended = terminated | truncated
+        fresh, first_frame = self.reset(reset_key)
+        frame = self._frame(observation)
+        faults = self._faults(numbers[:, 0], frame, per_copy(ended, first_frame, frame))
+        if frame.mask is not None:
+            stuck = ~self.protocol.actions.has_a_move(frame.mask, jnp)
+            frame = frame._replace(mask=frame.mask | stuck[:, None])
+        valid = jnp.ones(self.copies, bool)
+        timestep = Timestep(frame, numbers[:, 0], terminated, truncated, valid, ended, first_frame)
+        record = jnp.column_stack([playing.length, playing.sums, numbers[:, 1:]])
+        return per_copy(ended, fresh, playing), Outcome(timestep, record, faults)
+
+    def _frame(self, observation: Any) -> Frame:
+        layout, actions = self.protocol.observations, self.protocol.actions
+        frame = layout.encode(observation, (self.copies,), jnp)
+        if layout.mask_path is None or actions.kind == "continuous":
+            return frame
+        mask = structure.at(observation, layout.mask_path)
+        return frame._replace(mask=actions.encode_mask(mask, (self.copies,), jnp))
+
+    def _faults(self, reward: Array, result: Frame, acted_on: Frame) -> Array:
+        arrays = [x.reshape(self.copies, -1) for x in jax.tree.leaves((result, acted_on))]
+        finite = jnp.stack([jnp.isfinite(x).all(-1) for x in arrays]).all(0)
+        movable = acted_on.mask is None or self.protocol.actions.has_a_move(acted_on.mask, jnp)
+        return ~jnp.stack(jnp.broadcast_arrays(jnp.isfinite(reward), finite, movable), -1)
+
+    @property
+    def record_width(self) -> int:
+        return 2 + 2 * len(self.info)
+
+    def episode(self, record: list[float]) -> Episode:
+        length, score, *numbers = record
+        metrics: dict[str, float] = {}
+        for index, (name, flag) in enumerate(self.info.items()):
+            metrics[name] = numbers[len(self.info) + index]
+            if not flag:
+                metrics[name + SUMMED] = numbers[index]
+        return Episode(score, int(length), metrics)

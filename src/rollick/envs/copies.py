@@ -1,0 +1,156 @@
+"""Copies of an ordinary environment, stepped one after another and reset as they end."""
+
+import copy
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick.core import Frame
+from rollick.envs import importing
+from rollick.envs.reader import Protocol, Reader, Step
+from rollick.errors import RunFailed
+
+
+class Backend(typing.Protocol):
+    """Copies of an environment, wherever they run. Each argument has one entry for each copy."""
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]: ...
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[Step]: ...
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        """Reset with each log's seeding, take its actions, and give the last step."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the copies of one job are seeded, and when they stop."""
+
+    seed: int
+    copies: int
+    # A copy gets a new seed at its first reset after this many steps. That bounds the actions
+    # that a resume must replay, and spares simulators whose seeded reset is slow.
+    reseed_after: int = 1000
+    episodes: int | None = None  # in all; a copy that has played its share goes idle
+    cap: int | None = None  # on the length of an episode
+
+    def seed_for(self, copy: int, seeding: int) -> int:
+        # Below 2^31, which every simulator takes.
+        sequence = np.random.SeedSequence([self.seed, copy + seeding * self.copies])
+        return int(sequence.generate_state(1)[0] >> 1)
+
+    def share(self, copy: int) -> float:
+        return np.inf if self.episodes is None else len(range(copy, self.episodes, self.copies))
+
+
+class Copy:
+    def __init__(self, env: Any, index: int, protocol: Protocol, plan: Plan) -> None:
+        self.env, self.index, self.protocol, self.plan = env, index, protocol, plan
+        has_masks = env.has_wrapper_attr("action_masks")
+        self.reader = Reader(
+            protocol, index, env.get_wrapper_attr("action_masks") if has_masks else None
+        )
+        self.reward_function = importing.load_function(protocol.options.reward_function)
+        self.metrics_function = importing.load_function(protocol.options.metrics_function)
+        limits = protocol.options.max_episode_steps, plan.cap
+        self.limit = min(limit or np.inf for limit in limits)
+        self.episodes_left = plan.share(index)
+        self.seeding = self.since_seeding = 0
+        self.previous: Any = None  # the observation that `reward_function` will be shown
+        self.idle: Step | None = None
+
+    def reset(self, seeding: int) -> Step:
+        frame = self.begin(seeding)
+        return Step(frame, first_frame=frame, seeding=seeding)
+
+    def begin(self, seeding: int | None) -> Frame:
+        seed = None
+        if seeding is not None:
+            self.seeding, self.since_seeding = seeding, 0
+            seed = self.plan.seed_for(self.index, seeding)
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise self.reader.failure("reset must return the pair (observation, info)")
+        if self.reward_function:
+            self.previous = copy.deepcopy(result[0])
+        return self.reader.begin(*result)
+
+    def step(self, encoded: np.ndarray) -> Step:
+        if self.idle:
+            return self.idle
+        reader = self.reader
+        reader.count_step()
+        self.since_seeding += 1
+        observation, reward, terminated, truncated, info = self.repeat(encoded)
+        truncated = truncated or reader.length >= self.limit
+        frame = reader.frame(observation, info, live=not (terminated or truncated))
+        if not (terminated or truncated):
+            return Step(frame, reward, False, False, True, score=reader.score)
+        if self.metrics_function:
+            reader.note(self.metrics_function(self.env.unwrapped), summed=False)
+        step = Step(frame, reward, terminated, truncated, True, episode=reader.episode())
+        self.episodes_left -= 1
+        if self.episodes_left <= 0:
+            self.idle = Step(frame)
+            return step
+        seeding = self.seeding + 1 if self.since_seeding >= self.plan.reseed_after else None
+        return step._replace(first_frame=self.begin(seeding), seeding=seeding)
+
+    def repeat(self, encoded: np.ndarray) -> tuple[Any, float, bool, bool, Any]:
+        """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
+        total = 0.0
+        for _ in range(self.protocol.options.action_repeat):
+            # Decoded each time, since an environment may write into the array it is given.
+            action = self.protocol.actions.decode(encoded)
+            result = self.env.step(action)
+            if not (isinstance(result, tuple | list) and len(result) == 5):
+                raise self.reader.failure(
+                    "step must return (observation, reward, terminated, truncated, info)"
+                )
+            observation, reward, terminated, truncated, info = result
+            reward = self.reader.tally(reward, info)
+            if self.reward_function:
+                shaped = self.reward_function(self.previous, action, reward, observation, info)
+                reward = self.reader.number(shaped, "the result of reward_function")
+                self.previous = copy.deepcopy(observation)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, self.reader.clipped(total), bool(terminated), bool(truncated), info
+
+    def replay(self, log: tuple[int, np.ndarray]) -> Step:
+        step = self.reset(log[0])
+        for action in log[1]:
+            step = self.step(action)
+        return step
+
+
+class Copies:
+    def __init__(self, copies: list[Copy]) -> None:
+        self.copies = copies
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]:
+        return self._each(Copy.reset, seedings)
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[Step]:
+        return self._each(Copy.step, actions)
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        return self._each(Copy.replay, logs)
+
+    def _each(self, method: Any, arguments: Sequence[Any]) -> list[Step]:
+        steps = []
+        for each, argument in zip(self.copies, arguments, strict=True):
+            try:
+                steps.append(method(each, argument))
+            except RunFailed:
+                raise
+            except Exception as error:
+                where = (
+                    f"Copy {each.index} of the environment raised at its step {each.reader.steps}"
+                )
+                raise importing.user_failure(where, error) from error
+        return steps

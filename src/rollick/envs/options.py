@@ -1,0 +1,50 @@
+"""Settings that users of other libraries write as wrappers."""
+
+from dataclasses import dataclass
+
+from rollick.envs.observations import ImageLayout
+from rollick.errors import Refused
+from rollick.settings import Function, Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvOptions(Settings):
+    max_episode_steps: int | None = setting(
+        None, "Time limit, in place of the one that the id registers.", least=1, fixed=True
+    )
+    action_repeat: int = setting(
+        1, "Hold each action for this many frames; they count as one step.", least=1, fixed=True
+    )
+    frame_stack: int = setting(
+        1, "Show the agent this many recent observations.", least=1, most=256, fixed=True
+    )
+    observe: tuple[str, ...] | None = setting(
+        None, "Use only these leaves of the observation, such as image or arm.0.", fixed=True
+    )
+    image_layout: ImageLayout = setting(
+        "auto", "Where an image has its channels; flat reads it as plain numbers.", fixed=True
+    )
+    action_bounds: tuple[float, float] | None = setting(
+        None, "Keep Box actions between these two values.", fixed=True
+    )
+    reward_clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
+    reward_function: Function | None = setting(
+        None, "Learn from f(observation, action, reward, next_observation, info) instead."
+    )
+    metrics_function: Function | None = setting(
+        None, "f(env) gives a dict of numbers to log at the end of each episode."
+    )
+    single_instance: bool = setting(
+        False, "Open the environment once only, and evaluate on it between episodes."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
+            raise Refused(f"--action-bounds takes the low bound first, not {self.action_bounds}.")
+
+    @property
+    def need_python(self) -> bool:
+        """Whether any of these is applied by the host's adapters, out of compiled code's reach."""
+        hooks = self.reward_clip, self.reward_function, self.metrics_function
+        return self.action_repeat > 1 or any(hook is not None for hook in hooks)

@@ -1,0 +1,173 @@
+"""Reads what one copy of an environment says: encodes it, checks it, and keeps its score."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.core import Episode, Frame
+from rollick.envs import structure
+from rollick.envs.actions import ActionLayout
+from rollick.envs.observations import MASK, ObservationLayout
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused, RunFailed
+
+SUMMED = "_sum"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How to talk to every copy of one environment."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    options: EnvOptions
+
+
+class Step(NamedTuple):
+    """One copy's part of a `Timestep`."""
+
+    next_frame: Frame
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    valid: bool = False
+    first_frame: Frame | None = None
+    episode: Episode | None = None  # if one has just ended
+    seeding: int | None = None  # which of the copy's seeds `first_frame` was reset with, if any
+    score: float = 0.0  # of the episode in progress
+
+
+def is_flag(name: str, value: Any) -> bool:
+    return isinstance(value, bool | np.bool_) or "success" in name
+
+
+class Reader:
+    def __init__(self, protocol: Protocol, copy: int, ask_mask: Callable[[], Any] | None) -> None:
+        self.protocol = protocol
+        self.copy = copy
+        self.ask_mask = ask_mask
+        self.category_sizes = np.array(protocol.observations.category_sizes, np.uint32)
+        self.masked: bool | None = None  # settled by the first observation
+        self.steps = 0
+        self.score, self.length = 0.0, 0
+        self.metrics: dict[str, float] = {}
+
+    def failure(self, fault: str) -> RunFailed:
+        return RunFailed(
+            f"Copy {self.copy} of the environment, at its step {self.steps}: {fault}. "
+            "`rollick check` tests an environment for faults like this."
+        )
+
+    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+        self.score, self.length, self.metrics = 0.0, 0, {}
+        return self.frame(observation, info, live=True)
+
+    def count_step(self) -> None:
+        self.steps += 1
+        self.length += 1
+
+    def tally(self, reward: Any, info: Mapping[str, Any]) -> float:
+        """Add the environment's own reward and the numbers in `info` to the episode."""
+        reward = self.number(reward, "the reward")
+        self.score += reward
+        self.note(info)
+        return reward
+
+    def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
+        for key, value in numbers.items():
+            if isinstance(value, np.ndarray) and value.shape in ((), (1,)):
+                value = value.item()
+            if isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value):
+                name = str(key)
+                if is_flag(name, value):
+                    self.metrics[name] = bool(value) if value in (0, 1) else float(value)
+                    continue
+                self.metrics[name] = float(value)
+                if summed:
+                    self.metrics[name + SUMMED] = self.metrics.get(name + SUMMED, 0) + float(value)
+
+    def number(self, value: Any, what: str) -> float:
+        if not isinstance(value, int | float):
+            array = np.asarray(value)
+            if array.size != 1:
+                raise self.failure(f"{what} has shape {array.shape}, but it must be one number")
+            if array.dtype.kind not in "fiub":
+                raise self.failure(f"{what} is {value!r}, but it must be a number")
+            value = array.item()
+        if not abs(value) < 3e38:
+            raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
+        return float(value)
+
+    def clipped(self, reward: float) -> float:
+        limit = self.protocol.options.reward_clip
+        return reward if limit is None else min(max(reward, -limit), limit)
+
+    def episode(self) -> Episode:
+        return Episode(self.score, self.length, self.metrics)
+
+    def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
+        """`live` says that the agent will have to act on it."""
+        layout = self.protocol.observations
+        try:
+            frame = layout.encode(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise self.failure(layout.fault(observation) or str(error)) from None
+        if not self.is_sound(frame):
+            raise self.failure(layout.fault(observation) or "the observation is outside its space")
+        if self.protocol.actions.kind == "continuous":
+            return frame
+        mask = self.mask(observation, info, live)
+        return frame if mask is None else frame._replace(mask=mask)
+
+    def is_sound(self, frame: Frame) -> bool:
+        if frame.categories is not None:
+            # Viewed as unsigned, a negative index is a huge one.
+            if (frame.categories.view(np.uint32) >= self.category_sizes).any():
+                return False
+        floats = (
+            x for x in (frame.numbers, *frame.images) if x is not None and x.dtype.kind == "f"
+        )
+        return all(np.isfinite(x).all() for x in floats)
+
+    def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
+        actions, path = self.protocol.actions, self.protocol.observations.mask_path
+        if path is not None:
+            given = structure.at(observation, path)
+        else:
+            given = info.get(MASK) if MASK in info or self.ask_mask is None else self.ask_mask()
+        if self.masked is None:
+            self.masked = given is not None
+        if not self.masked:
+            if given is not None:
+                raise self.failure(f"step gives info[{MASK!r}] but reset did not; give it in both")
+            return None
+        try:
+            mask = None if given is None else actions.encode_mask(given)
+        except Refused as reason:
+            raise self.failure(str(reason)) from None
+        if mask is not None and actions.has_a_move(mask):
+            return mask
+        if live and mask is None:
+            raise self.failure(f"info[{MASK!r}] is missing; give it at every reset and step")
+        if live:
+            raise self.failure("the action mask allows no move, yet the episode has not ended")
+        return np.ones(actions.spec.size, bool)
+
+
+def episode_means(episodes: list[Episode]) -> dict[str, float]:
+    """Each metric's mean. An episode that never reported a flag or a sum counts as 0 for it."""
+    values: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in episode.metrics.items():
+            values.setdefault(name, []).append(value)
+    return {
+        name: sum(seen) / (len(episodes) if counts_absence(name, seen[0]) else len(seen))
+        for name, seen in values.items()
+    }
+
+
+def counts_absence(name: str, value: float) -> bool:
+    return is_flag(name, value) or name.endswith(SUMMED)

@@ -1,0 +1,158 @@
+"""Every way to give an environment, reduced to one thing that can open it."""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rollick.envs import importing, legacy
+from rollick.errors import Refused, RunFailed, missing_extra, nearest
+
+# The extra that an id needs, by the start of its entry point.
+EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+
+@dataclass(frozen=True)
+class Source:
+    recipe: Any  # an EnvSpec, a class or factory, or an instance
+    arguments: Mapping[str, Any]
+    name: str | None  # what finds it again in another process, if anything does
+
+    @staticmethod
+    def of(env: Any, arguments: Mapping[str, Any] | None = None) -> "Source":
+        if isinstance(env, Source):
+            return env
+        if isinstance(env, str | os.PathLike):
+            name = importing.absolute(os.fspath(env).strip())
+            source = Source(_find(name), dict(arguments or {}), name)
+        else:
+            source = Source(env, dict(arguments or {}), importing.name_of(env))
+        if not (
+            source.is_instance or callable(source.recipe) or isinstance(source.recipe, EnvSpec)
+        ):
+            raise Refused(
+                f"{source.label} is not an environment. Give a Gymnasium id, an environment, or a "
+                "class or function that makes one."
+            )
+        if source.is_instance and source.arguments:
+            raise Refused("An environment that is already made takes no env_args. Give its class.")
+        return source
+
+    @property
+    def is_instance(self) -> bool:
+        return hasattr(self.recipe, "step") and not isinstance(self.recipe, type)
+
+    @property
+    def id(self) -> str | None:
+        """The registered id, which picks the preset."""
+        spec = getattr(self.recipe, "spec", None) if self.is_instance else self.recipe
+        return spec.id if isinstance(spec, EnvSpec) else None
+
+    @property
+    def label(self) -> str:
+        own_name = getattr(self.recipe, "__name__", type(self.recipe).__name__)
+        return self.id or (self.name or own_name).rpartition(":")[2]
+
+    @property
+    def is_gymnasiums_own(self) -> bool:
+        """Whether it is known to be harmless to open many times over."""
+        entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
+        return (
+            str(entry_point).startswith("gymnasium.envs.") and "render_mode" not in self.arguments
+        )
+
+    def portable(self) -> "Source":
+        """A form that works once pickled to a worker, which has not run the user's script."""
+        if self.name is not None and self.name.rpartition(":")[0].lower().endswith(".py"):
+            return dataclasses.replace(self, recipe=self.name)
+        entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
+        if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+            spec = dataclasses.replace(self.recipe, entry_point=importing.load_object(entry_point))
+            return dataclasses.replace(self, recipe=spec)
+        return self
+
+    def open(self, limit: int | None = None) -> Any:
+        """A Gymnasium, vector or JAX environment.
+
+        `limit` is a time limit that the caller will apply, in place of the registered one.
+        """
+        env = self.recipe if self.is_instance else self._build(limit)
+        for part in ("reset", "step", "observation_space", "action_space"):
+            if not hasattr(env, part):
+                raise Refused(
+                    f"{self.label} gave a {type(env).__name__}, which has no {part}. An environment "
+                    "needs reset, step, observation_space and action_space."
+                )
+        if isinstance(env, gymnasium.vector.VectorEnv) or is_jax_env(env):
+            return env
+        return legacy.Legacy(env, limit) if legacy.needs_adapter(env) else env
+
+    def _build(self, limit: int | None) -> Any:
+        recipe = _find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+        try:
+            if not isinstance(recipe, EnvSpec):
+                self._check_arguments(recipe)
+                return recipe(**self.arguments)
+            creator = recipe.entry_point
+            creator = (
+                gymnasium.envs.registration.load_env_creator(creator)
+                if isinstance(creator, str)
+                else creator
+            )
+            self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
+            # Gymnasium's checker warns about what `rollick check` explains, and costs time.
+            extra = {"disable_env_checker": True} | ({"max_episode_steps": -1} if limit else {})
+            return gymnasium.make(recipe, **(extra | dict(self.arguments)))
+        except (Refused, RunFailed):
+            raise
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            for package, extra_name in EXTRAS.items():
+                if str(getattr(recipe, "entry_point", "")).startswith(package):
+                    raise missing_extra(self.label, extra_name) from None
+            raise Refused(f"{self.label} needs something that is not installed: {error}") from None
+        except Exception as error:
+            raise importing.user_failure(f"Opening {self.label} failed", error) from error
+
+    def _check_arguments(self, creator: Any, given: Mapping[str, Any] = {}, *aside: str) -> None:
+        arguments = {key: value for key, value in self.arguments.items() if key not in aside}
+        signature = inspect.signature(creator)
+        try:
+            signature.bind(**{**given, **arguments})
+        except TypeError as error:
+            unknown = [key for key in arguments if key not in signature.parameters]
+            hint = nearest(unknown[0], signature.parameters) if unknown else ""
+            takes = ", ".join(signature.parameters) or "nothing"
+            raise Refused(
+                f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: {takes}."
+            ) from None
+
+
+def is_jax_env(env: Any) -> bool:
+    interface = sys.modules.get("rollick.tasks.interface")
+    return interface is not None and isinstance(env, interface.JaxEnv)
+
+
+def _find(name: str) -> Any:
+    place, _, rest = name.rpartition(":")
+    if name.lower().endswith(".py"):
+        raise Refused(f"Say which class or function of {name} to use, as in {name}:make_env.")
+    if place:
+        # `module:id` registers an id, and `module:name` names a class or factory.
+        module = importing.load_module(place)
+        if hasattr(module, rest) or not (rest in gymnasium.registry or "-v" in rest):
+            return importing.load_object(name)
+    if rest in gymnasium.registry:
+        return gymnasium.registry[rest]
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    raise Refused(
+        f"There is no environment {rest}.{nearest(rest, gymnasium.registry)} "
+        "Your own is given as file.py:name, and an id from another package as module:id."
+    )

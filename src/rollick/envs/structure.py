@@ -1,0 +1,71 @@
+"""Walking the nested Dicts and Tuples of a space, and of the values in it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.errors import Refused
+
+Path = tuple[str | int, ...]
+
+DEEPEST = 32
+
+
+def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    if len(path) > DEEPEST:
+        raise Refused(f"The space nests more than {DEEPEST} deep. Flatten it.")
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys = space.spaces if isinstance(space, spaces.Dict) else range(len(space.spaces))
+        for key in keys:
+            yield from leaves(space[key], (*path, key))
+    else:
+        yield path, space
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def describe(what: str, path: Path) -> str:
+    """Such as `observation['arm'][0]`, as the user's own code would spell it."""
+    return what + "".join(f"[{key!r}]" for key in path)
+
+
+def at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def outline(space: spaces.Space) -> Any:
+    """The nesting alone: a list of [key, outline] pairs under "dict" or "tuple", None at a leaf."""
+    if isinstance(space, spaces.Dict):
+        return {"dict": [[key, outline(part)] for key, part in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"tuple": [[key, outline(part)] for key, part in enumerate(space.spaces)]}
+    return None
+
+
+def assemble(shape: Any, values: Iterator[Any]) -> Any:
+    """Put values, in the order of `leaves`, into the nesting of an `outline`."""
+    if shape is None:
+        return next(values)
+    if "dict" in shape:
+        return {key: assemble(part, values) for key, part in shape["dict"]}
+    return tuple(assemble(part, values) for _, part in shape["tuple"])
+
+
+def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first value and the number of values of each element, if the space is of whole numbers."""
+    if isinstance(space, spaces.Discrete):
+        return np.array([space.start]), np.array([space.n])
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.ravel(), space.nvec.ravel()
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int).ravel(), np.full(space.shape, 2).ravel()
+    if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        return low, high - low + 1
+    return None

@@ -1,0 +1,123 @@
+"""A user's own Gymnasium vector environment, in any of the three auto-reset modes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from rollick.envs import importing
+from rollick.envs.copies import Plan
+from rollick.envs.observations import MASK
+from rollick.envs.reader import Protocol, Reader, Step
+from rollick.errors import Refused, RunFailed, flag
+
+# Each of these would have to step, reset or read one copy alone.
+PER_COPY_OPTIONS = "max_episode_steps", "action_repeat", "reward_function", "metrics_function"
+
+
+class VectorCopies:
+    def __init__(self, env: VectorEnv, protocol: Protocol, plan: Plan) -> None:
+        for name in PER_COPY_OPTIONS:
+            if getattr(protocol.options, name) != getattr(type(protocol.options), name):
+                raise Refused(
+                    f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
+                    "single environment instead, with --num-envs."
+                )
+        self.env, self.protocol, self.plan = env, protocol, plan
+        self.mode = _mode(env)
+        self.readers = [Reader(protocol, index, None) for index in range(env.num_envs)]
+        self.resetting = np.zeros(env.num_envs, bool)
+        self.episodes_left = [plan.share(index) for index in range(env.num_envs)]
+        base: Any = env.unwrapped
+        self.has_masks = hasattr(base, "call") and all(
+            base.call("has_wrapper_attr", "action_masks")
+        )
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]:
+        self.resetting[:] = False
+        answer = self._ask(self.env.reset, seed=self.plan.seed_for(0, seedings[0]) // 2)
+        frames = [r.begin(*x) for r, x in zip(self.readers, self._split(*answer), strict=True)]
+        return [Step(frame, first_frame=frame, seeding=seedings[0]) for frame in frames]
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[Step]:
+        decoded = self.protocol.actions.decode(np.asarray(actions))
+        observations, rewards, terminated, truncated, infos = self._ask(self.env.step, decoded)
+        answers = zip(self._split(observations, infos), rewards, terminated, truncated, strict=True)
+        steps = [self._read(index, *seen, *rest) for index, (seen, *rest) in enumerate(answers)]
+        ended = np.array([step.terminated or step.truncated for step in steps])
+        self.resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)
+        if self.mode is AutoresetMode.DISABLED and ended.any():
+            starts = self._split(*self._ask(self.env.reset, options={"reset_mask": ended}))
+            for index in np.flatnonzero(ended):
+                frame = self.readers[index].begin(*starts[index])
+                steps[index] = steps[index]._replace(first_frame=frame)
+        return steps
+
+    def _read(
+        self, index: int, observation: Any, info: Any, reward: Any, terminated: Any, truncated: Any
+    ) -> Step:
+        reader = self.readers[index]
+        if self.resetting[index]:
+            frame = reader.begin(observation, info)
+            return Step(frame, first_frame=frame)
+        ended = bool(terminated or truncated)
+        already_reset = ended and self.mode is AutoresetMode.SAME_STEP
+        if already_reset and "final_obs" not in info:
+            raise reader.failure("a same-step vector environment must give info['final_obs']")
+        last = (
+            (info["final_obs"], info.get("final_info", {}))
+            if already_reset
+            else (observation, info)
+        )
+        reader.count_step()
+        reward = reader.clipped(reader.tally(reward, last[1]))
+        frame = reader.frame(*last, live=not ended)
+        step = Step(frame, reward, bool(terminated), bool(truncated), True, score=reader.score)
+        if ended or reader.length >= (self.plan.cap or np.inf):
+            # No copy can be stopped alone, so its episodes past its share are only left uncounted.
+            step = step._replace(
+                episode=reader.episode() if self.episodes_left[index] > 0 else None
+            )
+            self.episodes_left[index] -= 1
+            reader.score, reader.length, reader.metrics = 0.0, 0, {}
+        return step._replace(first_frame=reader.begin(observation, info)) if already_reset else step
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        steps = self.reset([seeding for seeding, _ in logs])
+        for actions in zip(*(actions for _, actions in logs), strict=True):
+            steps = self.step(actions)
+        return steps
+
+    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        if self.has_masks and MASK not in infos:
+            base: Any = self.env.unwrapped
+            infos = infos | {MASK: base.call("action_masks")}
+        parts = iterate(self.env.observation_space, observations)
+        return [(part, _info_of(index, infos)) for index, part in enumerate(parts)]
+
+    def _ask(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except RunFailed:
+            raise
+        except Exception as error:
+            raise importing.user_failure("The vector environment raised", error) from error
+
+
+def _mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first: vector environments of one class can share a metadata dict.
+    declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+
+
+def _info_of(index: int, infos: dict[str, Any]) -> dict[str, Any]:
+    """One copy's part of a vector's info, in which `_key` flags the copies that gave `key`."""
+    return {
+        key: _info_of(index, value) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if not key.startswith("_")
+        and isinstance(value, dict | np.ndarray | list | tuple)
+        and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }

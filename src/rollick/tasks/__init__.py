@@ -1,0 +1,1 @@
+"""Environments written in JAX, which run inside the compiled loop."""

@@ -1,0 +1,58 @@
+"""The interface of a JAX environment, and an ordinary Gymnasium face for any of them."""
+
+import abc
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from jaxtyping import Array
+
+
+class JaxEnv(abc.ABC):
+    """One copy of an environment as two pure functions. rollick maps them over the copies.
+
+    A state is any pytree of arrays. Resetting at an episode's end is rollick's job.
+    """
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    max_episode_steps: int | None = None
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """Gives (state, observation)."""
+
+    @abc.abstractmethod
+    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+        """Gives (state, observation, reward, terminated, truncated, info)."""
+
+
+class AsGymnasium(gymnasium.Env):
+    def __init__(self, env: JaxEnv) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.max_episode_steps = env.max_episode_steps
+        self._reset = jax.jit(lambda words: env.reset(jax.random.wrap_key_data(words)))
+        self._step = jax.jit(
+            lambda state, action, words: env.step(state, action, jax.random.wrap_key_data(words))
+        )
+
+    def _key(self) -> np.ndarray:
+        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.steps = 0
+        self.state, observation = self._reset(self._key())
+        return _to_host(observation), {}
+
+    def step(self, action: Any) -> Any:
+        self.steps += 1
+        self.state, *answer = self._step(self.state, action, self._key())
+        observation, reward, terminated, truncated, info = _to_host(answer)
+        truncated = bool(truncated) or self.steps == self.max_episode_steps
+        return observation, float(reward), bool(terminated), truncated, info
+
+
+def _to_host(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.array(leaf)[()], tree)
