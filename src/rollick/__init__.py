@@ -1,0 +1,63 @@
+"""Deep reinforcement learning: one command from environment to policy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollick.agents import DDPG, DQN, PPO, SAC, TD3
+    from rollick.envs.opening import make
+    from rollick.errors import Refused, RunFailed
+    from rollick.policy.file import load
+    from rollick.policy.policy import Policy
+    from rollick.schedules import Exponential, Linear, Piecewise
+    from rollick.tasks.interface import JaxEnv
+    from rollick.training.api import Run, resume, train
+    from rollick.training.evaluation import Evaluation, evaluate
+
+__all__ = [
+    "DDPG",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Evaluation",
+    "Exponential",
+    "JaxEnv",
+    "Linear",
+    "Piecewise",
+    "Policy",
+    "Refused",
+    "Run",
+    "RunFailed",
+    "evaluate",
+    "load",
+    "make",
+    "resume",
+    "train",
+]
+
+# Names are imported at first use, so that `--help` and worker processes never wait for JAX.
+# Any that is not listed here is an algorithm.
+_HOMES = {
+    "envs.opening": ("make",),
+    "errors": ("Refused", "RunFailed"),
+    "policy.file": ("load",),
+    "policy.policy": ("Policy",),
+    "schedules": ("Exponential", "Linear", "Piecewise"),
+    "tasks.interface": ("JaxEnv",),
+    "training.api": ("Run", "resume", "train"),
+    "training.evaluation": ("Evaluation", "evaluate"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in __all__:
+        raise AttributeError(f"module 'rollick' has no attribute {name!r}")
+    home = next((home for home, names in _HOMES.items() if name in names), "agents")
+    return getattr(importlib.import_module(f"rollick.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from rollick.cli import main
+
+sys.exit(main())

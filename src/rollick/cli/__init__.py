@@ -1,0 +1,54 @@
+"""The command line. Exit status: 0 done, 1 failed, 2 refused, 130 or 143 stopped by a signal."""
+
+import sys
+from collections.abc import Sequence
+
+import rollick
+from rollick.errors import Refused, RunFailed, nearest
+
+COMMANDS = {
+    "train": "train an agent",
+    "resume": "continue a run, or extend it",
+    "eval": "score a run's policy",
+    "check": "test an environment, and say which algorithms fit it",
+    "list": "show the algorithms and their presets",
+}
+
+HELP = """usage: rollick COMMAND ...
+
+Deep reinforcement learning: one command from environment to policy.
+
+commands:
+{}
+
+examples:
+  rollick train ppo CartPole-v1
+  rollick train sac my_task.py:make_env --steps 1e6 --out runs/a
+  rollick eval runs/a --episodes 100
+
+`rollick COMMAND --help` says more, and `rollick train sac --help` lists one algorithm's settings.\
+""".format("\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items()))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "help", "--version"):
+        print(rollick.__version__ if command == "--version" else HELP)
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise Refused(
+                f"There is no command {command}.{nearest(command, COMMANDS)} "
+                f"The commands are: {', '.join(COMMANDS)}."
+            )
+        # Imported only now, so that help does not wait for JAX.
+        from rollick.cli import commands
+
+        getattr(commands, f"run_{command}")(rest)
+    except (Refused, RunFailed) as error:
+        print(f"rollick: {error}", file=sys.stderr)
+        return 2 if isinstance(error, Refused) else 1
+    except KeyboardInterrupt:
+        print("rollick: interrupted from the keyboard.", file=sys.stderr)
+        return 130
+    return 0

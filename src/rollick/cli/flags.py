@@ -1,0 +1,106 @@
+"""Flags made from settings. Values stay text here: `Setting.read` converts and checks them."""
+
+import argparse
+import ast
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from rollick.errors import Refused, flag, nearest
+from rollick.schedules import Schedule
+from rollick.settings import Function, Setting
+
+METAVARS = {int: "N", float: "X", bool: "BOOL", Schedule: "SCHEDULE", Function: "FILE:NAME"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Gives only the flags that were typed, so that the rest can come from a file or a preset."""
+
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        super().__init__(
+            f"rollick {command}",
+            f"rollick {command} {usage}",
+            description,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        self.switches: set[str] = set()
+
+    def error(self, message: str) -> NoReturn:
+        raise Refused(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def add_env_args(self) -> None:
+        self.add_argument(
+            "--env-args", nargs="+", action="extend", metavar="K=V", help="For its constructor."
+        )
+
+    def add_settings(
+        self, title: str, settings: Mapping[str, Setting], defaults: bool = True
+    ) -> None:
+        group = self.add_argument_group(title)
+        for name, setting in settings.items():
+            default = setting.default
+            shown = " ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+            text = setting.help + (f" [{shown}]" if defaults and default not in (None, ()) else "")
+            options: dict[str, Any] = {
+                "help": text.replace("%", "%%"),
+                "metavar": _metavar(setting.kind),
+            }
+            if setting.kind is bool:
+                self.switches.add(flag(name))
+                group.add_argument(flag(name), **options)
+                group.add_argument(
+                    flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS
+                )
+            else:
+                group.add_argument(
+                    flag(name), nargs="+" if setting.takes_many_words else None, **options
+                )
+
+    def read(self, words: Sequence[str]) -> dict[str, Any]:
+        parsed, unknown = self.parse_known_args(self._spelled_out(words))
+        if unknown:
+            word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition(
+                "="
+            )[0]
+            if not word.startswith("-"):
+                self.error(f"did not expect {word.strip()}")
+            known = [name.lstrip("-") for name in self._option_string_actions]
+            hint = nearest(word.lstrip("-"), known).replace("mean ", "mean --")
+            raise Refused(f"There is no setting {word}.{hint} See `{self.prog} --help`.")
+        given = vars(parsed)
+        if "env_args" in given:
+            given["env_args"] = dict(map(_env_argument, given["env_args"]))
+        return given
+
+    def _spelled_out(self, words: Sequence[str]) -> list[str]:
+        result = []
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if word.startswith("--"):
+                name, equals, value = word.partition("=")
+                word = name.lower().replace("_", "-") + equals + value
+            # argparse would take -1e3 for a flag, but not once it starts with a space.
+            result.append(f" {word}" if re.match(r"-\.?\d", word) else word)
+            if word in self.switches and following.lower() not in ("true", "false", "none"):
+                result.append("true")
+        return result
+
+
+def _metavar(kind: Any) -> str:
+    if typing.get_origin(kind) is typing.Literal:
+        return "|".join(typing.get_args(kind))
+    if typing.get_origin(kind) is tuple:
+        return _metavar(typing.get_args(kind)[0])
+    return METAVARS.get(kind, "NAME")
+
+
+def _env_argument(word: str) -> tuple[str, Any]:
+    key, equals, text = word.partition("=")
+    if not (equals and key.isidentifier()):
+        raise Refused(f"--env-args takes name=value pairs, and {word} is not one.")
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return key, words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return key, text

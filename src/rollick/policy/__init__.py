@@ -1,0 +1,1 @@
+"""A trained policy: what it does, and the file that holds it."""

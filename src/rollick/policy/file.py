@@ -1,0 +1,126 @@
+"""The policy file: arrays, and a JSON description made only of the parts listed here.
+
+The file names no code, so opening one imports and runs nothing. See docs/formats.md.
+"""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rollick.envs.actions import ActionLayout, ActionLeaf
+from rollick.envs.observations import ObservationLayout, ObservedLeaf
+from rollick.errors import Refused
+from rollick.files import check_format, write_atomically
+from rollick.maths.counting import Count
+from rollick.maths.moments import Moments
+from rollick.nets import heads, layers, torso
+from rollick.nets.perception import Perception
+from rollick.policy.policy import Model, Policy
+
+FORMAT = 1
+LATEST, BEST = "policy.safetensors", "best.safetensors"
+
+PARTS: dict[str, Any] = {
+    part.__name__: part
+    for part in (
+        *(ActionLayout, ActionLeaf, ObservationLayout, ObservedLeaf),
+        *(Model, Perception, Moments, Count),
+        *(layers.MLP, layers.Dense, layers.LayerNorm),
+        *(torso.Torso, torso.ImageEncoder, torso.Convolution),
+        *(heads.Behaviour, heads.ActionValues, heads.Critics, heads.StateValue),
+        *(heads.CategoricalActor, heads.DeterministicActor),
+        *(heads.GaussianActor, heads.SquashedGaussianActor),
+    )
+}
+
+
+def save(policy: Policy, path: Path) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    description = {
+        "format": FORMAT,
+        "about": policy.about,
+        "action_repeat": policy._action_repeat,
+        "observations": _describe(policy._observations, "observations", arrays),
+        "actions": _describe(policy._actions, "actions", arrays),
+        "model": _describe(policy._model, "model", arrays),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, {"rollick": json.dumps(description)}))
+
+
+def load(path: str | os.PathLike[str], *, best: bool = False) -> Policy:
+    """Open a policy file, or a run folder's latest policy (with `best`, its best evaluated one)."""
+    path = Path(path)
+    if path.is_dir():
+        if not (path / (BEST if best else LATEST)).exists():
+            cure = "A run has one once it is evaluated" if best else "Give a run's folder"
+            raise Refused(f"{path} holds no {BEST if best else LATEST}. {cure}.")
+        path /= BEST if best else LATEST
+    if not path.exists():
+        raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            text = (file.metadata() or {}).get("rollick")
+            if text is None:
+                raise Refused(f"{path} holds arrays, but is not a policy that rollick wrote.")
+            description = json.loads(text)
+            check_format(path, description["format"], FORMAT)
+            parts = [_build(description[key], file) for key in ("model", "observations", "actions")]
+        model, observations, actions = parts
+        return Policy(
+            model, observations, actions, description["action_repeat"], description["about"]
+        )
+    except Refused:
+        raise
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
+        raise Refused(
+            f"{path} is cut short, damaged or not a policy ({error}). Copy it again from its run."
+        ) from None
+
+
+def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, jax.Array | np.ndarray):
+        # safetensors scrambles an array that is not contiguous.
+        arrays[name] = np.array(value, order="C")
+        return {"array": name}
+    if PARTS.get(type(value).__name__) is type(value):
+        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        fields = {key: _describe(getattr(value, key), f"{name}.{key}", arrays) for key in names}
+        return {"part": type(value).__name__, "fields": fields}
+    if isinstance(value, tuple):
+        return [_describe(item, f"{name}.{index}", arrays) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {"data": value}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise Refused(f"{name} is a {type(value).__name__}, which a policy file cannot hold.")
+
+
+def _build(description: Any, file: Any) -> Any:
+    if isinstance(description, list):
+        return tuple(_build(item, file) for item in description)
+    if not isinstance(description, dict):
+        return description
+    if "array" in description:
+        return file.get_tensor(description["array"])
+    if "data" in description:
+        return description["data"]
+    if description["part"] not in PARTS:
+        raise ValueError(
+            f"it has the unknown part {description['part']!r}, perhaps from a newer rollick"
+        )
+    fields = dict(description["fields"])
+    return PARTS[description["part"]](**{key: _build(value, file) for key, value in fields.items()})

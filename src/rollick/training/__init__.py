@@ -1,0 +1,1 @@
+"""The loop and its two drivers, evaluation, checkpoints and the run folder."""

@@ -1,0 +1,241 @@
+"""`train` and `resume`."""
+
+import contextlib
+import functools
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick import runtime
+from rollick.agents.base import Agent
+from rollick.envs.source import Source
+from rollick.errors import Refused, flag
+from rollick.policy import file as policy_file
+from rollick.policy.policy import Policy
+from rollick.schedules import value_at
+from rollick.training import config_file, folder, warm_start
+from rollick.training.checkpoint import Checkpoint, named
+from rollick.training.config import Config, Request, all_settings
+from rollick.training.display import Display, introduction
+from rollick.training.loop import seeds_from
+from rollick.training.session import Callback, Progress, Session
+from rollick.training.setup import prepare
+from rollick.training.signals import Signals
+from rollick.training.store import Store
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder, and what it holds."""
+
+    path: Path
+    exact: bool = True  # false if this resume could not restore the environment
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return policy_file.load(self.path)
+
+    @functools.cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl, ready for a DataFrame."""
+        return folder.read_metrics(self.path)
+
+
+def train(
+    algorithm: str | Agent | None = None,
+    env: Any = None,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    preset: str | bool | None = True,
+    env_args: Mapping[str, Any] | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    quiet: bool = False,
+    debug: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train an agent, and leave the run in `out` or in a new folder under runs/.
+
+    An algorithm's name takes the environment's preset, or the one named by `preset`; with
+    `preset=False`, or an instance, the class's defaults hold. `settings` are the flags of
+    `rollick train`, and win over the `config` file, which wins over the preset. Each `callback`
+    is given every line of metrics, and ends the run by returning True. `debug` turns compilation
+    off, so that breakpoints work.
+    """
+    written = config_file.read(config) if config else config_file.Written(None, {}, {})
+    algorithm = written.algorithm if algorithm is None else algorithm
+    if algorithm is None or (env is None and written.env is None):
+        raise Refused(
+            "Give an algorithm and an environment, as in `rollick train ppo CartPole-v1`."
+        )
+    source = _source(written, env, env_args, settings)
+    stored = {name: value for name, value in written.settings.items() if name not in settings}
+    request = Request.of(
+        algorithm, source, written.preset if preset is True else preset, stored, settings
+    )
+    out = out or written.out
+    if out:
+        folder.check_free(Path(out))
+    with contextlib.ExitStack() as opened:
+        return _sit(request, Path(out) if out else None, None, opened, callback, quiet, debug)
+
+
+def resume(
+    path: PathLike,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    quiet: bool = False,
+    debug: bool = False,
+    **settings: Any,
+) -> Run:
+    """Continue a run from its last checkpoint, as if it had never stopped.
+
+    `steps` is the new total. Other `settings` may change where that is safe. Give `env` where
+    the run could not name its own.
+    """
+    path = Path(path)
+    if not path.is_dir():
+        raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
+    written = config_file.read(path)
+    source = _source(written, env, env_args, settings)
+    stored = {k: v for k, v in written.settings.items() if v != config_file.NOT_SAVED}
+    before = Request.of(written.algorithm, source, False, stored)
+    request = before.also(**settings)
+    with contextlib.ExitStack() as opened:
+        opened.enter_context(folder.locked(path))
+        saved = Checkpoint.open(path / folder.CHECKPOINT)
+        progress = Progress(**saved.facts["progress"]) if saved else Progress()
+        _check_changes(before.resolve(), request.resolve(), progress)
+        return _sit(request, path, (saved, progress), opened, callback, quiet, debug)
+
+
+def _source(
+    written: config_file.Written,
+    env: Any,
+    env_args: Mapping[str, Any] | None,
+    settings: dict[str, Any],
+) -> Source:
+    given = dict(env_args or {})
+    written.need(env, given, settings)
+    source = Source.of(written.env if env is None else env)
+    return Source.of(
+        source.name or source.recipe, given if source.is_instance else written.env_args | given
+    )
+
+
+def _check_changes(before: Config, after: Config, progress: Progress) -> None:
+    """Refuse a change that the checkpoint could not follow. Clears a goal that has been moved."""
+    old, new = before.values(), after.values()
+    for name, declared in all_settings(type(after.agent)).items():
+        if declared.fixed and old[name] != new[name]:
+            raise Refused(
+                f"{name} cannot change from {old[name]} to {new[name]} on a resume, because the saved "
+                "state depends on it. Start a new run instead; --init-from carries the weights over."
+            )
+    for name in ("steps", "episodes"):
+        done = getattr(progress, name)
+        if new[name] and new[name] != old[name] and new[name] < done:
+            raise Refused(
+                f"The run has {done:,} {name} already, and {flag(name)} is the new total."
+            )
+    if old["stop_at"] != new["stop_at"]:
+        progress.reached = None
+    if not any((new[name] or math.inf) > (old[name] or math.inf) for name in ("steps", "episodes")):
+        return
+    if progress.reached:
+        raise Refused(f"{progress.reached} To go on, give a higher --stop-at, or --stop-at none.")
+    counts = np.float64(progress.steps), np.float64(progress.episodes)
+    for name, rate in after.schedules().items():
+        if (
+            name.endswith("learning_rate")
+            and rate == old[name] != 0
+            and value_at(rate, *counts) <= 0
+        ):
+            raise Refused(
+                f"The {name} ({rate}) has reached 0, so more steps would learn nothing. Give a new "
+                f"one, such as {flag(name)} 1e-4 or {flag(name)} linear 3e-4 0."
+            )
+
+
+def _sit(
+    request: Request,
+    path: Path | None,
+    earlier: tuple[Checkpoint | None, Progress] | None,
+    opened: contextlib.ExitStack,
+    callback: Callback | Sequence[Callback],
+    quiet: bool,
+    debug: bool,
+) -> Run:
+    """Run until the budget is spent: from the start, or from what an `earlier` sitting left."""
+    saved, progress = earlier or (None, Progress())
+    started = time.monotonic() - progress.seconds
+    runtime.prepare()
+    setup, blank = prepare(request, opened)
+    config, seeds = setup.config, seeds_from(setup.config.run.seed)
+    shapes = blank.eval_shape(seeds)
+    origin = policy_file.load(config.run.init_from) if config.run.init_from and not saved else None
+    if origin:
+        warm_start.check_fits(setup.loop, shapes, origin, str(config.run.init_from))
+    if path is None or earlier is None:
+        path = folder.create(path, config.algorithm, config.source.label)
+        opened.enter_context(folder.locked(path))
+        folder.check_free(path)
+        config_file.write(config, path)
+
+    signals = opened.enter_context(Signals())
+    display = opened.enter_context(Display(quiet))
+    display.say(introduction(setup, shapes, path))
+    store = Store(blank(seeds))
+    opened.enter_context(jax.disable_jit(debug))
+    if origin:
+        store.state = warm_start.adopt(setup.loop, store.state, origin)
+    inexact = None
+    if saved:
+        arrays = named(store.state)
+        logged_actions = saved.load_into(arrays)
+        store.arrays = list(arrays.values())
+        driver = setup.driver(store)
+        inexact = driver.restore(saved.facts["env"], logged_actions)
+        how = (
+            f"The resume is inexact: {inexact}. New episodes begin."
+            if inexact
+            else "The resume is exact."
+        )
+        display.say(f"Resuming from step {driver.steps:,}. {how}")
+    else:
+        driver = setup.driver(store)
+    if inexact or not saved:
+        driver.begin()
+    if earlier:
+        config_file.write(config, path)
+
+    logs = opened.enter_context(contextlib.closing(folder.Logs(path, progress.log_sizes)))
+    callbacks = [callback] if callable(callback) else list(callback or ())
+    session = Session(setup, driver, path, logs, display, signals, callbacks, progress, started)
+    if (path / policy_file.BEST).exists():
+        session.best = policy_file.load(path, best=True).about["score"]
+    session.run()
+    if signals.received:
+        display.say(
+            f"Stopped and saved at step {driver.steps:,}. Continue with: rollick resume {path}"
+        )
+        signals.deliver()
+    best = f" Best evaluation: {session.best:.6g}." if session.best > -math.inf else ""
+    if progress.reached:
+        display.say(progress.reached)
+    display.say(
+        f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in {session.seconds:.1f} s.{best}\n"
+        f"Results are in {path}. Score the policy with: rollick eval {path}"
+    )
+    return Run(path, exact=inexact is None)

@@ -1,0 +1,192 @@
+"""`rollick check`: play an environment briefly, and name what is wrong with it."""
+
+import contextlib
+import copy
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from rollick.envs import importing, structure
+from rollick.envs.actions import ActionLayout, fitting_kind
+from rollick.envs.observations import MASK, ObservationLayout
+from rollick.envs.opening import Declared, make
+from rollick.envs.source import Source
+from rollick.errors import Refused
+from rollick.training.setup import algorithms_for
+
+# Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
+ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
+STEPS_TO_REPEAT = 100
+
+
+@dataclass
+class Report:
+    label: str
+    declared: Declared
+    faults: dict[str, str] = field(default_factory=dict)  # by kind, so that each is told once
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0  # inside the environment's step
+
+    def add(self, kind: str, fault: str, fix: str) -> None:
+        self.faults.setdefault(kind, f"- {fault}\n  Fix: {fix}")
+
+    def __str__(self) -> str:
+        fitting = algorithms_for(self.declared.action_space)
+        lines = [
+            self.label,
+            f"  observations  {self.declared.observation_space}",
+            f"  actions       {self.declared.action_space}",
+            f"  played        {self.steps:,} random steps, {self.episodes:,} whole episodes",
+            f"  speed         {self.steps / max(self.seconds, 1e-9):,.0f} steps a second",
+            f"  algorithms    {', '.join(fitting) or 'none'}",
+        ]
+        return "\n".join([*lines, *(self.faults.values() or ["No faults found."])])
+
+
+def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
+    source = Source.of(env, env_args)
+    with contextlib.closing(make(source.recipe, source.arguments)) as opened:
+        if isinstance(opened, gymnasium.vector.VectorEnv):
+            raise Refused(f"{source.label} is a vector environment. Check one of its copies alone.")
+        report = Report(source.label, Declared.by(opened))
+        player = Player(opened, report)
+        try:
+            player.check_seed(player.play())
+        except Exception as error:
+            fault = importing.user_failure(f"It raised at step {report.steps}", error)
+            report.add("raised", str(fault), "mend the error in that traceback.")
+    return report
+
+
+class Player:
+    def __init__(self, env: gymnasium.Env, report: Report) -> None:
+        self.env, self.report = env, report
+        self.random = np.random.default_rng(0)
+        self.held: list[
+            tuple[str, np.ndarray, np.ndarray]
+        ] = []  # the last arrays, and copies of them
+        self.layout: ObservationLayout | None = None
+        self.actions: ActionLayout | None = None
+        space = report.declared.action_space
+        space.seed(0)
+        try:
+            self.layout = ObservationLayout.of(report.declared.observation_space)
+        except Refused as reason:
+            report.add("observation space", "The observation space cannot be used.", str(reason))
+        try:
+            if (kind := fitting_kind(space, ("choices", "continuous"))) is None:
+                raise Refused("make the actions all continuous (Box) or all discrete.")
+            self.actions = ActionLayout.of(space, kind)
+        except Refused as reason:
+            report.add("action space", "The action space cannot be used.", str(reason))
+
+    def play(self) -> list[tuple[Any, Any]]:
+        """Gives the start of the first episode, as pairs of an action and what it led to."""
+        report, deadline = self.report, time.monotonic() + MOST_SECONDS
+        observation, info = self.env.reset(seed=0)
+        opening = [(None, copy.deepcopy(observation))]
+        self.inspect(observation, "reset")
+        while (
+            report.steps < (ENOUGH_STEPS if report.episodes else MOST_STEPS)
+            and time.monotonic() < deadline
+        ):
+            action, started = self.choose(observation, info), time.perf_counter()
+            observation, reward, terminated, truncated, info = self.env.step(copy.deepcopy(action))
+            report.seconds += time.perf_counter() - started
+            report.steps += 1
+            self.inspect(observation, f"step {report.steps}")
+            self.inspect_reward(reward)
+            if not report.episodes and len(opening) <= STEPS_TO_REPEAT:
+                opening.append((action, copy.deepcopy((observation, reward))))
+            if terminated or truncated:
+                report.episodes += 1
+                observation, info = self.env.reset()
+                self.inspect(observation, "reset")
+        if not report.episodes and not report.declared.time_limit:
+            report.add(
+                "no end",
+                f"No episode ended in {report.steps:,} steps, so no return would ever be logged.",
+                "return truncated=True at a time limit, or train with --max-episode-steps N.",
+            )
+        return opening
+
+    def choose(self, observation: Any, info: dict[str, Any]) -> Any:
+        mask = info.get(MASK)
+        if self.layout and self.layout.mask_path:
+            mask = structure.at(observation, self.layout.mask_path)
+        elif mask is None and self.env.has_wrapper_attr("action_masks"):
+            mask = self.env.get_wrapper_attr("action_masks")()
+        if mask is not None and self.actions and self.actions.kind == "choices":
+            legal = self.actions.encode_mask(mask)
+            if self.actions.has_a_move(legal):
+                parts = np.split(legal, np.cumsum(self.actions.sizes)[:-1])
+                return self.actions.decode(
+                    np.array([self.random.choice(np.flatnonzero(p)) for p in parts])
+                )
+            self.report.add(
+                "mask", "The action mask allows no move.", "end the episode there, or allow a pass."
+            )
+        return self.report.declared.action_space.sample()
+
+    def inspect(self, observation: Any, when: str) -> None:
+        for name, array, as_it_was in self.held:
+            if not np.array_equal(array, as_it_was, equal_nan=True):
+                self.report.add(
+                    "reused",
+                    f"{name} is a reused array: {when} changed the one returned before. rollick "
+                    "copies it, but other code that keeps observations will be misled.",
+                    "return a new array each time, with .copy().",
+                )
+        self.held = []
+        for path, space in structure.leaves(self.report.declared.observation_space):
+            name = structure.describe("observation", path)
+            if space.shape is not None:
+                self.inspect_leaf(name, structure.at(observation, path), space, when)
+
+    def inspect_leaf(self, name: str, value: Any, space: gymnasium.Space, when: str) -> None:
+        array = np.asarray(value)
+        if array is value:
+            self.held.append((name, array, array.copy()))
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            fault = f"{name} holds NaN or infinity at {when}."
+            self.report.add(f"nan {name}", fault, "look for a division by zero or an overflow.")
+        elif array.shape != space.shape:
+            fault = f"{name} has shape {array.shape} at {when}, but its space says {space.shape}."
+            self.report.add(f"shape {name}", fault, "make the space and the array agree.")
+        elif not space.contains(array.astype(space.dtype)):
+            shown = np.array2string(array, threshold=12, precision=4)
+            fault = f"{name} is outside its space at {when}: {shown} is not in {space}."
+            self.report.add(f"outside {name}", fault, "widen the space, or clip the observation.")
+
+    def inspect_reward(self, reward: Any) -> None:
+        array, when = np.asarray(reward), f"at step {self.report.steps}"
+        if array.size != 1 or array.dtype.kind not in "fiub":
+            self.report.add("reward", f"The reward {when} is {reward!r}.", "return one number.")
+        elif not np.isfinite(array).all():
+            fault = f"The reward is NaN or infinite {when}."
+            self.report.add("reward nan", fault, "look for a division by zero or an overflow.")
+
+    def check_seed(self, opening: list[tuple[Any, Any]]) -> None:
+        if any("nan" in kind for kind in self.report.faults):
+            return  # NaN equals nothing, not even itself.
+        # More than once, since a small random start can come out the same by chance.
+        for _ in range(max(STEPS_TO_REPEAT // len(opening) // 5, 1)):
+            for step, (action, expected) in enumerate(opening):
+                result = (
+                    self.env.step(copy.deepcopy(action))[:2] if step else self.env.reset(seed=0)[0]
+                )
+                if not data_equivalence(tuple(result) if step else result, expected, exact=True):
+                    self.report.add(
+                        "seed",
+                        f"The seed is ignored: the same seed and actions differ at step {step}, so "
+                        "runs will not repeat and a resume will be inexact.",
+                        "call super().reset(seed=seed), draw only from self.np_random, and let "
+                        "reset clear everything.",
+                    )
+                    return

@@ -1,0 +1,130 @@
+"""Every setting of a run, resolved from its layers: default, preset, config file, then flags."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollick import presets, schedules
+from rollick.agents import ALGORITHMS
+from rollick.agents.base import Agent
+from rollick.envs.options import EnvOptions
+from rollick.envs.source import Source
+from rollick.errors import Refused, flag, nearest
+from rollick.schedules import Schedule
+from rollick.settings import Setting, settings_of
+from rollick.training.options import RunOptions
+
+Layer = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Config:
+    algorithm: str
+    source: Source
+    agent: Agent
+    run: RunOptions
+    env: EnvOptions
+    preset: str | None
+
+    def values(self) -> dict[str, Any]:
+        return self.run.values() | self.env.values() | self.agent.values()
+
+    def schedules(self) -> dict[str, Schedule]:
+        declared = settings_of(type(self.agent))
+        values = self.agent.values().items()
+        return {k: v for k, v in values if declared[k].kind == Schedule and v is not None}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for. It resolves again if the environment turns out to fix a setting."""
+
+    algorithm: str
+    kind: type[Agent]
+    source: Source
+    preset: str | None
+    layers: tuple[Layer, ...]  # lowest precedence first
+
+    @staticmethod
+    def of(algorithm: Any, source: Source, preset: str | bool | None, *layers: Layer) -> "Request":
+        """A name takes its preset. An instance is used as it is."""
+        if isinstance(algorithm, type) and issubclass(algorithm, Agent):
+            algorithm = algorithm()
+        if isinstance(algorithm, Agent):
+            if isinstance(preset, str):
+                raise Refused(
+                    "A preset goes with an algorithm's name; an instance is used as given."
+                )
+            kind = type(algorithm)
+            name = next((k for k, known in ALGORITHMS.items() if known is kind), kind.__name__)
+            return Request(name, kind, source, None, (algorithm.values(), *layers))
+        name = algorithm_named(algorithm)
+        if isinstance(preset, str):
+            table = None if preset.lower() == "none" else presets.named(name, preset)
+        else:
+            table = (presets.matching(name, source.id) or presets.DEFAULT) if preset else None
+        return Request(name, ALGORITHMS[name], source, table, layers)
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The settings that the user gave, as opposed to the preset."""
+        return _merged(self.layers, self.algorithm, self.kind)
+
+    def also(self, **settings: Any) -> "Request":
+        return dataclasses.replace(self, layers=(*self.layers, settings))
+
+    def resolve(self) -> Config:
+        known, asked = all_settings(self.kind), self.asked
+        tables = presets.layers(self.algorithm, self.preset) if self.preset else []
+        preset = _merged(tables, self.algorithm, self.kind)
+        values = _merged([preset, asked], self.algorithm, self.kind)
+        tuned_copies = preset.get("num_envs", 1)
+        values["num_envs"] = asked.get("num_envs") or max(tuned_copies, values.get("workers", 0))
+        for name in preset.keys() - asked.keys():
+            if known[name].per_copy and values["num_envs"] < tuned_copies:
+                values[name] = math.ceil(preset[name] * tuned_copies / values["num_envs"])
+
+        def group(kind: Any) -> Any:
+            return kind(**{name: values[name] for name in settings_of(kind) if name in values})
+
+        run: RunOptions = group(RunOptions)
+        config = Config(
+            self.algorithm, self.source, group(self.kind), run, group(EnvOptions), self.preset
+        )
+        unit: schedules.Unit = "steps" if run.steps else "episodes"
+        budget = run.steps or run.episodes or 1
+        pinned: dict[str, Any] = {
+            k: schedules.pin(v, budget, unit) for k, v in config.schedules().items()
+        }
+        return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
+
+
+def algorithm_named(name: Any) -> str:
+    spelled = str(name).strip().lower()
+    if spelled not in ALGORITHMS:
+        raise Refused(
+            f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
+            f"The algorithms are: {', '.join(ALGORITHMS)}."
+        )
+    return spelled
+
+
+def all_settings(kind: type[Agent]) -> dict[str, Setting]:
+    return settings_of(RunOptions) | settings_of(EnvOptions) | settings_of(kind)
+
+
+def _merged(layers: Any, algorithm: str, kind: type[Agent]) -> dict[str, Any]:
+    known, values = all_settings(kind), dict[str, Any]()
+    for layer in layers:
+        for name, given in layer.items():
+            if name not in known:
+                owners = [other for other, each in ALGORITHMS.items() if name in settings_of(each)]
+                hint = f" It belongs to {', '.join(owners)}." if owners else nearest(name, known)
+                raise Refused(f"{algorithm} has no setting {name} ({flag(name)}).{hint}")
+            values[name] = known[name].read(given)
+            replaced = known[name].replaces
+            if replaced and values[name] is not None and replaced not in layer:
+                values[replaced] = None
+    return values

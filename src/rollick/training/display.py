@@ -1,0 +1,97 @@
+"""What a person sees of a run: a live bar in a terminal or a notebook, plain lines in a pipe."""
+
+import math
+import time
+from typing import Any, Self
+
+import jax
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from rollick.envs.compiled import CompiledEnv
+from rollick.settings import settings_of
+from rollick.training.setup import Setup
+
+SECONDS_BETWEEN_LINES = 5
+
+
+class Display:
+    def __init__(self, quiet: bool) -> None:
+        self.console = Console(
+            quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        live = (self.console.is_terminal or self.console.is_jupyter) and not quiet
+        self.bar = Progress(
+            TextColumn("{task.percentage:3.0f}%"),
+            BarColumn(bar_width=20),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            # A drawing thread would take the interpreter's lock from the loop.
+            auto_refresh=False,
+            transient=True,
+            disable=not live,
+        )
+        self.task = self.bar.add_task("compiling", total=1)
+        self.drawn = -math.inf
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def say(self, text: str) -> None:
+        self.console.print(text)
+
+    def progress(self, fraction: float, status: str) -> None:
+        now = time.monotonic()
+        if now - self.drawn >= (SECONDS_BETWEEN_LINES if self.bar.disable else 0.2):
+            self.drawn = now
+            self.bar.update(self.task, completed=fraction, description=status, refresh=True)
+            if self.bar.disable:
+                self.say(f"{fraction:4.0%}  {status}")
+
+
+def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
+    config, loop, run = setup.config, setup.loop, setup.config.run
+    budget = [f"{run.steps:,} steps"] if run.steps else []
+    budget += [f"{run.episodes:,} episodes"] if run.episodes else []
+    where = "compiled" if isinstance(setup.env, CompiledEnv) else "stepped from Python"
+    where = f"in {run.workers} workers" if run.workers else where
+    declared = settings_of(type(config.agent)) | settings_of(type(config.env))
+    values = config.values()
+    changed = [
+        f"{name} {_short(values[name])}"
+        for name, x in declared.items()
+        if values[name] != x.default
+    ]
+    weights = sum(leaf.size for leaf in jax.tree.leaves(loop.agent.behaviour(shapes.agent)))
+    rows = {
+        "budget": f"{' or '.join(budget)}, seed {run.seed}",
+        "copies": f"{run.num_envs}, {where}, learning on {jax.default_backend()}",
+        "observes": str(setup.protocol.observations),
+        "actions": str(setup.protocol.actions),
+        "networks": f"{weights:,} weights",
+        "preset": config.preset or "none",
+        "settings": ", ".join(changed) or "the defaults",
+        "folder": str(folder),
+    }
+    notes = list(setup.notes)
+    if run.steps and run.steps % run.num_envs:
+        rounded = run.steps + -run.steps % run.num_envs
+        notes.append(f"The copies step together, so the budget rounds up to {rounded:,} steps.")
+    if run.steps and run.steps < (first := loop.agent.first_update(loop.spec)):
+        notes.append(f"Nothing will be learned: the first update would come at step {first:,}.")
+    lines = [f"  {name:<9} {text}" for name, text in rows.items()]
+    return "\n".join([f"{config.algorithm} on {config.source.label}", *lines, *notes])
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return getattr(
+        value, "__name__", str(value).lower() if value in (None, True, False) else str(value)
+    )

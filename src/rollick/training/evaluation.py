@@ -1,0 +1,172 @@
+"""Scoring a policy on the real environment."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from rollick.core import Episode
+from rollick.envs.actions import ActionLayout, fitting_kind
+from rollick.envs.copies import Plan
+from rollick.envs.host import HostEnv, in_process, open_copies
+from rollick.envs.opening import Declared
+from rollick.envs.options import EnvOptions
+from rollick.envs.reader import Protocol, counts_absence
+from rollick.envs.source import Source
+from rollick.errors import Refused
+from rollick.policy.policy import Policy
+from rollick.settings import Function, Settings, setting
+
+DEFAULT_CAP = 10_000
+# Enough copies that choosing their actions together costs little beside stepping them.
+MOST_COPIES = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(Settings):
+    episodes: int = setting(100, "Episodes to play.", least=1, most=10**7)
+    seed: int = setting(0, "Fixes where the episodes start.", least=0, below=2**53)
+    stochastic: bool = setting(False, "Sample actions instead of taking the greedy one.")
+    num_envs: int | None = setting(None, "Copies that play at once.", least=1, most=2**20)
+    max_steps: int | None = setting(
+        None, "Cut episodes here; 10,000 if unset and there is no time limit.", least=1
+    )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One entry for each episode, in the order of their seeds."""
+
+    returns: list[float]
+    lengths: list[int]
+    metrics: dict[str, list[float]]  # NaN where an episode did not report one
+    cut: int  # how many were stopped by the cap on their length
+
+    @property
+    def mean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+    def means(self) -> dict[str, float]:
+        """Of each of the environment's own metrics."""
+        return {name: float(np.nanmean(values)) for name, values in self.metrics.items()}
+
+    def __repr__(self) -> str:
+        spread = np.std(self.returns)
+        return f"<Evaluation: {self.mean_return:.6g} +- {spread:.3g} over {len(self.returns)} episodes>"
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Evaluator:
+    """Keeps its environments open from one evaluation to the next."""
+
+    def __init__(self, envs: list[Any], label: str, protocol: Protocol) -> None:
+        self.envs, self.declared = envs, Declared.by(envs[0])
+        _check_fit(protocol, self.declared, label)
+        unshaped = dataclasses.replace(protocol.options, reward_function=None)
+        self.protocol = dataclasses.replace(protocol, options=unshaped)
+        # Finds what cannot work with these environments now, and not at the first evaluation.
+        in_process(envs, self.protocol, Plan(0, len(envs)))
+
+    @staticmethod
+    def open(
+        source: Source, protocol: Protocol, options: EvalOptions, opened: contextlib.ExitStack
+    ) -> "Evaluator":
+        copies = options.num_envs or (MOST_COPIES if source.is_gymnasiums_own else 1)
+        envs = open_copies(source, min(copies, options.episodes), protocol.options, opened)
+        return Evaluator(envs, source.label, protocol)
+
+    def __call__(
+        self, policy: Policy, options: EvalOptions, interrupted: Callable[[], bool] = lambda: False
+    ) -> Evaluation:
+        """Every copy plays a share fixed beforehand, or the short episodes would be favoured."""
+        is_vector = isinstance(self.envs[0], VectorEnv)
+        envs = self.envs[: options.episodes]
+        copies = envs[0].num_envs if is_vector else len(envs)
+        limited = self.protocol.options.max_episode_steps or self.declared.time_limit
+        cap = options.max_steps or (None if limited else DEFAULT_CAP)
+        plan = Plan(options.seed, copies, reseed_after=0, episodes=options.episodes, cap=cap)
+        env = HostEnv(in_process(envs, self.protocol, plan), copies)
+        played: dict[int, Episode] = {}
+        numbers = [itertools.count(copy, copies) for copy in range(copies)]
+        random = np.random.default_rng(options.seed)
+        frame, stack, first = env.frame, None, None
+        while len(played) < options.episodes:
+            if interrupted():
+                raise Interrupted
+            words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
+            action, stack = policy._act(policy._arrays, stack, frame, first, words)
+            timestep, ended = env.step(np.array(action))
+            frame, first = timestep.first_frame, None if stack is None else timestep.first
+            played |= {next(numbers[copy]): episode for copy, episode in ended}
+        return _summary([played[number] for number in sorted(played)], cap)
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    stochastic: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+    num_envs: int | None = None,
+    max_steps: int | None = None,
+    max_episode_steps: int | None = None,
+    metrics_function: Function | None = None,
+) -> Evaluation:
+    """Play `episodes` with the policy's greedy actions. One seed gives every policy the same starts.
+
+    `max_episode_steps` replaces the environment's time limit, as it does in training. `max_steps`
+    cuts episodes that last too long; without either, and with no time limit, the cut is at 10,000.
+    """
+    if not isinstance(policy, Policy):
+        raise Refused("evaluate takes a policy first, such as run.policy or rollick.load(path).")
+    options = EvalOptions(
+        episodes=episodes, seed=seed, stochastic=stochastic, num_envs=num_envs, max_steps=max_steps
+    )
+    env_options = EnvOptions(
+        action_repeat=policy._action_repeat,
+        max_episode_steps=max_episode_steps,
+        metrics_function=metrics_function,
+    )
+    protocol = Protocol(policy._observations, policy._actions, env_options)
+    with contextlib.ExitStack() as opened:
+        return Evaluator.open(Source.of(env, env_args), protocol, options, opened)(policy, options)
+
+
+def _summary(episodes: list[Episode], cap: int | None) -> Evaluation:
+    examples = {name: value for episode in episodes for name, value in episode.metrics.items()}
+    absent = {name: 0.0 if counts_absence(name, x) else math.nan for name, x in examples.items()}
+    return Evaluation(
+        returns=[episode.score for episode in episodes],
+        lengths=[episode.length for episode in episodes],
+        metrics={
+            name: [float(e.metrics.get(name, x)) for e in episodes] for name, x in absent.items()
+        },
+        cut=sum(episode.length == cap for episode in episodes),
+    )
+
+
+def _check_fit(protocol: Protocol, declared: Declared, label: str) -> None:
+    actions = protocol.actions
+    kind = fitting_kind(declared.action_space, [actions.kind])
+    lows, highs = zip(*((min(leaf.low), max(leaf.high)) for leaf in actions.leaves), strict=True)
+    bounds = (min(lows), max(highs)) if min(lows) < max(highs) and kind == "continuous" else None
+    takes_actions = (
+        kind is not None and ActionLayout.of(declared.action_space, kind, bounds) == actions
+    )
+    if not (takes_actions and protocol.observations.fits(declared.observation_space)):
+        raise Refused(
+            f"The policy reads {protocol.observations} and gives {actions} actions, but {label} has "
+            f"the spaces {declared.observation_space} and {declared.action_space}. Evaluate on an "
+            "environment with the spaces that it was trained on."
+        )

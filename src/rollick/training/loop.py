@@ -1,0 +1,190 @@
+"""The one loop, as pure functions of the run's whole state. It names no algorithm.
+
+A driver calls `begin` once, and then `step` for each answer of the environment, with `learn`
+whenever `step` leaves batches owed. The next action is chosen before that learning, so that the
+environment can take it while the update runs.
+"""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Decision
+from rollick.core import Frame, Spec, Timestep, Transition
+from rollick.maths.counting import Clock, Count
+from rollick.maths.moments import Moments
+from rollick.maths.noise import uniform_action
+from rollick.nets.perception import Perception, per_copy
+from rollick.policy.policy import Model
+from rollick.replay import Experience
+
+MOST_METRICS = 31
+
+
+class Purpose(enum.IntEnum):
+    """Each use of randomness has its own stream, so that adding one disturbs no other."""
+
+    INIT, ACT, WARM_UP, SAMPLE, LEARN, ENV_STEP, ENV_RESET, EVALUATE = range(8)
+
+
+def seeds_from(seed: int) -> np.ndarray:
+    return np.random.SeedSequence(seed).generate_state(2 * len(Purpose)).reshape(-1, 2)
+
+
+class ReturnScale(NamedTuple):
+    discounted: Array  # [copy] the discounted return of each episode so far
+    moments: Moments
+
+
+class RunState(NamedTuple):
+    seeds: Array
+    clock: Clock
+    rounds: Count  # actions chosen for each copy
+    agent: Any
+    experience: Any
+    perception: Perception
+    return_scale: ReturnScale | None
+    stack: Frame  # what each copy sees now
+    decision: Decision  # and what it is about to do
+    owed: Array  # batches still to be learned from
+    tally: Array  # batches learned from since the last log line, then each metric's sum
+    env: Any = None  # a compiled environment's state
+
+    def key(self, purpose: Purpose, count: Count) -> Array:
+        # Threefry takes a counter in its key as well as in its block, so this needs no hashing.
+        return jax.random.wrap_key_data(self.seeds[purpose] ^ count.words, impl="threefry2x32")
+
+
+@dataclass(frozen=True)
+class Loop:
+    agent: Agent
+    spec: Spec
+    experience: Experience
+    category_sizes: tuple[int, ...]
+    frames: int
+    metric_names: list[str] = field(default_factory=list)  # filled in when `learn` is traced
+
+    def init(self, seeds: Array, frame: Frame) -> RunState:
+        """A state of the right shape. `begin` gives it its first observation."""
+        agent, copies = self.agent, self.spec.copies
+        normalised = agent.normalise_observations and frame.numbers is not None
+        moments = Moments.empty(frame.numbers.shape[1:]) if normalised else None  # type: ignore[union-attr]
+        perception = Perception(moments, self.category_sizes, self.frames)
+        zeros, no = jnp.zeros(copies, jnp.float32), jnp.zeros(copies, bool)
+        state = RunState(
+            seeds=seeds,
+            clock=Clock.at(),
+            rounds=Count.of(0),
+            agent=None,
+            experience=None,
+            perception=perception,
+            return_scale=ReturnScale(zeros, Moments.empty(())) if agent.normalise_rewards else None,
+            stack=perception.filled(frame),
+            decision=Decision(None, agent.carry(self.spec)),
+            owed=jnp.int32(0),
+            tally=jnp.zeros(1 + MOST_METRICS, jnp.float32),
+        )
+        state = state._replace(agent=agent.init(self.spec, state.key(Purpose.INIT, state.rounds)))
+        shapes = jax.eval_shape(lambda: self._choose(state, state.stack, ~no, no).decision)
+        decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        stack = state.stack
+        example = Transition(stack, decision.action, zeros, stack, no, no, no, decision.extras)
+        return state._replace(
+            decision=decision, experience=self.experience.init(example, perception)
+        )
+
+    def begin(self, state: RunState, frame: Frame) -> RunState:
+        """Start a new episode in every copy, cutting short any that was in progress."""
+        everywhere = jnp.ones(self.spec.copies, bool)
+        state = state._replace(experience=self.experience.cut(state.experience))
+        return self._choose(state, state.perception.filled(frame), everywhere, everywhere)
+
+    def step(self, state: RunState, timestep: Timestep) -> RunState:
+        """Record what the last actions led to, and choose the next."""
+        valid, perception = timestep.valid, state.perception
+        ended = valid & (timestep.terminated | timestep.truncated)
+        clock = state.clock._replace(
+            steps=state.clock.steps.plus(valid.sum()),
+            episodes=state.clock.episodes.plus(ended.sum()),
+        )
+        transition = Transition(
+            observation=state.stack,
+            action=state.decision.action,
+            reward=timestep.reward,
+            next_observation=perception.pushed(state.stack, timestep.next_frame),
+            terminated=timestep.terminated,
+            truncated=timestep.truncated,
+            valid=valid,
+            extras=state.decision.extras,
+        )
+        experience, due = self.experience.add(state.experience, transition, perception, clock)
+        state = state._replace(clock=clock, experience=experience, owed=state.owed + due)
+        if state.return_scale is not None:
+            discounted = self.agent.gamma * state.return_scale.discounted + timestep.reward
+            moments = state.return_scale.moments.including(discounted, valid)
+            state = state._replace(return_scale=ReturnScale(discounted, moments))
+        stack = per_copy(valid, transition.next_observation, state.stack)
+        stack = per_copy(timestep.first, perception.filled(timestep.first_frame), stack)
+        return self._choose(state, stack, timestep.first, valid | timestep.first)
+
+    def _choose(self, state: RunState, stack: Frame, first: Array, new: Array) -> RunState:
+        """`first` flags the copies that begin an episode, and `new` those that see a new frame."""
+        agent, rounds = self.agent, state.rounds
+        perception = state.perception.including(stack, new)
+        seen = perception(stack)
+        carry = per_copy(first, agent.carry(self.spec), state.decision.carry)
+        decision = agent.act(state.agent, seen, carry, state.clock, state.key(Purpose.ACT, rounds))
+        if agent.warm_up():
+            key = state.key(Purpose.WARM_UP, rounds)
+            random = uniform_action(self.spec.actions, self.spec.copies, seen.mask, key)
+            warming_up = state.clock.steps.capped() < agent.warm_up()
+            decision = decision._replace(action=jnp.where(warming_up, random, decision.action))
+        if (scale := state.return_scale) is not None:
+            state = state._replace(
+                return_scale=scale._replace(discounted=~first * scale.discounted)
+            )
+        return state._replace(
+            rounds=rounds.plus(1), perception=perception, stack=stack, decision=decision
+        )
+
+    def learn(self, state: RunState, batches: Array) -> RunState:
+        """Learn from `batches` of those owed. How they are split over calls changes nothing."""
+        reward_scale = self.reward_scale(state)
+
+        def once(_: Array, carry: tuple[Any, Count, Array]) -> tuple[Any, Count, Array]:
+            agent_state, updates, tally = carry
+            key = state.key(Purpose.SAMPLE, updates)
+            batch = self.experience.sample(state.experience, state.perception, key)
+            batch = batch._replace(reward=reward_scale * batch.reward)
+            clock, key = state.clock._replace(updates=updates), state.key(Purpose.LEARN, updates)
+            agent_state, metrics = self.agent.learn(agent_state, batch, clock, key)
+            self.metric_names[:] = sorted(metrics)
+            row = jnp.array([1.0, *(metrics[name] for name in self.metric_names)], jnp.float32)
+            tally += jnp.pad(row, (0, len(tally) - len(row)))
+            return agent_state, updates.plus(self.agent.updates_per_batch(self.spec)), tally
+
+        carry = state.agent, state.clock.updates, state.tally
+        agent_state, updates, tally = jax.lax.fori_loop(0, batches, once, carry)
+        clock = state.clock._replace(updates=updates)
+        return state._replace(
+            agent=agent_state, clock=clock, tally=tally, owed=state.owed - batches
+        )
+
+    def reward_scale(self, state: RunState) -> Any:
+        if state.return_scale is None:
+            return self.agent.reward_scale
+        # Not the deviation, which is 0 where every return is the same.
+        size = state.return_scale.moments.root_mean_square()
+        return self.agent.reward_scale / (size + (size < 1e-12))
+
+    def model(self, state: RunState) -> Model:
+        """A copy of the policy's arrays, which later updates in place leave alone."""
+        scale = np.asarray(self.reward_scale(state), np.float32)
+        return jax.tree.map(
+            np.array, Model(state.perception, self.agent.behaviour(state.agent), scale)
+        )  # type: ignore[arg-type]

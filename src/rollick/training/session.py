@@ -1,0 +1,324 @@
+"""One sitting of a run: advance, log, evaluate and save, until it is over or told to stop."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick.core import Episode
+from rollick.envs.reader import episode_means
+from rollick.errors import RunFailed
+from rollick.files import write_atomically
+from rollick.policy import file as policy_file
+from rollick.policy.policy import Policy
+from rollick.results import curve
+from rollick.schedules import value_at
+from rollick.training import checkpoint, folder
+from rollick.training.display import Display
+from rollick.training.driver import Driver
+from rollick.training.evaluation import EvalOptions, Evaluation, Interrupted
+from rollick.training.loop import Purpose, seeds_from
+from rollick.training.setup import Setup
+from rollick.training.signals import Signals
+
+Callback = Callable[[dict[str, Any]], bool | None]
+
+DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
+
+
+@dataclass
+class Progress:
+    """What a checkpoint holds of the session itself."""
+
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    logged_at: int = 0
+    evaluated_at: int = 0
+    saved_at: int = 0
+    recent: list[float] = field(default_factory=list)  # the window of training returns
+    unlogged: list[Any] = field(default_factory=list)  # episodes since the last log line
+    reached: str | None = None  # when `stop_at` was met, in words
+    log_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Timer:
+    """Due every `seconds`, or less often if what it times would take over 1% of the run."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds or math.inf
+        self.next = time.monotonic() + self.seconds
+
+    def run_if_due(self, task: Callable[[], None]) -> None:
+        if (started := time.monotonic()) >= self.next:
+            task()
+            now = time.monotonic()
+            self.next = now + max(self.seconds, 100 * (now - started))
+
+
+@dataclass
+class Session:
+    setup: Setup
+    driver: Driver
+    path: Path
+    logs: folder.Logs
+    display: Display
+    signals: Signals
+    callbacks: Sequence[Callback]
+    progress: Progress
+    started: float  # when the run would have begun, had it never paused
+    best: float = -math.inf
+    told_to_stop: bool = False
+
+    def run(self) -> None:
+        options = self.setup.config.run
+        saving, drawing = Timer(options.checkpoint_seconds), Timer(10)
+        self.pace_from = self.driver.steps, time.monotonic()
+        try:
+            while not self.signals.received and not self.is_over:
+                self.driver.advance(*self.next_stop())
+                self.attend()
+                saving.run_if_due(self.save)
+                drawing.run_if_due(self.draw)
+                self.display.progress(*self.status())
+            if not self.signals.received:
+                self.finish()
+        except Interrupted:
+            pass
+        except Exception:
+            self.rescue()
+            raise
+        self.save()
+        self.draw()
+
+    @property
+    def is_over(self) -> bool:
+        options, driver = self.setup.config.run, self.driver
+        spent = driver.steps >= (options.steps or math.inf) or driver.episodes >= (
+            options.episodes or math.inf
+        )
+        return not driver.owed and bool(spent or self.progress.reached or self.told_to_stop)
+
+    def marks(self) -> dict[str, float]:
+        """The step at which each periodic task is next due."""
+        options, progress = self.setup.config.run, self.progress
+        periods = {
+            "log": (options.log_every, progress.logged_at),
+            "evaluate": (options.eval_every, progress.evaluated_at),
+            "save": (options.checkpoint_every, progress.saved_at),
+        }
+        return {
+            k: (last // every + 1) * every if every else math.inf
+            for k, (every, last) in periods.items()
+        }
+
+    def next_stop(self) -> tuple[float, float]:
+        options, driver, marks = self.setup.config.run, self.driver, self.marks()
+        if self.progress.reached:
+            return driver.steps, driver.episodes
+        waiting = driver.steps >= marks["evaluate"] and not self.may_evaluate
+        if waiting:
+            del marks["evaluate"]
+        # Stopping at each episode's end makes the moment of a decision independent of timing.
+        each_episode = waiting or options.stop_at is not None
+        episode = min(
+            driver.episodes + 1 if each_episode else math.inf, options.episodes or math.inf
+        )
+        return min(*marks.values(), options.steps or math.inf), episode
+
+    @property
+    def may_evaluate(self) -> bool:
+        return not self.setup.shares_env or self.driver.is_between_episodes
+
+    def attend(self) -> None:
+        self.take_episodes()
+        self.check_losses()
+        if self.driver.owed:
+            return
+        due = {task for task, step in self.marks().items() if self.driver.steps >= step}
+        if "log" in due:
+            self.log_training()
+        if "evaluate" in due and self.may_evaluate:
+            self.evaluate()
+        if "save" in due:
+            self.progress.saved_at = self.driver.steps
+            self.save()
+
+    def finish(self) -> None:
+        if self.progress.logged_at < self.driver.steps:
+            self.log_training()
+        if self.setup.evaluator and self.progress.evaluated_at < self.driver.steps:
+            self.evaluate()
+
+    def take_episodes(self) -> None:
+        options, progress = self.setup.config.run, self.progress
+        for step, episode in self.driver.finished:
+            progress.episodes += 1
+            progress.unlogged.append(episode)
+            progress.recent.append(episode.score)
+            del progress.recent[: -options.window]
+            if len(progress.recent) == options.window and options.stop_at is not None:
+                self.judge(sum(progress.recent) / options.window, "training", step)
+        self.driver.finished.clear()
+
+    def judge(self, mean: float, kind: str, step: int) -> None:
+        options, progress = self.setup.config.run, self.progress
+        if not progress.reached and options.stop_at is not None and mean >= options.stop_at:
+            progress.reached = (
+                f"Reached {options.stop_at:g} at step {step:,}, episode {progress.episodes:,}, after "
+                f"{self.seconds:.1f} s: {mean:.6g} over {options.window} {kind} episodes."
+            )
+
+    def learning_means(self) -> dict[str, float]:
+        batches, *sums = np.asarray(self.driver.store.state.tally).tolist()
+        names = self.setup.loop.metric_names if batches else []
+        return {name: total / batches for name, total in zip(names, sums, strict=False)}
+
+    def check_losses(self) -> None:
+        bad = [name for name, mean in self.learning_means().items() if not math.isfinite(mean)]
+        if bad:
+            raise RunFailed(
+                f"Learning diverged by step {self.driver.steps:,}: NaN or infinity in {', '.join(bad)}. {DIVERGED}"
+            )
+
+    def log_training(self) -> None:
+        progress, store = self.progress, self.driver.store
+        episodes = [Episode(*episode) for episode in progress.unlogged]
+        line: dict[str, float] = {}
+        if episodes:
+            line["train/return"] = float(np.mean([episode.score for episode in episodes]))
+            line["train/length"] = float(np.mean([episode.length for episode in episodes]))
+            line["train/recent_return"] = float(np.mean(progress.recent))
+            line |= {f"train/info/{name}": mean for name, mean in episode_means(episodes).items()}
+        learning = self.learning_means() | self.setup.loop.experience.report(store.state.experience)
+        counts = np.float64(self.driver.steps), np.float64(self.driver.episodes)
+        learning |= {
+            k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
+        }
+        store.state = store.state._replace(
+            tally=jax.device_put(np.zeros(store.state.tally.shape, np.float32))
+        )
+        progress.logged_at, progress.unlogged = self.driver.steps, []
+        self.log(line | {f"learn/{name}": value for name, value in learning.items()})
+
+    def log(self, figures: dict[str, float]) -> None:
+        line = {
+            "step": self.driver.steps,
+            "seconds": round(self.seconds, 3),
+            "updates": int(self.driver.store.state.clock.updates),
+            "episodes": self.driver.episodes,
+            **figures,
+        }
+        self.logs.write(line)
+        for callback in self.callbacks:
+            self.told_to_stop |= bool(callback(dict(line)))
+
+    def play(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
+        assert self.setup.evaluator
+        options = EvalOptions(
+            episodes=episodes, seed=seed, max_steps=self.setup.config.run.eval_max_steps
+        )
+        return self.setup.evaluator(policy, options, lambda: self.signals.received is not None)
+
+    def evaluate(self) -> None:
+        options, policy = self.setup.config.run, self.policy()
+        seed, other_seed = seeds_from(options.seed)[Purpose.EVALUATE].tolist()
+        result = self.play(policy, options.eval_episodes, seed)
+        score = policy.about["score"] = result.mean_return
+        if options.stop_at is not None and score >= options.stop_at and not self.progress.reached:
+            whole = options.eval_episodes >= options.window
+            confirmed = result if whole else self.play(policy, options.window, other_seed)
+            self.judge(confirmed.mean_return, "greedy", self.driver.steps)
+        if score >= self.best:
+            self.best = score
+            policy_file.save(policy, self.path / policy_file.BEST)
+        for goal in options.keep_at:
+            kept = self.path / folder.POLICIES / f"score-{goal:g}.safetensors"
+            if score >= goal and not kept.exists():
+                policy_file.save(policy, kept)
+        self.progress.evaluated_at = self.driver.steps
+        if self.setup.shares_env and not self.is_over:
+            self.driver.begin()
+        cut = (
+            f", {result.cut} cut at {max(result.lengths):,} steps (--eval-max-steps)"
+            if result.cut
+            else ""
+        )
+        self.display.say(
+            f"step {self.driver.steps:>11,}  {self.seconds:6.1f} s  evaluation {score:.6g} "
+            f"+- {np.std(result.returns):.3g}{cut}"
+        )
+        self.log(
+            {
+                "eval/return": score,
+                "eval/return_std": float(np.std(result.returns)),
+                "eval/length": float(np.mean(result.lengths)),
+                **{f"eval/info/{name}": mean for name, mean in result.means().items()},
+            }
+        )
+
+    def policy(self) -> Policy:
+        config, protocol = self.setup.config, self.setup.protocol
+        model = self.setup.loop.model(self.driver.store.state)
+        for name, array in checkpoint.named(model).items():
+            if not np.isfinite(array).all():
+                raise RunFailed(
+                    f"Learning diverged by step {self.driver.steps:,}: {name} is not finite. {DIVERGED}"
+                )
+        about = {
+            "algorithm": config.algorithm,
+            "env": config.source.label,
+            "step": self.driver.steps,
+        }
+        return Policy(
+            model, protocol.observations, protocol.actions, config.env.action_repeat, about
+        )
+
+    def save(self) -> None:
+        policy, progress = self.policy(), self.progress
+        progress.steps, progress.seconds = self.driver.steps, self.seconds
+        progress.log_sizes = self.logs.sync()
+        env_facts, env_arrays = self.driver.snapshot()
+        facts = {"progress": dataclasses.asdict(progress), "env": env_facts}
+        checkpoint.save(self.path / folder.CHECKPOINT, self.driver.store.state, env_arrays, facts)
+        policy_file.save(policy, self.path / policy_file.LATEST)
+        if self.setup.config.run.keep_policies:
+            policy_file.save(
+                policy, self.path / folder.POLICIES / f"step-{progress.steps:012}.safetensors"
+            )
+
+    def rescue(self) -> None:
+        """After a failure, save what was learned up to it, unless the failure got into it."""
+        self.take_episodes()
+        self.check_losses()
+        if self.driver.is_sound:
+            with contextlib.suppress(RunFailed):
+                self.save()
+                self.display.say(f"Saved at step {self.driver.steps:,}.")
+
+    def draw(self) -> None:
+        title = f"{self.setup.config.algorithm} on {self.setup.config.source.label}"
+        write_atomically(
+            self.path / folder.CURVE, curve.draw(folder.read_metrics(self.path), title)
+        )
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def status(self) -> tuple[float, str]:
+        options, driver, recent = self.setup.config.run, self.driver, self.progress.recent
+        fraction = max(
+            driver.steps / (options.steps or math.inf),
+            driver.episodes / (options.episodes or math.inf),
+        )
+        speed = (driver.steps - self.pace_from[0]) / (time.monotonic() - self.pace_from[1])
+        text = f"step {driver.steps:,}  {speed:,.0f}/s  episode {driver.episodes:,}"
+        return min(fraction, 1), text + (f"  return {np.mean(recent):.5g}" if recent else "")

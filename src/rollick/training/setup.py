@@ -1,0 +1,226 @@
+"""From a request to a loop that is ready to run. Everything that can be refused is refused here."""
+
+import contextlib
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import jax
+from gymnasium.vector import VectorEnv
+
+from rollick.agents import ALGORITHMS
+from rollick.core import Spec
+from rollick.envs import importing
+from rollick.envs.actions import MOST_COMBINATIONS, ActionLayout, fitting_kind
+from rollick.envs.compiled import CompiledEnv
+from rollick.envs.copies import Backend, Plan
+from rollick.envs.host import HostEnv, in_process, open_copies, open_one
+from rollick.envs.observations import ObservationLayout
+from rollick.envs.opening import Declared
+from rollick.envs.reader import Protocol
+from rollick.envs.source import Source, is_jax_env
+from rollick.envs.workers import Workers
+from rollick.errors import Refused, RunFailed, flag
+from rollick.tasks.classic import TWINS
+from rollick.training import memory
+from rollick.training.compiled_driver import CompiledDriver
+from rollick.training.config import Config, Request
+from rollick.training.driver import Driver
+from rollick.training.evaluation import EvalOptions, Evaluator
+from rollick.training.host_driver import HostDriver
+from rollick.training.loop import Loop, RunState, seeds_from
+from rollick.training.store import Store, firmly_typed
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    protocol: Protocol
+    loop: Loop
+    env: HostEnv | CompiledEnv
+    evaluator: Evaluator | None
+    shares_env: bool  # evaluation borrows the environment that training uses
+    notes: list[str]  # for the user, on what was decided for them
+
+    @property
+    def driver_kind(self) -> Any:
+        return CompiledDriver if isinstance(self.env, CompiledEnv) else HostDriver
+
+    def blank(self, seeds: Any) -> RunState:
+        return firmly_typed(self.driver_kind.blank(self.loop, self.env, seeds))
+
+    def driver(self, store: Store) -> Driver:
+        return self.driver_kind(self.loop, store, self.env)
+
+
+def algorithms_for(space: gymnasium.Space) -> list[str]:
+    return [name for name, kind in ALGORITHMS.items() if fitting_kind(space, kind.accepts)]
+
+
+def prepare(request: Request, opened: contextlib.ExitStack) -> tuple[Setup, Any]:
+    """Also gives the function that makes the blank state, traced but not yet compiled."""
+    config, source, notes = request.resolve(), request.source, list[str]()
+    for function in (config.env.reward_function, config.env.metrics_function):
+        importing.load_function(function)
+    first, workers = None, None
+    if config.run.workers:
+        if source.is_instance or config.env.single_instance:
+            raise Refused(
+                "--workers opens the environment again in each process, which a single instance "
+                "does not allow. Give a class or function that makes one, or leave out --workers."
+            )
+        workers = Workers(
+            source, config.run.num_envs, config.run.workers, config.env.max_episode_steps
+        )
+        opened.callback(workers.close)
+    else:
+        first = open_one(source, config.env, opened)
+        config = _with_fixed_copies(request, config, first).resolve()
+    declared = workers.declared if workers else Declared.by(first)
+    protocol = _protocol(config, declared)
+
+    copies, envs = config.run.num_envs, []
+    env: HostEnv | CompiledEnv
+    if (compiled := _compiled_form(config, first, notes)) is not None:
+        env = _traced(compiled, protocol, copies)
+    else:
+        plan = Plan(config.run.seed, copies)
+        if workers:
+            workers.start(protocol, plan)
+        else:
+            envs = open_copies(source, copies, config.env, opened, first)
+        backend: Backend = workers or in_process(envs, protocol, plan)
+        env = HostEnv(backend, copies, declared.repeatable)
+
+    evaluator = _evaluator(config, protocol, envs, opened, notes)
+    if evaluator is None and config.run.eval_every:
+        if request.asked.get("eval_every"):
+            raise Refused(
+                "Evaluating would break into the episodes of this vector environment. Give "
+                "--eval-env, or turn evaluation off with --eval-every 0."
+            )
+        notes.append("Evaluation is off: a vector environment needs --eval-env for it.")
+        config = dataclasses.replace(config, run=dataclasses.replace(config.run, eval_every=0))
+    shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
+
+    setup = Setup(config, protocol, _loop(config, protocol), env, evaluator, shares_env, notes)
+    blank = jax.jit(setup.blank)
+    memory.check_fits(blank.eval_shape(seeds_from(0)), config)
+    return setup, blank
+
+
+def _with_fixed_copies(request: Request, config: Config, first: Any) -> Request:
+    """A vector environment or a lone instance settles the number of copies, whatever the preset."""
+    if isinstance(first, VectorEnv):
+        copies, why = first.num_envs, "this vector environment has"
+    elif config.env.single_instance or (request.source.is_instance and not is_jax_env(first)):
+        copies, why = 1, "a single instance is"
+    else:
+        return request
+    if request.asked.get("num_envs", copies) != copies:
+        raise Refused(
+            f"num_envs is {config.run.num_envs}, but {why} {copies}. Leave out --num-envs, or give "
+            "a class or function that makes one copy."
+        )
+    return request.also(num_envs=copies)
+
+
+def _protocol(config: Config, declared: Declared) -> Protocol:
+    space, options = declared.action_space, config.env
+    kind = fitting_kind(space, config.agent.accepts)
+    if kind is None:
+        needs = (
+            "continuous actions"
+            if "continuous" in config.agent.accepts
+            else (f"discrete actions, with at most {MOST_COMBINATIONS:,} combinations")
+        )
+        others = algorithms_for(space)
+        cure = (
+            f"Use {' or '.join(others)}."
+            if others
+            else (
+                "No algorithm takes that: the actions must be all continuous (Box) or all discrete "
+                "(Discrete, MultiDiscrete, MultiBinary)."
+            )
+        )
+        problem = f"{config.algorithm} needs {needs}, but " if others else ""
+        raise Refused(f"{problem}{config.source.label} has the action space {space}. {cure}")
+    observations = ObservationLayout.of(
+        declared.observation_space, options.observe, options.image_layout
+    )
+    return Protocol(observations, ActionLayout.of(space, kind, options.action_bounds), options)
+
+
+def _compiled_form(config: Config, first: Any, notes: list[str]) -> Any:
+    """The JAX environment to train on, if there is one and nothing needs Python between steps."""
+    source = config.source
+    has_twin = source.id in TWINS and source.is_gymnasiums_own and not source.arguments
+    if not config.run.twin or first is None or not (has_twin or is_jax_env(first)):
+        return None
+    if config.env.need_python:
+        notes.append(
+            "Stepping from Python, as action_repeat and the reward and metrics options need."
+        )
+        return None
+    if not has_twin:
+        return first
+    notes.append(
+        f"Training on a compiled twin of {source.id} ({flag('no_twin')} uses Gymnasium's own, as "
+        "evaluation always does)."
+    )
+    return TWINS[str(source.id)](first)
+
+
+def _traced(env: Any, protocol: Protocol, copies: int) -> CompiledEnv:
+    try:
+        return CompiledEnv.of(env, protocol, copies)
+    except Refused:
+        raise
+    except Exception as error:
+        raise importing.user_failure(
+            "The JAX environment raised while being traced", error
+        ) from error
+
+
+def _evaluator(
+    config: Config,
+    protocol: Protocol,
+    envs: list[Any],
+    opened: contextlib.ExitStack,
+    notes: list[str],
+) -> Evaluator | None:
+    run, source = config.run, config.source
+    if not run.eval_every:
+        return None
+    options = EvalOptions(episodes=run.eval_episodes)
+    if run.eval_env is not None and run.eval_env is not source.recipe:
+        return Evaluator.open(Source.of(run.eval_env), protocol, options, opened)
+    if not config.env.single_instance:
+        try:
+            evaluator = Evaluator.open(source, protocol, options, opened)
+            if not any(evaluator.envs[0].unwrapped is env.unwrapped for env in envs):
+                return evaluator
+        except RunFailed:
+            if len(envs) != 1:
+                raise
+            notes.append(
+                f"A second {source.label} would not open (--single-instance skips trying)."
+            )
+    if isinstance(envs[0], VectorEnv):
+        return None
+    notes.append("There is one instance only, so evaluations wait for the end of an episode.")
+    return Evaluator(envs, source.label, protocol)
+
+
+def _loop(config: Config, protocol: Protocol) -> Loop:
+    layout, frames = protocol.observations, config.env.frame_stack
+    pictures = tuple(
+        dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))
+        for picture in layout.pictures
+    )
+    vector = frames * (layout.numbers + math.fsum(layout.category_sizes))
+    spec = Spec(int(vector), pictures, protocol.actions.spec, config.run.num_envs)
+    experience = config.agent.experience(spec, frames, config.run.steps)
+    return Loop(config.agent, spec, experience, layout.category_sizes, frames)

@@ -1,0 +1,34 @@
+"""Hearing Ctrl-C and a scheduler's SIGTERM at a moment when the run can be saved."""
+
+import signal
+import threading
+from typing import Any, NoReturn, Self
+
+
+class Signals:
+    """Holds back the first signal until it is asked for. A second one acts at once."""
+
+    def __enter__(self) -> Self:
+        self.received: int | None = None
+        self.previous: dict[int, Any] = {}
+        # Only the main thread may handle signals.
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.previous[number] = signal.signal(number, self._hear)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for number, handler in self.previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _hear(self, number: int, _: Any) -> None:
+        if self.received is not None:
+            self.deliver()
+        self.received = number
+
+    def deliver(self) -> NoReturn:
+        raise (
+            KeyboardInterrupt
+            if self.received == signal.SIGINT
+            else SystemExit(128 + signal.SIGTERM)
+        )
