@@ -11,6 +11,9 @@ import platformdirs
 def prepare() -> None:
     # By default JAX takes three quarters of a GPU at once, even one that is shared.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Handing a call to another thread and waiting for it costs more than choosing an action does.
+    # This takes effect only if JAX has computed nothing yet, and results are the same either way.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
         jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)

@@ -30,14 +30,21 @@ class ActionLeaf:
     high: tuple[float, ...]
 
     @functools.cached_property
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.low), np.array(self.high)
+    def span(self) -> tuple[np.ndarray, ...]:
+        """Low, high, their middle and half the distance between them."""
+        low, high = np.array(self.low), np.array(self.high)
+        return low, high, (low + high) / 2, (high - low) / 2
 
-    def from_continuous(self, action: Array, xp: Any) -> Array:
-        low, high = self.bounds
-        value = xp.minimum(xp.maximum(low + (action + 1) * ((high - low) / 2), low), high)
-        # Halves round down, so that a bit is on only above zero.
-        return value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
+    def decode(self, action: Array, continuous: bool, xp: Any) -> Array:
+        low, high, middle, half = self.span
+        if not continuous:
+            value = action + low
+        else:
+            value = xp.minimum(xp.maximum(middle + action * half, low), high)
+            # Halves round down, so that a bit is on only above zero.
+            value = value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
+        dtype = self.dtype if xp is np else self.dtype.replace("64", "32")
+        return value.astype(dtype).reshape(action.shape[:-1] + self.shape)
 
 
 @dataclass(frozen=True)
@@ -72,16 +79,24 @@ class ActionLayout:
 
     def decode(self, action: Array, xp: Any = np) -> Any:
         """Any leading axes are kept. `xp` is NumPy or jax.numpy."""
-        if self.kind == "choice":
+        return structure.assemble(self.outline, (value[()] for value in self._values(action, xp)))
+
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        """One action for each row, at little more than the cost of one."""
+        values = self._values(actions, np)
+        if self.outline is None:
+            return [values[0][row] for row in range(len(actions))]
+        return [structure.assemble(self.outline, iter(row)) for row in zip(*values, strict=True)]
+
+    def _values(self, action: Array, xp: Any) -> list[Array]:
+        if self.kind == "choice" and len(self.sizes) > 1:
             action = xp.asarray(self.combinations)[action[..., 0]]
-        values, start = [], 0
+        # In NumPy this is float64, which holds any bounds, and spares a cast in each operation.
+        action, values, start = action.astype(float), [], 0
         for leaf in self.leaves:
             part = action[..., start : (start := start + len(leaf.low))]
-            continuous = self.kind == "continuous"
-            value = leaf.from_continuous(part, xp) if continuous else part + leaf.bounds[0]
-            dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
-            values.append(value.astype(dtype).reshape((*action.shape[:-1], *leaf.shape))[()])
-        return structure.assemble(self.outline, iter(values))
+            values.append(leaf.decode(part, self.kind == "continuous", xp))
+        return values
 
     def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
         """From one flag for each option, given end to end or as a tuple with an array a choice."""

@@ -19,7 +19,7 @@ class Backend(typing.Protocol):
 
     def reset(self, seedings: Sequence[int]) -> list[Step]: ...
 
-    def step(self, actions: Sequence[np.ndarray]) -> list[Step]: ...
+    def step(self, actions: np.ndarray) -> list[Step]: ...
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         """Reset with each log's seeding, take its actions, and give the last step."""
@@ -57,6 +57,7 @@ class Copy:
         self.metrics_function = importing.load_function(protocol.options.metrics_function)
         limits = protocol.options.max_episode_steps, plan.cap
         self.limit = min(limit or np.inf for limit in limits)
+        self.reuses_action = protocol.options.action_repeat > 1 or self.reward_function
         self.episodes_left = plan.share(index)
         self.seeding = self.since_seeding = 0
         self.previous: Any = None  # the observation that `reward_function` will be shown
@@ -78,13 +79,13 @@ class Copy:
             self.previous = copy.deepcopy(result[0])
         return self.reader.begin(*result)
 
-    def step(self, encoded: np.ndarray) -> Step:
+    def step(self, action: Any) -> Step:
         if self.idle:
             return self.idle
         reader = self.reader
         reader.count_step()
         self.since_seeding += 1
-        observation, reward, terminated, truncated, info = self.repeat(encoded)
+        observation, reward, terminated, truncated, info = self.repeat(action)
         truncated = truncated or reader.length >= self.limit
         frame = reader.frame(observation, info, live=not (terminated or truncated))
         if not (terminated or truncated):
@@ -99,14 +100,13 @@ class Copy:
         seeding = self.seeding + 1 if self.since_seeding >= self.plan.reseed_after else None
         return step._replace(first_frame=self.begin(seeding), seeding=seeding)
 
-    def repeat(self, encoded: np.ndarray) -> tuple[Any, float, bool, bool, Any]:
+    def repeat(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
         total = 0.0
         for _ in range(self.protocol.options.action_repeat):
-            # Decoded each time, since an environment may write into the array it is given.
-            action = self.protocol.actions.decode(encoded)
-            result = self.env.step(action)
-            if not (isinstance(result, tuple | list) and len(result) == 5):
+            # An environment may write into the array that it is given.
+            result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
+            if not (isinstance(result, (tuple, list)) and len(result) == 5):
                 raise self.reader.failure(
                     "step must return (observation, reward, terminated, truncated, info)"
                 )
@@ -123,7 +123,7 @@ class Copy:
 
     def replay(self, log: tuple[int, np.ndarray]) -> Step:
         step = self.reset(log[0])
-        for action in log[1]:
+        for action in self.protocol.actions.decode_each(log[1]) if len(log[1]) else ():
             step = self.step(action)
         return step
 
@@ -135,8 +135,8 @@ class Copies:
     def reset(self, seedings: Sequence[int]) -> list[Step]:
         return self._each(Copy.reset, seedings)
 
-    def step(self, actions: Sequence[np.ndarray]) -> list[Step]:
-        return self._each(Copy.step, actions)
+    def step(self, actions: np.ndarray) -> list[Step]:
+        return self._each(Copy.step, self.copies[0].protocol.actions.decode_each(actions))
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._each(Copy.replay, logs)

@@ -1,17 +1,17 @@
 """Any backend's copies as one batch of arrays, with the log that lets a resume restore them."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xxhash
 from gymnasium.vector import VectorEnv
 
-from rollick.core import Episode, Frame, Timestep
+from rollick.core import Frame
 from rollick.envs.copies import Backend, Copies, Copy, Plan
 from rollick.envs.opening import as_host
 from rollick.envs.options import EnvOptions
+from rollick.envs.parcel import stacked
 from rollick.envs.reader import Protocol, Step
 from rollick.envs.source import Source, is_jax_env
 from rollick.envs.vector import VectorCopies
@@ -71,29 +71,22 @@ class HostEnv:
     @property
     def frame(self) -> Frame:
         """What each copy has to act on."""
-        return _stacked([_current(step) for step in self.latest])
+        return stacked([step.current for step in self.latest])
 
     def reset(self) -> Frame:
         """Start a new episode in every copy, each with a seed that it has not had."""
         self._note(self.backend.reset([seeding + 1 for seeding in self.seedings]))
         return self.frame
 
-    def step(self, actions: np.ndarray) -> tuple[Timestep, list[tuple[int, Episode]]]:
-        """Also gives the episodes that ended, each with its copy."""
-        steps = self.backend.step(actions)  # type: ignore[arg-type]
+    def step(self, actions: np.ndarray) -> list[Step]:
+        steps = self.backend.step(actions)
         for index, log in enumerate(self.logs):
             if log is not None:
                 log.append(actions[index])
                 if len(log) > LONGEST_LOG:
                     self.logs[index] = None
         self._note(steps)
-        next_frame = _stacked([step.next_frame for step in steps])
-        first = [step.first_frame is not None for step in steps]
-        first_frame = self.frame if any(first) else next_frame
-        _, reward, terminated, truncated, valid, *_ = zip(*steps, strict=True)
-        flags = np.array([terminated, truncated, valid, first])
-        timestep = Timestep(next_frame, np.array(reward, np.float32), *flags, first_frame)
-        return timestep, [(copy, step.episode) for copy, step in enumerate(steps) if step.episode]
+        return steps
 
     def _note(self, steps: list[Step]) -> None:
         self.latest, self.is_unused = steps, False
@@ -130,15 +123,3 @@ class HostEnv:
         for array in (frame.numbers, frame.categories, *frame.images, frame.mask):
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()
-
-
-def _current(step: Step) -> Frame:
-    return step.first_frame or step.next_frame
-
-
-def _stacked(frames: Sequence[Frame]) -> Frame:
-    numbers, categories, images, mask = zip(*frames, strict=True)
-    numbers, categories, mask = (
-        None if x[0] is None else np.array(x) for x in (numbers, categories, mask)
-    )  # type: ignore[assignment]
-    return Frame(numbers, categories, tuple(map(np.array, zip(*images, strict=True))), mask)

@@ -1,5 +1,6 @@
 """Turns an observation of any ordinary space into a `Frame`."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -29,6 +30,10 @@ class ObservedLeaf:
     sizes: tuple[int, ...] = ()
     dtype: str = "float32"  # of an image
     brightest: float = 1.0
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def name(self) -> str:
@@ -62,7 +67,7 @@ class ObservationLayout:
         found = dict(structure.leaves(space))
         chosen = _chosen(list(found), observe)
         leaves = [_read(path, found[path], images) for path in chosen]
-        leaves = [leaf for leaf in leaves if math.prod(leaf.shape)]
+        leaves = [leaf for leaf in leaves if leaf.size]
         if not leaves:
             raise Refused("The observation space is empty. Give the agent at least one number.")
         mask = next((path[: path.index(MASK) + 1] for path in found if MASK in path), None)
@@ -70,7 +75,7 @@ class ObservationLayout:
 
     @property
     def numbers(self) -> int:
-        return sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "numbers")
+        return sum(leaf.size for leaf in self.leaves if leaf.kind == "numbers")
 
     @property
     def category_sizes(self) -> tuple[int, ...]:
@@ -87,21 +92,16 @@ class ObservationLayout:
         """
         numbers, categories, images = [], [], []
         for leaf in self.leaves:
-            value = structure.at(observation, leaf.path)
+            value = structure.at(observation, leaf.path) if leaf.path else observation
             if leaf.kind == "numbers":
-                numbers.append(xp.asarray(value, np.float32).reshape(*batch, math.prod(leaf.shape)))
+                numbers.append(xp.array(value, np.float32).reshape(*batch, leaf.size))
             elif leaf.kind == "categories":
-                offsets = xp.asarray(value).reshape(*batch, len(leaf.sizes)) - np.array(leaf.starts)
+                offsets = xp.asarray(value).reshape(*batch, leaf.size) - np.array(leaf.starts)
                 categories.append(offsets.astype(np.int32))
             else:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 images.append(leaf.as_image(value, batch, xp))
-        return Frame(
-            xp.concatenate(numbers, -1) if numbers else None,
-            xp.concatenate(categories, -1) if categories else None,
-            tuple(images),
-            None,
-        )
+        return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(images), None)
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether observations from this space have every leaf that is read, in the same form."""
@@ -145,6 +145,10 @@ class ObservationLayout:
                 size = "x".join(map(str, leaf.shape))
                 parts.append(f"a {size} image read as {leaf.kind} (--image-layout changes that)")
         return ", ".join(parts)
+
+
+def _joined(parts: list[Array], xp: Any) -> Array | None:
+    return xp.concatenate(parts, -1) if len(parts) > 1 else parts[0] if parts else None
 
 
 def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:

@@ -15,6 +15,8 @@ from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed
 
 SUMMED = "_sum"
+SCALARS = float, int, np.floating, np.integer, np.bool_
+FLAGS = bool, np.bool_
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,14 @@ class Step(NamedTuple):
     seeding: int | None = None  # which of the copy's seeds `first_frame` was reset with, if any
     score: float = 0.0  # of the episode in progress
 
+    @property
+    def current(self) -> Frame:
+        """What the copy has to act on next."""
+        return self.first_frame or self.next_frame
+
 
 def is_flag(name: str, value: Any) -> bool:
-    return isinstance(value, bool | np.bool_) or "success" in name
+    return isinstance(value, FLAGS) or "success" in name
 
 
 class Reader:
@@ -50,6 +57,7 @@ class Reader:
         self.copy = copy
         self.ask_mask = ask_mask
         self.category_sizes = np.array(protocol.observations.category_sizes, np.uint32)
+        self.zeros = np.zeros(protocol.observations.numbers, np.float32)
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
         self.score, self.length = 0.0, 0
@@ -73,33 +81,35 @@ class Reader:
         """Add the environment's own reward and the numbers in `info` to the episode."""
         reward = self.number(reward, "the reward")
         self.score += reward
-        self.note(info)
+        if info:
+            self.note(info)
         return reward
 
     def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
+        metrics = self.metrics
         for key, value in numbers.items():
             if isinstance(value, np.ndarray) and value.shape in ((), (1,)):
                 value = value.item()
-            if isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value):
-                name = str(key)
-                if is_flag(name, value):
-                    self.metrics[name] = bool(value) if value in (0, 1) else float(value)
-                    continue
-                self.metrics[name] = float(value)
-                if summed:
-                    self.metrics[name + SUMMED] = self.metrics.get(name + SUMMED, 0) + float(value)
+            if not isinstance(value, SCALARS) or not math.isfinite(number := float(value)):
+                continue
+            if is_flag(name := str(key), value):
+                metrics[name] = bool(number) if number in (0, 1) else number
+                continue
+            metrics[name] = number
+            if summed:
+                metrics[name + SUMMED] = metrics.get(name + SUMMED, 0) + number
 
     def number(self, value: Any, what: str) -> float:
-        if not isinstance(value, int | float):
+        if not isinstance(value, SCALARS):
             array = np.asarray(value)
             if array.size != 1:
                 raise self.failure(f"{what} has shape {array.shape}, but it must be one number")
             if array.dtype.kind not in "fiub":
                 raise self.failure(f"{what} is {value!r}, but it must be a number")
             value = array.item()
-        if not abs(value) < 3e38:
+        if not abs(value := float(value)) < 3e38:
             raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
-        return float(value)
+        return value
 
     def clipped(self, reward: float) -> float:
         limit = self.protocol.options.reward_clip
@@ -123,14 +133,14 @@ class Reader:
         return frame if mask is None else frame._replace(mask=mask)
 
     def is_sound(self, frame: Frame) -> bool:
-        if frame.categories is not None:
-            # Viewed as unsigned, a negative index is a huge one.
-            if (frame.categories.view(np.uint32) >= self.category_sizes).any():
-                return False
-        floats = (
-            x for x in (frame.numbers, *frame.images) if x is not None and x.dtype.kind == "f"
-        )
-        return all(np.isfinite(x).all() for x in floats)
+        numbers, categories, images, _ = frame
+        # Zero times anything finite is zero, and this is five times quicker than isfinite.
+        if numbers is not None and numbers.dot(self.zeros) != 0:
+            return False
+        # Viewed as unsigned, a negative index is a huge one.
+        if categories is not None and (categories.view(np.uint32) >= self.category_sizes).any():
+            return False
+        return not images or all(x.dtype == np.uint8 or np.isfinite(x).all() for x in images)
 
     def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
         actions, path = self.protocol.actions, self.protocol.observations.mask_path

@@ -41,8 +41,8 @@ class VectorCopies:
         frames = [r.begin(*x) for r, x in zip(self.readers, self._split(*answer), strict=True)]
         return [Step(frame, first_frame=frame, seeding=seedings[0]) for frame in frames]
 
-    def step(self, actions: Sequence[np.ndarray]) -> list[Step]:
-        decoded = self.protocol.actions.decode(np.asarray(actions))
+    def step(self, actions: np.ndarray) -> list[Step]:
+        decoded = self.protocol.actions.decode(actions)
         observations, rewards, terminated, truncated, infos = self._ask(self.env.step, decoded)
         answers = zip(self._split(observations, infos), rewards, terminated, truncated, strict=True)
         steps = [self._read(index, *seen, *rest) for index, (seen, *rest) in enumerate(answers)]
@@ -87,7 +87,7 @@ class VectorCopies:
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         steps = self.reset([seeding for seeding, _ in logs])
         for actions in zip(*(actions for _, actions in logs), strict=True):
-            steps = self.step(actions)
+            steps = self.step(np.array(actions))
         return steps
 
     def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:

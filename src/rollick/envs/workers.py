@@ -93,13 +93,13 @@ class Workers:
     def reset(self, seedings: Sequence[int]) -> list[Step]:
         return self._call("reset", seedings)
 
-    def step(self, actions: Sequence[np.ndarray]) -> list[Step]:
+    def step(self, actions: np.ndarray) -> list[Step]:
         return self._call("step", actions)
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._call("replay", logs)
 
-    def _call(self, method: str, arguments: Sequence[Any]) -> list[Step]:
+    def _call(self, method: str, arguments: Any) -> list[Step]:
         for worker in self.workers:
             worker.send(pickle.dumps((method, arguments[worker.copies.start : worker.copies.stop])))
         return [step for worker in self.workers for step in worker.receive()]

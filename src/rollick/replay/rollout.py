@@ -1,24 +1,27 @@
 """A fixed number of steps from every copy, learned from once and then replaced."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
+from rollick.maths.packing import Packing
 from rollick.replay import Perceive
 
 State = TypeVar("State")
 Samples = TypeVar("Samples")
 
 
-class RolloutState(NamedTuple):
-    steps: Transition[Observation]  # [time, copy, ...]
+class RolloutState(eqx.Module):
+    rows: list[Array]  # [time, ...] packed transitions
     cursor: Array
+    packing: Packing = eqx.field(static=True)
 
 
 @dataclass(frozen=True)
@@ -29,30 +32,35 @@ class Rollout:
 
     def init(self, example: Transition[Frame], perceive: Perceive) -> RolloutState:
         seen = _as_seen(example, perceive)
-        steps = jax.tree.map(lambda x: jnp.zeros((self.length, *x.shape), x.dtype), seen)
-        return RolloutState(steps, jnp.int32(0))
+        packing = Packing.of(seen)
+        rows = [jnp.zeros((self.length, *x.shape), x.dtype) for x in packing.pack(seen)]
+        return RolloutState(rows, jnp.int32(0), packing)
 
     def add(
         self, state: RolloutState, transition: Transition[Frame], perceive: Perceive, clock: Clock
     ) -> tuple[RolloutState, Array]:
-        def write(rows: Array, row: Array) -> Array:
-            return jax.lax.dynamic_update_index_in_dim(rows, row, state.cursor, axis=0)
-
-        steps = jax.tree.map(write, state.steps, _as_seen(transition, perceive))
+        state = _written(state, _as_seen(transition, perceive), state.cursor)
         full = state.cursor + 1 == self.length
-        return RolloutState(steps, jnp.where(full, 0, state.cursor + 1)), full.astype(jnp.int32)
+        return replace(state, cursor=jnp.where(full, 0, state.cursor + 1)), full.astype(jnp.int32)
 
     def cut(self, state: RolloutState) -> RolloutState:
-        truncated = state.steps.truncated.at[state.cursor - 1].set(True)
-        return state._replace(steps=state.steps._replace(truncated=truncated))
+        last = (state.cursor - 1) % self.length
+        step = state.packing.unpack([rows[last] for rows in state.rows])
+        return _written(state, step._replace(truncated=jnp.ones_like(step.truncated)), last)
 
     def sample(
         self, state: RolloutState, perceive: Perceive, key: Array
     ) -> Transition[Observation]:
-        return state.steps
+        return state.packing.unpack(state.rows)
 
     def report(self, state: RolloutState) -> dict[str, float]:
         return {}
+
+
+def _written(state: RolloutState, step: Transition[Observation], time: Array) -> RolloutState:
+    pairs = zip(state.rows, state.packing.pack(step), strict=True)
+    rows = [jax.lax.dynamic_update_index_in_dim(rows, row, time, axis=0) for rows, row in pairs]
+    return replace(state, rows=rows)
 
 
 def _as_seen(transition: Transition[Frame], perceive: Perceive) -> Transition[Observation]:

@@ -21,7 +21,7 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.schedules import value_at
 from rollick.training import config_file, folder, warm_start
-from rollick.training.checkpoint import Checkpoint, named
+from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
 from rollick.training.display import Display, introduction
 from rollick.training.loop import seeds_from
@@ -196,25 +196,17 @@ def _sit(
     signals = opened.enter_context(Signals())
     display = opened.enter_context(Display(quiet))
     display.say(introduction(setup, shapes, path))
-    store = Store(blank(seeds))
-    opened.enter_context(jax.disable_jit(debug))
+    state = blank(seeds)
     if origin:
-        store.state = warm_start.adopt(setup.loop, store.state, origin)
-    inexact = None
+        state = warm_start.adopt(setup.loop, state, origin)
     if saved:
-        arrays = named(store.state)
-        logged_actions = saved.load_into(arrays)
-        store.arrays = list(arrays.values())
-        driver = setup.driver(store)
+        state, logged_actions = saved.load_into(state)
+    opened.enter_context(jax.disable_jit(debug))
+    driver, inexact = setup.driver(Store(state)), None
+    if saved:
         inexact = driver.restore(saved.facts["env"], logged_actions)
-        how = (
-            f"The resume is inexact: {inexact}. New episodes begin."
-            if inexact
-            else "The resume is exact."
-        )
-        display.say(f"Resuming from step {driver.steps:,}. {how}")
-    else:
-        driver = setup.driver(store)
+        how = f"inexact: {inexact}. New episodes begin" if inexact else "exact"
+        display.say(f"Resuming from step {driver.steps:,}. The resume is {how}.")
     if inexact or not saved:
         driver.begin()
     if earlier:

@@ -108,11 +108,12 @@ class Checkpoint:
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
 
-    def load_into(self, arrays: dict[str, Any]) -> dict[str, np.ndarray]:
-        """Fill the named arrays in place, a block at a time. Gives the arrays from outside them.
+    def load_into(self, blank: Any) -> tuple[Any, dict[str, np.ndarray]]:
+        """Fill a blank state in place, a block at a time. Also gives the arrays from outside it.
 
         An array may have more rows than were saved, as a replay does when its run is extended.
         """
+        arrays = named(blank)
         outside, unfilled = {}, set(arrays)
         for file, start in self.blocks:
             for name, saved in self._read(self.folder / file).items():
@@ -123,7 +124,7 @@ class Checkpoint:
                 unfilled.discard(name)
         if unfilled:
             raise self._misfit(f"it has no {min(unfilled)}")
-        return outside
+        return jax.tree.structure(blank).unflatten(arrays.values()), outside
 
     def _filled(self, name: str, array: Any, saved: np.ndarray, start: int | None) -> Any:
         if array is None:

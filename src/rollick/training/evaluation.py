@@ -104,9 +104,10 @@ class Evaluator:
                 raise Interrupted
             words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
             action, stack = policy._act(policy._arrays, stack, frame, first, words)
-            timestep, ended = env.step(np.array(action))
-            frame, first = timestep.first_frame, None if stack is None else timestep.first
-            played |= {next(numbers[copy]): episode for copy, episode in ended}
+            steps = env.step(np.array(action))
+            frame = env.frame
+            first = None if stack is None else np.array([bool(x.first_frame) for x in steps])
+            played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
         return _summary([played[number] for number in sorted(played)], cap)
 
 

@@ -1,13 +1,17 @@
 """Drives the loop from Python, for any environment."""
 
+import math
+import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from rollick.core import Frame, Timestep
 from rollick.envs.host import HostEnv
+from rollick.envs.parcel import Parcel
 from rollick.errors import RunFailed
 from rollick.training.driver import SLICE_SECONDS, Driver, Finished
 from rollick.training.loop import Loop, RunState
@@ -15,20 +19,26 @@ from rollick.training.store import Store
 
 # A longer run of updates is cut into pieces of this many, between which a signal can be heard.
 PIECE = 32
+# Learning while the environment steps repays the change of thread from this many seconds a step.
+SLOW_ENV = 0.001
 
 
 class HostDriver(Driver):
     def __init__(self, loop: Loop, store: Store, env: HostEnv) -> None:
         super().__init__(loop, store)
         self.env = env
+        self.env_seconds = 0.0  # a moving mean, for one step of all the copies
+        # Under --debug everything stays on this thread, where the breakpoints are.
+        self.slow_env = math.inf if jax.config.jax_disable_jit else SLOW_ENV
         self.action = np.array(store.state.decision.action)
-        frame, no = env.frame, np.zeros(env.copies, bool)
-        example = Timestep(frame, no.astype(np.float32), no, no, no, no, frame)
-        self._step = store.in_place(
-            lambda s, x: _outcome(loop.step(s, _unpacked(*x))), _packed(example)
-        )
-        self._learn = store.in_place(lambda s, n: (loop.learn(s, n), None), np.int32(0))
-        self._begin = store.in_place(lambda s, x: _outcome(loop.begin(s, x)), frame)
+        like = env.frame
+
+        def step(state: RunState, parcel: Parcel) -> tuple[RunState, Any]:
+            return _answered(loop.step(state, parcel.opened(like, env.copies)))
+
+        self._step = store.in_place(step, Parcel.of(env.latest))
+        self._learn = store.in_place(lambda state, n: (loop.learn(state, n), None), np.int32(0))
+        self._begin = store.in_place(lambda state, x: _answered(loop.begin(state, x)), like)
         self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
 
     @staticmethod
@@ -40,26 +50,56 @@ class HostDriver(Driver):
 
     def advance(self, until_step: float, until_episode: float) -> None:
         deadline = time.monotonic() + SLICE_SECONDS
-        while time.monotonic() < deadline:
-            if self.owed:
-                # This returns at once, so the environment steps while the last piece is learned.
-                self._learn(self.counts[min(self.owed, PIECE)])
-                self.owed -= min(self.owed, PIECE)
-                if self.owed:
-                    jax.block_until_ready(self.store.arrays)
-                    continue
-            if self.steps >= until_step or self.episodes >= until_episode:
-                return
-            if self.action.dtype.kind == "f" and not np.isfinite(self.action).all():
-                raise RunFailed(f"The agent chose a NaN action at step {self.steps:,}.")
-            timestep, episodes = self.env.step(self.action)
-            self._take(self._step(_packed(timestep)))
-            self.steps += int(np.count_nonzero(timestep.valid))
-            self.episodes += len(episodes)
-            self.finished += [Finished(self.steps, episode) for _, episode in episodes]
+        with ThreadPoolExecutor(1) as learner:
+            while time.monotonic() < deadline:
+                arrived = self.steps >= until_step or self.episodes >= until_episode
+                if self.owed > PIECE or (
+                    self.owed and (arrived or self.env_seconds < self.slow_env)
+                ):
+                    self._learn_piece()
+                elif arrived:
+                    return
+                else:
+                    self._play(self._meanwhile(learner) if self.owed else None)
 
-    def _take(self, outcome: tuple[Any, Any]) -> None:
-        self.action, self.owed = np.array(outcome[0]), int(np.asarray(outcome[1]))
+    def _learn_piece(self) -> None:
+        piece = min(self.owed, PIECE)
+        self._learn(self.counts[piece])
+        self.owed -= piece
+        if self.owed:
+            jax.block_until_ready(self.store.arrays)
+
+    def _meanwhile(self, learner: ThreadPoolExecutor) -> Future[None]:
+        """Learn on another thread. The action is already chosen, so the result is the same."""
+        started = threading.Event()
+
+        def learn() -> None:
+            started.set()
+            self._learn_piece()
+
+        learning = learner.submit(learn)
+        # Waiting hands that thread the interpreter, which it gives back once inside XLA.
+        started.wait()
+        return learning
+
+    def _play(self, learning: Future[None] | None) -> None:
+        started = time.monotonic()
+        steps = self.env.step(self.action)
+        self.env_seconds += 0.1 * (time.monotonic() - started - self.env_seconds)
+        if learning:
+            learning.result()
+        self.steps += sum(step.valid for step in steps)
+        for step in steps:
+            if step.episode:
+                self.episodes += 1
+                self.finished.append(Finished(self.steps, step.episode))
+        self._take(self._step(Parcel.of(steps)))
+
+    def _take(self, answer: Any) -> None:
+        answer = np.array(answer)
+        self.action, self.owed = answer[:, 1:], int(answer[0, 0])
+        if self.owed < 0:
+            raise RunFailed(f"The agent chose a NaN action at step {self.steps:,}.")
 
     @property
     def is_between_episodes(self) -> bool:
@@ -72,16 +112,8 @@ class HostDriver(Driver):
         return self.env.restore(facts, arrays)
 
 
-def _outcome(state: RunState) -> tuple[RunState, Any]:
-    return state, (state.decision.action, state.owed)
-
-
-def _packed(timestep: Timestep) -> tuple[Frame, Frame, np.ndarray]:
-    """As few arrays as it can be, since handing each one to JAX costs more than its contents."""
-    next_frame, *numbers, first_frame = timestep
-    return next_frame, first_frame, np.array(numbers, np.float32)
-
-
-def _unpacked(next_frame: Frame, first_frame: Frame, numbers: Any) -> Timestep:
-    terminated, truncated, valid, first = numbers[1:] > 0
-    return Timestep(next_frame, numbers[0], terminated, truncated, valid, first, first_frame)
+def _answered(state: RunState) -> tuple[RunState, Any]:
+    """In one array, a column of the batches owed (-1 if an action is not finite), then the actions."""
+    action = state.decision.action
+    owed = jnp.where(jnp.isfinite(action).all(), state.owed, -1)
+    return state, jnp.pad(action, ((0, 0), (1, 0)), constant_values=owed.astype(action.dtype))

@@ -56,8 +56,9 @@ class RunState(NamedTuple):
     env: Any = None  # a compiled environment's state
 
     def key(self, purpose: Purpose, count: Count) -> Array:
-        # Threefry takes a counter in its key as well as in its block, so this needs no hashing.
-        return jax.random.wrap_key_data(self.seeds[purpose] ^ count.words, impl="threefry2x32")
+        # Philox, because on a CPU each Threefry draw is a loop that costs more than a small
+        # network. It takes a counter in its key as well as in its block, so this needs no hashing.
+        return jax.random.wrap_key_data(self.seeds[purpose] ^ count.words, impl="philox4x32")
 
 
 @dataclass(frozen=True)

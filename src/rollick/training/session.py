@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from rollick.core import Episode
@@ -190,6 +189,7 @@ class Session:
 
     def log_training(self) -> None:
         progress, store = self.progress, self.driver.store
+        state = store.state
         episodes = [Episode(*episode) for episode in progress.unlogged]
         line: dict[str, float] = {}
         if episodes:
@@ -197,14 +197,12 @@ class Session:
             line["train/length"] = float(np.mean([episode.length for episode in episodes]))
             line["train/recent_return"] = float(np.mean(progress.recent))
             line |= {f"train/info/{name}": mean for name, mean in episode_means(episodes).items()}
-        learning = self.learning_means() | self.setup.loop.experience.report(store.state.experience)
+        learning = self.learning_means() | self.setup.loop.experience.report(state.experience)
         counts = np.float64(self.driver.steps), np.float64(self.driver.episodes)
         learning |= {
             k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
         }
-        store.state = store.state._replace(
-            tally=jax.device_put(np.zeros(store.state.tally.shape, np.float32))
-        )
+        store.state = state._replace(tally=np.zeros_like(state.tally))
         progress.logged_at, progress.unlogged = self.driver.steps, []
         self.log(line | {f"learn/{name}": value for name, value in learning.items()})
 

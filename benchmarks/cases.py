@@ -1,0 +1,54 @@
+"""The speed cases. Every library gets the same networks, batch, updates and environment."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Case:
+    algorithm: str
+    env: str
+    copies: int
+    hidden: tuple[int, ...]
+    batch_size: int
+    warm_up: int  # steps before the clock starts: past the first updates and all compiling
+    lap: int  # steps between readings of the clock, a whole number of update cycles
+    settings: dict[str, Any] = field(default_factory=dict)
+    has_twin: bool = False
+
+
+CHEETAH = {"learning_starts": 300, "updates_per_step": 1, "buffer_size": 1_000_000}
+
+CASES = {
+    "sac-cheetah": Case(
+        "sac", "HalfCheetah-v5", 1, (256, 256), 256, 400, 100, CHEETAH | {"actor_every": 1}
+    ),
+    "td3-cheetah": Case(
+        "td3", "HalfCheetah-v5", 1, (256, 256), 256, 400, 100, CHEETAH | {"actor_every": 2}
+    ),
+    "ppo-cartpole": Case(
+        "ppo",
+        "CartPole-v1",
+        8,
+        (64, 64),
+        256,
+        10_240,
+        10_240,
+        {"rollout_steps": 128, "epochs": 4},
+        has_twin=True,
+    ),
+    "ppo-cheetah": Case(
+        "ppo", "HalfCheetah-v5", 1, (64, 64), 64, 4096, 2048, {"rollout_steps": 2048, "epochs": 10}
+    ),
+    "dqn-cartpole": Case(
+        "dqn",
+        "CartPole-v1",
+        1,
+        (64, 64),
+        64,
+        2000,
+        2000,
+        {"learning_starts": 1000, "updates_per_step": 0.25, "buffer_size": 1_000_000},
+        has_twin=True,
+    ),
+}

@@ -1,0 +1,100 @@
+"""Time one library on one case, in this process. Prints a JSON object as its last line.
+
+python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx CASE SECONDS
+"""
+
+import json
+import sys
+import tempfile
+import time
+from typing import Any
+
+from cases import CASES, Case
+
+STARTED = time.perf_counter()
+ENDLESS = 100_000_000
+
+
+class Stopwatch:
+    def __init__(self, case: Case, seconds: float) -> None:
+        self.case, self.seconds = case, seconds
+        self.laps: list[tuple[int, float]] = []
+
+    def is_done(self, step: int) -> bool:
+        if step >= self.case.warm_up and step % self.case.lap == 0:
+            self.laps.append((step, time.perf_counter()))
+        return len(self.laps) > 1 and self.laps[-1][1] - self.laps[0][1] >= self.seconds
+
+    def result(self) -> dict[str, float]:
+        (first_step, first_time), (last_step, last_time) = self.laps[0], self.laps[-1]
+        rate = (last_step - first_step) / (last_time - first_time)
+        return {"steps_per_second": rate, "start_up": first_time - STARTED}
+
+
+def run_rollick(case: Case, watch: Stopwatch, twin: bool) -> None:
+    import rollick
+
+    # The peers' defaults: no normalisers.
+    level: dict[str, Any] = {"normalise_observations": False, "normalise_rewards": False}
+    if case.algorithm == "dqn":
+        level["epsilon"] = 0.05
+    with tempfile.TemporaryDirectory() as out:
+        rollick.train(
+            case.algorithm,
+            case.env,
+            preset=False,
+            out=out,
+            steps=ENDLESS,
+            num_envs=case.copies,
+            hidden=case.hidden,
+            batch_size=case.batch_size,
+            twin=twin,
+            eval_every=0,
+            log_every=case.lap,
+            callback=lambda line: watch.is_done(line["step"]),
+            quiet=True,
+            **case.settings | level,
+        )
+
+
+def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    class Timing(BaseCallback):
+        def _on_step(self) -> bool:
+            return not watch.is_done(self.num_timesteps)
+
+    given = case.settings
+    if case.algorithm == "ppo":
+        options = {"n_steps": given["rollout_steps"], "n_epochs": given["epochs"]}
+    else:
+        options = {name: given[name] for name in ("learning_starts", "buffer_size")}
+        options |= {"train_freq": round(1 / given["updates_per_step"]), "gradient_steps": 1}
+    if case.algorithm == "td3":
+        options["policy_delay"] = given["actor_every"]
+    if case.algorithm == "dqn":
+        options |= {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
+    model = getattr(__import__(package), case.algorithm.upper())(
+        "MlpPolicy",
+        make_vec_env(case.env, case.copies, seed=0),
+        batch_size=case.batch_size,
+        policy_kwargs={"net_arch": list(case.hidden)},
+        seed=0,
+        **options,
+    )
+    model.learn(ENDLESS, callback=Timing())
+
+
+def main(library: str, name: str, seconds: str) -> None:
+    case = CASES[name]
+    watch = Stopwatch(case, float(seconds))
+    if library.startswith("rollick"):
+        run_rollick(case, watch, twin=library == "rollick")
+    else:
+        run_peer(case, watch, {"sb3": "stable_baselines3", "sbx": "sbx"}[library])
+    print(json.dumps(watch.result()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,61 @@
+"""Steady steps per second beside Stable-Baselines3 and SBX, one after the other, as a table.
+
+Run it on an idle machine, through `make benchmark`, which sets up the peers.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from cases import CASES
+
+
+def measure(python: str, library: str, case: str, seconds: float) -> dict[str, float]:
+    command = [python, str(Path(__file__).with_name("measure.py")), library, case, str(seconds)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{library} failed on {case}:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--peers", required=True, help="the Python that has SB3 and SBX")
+    parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
+    parser.add_argument("--repeats", type=int, default=1, help="timings to take the median of")
+    options = parser.parse_args()
+    print("| case | rollick | SB3 | SBX | over SB3 | over SBX | start-up, s: rollick, SB3, SBX |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for case in options.cases:
+        ours = {"rollick": case}
+        if CASES[case].has_twin:
+            ours["rollick-gymnasium"] = f"{case}, Gymnasium's own"
+        pythons = dict.fromkeys(ours, sys.executable) | dict.fromkeys(("sb3", "sbx"), options.peers)
+        rounds = [
+            {
+                library: measure(python, library, case, options.seconds)
+                for library, python in pythons.items()
+            }
+            for _ in range(options.repeats)
+        ]
+        rate, start_up = (
+            {
+                library: statistics.median(each[library][figure] for each in rounds)
+                for library in pythons
+            }
+            for figure in ("steps_per_second", "start_up")
+        )
+        for library, label in ours.items():
+            row = library, "sb3", "sbx"
+            cells = [label, *(f"{rate[each]:,.0f}" for each in row)]
+            cells += [f"{rate[library] / rate[peer]:.1f}x" for peer in row[1:]]
+            cells.append(", ".join(f"{start_up[each]:.1f}" for each in row))
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Many small arrays as one array of 32-bit words, exactly and reversibly.
+
+Each array that enters or leaves compiled code costs several microseconds whatever its size, which
+is more than a small network's whole forward pass.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollick.core import Array
+
+WORD, BOOL = np.dtype(np.uint32), np.dtype(bool)
+
+
+def is_packable(array: Array) -> bool:
+    return array.dtype in (np.float32, np.int32, np.uint32, np.bool_)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Turns trees like one example into a list: the words, then each array that was left out."""
+
+    structure: Any
+    # For each leaf, its shape and type if it is packed.
+    packed: tuple[tuple[tuple[int, ...], np.dtype] | None, ...]
+
+    @staticmethod
+    def of(example: Any, wanted: Callable[[Array], bool] = lambda _: True) -> "Packing":
+        leaves, structure = jax.tree.flatten(example)
+        forms = ((x.shape, x.dtype) if is_packable(x) and wanted(x) else None for x in leaves)
+        return Packing(structure, tuple(forms))
+
+    def pack(self, tree: Any, xp: Any = jnp) -> list[Array]:
+        """`xp` is NumPy or jax.numpy."""
+        words, rest = [], []
+        for leaf, form in zip(jax.tree.leaves(tree), self.packed, strict=True):
+            if form is None:
+                rest.append(leaf)
+            else:
+                flat = xp.asarray(leaf, form[1]).ravel()
+                words.append(flat if form[1] is BOOL else flat.view(WORD))
+        return [xp.concatenate(words, dtype=WORD), *rest]
+
+    def unpack(self, arrays: Sequence[Array]) -> Any:
+        """Axes that were put in front of every array are kept."""
+        words, rest, start, leaves = arrays[0], iter(arrays[1:]), 0, []
+        for form in self.packed:
+            if form is None:
+                leaves.append(next(rest))
+                continue
+            shape, dtype = form
+            flat = words[..., start : (start := start + math.prod(shape))]
+            flat = flat != 0 if dtype is BOOL else flat.view(dtype)
+            leaves.append(flat.reshape((*words.shape[:-1], *shape)))
+        return self.structure.unflatten(leaves)
