@@ -68,7 +68,8 @@ def main() -> None:
     for core in ids:
         cores.put(core)
     print(
-        "| algorithm | environment | return by seed | bar | steps | seconds |\n|---|---|---|--:|--:|--:|"
+        "| algorithm | environment | return by seed | bar | steps | seconds "
+        "|\n|---|---|---|--:|--:|--:|"
     )
     with context.Pool(len(ids), take_a_core, (cores,)) as pool:
         results = pool.imap(

@@ -14,7 +14,7 @@ def prepare() -> None:
     # Handing a call to another thread and waiting for it costs more than choosing an action does.
     # This takes effect only if JAX has computed nothing yet, and results are the same either way.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
         jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

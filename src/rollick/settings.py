@@ -150,14 +150,18 @@ class Settings:
         return {name: getattr(self, name) for name in settings_of(type(self))}
 
 
-@functools.cache
 def settings_of(group: type) -> dict[str, Setting]:
+    return _declared(group)
+
+
+@functools.cache
+def _declared(group: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(group)
     found = {}
     for field in dataclasses.fields(group):
         ancestors = (vars(base).get("__dataclass_fields__", {}) for base in group.__mro__)
         declarations = (fields[field.name].metadata for fields in ancestors if field.name in fields)
-        metadata = next((metadata for metadata in declarations if metadata), {})
+        metadata: Any = next((metadata for metadata in declarations if metadata), {})
         kind = hints[field.name]
         optional = type(None) in typing.get_args(kind) or field.default is None
         if type(None) in typing.get_args(kind):

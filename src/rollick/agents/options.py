@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -101,24 +101,28 @@ class WithReplay(Agent):
         return Target(model, jnp.float32(0), self.tau or 1.0, period)
 
 
-def _for_critic(name: str, **rules: Any) -> Any:
-    return setting(None, f"The critic's own {name}.", **rules)
-
-
 @dataclass(frozen=True, kw_only=True)
 class WithCritic(Agent):
     """A critic that is built and trained like the actor, except where one of these is set."""
 
-    critic_learning_rate: Schedule | None = _for_critic("learning_rate", least=0)
-    critic_hidden: tuple[int, ...] | None = _for_critic("hidden", least=1, most=2**16, fixed=True)
-    critic_activation: Activation | None = _for_critic("activation", fixed=True)
-    critic_initialisation: Initialisation | None = _for_critic("initialisation", fixed=True)
-    critic_layer_norm: bool | None = _for_critic("layer_norm", fixed=True)
-    critic_adam_betas: tuple[float, float] | None = _for_critic("adam_betas", least=0, below=1)
-    critic_adam_epsilon: float | None = _for_critic("adam_epsilon", above=0)
-    critic_weight_decay: float | None = _for_critic("weight_decay", least=0)
-    critic_max_grad_norm: float | None = _for_critic("max_grad_norm", above=0)
-    critic_max_grad_value: float | None = _for_critic("max_grad_value", above=0)
+    critic_learning_rate: Schedule | None = setting(
+        None, "The critic's own learning_rate.", least=0
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "The critic's own hidden.", least=1, most=2**16, fixed=True
+    )
+    critic_activation: Activation | None = setting(None, "The critic's own activation.", fixed=True)
+    critic_initialisation: Initialisation | None = setting(
+        None, "The critic's own initialisation.", fixed=True
+    )
+    critic_layer_norm: bool | None = setting(None, "The critic's own layer_norm.", fixed=True)
+    critic_adam_betas: tuple[float, float] | None = setting(
+        None, "The critic's own adam_betas.", least=0, below=1
+    )
+    critic_adam_epsilon: float | None = setting(None, "The critic's own adam_epsilon.", above=0)
+    critic_weight_decay: float | None = setting(None, "The critic's own weight_decay.", least=0)
+    critic_max_grad_norm: float | None = setting(None, "The critic's own max_grad_norm.", above=0)
+    critic_max_grad_value: float | None = setting(None, "The critic's own max_grad_value.", above=0)
 
     @property
     def critic_architecture(self) -> Architecture:

@@ -27,10 +27,10 @@ def run_train(words: list[str]) -> None:
     parser = Parser(
         "train",
         "ALGORITHM ENV [settings]",
-        "Train an agent. A flag wins over --config, which wins over the preset, which wins over the "
-        "default in brackets. A BOOL may be left out for true, and --no-NAME means false. A SCHEDULE "
-        "is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or `exponential START "
-        "DECAY [FLOOR]`. `none` unsets a setting.",
+        "Train an agent. A flag wins over --config, which wins over the preset, which wins over "
+        "the default in brackets. A BOOL may be left out for true, and --no-NAME means false. A "
+        "SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
+        "`exponential START DECAY [FLOOR]`. `none` unsets a setting.",
     )
     parser.add_argument("algorithm", nargs="?", default=None, help=", ".join(ALGORITHMS))
     parser.add_argument("env", nargs="?", default=None, help=ENV_HELP)
@@ -103,7 +103,8 @@ def run_eval(words: list[str]) -> None:
         return
     print(
         f"mean return {result.mean_return:.6g} +- {np.std(result.returns):.3g} over "
-        f"{len(result.returns):,} episodes, from {min(result.returns):.6g} to {max(result.returns):.6g}"
+        f"{len(result.returns):,} episodes, from {min(result.returns):.6g} to "
+        f"{max(result.returns):.6g}"
     )
     for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
         print(f"mean {name} {mean:.6g}")

@@ -128,7 +128,7 @@ class ActionLayout:
 
 
 def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:
-    """How an algorithm that takes the `accepted` kinds of action can act in this space, if it can."""
+    """How an algorithm that takes the `accepted` kinds can act in this space, if it can."""
     parts = [part for _, part in structure.leaves(space)]
     ranges = [structure.integer_range(part) for part in parts]
     if parts and None not in ranges:

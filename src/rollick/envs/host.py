@@ -96,7 +96,7 @@ class HostEnv:
                 self.logs[index] = [] if self.repeatable else None
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Plain data and arrays from which `restore` can bring the copies back to where they are."""
+        """Plain data and arrays, from which `restore` can bring the copies back to here."""
         logs = {str(copy): np.array(log) for copy, log in enumerate(self.logs) if log is not None}
         return {"seedings": self.seedings, "fingerprint": self._fingerprint()}, logs
 

@@ -48,7 +48,7 @@ class ObservedLeaf:
         return Picture(self.as_image(np.zeros(self.shape, bool), (), np).shape, self.brightest)
 
     def as_image(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
-        """As [height, width, channel]. A fourth axis, from a stacking wrapper, joins the channels."""
+        """As [height, width, channel]. A fourth axis, of stacked frames, joins the channels."""
         if self.kind == "channels-first" or len(self.shape) == 2:
             return xp.moveaxis(value.reshape(*batch, -1, *self.shape[-2:]), -3, -1)
         value = xp.moveaxis(value.reshape(*batch, -1, *self.shape[-3:]), -4, -2)
@@ -120,7 +120,7 @@ class ObservationLayout:
         return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
 
     def fault(self, observation: Any, batch: tuple[int, ...] = ()) -> str | None:
-        """What makes this observation unusable, with the leaf's name. Slow, so only for failures."""
+        """What makes this observation unusable, and in which leaf. It is slow."""
         for leaf in self.leaves:
             try:
                 value = np.asarray(structure.at(observation, leaf.path), float)

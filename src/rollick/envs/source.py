@@ -86,8 +86,8 @@ class Source:
         for part in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, part):
                 raise Refused(
-                    f"{self.label} gave a {type(env).__name__}, which has no {part}. An environment "
-                    "needs reset, step, observation_space and action_space."
+                    f"{self.label} gave a {type(env).__name__}, which has no {part}. An "
+                    "environment needs reset, step, observation_space and action_space."
                 )
         if isinstance(env, gymnasium.vector.VectorEnv) or is_jax_env(env):
             return env
@@ -99,7 +99,7 @@ class Source:
             if not isinstance(recipe, EnvSpec):
                 self._check_arguments(recipe)
                 return recipe(**self.arguments)
-            creator = recipe.entry_point
+            creator: Any = recipe.entry_point
             creator = (
                 gymnasium.envs.registration.load_env_creator(creator)
                 if isinstance(creator, str)
@@ -107,7 +107,9 @@ class Source:
             )
             self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
             # Gymnasium's checker warns about what `rollick check` explains, and costs time.
-            extra = {"disable_env_checker": True} | ({"max_episode_steps": -1} if limit else {})
+            extra: dict[str, Any] = {"disable_env_checker": True} | (
+                {"max_episode_steps": -1} if limit else {}
+            )
             return gymnasium.make(recipe, **(extra | dict(self.arguments)))
         except (Refused, RunFailed):
             raise
@@ -129,7 +131,8 @@ class Source:
             hint = nearest(unknown[0], signature.parameters) if unknown else ""
             takes = ", ".join(signature.parameters) or "nothing"
             raise Refused(
-                f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: {takes}."
+                f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: "
+                f"{takes}."
             ) from None
 
 

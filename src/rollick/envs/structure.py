@@ -17,9 +17,9 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.
     if len(path) > DEEPEST:
         raise Refused(f"The space nests more than {DEEPEST} deep. Flatten it.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys = space.spaces if isinstance(space, spaces.Dict) else range(len(space.spaces))
-        for key in keys:
-            yield from leaves(space[key], (*path, key))
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, part in parts:
+            yield from leaves(part, (*path, key))
     else:
         yield path, space
 
@@ -58,7 +58,7 @@ def assemble(shape: Any, values: Iterator[Any]) -> Any:
 
 
 def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
-    """The first value and the number of values of each element, if the space is of whole numbers."""
+    """Each element's first value and number of values, if the space is of whole numbers."""
     if isinstance(space, spaces.Discrete):
         return np.array([space.start]), np.array([space.n])
     if isinstance(space, spaces.MultiDiscrete):

@@ -11,6 +11,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -48,29 +50,20 @@ class Worker:
             self.requests.flush()
 
     def receive(self) -> Any:
+        """The answer, which may be a failure. None if the worker has gone without one."""
         try:
-            answer = pickle.load(self.answers)
+            return pickle.load(self.answers)
         except (EOFError, pickle.UnpicklingError):
-            code = self.end()
+            return None
+
+    def failure(self, answer: Exception | None) -> Exception:
+        if answer is None:
+            code = self.process.wait()
             how = f"was killed by signal {-code}" if code < 0 else f"exited with exit code {code}"
             answer = RunFailed(f"it {how} and gave no error. Without --workers it may say more.")
         if isinstance(answer, Refused):
-            raise answer
-        if isinstance(answer, RunFailed):
-            raise RunFailed(f"Worker {self.number} failed: {answer}")
-        return answer
-
-    def hang_up(self) -> None:
-        with contextlib.suppress(OSError):
-            self.requests.close()
-        self.answers.close()
-
-    def end(self, patience: float = SECONDS_TO_CLOSE) -> int:
-        try:
-            return self.process.wait(patience)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            return self.process.wait()
+            return answer
+        return RunFailed(f"Worker {self.number} failed: {answer}")
 
 
 class Workers:
@@ -78,13 +71,43 @@ class Workers:
         shares = np.array_split(np.arange(copies), workers)
         opening = _packed(source.portable())
         self.workers = [Worker(n, range(s[0], s[-1] + 1)) for n, s in enumerate(shares)]
+        self.ended: list[Worker] = []  # in the order that they did
+        for worker in self.workers:
+            threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
         try:
             for worker in self.workers:
                 worker.send(opening + pickle.dumps((worker.copies, limit)))
-            self.declared: Declared = [worker.receive() for worker in self.workers][0]  # noqa: RUF015
+            self.declared: Declared = self._answers()[0]
         except BaseException:
             self.close()
             raise
+
+    def _watch(self, worker: Worker) -> None:
+        """When one worker ends, end the rest, so that the run is not left waiting on a busy one."""
+        worker.process.wait()
+        self.ended.append(worker)
+        self._end_all()
+
+    def _end_all(self) -> None:
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
+        for worker in self.workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(deadline - time.monotonic(), 0))
+            worker.process.kill()
+            worker.process.wait()
+
+    def _answers(self) -> list[Any]:
+        answers = []
+        for worker in self.workers:
+            answer = worker.receive()
+            if answer is None and self.ended and self.ended[0] is not worker:
+                first = self.ended[0]
+                said = first.receive()
+                raise first.failure(said if isinstance(said, Exception) else None)
+            if answer is None or isinstance(answer, Exception):
+                raise worker.failure(answer)
+            answers.append(answer)
+        return answers
 
     def start(self, protocol: Protocol, plan: Plan) -> None:
         for worker in self.workers:
@@ -102,15 +125,14 @@ class Workers:
     def _call(self, method: str, arguments: Any) -> list[Step]:
         for worker in self.workers:
             worker.send(pickle.dumps((method, arguments[worker.copies.start : worker.copies.stop])))
-        return [step for worker in self.workers for step in worker.receive()]
+        return [step for steps in self._answers() for step in steps]
 
     def close(self) -> None:
         for worker in self.workers:
-            worker.hang_up()
-        patience = SECONDS_TO_CLOSE
-        for worker in self.workers:
-            if worker.end(patience) < 0:
-                patience = 0
+            with contextlib.suppress(OSError):
+                worker.requests.close()
+            worker.answers.close()
+        self._end_all()
 
 
 def _packed(thing: Any) -> bytes:

@@ -106,5 +106,5 @@ class Categorical(NamedTuple):
 def pick(
     values: Float[Array, "*batch option"], index: Int[Array, "*#batch 1"]
 ) -> Float[Array, "*batch"]:
-    """values[index] along the last axis. A masked sum, since a gather's gradient is a slow scatter."""
+    """values[index] along the last axis, as a masked sum: a gather's gradient is slow."""
     return jnp.where(jnp.arange(values.shape[-1]) == index, values, 0.0).sum(-1)

@@ -40,8 +40,10 @@ class Model(eqx.Module):
         stack = self.remember(stack, frame, first)
         seen = self.perception(stack)
         options = self.behaviour.actor.distribution(self.behaviour.torso(seen), seen.mask)
-        greedy = key_words is None
-        action = options.mode() if greedy else options.sample(jax.random.wrap_key_data(key_words))
+        if key_words is None:
+            action = options.mode()
+        else:
+            action = options.sample(jax.random.wrap_key_data(key_words, impl="philox4x32"))
         return action, stack if self.perception.frames > 1 else None
 
     def value(self, stack: Frame | None, frame: Frame) -> Array:
@@ -104,7 +106,7 @@ class Policy:
         return values if batch else float(values[0])
 
     def _frame(self, observation: Any, mask: Any) -> tuple[Frame, tuple[int, ...]]:
-        layout, batch = self._observations, ()
+        layout, batch = self._observations, tuple[int, ...]()
         try:
             batch = layout.batch_shape(observation)
             frame = layout.encode(observation, batch or (1,))

@@ -38,7 +38,8 @@ def named(algorithm: str, wanted: str) -> str:
     if name is None:
         known = tables(algorithm)
         raise Refused(
-            f"{algorithm} has no preset {wanted}.{nearest(wanted, known)} It has: {', '.join(known)}."
+            f"{algorithm} has no preset {wanted}.{nearest(wanted, known)} It has: "
+            f"{', '.join(known)}."
         )
     return name
 

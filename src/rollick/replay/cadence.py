@@ -17,7 +17,7 @@ class Debt(NamedTuple):
 
 @dataclass(frozen=True)
 class Cadence:
-    """Every step after `starts` earns `ratio` updates, paid out once in `every` steps or episodes."""
+    """Each step after `starts` earns `ratio` updates, paid once in `every` of the `unit`."""
 
     starts: int
     ratio: float

@@ -7,7 +7,7 @@ rebuilt when they are sampled. Each copy has its own cursor, since their episode
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -140,7 +140,7 @@ class Ring:
         held_back = self._held_back(state)
         ranges = jnp.stack([jnp.maximum((state.size - held_back).max(), 1), len(state.size)])
 
-        def redraw(draws: tuple[Array, ...]) -> tuple[Array, ...]:
+        def redraw(draws: Any) -> Any:
             tries, old_row, old_copy, found = draws
             bits = jax.random.bits(jax.random.fold_in(key, tries), (2, self.batch_size))
             offset, copy = (bits % ranges[:, None].astype(jnp.uint32)).astype(jnp.int32)

@@ -1,6 +1,7 @@
 """`train` and `resume`."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import os
@@ -128,10 +129,9 @@ def _source(
 ) -> Source:
     given = dict(env_args or {})
     written.need(env, given, settings)
-    source = Source.of(written.env if env is None else env)
-    return Source.of(
-        source.name or source.recipe, given if source.is_instance else written.env_args | given
-    )
+    source = Source.of(written.env if env is None else env, given)
+    stored = {} if source.is_instance else written.env_args
+    return dataclasses.replace(source, arguments=stored | given)
 
 
 def _check_changes(before: Config, after: Config, progress: Progress) -> None:
@@ -140,8 +140,9 @@ def _check_changes(before: Config, after: Config, progress: Progress) -> None:
     for name, declared in all_settings(type(after.agent)).items():
         if declared.fixed and old[name] != new[name]:
             raise Refused(
-                f"{name} cannot change from {old[name]} to {new[name]} on a resume, because the saved "
-                "state depends on it. Start a new run instead; --init-from carries the weights over."
+                f"{name} cannot change from {old[name]} to {new[name]} on a resume, because the "
+                "saved state depends on it. Start a new run instead; --init-from carries the "
+                "weights over."
             )
     for name in ("steps", "episodes"):
         done = getattr(progress, name)
@@ -227,7 +228,8 @@ def _sit(
     if progress.reached:
         display.say(progress.reached)
     display.say(
-        f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in {session.seconds:.1f} s.{best}\n"
-        f"Results are in {path}. Score the policy with: rollick eval {path}"
+        f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
+        f"{session.seconds:.1f} s.{best}\nResults are in {path}. Score the policy with: rollick "
+        f"eval {path}"
     )
     return Run(path, exact=inexact is None)

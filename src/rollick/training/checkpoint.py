@@ -124,9 +124,9 @@ class Checkpoint:
                 unfilled.discard(name)
         if unfilled:
             raise self._misfit(f"it has no {min(unfilled)}")
-        return jax.tree.structure(blank).unflatten(arrays.values()), outside
+        return jax.tree.unflatten(jax.tree.structure(blank), arrays.values()), outside
 
-    def _filled(self, name: str, array: Any, saved: np.ndarray, start: int | None) -> Any:
+    def _filled(self, name: str, array: Any, saved: Any, start: int | None) -> Any:
         if array is None:
             raise self._misfit(f"it holds {name}, which this run has no use for")
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):

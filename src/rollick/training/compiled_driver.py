@@ -82,10 +82,9 @@ class CompiledDriver(Driver):
             state, book = carry
             return (book.batches < most_batches) & (may_play(book) | (state.owed > 0))
 
+        zero = jnp.int32(0)
         records = jnp.zeros((room, 1 + self.env.record_width), jnp.float32)
-        book = Book(
-            *jnp.zeros(3, jnp.int32), records, jnp.zeros((self.env.copies, len(FAULTS)), bool)
-        )
+        book = Book(zero, zero, zero, records, jnp.zeros((self.env.copies, len(FAULTS)), bool))
         return jax.lax.while_loop(has_work, play_then_learn, (state, book))
 
     def advance(self, until_step: float, until_episode: float) -> None:
@@ -100,7 +99,8 @@ class CompiledDriver(Driver):
             self.faulty = True
             copy, fault = np.argwhere(book.faults)[0]
             raise RunFailed(
-                f"Copy {copy} of the environment, at its step {self.steps // copies}: {FAULTS[fault]}."
+                f"Copy {copy} of the environment, at its step {self.steps // copies}: "
+                f"{FAULTS[fault]}."
             )
         for when, *record in book.records[: book.episodes].tolist():
             self.finished.append(Finished(start + int(when) * copies, self.env.episode(record)))

@@ -57,8 +57,8 @@ class Written:
         ]
         if missing:
             raise Refused(
-                f"{self.path} holds neither secrets nor Python objects that have no importable name. "
-                f"Give these again: {', '.join(missing)}."
+                f"{self.path} holds neither secrets nor Python objects that have no importable "
+                f"name. Give these again: {', '.join(missing)}."
             )
 
 
@@ -152,7 +152,7 @@ def _argument(key: str, value: Any) -> Any:
 
 
 def _plain(key: str, value: Any) -> Any:
-    """The value in TOML's types. Raises LookupError if any part of it must not or cannot be saved."""
+    """The value in TOML's types. Raises LookupError if a part must not or cannot be saved."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool):

@@ -58,7 +58,7 @@ class Evaluation:
 
     def __repr__(self) -> str:
         spread = np.std(self.returns)
-        return f"<Evaluation: {self.mean_return:.6g} +- {spread:.3g} over {len(self.returns)} episodes>"
+        return f"<Evaluation: {self.mean_return:.6g} +- {spread:.3g}, {len(self.returns)} episodes>"
 
 
 class Interrupted(Exception):
@@ -124,7 +124,7 @@ def evaluate(
     max_episode_steps: int | None = None,
     metrics_function: Function | None = None,
 ) -> Evaluation:
-    """Play `episodes` with the policy's greedy actions. One seed gives every policy the same starts.
+    """Play `episodes` with the policy's greedy actions. One seed gives any policy the same starts.
 
     `max_episode_steps` replaces the environment's time limit, as it does in training. `max_steps`
     cuts episodes that last too long; without either, and with no time limit, the cut is at 10,000.
@@ -167,7 +167,7 @@ def _check_fit(protocol: Protocol, declared: Declared, label: str) -> None:
     )
     if not (takes_actions and protocol.observations.fits(declared.observation_space)):
         raise Refused(
-            f"The policy reads {protocol.observations} and gives {actions} actions, but {label} has "
-            f"the spaces {declared.observation_space} and {declared.action_space}. Evaluate on an "
-            "environment with the spaces that it was trained on."
+            f"The policy reads {protocol.observations} and gives {actions} actions, but {label} "
+            f"has the spaces {declared.observation_space} and {declared.action_space}. Evaluate "
+            "on an environment with the spaces that it was trained on."
         )

@@ -58,7 +58,8 @@ def locked(folder: Path) -> Iterator[None]:
         lock.acquire(blocking=False)
     except filelock.Timeout:
         raise Refused(
-            f"Another process is writing to {folder}. Stop it or wait for it, or choose another --out."
+            f"Another process is writing to {folder}. Stop it or wait for it, or choose another "
+            "--out."
         ) from None
     except OSError as error:
         raise Refused(
@@ -91,7 +92,7 @@ class Logs:
             for path in folder.glob(f"{CHECKPOINT}/*{PARTIAL}"):
                 path.unlink()
             self.metrics = (folder / METRICS).open("ab")
-            # Not tensorboardX's SummaryWriter, whose thread cannot be made to flush at a checkpoint.
+            # Not tensorboardX's SummaryWriter, whose thread cannot be flushed at a checkpoint.
             self.events_path = (
                 folder / TENSORBOARD / f"events.out.tfevents.{time.time():.6f}.rollick"
             )

@@ -15,7 +15,7 @@ from rollick.envs.parcel import Parcel
 from rollick.errors import RunFailed
 from rollick.training.driver import SLICE_SECONDS, Driver, Finished
 from rollick.training.loop import Loop, RunState
-from rollick.training.store import Store
+from rollick.training.store import Store, is_debugging
 
 # A longer run of updates is cut into pieces of this many, between which a signal can be heard.
 PIECE = 32
@@ -29,7 +29,7 @@ class HostDriver(Driver):
         self.env = env
         self.env_seconds = 0.0  # a moving mean, for one step of all the copies
         # Under --debug everything stays on this thread, where the breakpoints are.
-        self.slow_env = math.inf if jax.config.jax_disable_jit else SLOW_ENV
+        self.slow_env = math.inf if is_debugging() else SLOW_ENV
         self.action = np.array(store.state.decision.action)
         like = env.frame
 
@@ -113,7 +113,7 @@ class HostDriver(Driver):
 
 
 def _answered(state: RunState) -> tuple[RunState, Any]:
-    """In one array, a column of the batches owed (-1 if an action is not finite), then the actions."""
+    """One array: a column of the batches owed (-1 if an action is NaN), then the actions."""
     action = state.decision.action
     owed = jnp.where(jnp.isfinite(action).all(), state.owed, -1)
     return state, jnp.pad(action, ((0, 0), (1, 0)), constant_values=owed.astype(action.dtype))

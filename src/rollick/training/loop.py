@@ -86,7 +86,7 @@ class Loop:
             perception=perception,
             return_scale=ReturnScale(zeros, Moments.empty(())) if agent.normalise_rewards else None,
             stack=perception.filled(frame),
-            decision=Decision(None, agent.carry(self.spec)),
+            decision=Decision(zeros, agent.carry(self.spec)),
             owed=jnp.int32(0),
             tally=jnp.zeros(1 + MOST_METRICS, jnp.float32),
         )
@@ -185,7 +185,7 @@ class Loop:
 
     def model(self, state: RunState) -> Model:
         """A copy of the policy's arrays, which later updates in place leave alone."""
-        scale = np.asarray(self.reward_scale(state), np.float32)
+        scale: Any = np.asarray(self.reward_scale(state), np.float32)
         return jax.tree.map(
             np.array, Model(state.perception, self.agent.behaviour(state.agent), scale)
-        )  # type: ignore[arg-type]
+        )

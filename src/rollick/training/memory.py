@@ -44,6 +44,6 @@ def check_fits(shapes: RunState, config: Config) -> None:
     else:
         cure = f"A rollout that fits: --rollout-steps {rows_that_fit}."
     raise Refused(
-        f"This run needs {in_bytes(needed)} of memory, {in_bytes(stored)} of it for experience, and "
-        f"{in_bytes(free)} is available. {cure}"
+        f"This run needs {in_bytes(needed)} of memory, {in_bytes(stored)} of it for experience, "
+        f"and {in_bytes(free)} is available. {cure}"
     )

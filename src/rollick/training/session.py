@@ -171,8 +171,8 @@ class Session:
         options, progress = self.setup.config.run, self.progress
         if not progress.reached and options.stop_at is not None and mean >= options.stop_at:
             progress.reached = (
-                f"Reached {options.stop_at:g} at step {step:,}, episode {progress.episodes:,}, after "
-                f"{self.seconds:.1f} s: {mean:.6g} over {options.window} {kind} episodes."
+                f"Reached {options.stop_at:g} at step {step:,}, episode {progress.episodes:,}, "
+                f"after {self.seconds:.1f} s: {mean:.6g} over {options.window} {kind} episodes."
             )
 
     def learning_means(self) -> dict[str, float]:
@@ -184,7 +184,8 @@ class Session:
         bad = [name for name, mean in self.learning_means().items() if not math.isfinite(mean)]
         if bad:
             raise RunFailed(
-                f"Learning diverged by step {self.driver.steps:,}: NaN or infinity in {', '.join(bad)}. {DIVERGED}"
+                f"Learning diverged by step {self.driver.steps:,}: NaN or infinity in "
+                f"{', '.join(bad)}. {DIVERGED}"
             )
 
     def log_training(self) -> None:
@@ -202,7 +203,7 @@ class Session:
         learning |= {
             k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
         }
-        store.state = state._replace(tally=np.zeros_like(state.tally))
+        store.state = state._replace(tally=0 * state.tally)
         progress.logged_at, progress.unlogged = self.driver.steps, []
         self.log(line | {f"learn/{name}": value for name, value in learning.items()})
 
@@ -268,7 +269,8 @@ class Session:
         for name, array in checkpoint.named(model).items():
             if not np.isfinite(array).all():
                 raise RunFailed(
-                    f"Learning diverged by step {self.driver.steps:,}: {name} is not finite. {DIVERGED}"
+                    f"Learning diverged by step {self.driver.steps:,}: {name} is not finite. "
+                    f"{DIVERGED}"
                 )
         about = {
             "algorithm": config.algorithm,

@@ -27,6 +27,10 @@ def firmly_typed(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
 
 
+def is_debugging() -> bool:
+    return jax.config.values["jax_disable_jit"]
+
+
 class Store:
     def __init__(self, state: RunState) -> None:
         # The agent's arrays stay apart, since acting reads a few of them and changes none.
@@ -46,7 +50,7 @@ class Store:
 
     def in_place(self, function: Change, *examples: Any) -> Callable[..., Any]:
         """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`."""
-        if jax.config.jax_disable_jit:
+        if is_debugging():
             return self._directly(function)
         changed: list[int] = []
 

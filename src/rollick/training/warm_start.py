@@ -25,7 +25,7 @@ def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Non
             )
             break
     else:
-        if jax.tree.structure(ours) == jax.tree.structure(theirs):
+        if len({jax.tree.structure(ours), jax.tree.structure(theirs)}) == 1:
             return
         difference = "they differ in kind, activation or frames"
     raise Refused(
