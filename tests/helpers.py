@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import rollick
+from rollick.agents import ALGORITHMS
+
+PROBES = str(Path(__file__).with_name("probes.py"))
+COMMAND = [sys.executable, "-m", "rollick"]
+
+# One on-policy method, one for discrete actions from replay and one for continuous ones.
+REPRESENTATIVES = ("ppo", "dqn", "sac")
+EVERY_ALGORITHM = [
+    name if name in REPRESENTATIVES else pytest.param(name, marks=pytest.mark.slow)
+    for name in ALGORITHMS
+]
+
+
+def is_discrete(algorithm):
+    return "choice" in ALGORITHMS[algorithm].accepts
+
+
+def small(algorithm, **changes):
+    """Settings that learn a probe quickly. Runs that share them share their compiled code."""
+    known = {
+        "gamma": 0.9,
+        "hidden": (32, 32),
+        "batch_size": 64,
+        "learning_rate": "linear 5e-3 1e-4 4000",
+        "rollout_steps": 64,
+        "epochs": 6,
+        "learning_starts": 200,
+        "updates_per_step": 1,
+        "buffer_size": 8000,
+        "tau": 0.1,
+        "epsilon": "linear 1 0.2 1000",
+        "temperature": 0.01,
+    }
+    fields = ALGORITHMS[algorithm].__dataclass_fields__
+    run = {"steps": 4000, "eval_every": 0, "quiet": True}
+    return run | {name: value for name, value in known.items() if name in fields} | changes
+
+
+def train(algorithm, env, **changes):
+    return rollick.train(algorithm, env, **small(algorithm, **changes))
+
+
+def as_flags(settings):
+    words = []
+    for name, value in settings.items():
+        values = value if isinstance(value, tuple) else () if value is True else (value,)
+        words += ["--" + name.replace("_", "-"), *map(str, values)]
+    return words
+
+
+def command(*words, **options):
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def weights(path):
+    return safetensors.numpy.load_file(Path(path, "policy.safetensors"))
+
+
+def same_weights(first, second):
+    first, second = weights(first), weights(second)
+    return first.keys() == second.keys() and all(np.array_equal(first[k], second[k]) for k in first)
+
+
+def column(run, name):
+    return [line[name] for line in run.metrics if name in line]
+
+
+def without_times(path):
+    lines = map(json.loads, Path(path, "metrics.jsonl").read_text().splitlines())
+    return [{name: value for name, value in line.items() if name != "seconds"} for line in lines]
+
+
+def saved_arrays(path):
+    """Every array in a checkpoint whose arrays are all small."""
+    files = Path(path, "checkpoint").glob("*.safetensors")
+    return {name: x for file in files for name, x in safetensors.numpy.load_file(file).items()}

@@ -1,0 +1,47 @@
+"""Every example in the README and the docs runs, in order, as it is written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import rollick
+from rollick.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+# The README and the page on environments are in the quick tests. The rest train whole presets.
+QUICK = "README.md", "environments.md"
+RUNNABLE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
+    for page in PAGES
+    if re.search(r"^(```python|```toml|rollick )", page.read_text("utf-8"), re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
+def test_the_examples_run(page):
+    for language, title, code in BLOCK.findall(page.read_text("utf-8")):
+        if title or language == "toml":
+            Path(title or "example.toml").write_text(code)
+        if language == "toml":
+            assert main(["train", "--config", "example.toml", "--steps", "100"]) == 0
+        elif language == "python" and not title:
+            exec(code, {})
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("rollick "):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+    assert list(Path("runs").glob("*/policy.safetensors"))
+    if page.name == "environments.md":
+        result = rollick.evaluate(
+            rollick.load("runs/corridor"), "corridor.py:Corridor", env_args={"length": 8}
+        )
+        assert result.means()["success"] >= 0.95
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / link).exists(), link

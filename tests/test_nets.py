@@ -1,0 +1,63 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+import rollick
+from rollick.maths.counting import Clock
+from rollick.nets.layers import MLP, Architecture, Dense
+from rollick.nets.optimiser import Optimiser
+from rollick.nets.torso import Convolution
+
+
+def test_a_soft_target_closes_its_gap_geometrically():
+    target = rollick.SAC(tau=0.001).target_of(jnp.float32(0))
+    target = jax.lax.fori_loop(0, 1000, lambda _, t: t.following(jnp.float32(1)), target)
+    assert target.model == approx(0.632305, abs=1e-5)
+
+
+def test_a_hard_target_keeps_its_period_in_steps_whatever_the_update_ratio():
+    def update(target, online):
+        target = target.following(online)
+        return target, target.model
+
+    target = rollick.DQN(updates_per_step=0.1, target_every=501).target_of(jnp.float32(0))
+    _, history = jax.lax.scan(update, target, jnp.arange(1.0, 5011))  # 50,100 steps of learning
+    assert np.count_nonzero(np.diff(history)) == 100
+
+
+def test_gradients_clip_by_value_and_by_norm():
+    gradient = [jnp.float32(3), jnp.float32(-4)]
+    assert Optimiser(1, max_grad_norm=1).clipped(gradient) == approx([0.6, -0.8])
+    assert Optimiser(1, max_grad_norm=10).clipped(gradient) == approx([3, -4])
+    assert Optimiser(1, max_grad_value=3.5).clipped(gradient) == approx([3, -3.5])
+
+
+def test_a_step_uses_the_scheduled_rate_and_the_weight_decay():
+    optimiser = Optimiser(rollick.Linear(0.2, 0, 100), weight_decay=0.5)
+    trained = optimiser.start(jnp.float32(2)).descend(jnp.float32(7), Clock.at(steps=50))
+    # Adam's first direction is the gradient's sign.
+    assert trained.model == approx(2 - 0.1 * (1 + 0.5 * 2), abs=1e-5)
+
+
+def test_the_critic_takes_the_actors_settings_except_its_own():
+    agent = rollick.TD3(
+        weight_decay=0.1, critic_learning_rate=0.5, critic_hidden=(7,), layer_norm=True
+    )
+    assert (agent.critic_optimiser.learning_rate, agent.critic_optimiser.weight_decay) == (0.5, 0.1)
+    assert agent.critic_architecture == Architecture((7,), "relu", "fan-in", True)
+    assert (agent.optimiser.learning_rate, agent.architecture.hidden) == (3e-4, (256, 256))
+
+
+def test_layer_norm_makes_a_network_blind_to_the_scale_of_its_input():
+    mlp = MLP.create(3, 2, Architecture((8,), "tanh", "kaiming", True), jax.random.key(0))
+    assert mlp(jnp.arange(3.0)) == approx(np.array(mlp(50 * jnp.arange(3.0))), abs=1e-4)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1), (4, 4)])
+def test_convolution_by_patches_equals_the_ordinary_one(kernel, stride):
+    layer = Convolution(Dense.create(kernel**2 * 3, 5, "fan-in", jax.random.key(0)), kernel, stride)
+    images = jax.random.normal(jax.random.key(1), (2, 21, 18, 3))
+    with jax.default_matmul_precision("highest"):
+        assert layer.by_patches(images) == approx(np.array(layer.natively(images)), abs=1e-5)

@@ -1,0 +1,127 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from rollick.core import Frame, Transition
+from rollick.maths.counting import Clock
+from rollick.replay.cadence import Cadence
+from rollick.replay.ring import Ring
+
+GO_ON, TERMINATE, TRUNCATE, IDLE = range(4)
+EVERY_STEP = Cadence(0, 1.0, 1, "steps")
+
+
+def unchanged(stack):
+    return stack.numbers[..., 0]
+
+
+@functools.cache
+def compiled(ring):
+    return (
+        jax.jit(lambda state, step: ring.add(state, step, unchanged, Clock.at(steps=10**6))[0]),
+        jax.jit(lambda state: ring.sample(state, unchanged, jax.random.key(0))),
+    )
+
+
+def play(ring, events, rewards=None):
+    """Give every frame a number of its own, and a step the number of its frame as its action.
+
+    Returns a sample, and each step as (stack, reward, next stack, event).
+    """
+    copies, numbers = len(events[0]), iter(range(1, 10**6))
+    stacks, state, steps = [[next(numbers)] * ring.frames for _ in range(copies)], None, {}
+    for time, row in enumerate(events):
+        following = [[*stack[1:], next(numbers)] for stack in stacks]
+        reward = [rewards[time] if rewards else stack[-1] % 7 for stack in stacks]
+        before, after = (
+            Frame(np.float32(x)[..., None], None, (), None) for x in (stacks, following)
+        )
+        kinds = np.array(row)
+        flags = kinds == TERMINATE, kinds == TRUNCATE, kinds != IDLE
+        step = Transition(before, np.int32(stacks)[:, -1], np.float32(reward), after, *flags, None)
+        state = compiled(ring)[0](state or ring.init(step, unchanged), step)
+        for copy, event in enumerate(row):
+            if event != IDLE:
+                steps[stacks[copy][-1]] = stacks[copy], reward[copy], following[copy], event
+                stacks[copy] = following[copy] if event == GO_ON else [next(numbers)] * ring.frames
+    return jax.device_get(compiled(ring)[1](state)), steps
+
+
+def test_n_step_sums_stop_at_each_end_and_at_the_newest_step():
+    ring = Ring(16, 1, 200, 0.9, 3, None, EVERY_STEP)
+    batch, _ = play(ring, [[GO_ON], [TRUNCATE], [GO_ON], [TERMINATE], [GO_ON]], [1, 2, 3, 4, 5])
+    _, first = np.unique(batch.action, return_index=True)
+    assert batch.reward[first] == approx([2.8, 2, 6.6, 4, 5])
+    assert batch.discount[first] == approx([0.81, 0.9, 0, 0, 0.9])
+
+
+EVENTS = st.sampled_from([GO_ON] * 5 + [TERMINATE, TRUNCATE, IDLE])
+
+
+@pytest.mark.parametrize(("frames", "n_step"), [(1, 1), (4, 3)])
+@given(events=st.lists(st.tuples(EVENTS, EVENTS, EVENTS), min_size=1, max_size=60))
+def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
+    batch, steps = play(Ring(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
+    assert batch.weight.all() == bool(steps)
+    for stack, number, reward, discount, following, _ in zip(*batch, strict=True) if steps else ():
+        assert stack.tolist() == steps[number][0]
+        total, scale = 0.0, 1.0
+        for _ in range(n_step):
+            _, paid, last, event = steps[number]
+            total, scale, number = (
+                total + scale * paid,
+                scale * 0.5 * (event != TERMINATE),
+                last[-1],
+            )
+            if number not in steps:
+                break
+        assert (reward, discount, following.tolist()) == (total, scale, last)
+
+
+def test_steps_are_drawn_uniformly_whatever_their_episodes_lengths():
+    events = [(GO_ON, TERMINATE), (GO_ON, IDLE), (TRUNCATE, TERMINATE), (GO_ON, IDLE)]
+    batch, steps = play(Ring(16, 1, 30_000, 0.9, 1, None, EVERY_STEP), events)
+    numbers, counts = np.unique(batch.action, return_counts=True)
+    assert numbers.tolist() == sorted(steps)
+    assert counts / 30_000 == approx([1 / 6] * 6, abs=0.01)
+
+
+def test_a_full_ring_forgets_its_oldest_steps():
+    batch, steps = play(Ring(8, 1, 500, 0.9, 1, None, EVERY_STEP), [[GO_ON]] * 20)
+    assert np.unique(batch.action).tolist() == sorted(steps)[-7:]
+
+
+def test_only_finished_episodes_above_the_threshold_are_sampled():
+    events = [[GO_ON], [TERMINATE], [GO_ON], [TRUNCATE], [TERMINATE], [GO_ON]]
+    batch, _ = play(Ring(16, 1, 200, 0.9, 1, 4.0, EVERY_STEP), events, [2, 3, 0, 4, 6, 9])
+    assert np.unique(batch.reward).tolist() == [2, 3, 6]
+
+
+def updates_due(cadence, copies, rounds, ends_every=10**6):
+    def advance(carry, round):
+        debt, clock = carry
+        clock = clock._replace(steps=clock.steps.plus(copies))
+        debt, due = cadence.advance(debt, jnp.int32(copies), 1 * (round % ends_every == 0), clock)
+        return (debt, clock), due
+
+    return np.array(
+        jax.lax.scan(advance, (cadence.init(), Clock.at()), jnp.arange(1, rounds + 1))[1]
+    )
+
+
+@pytest.mark.parametrize("copies", [1, 8])
+@pytest.mark.parametrize("ratio", [0.1, 1 / 3, 2.5])
+def test_updates_keep_to_their_ratio_on_any_number_of_copies(ratio, copies):
+    due = updates_due(Cadence(1000, ratio, 1, "steps"), copies, 25_000 // copies)
+    assert (due[: 1000 // copies].sum(), due.sum()) == (0, round(24_000 * ratio))
+
+
+def test_updates_can_wait_for_the_end_of_an_episode():
+    due = updates_due(Cadence(0, 0.5, 2, "episodes"), 1, 12, ends_every=3)
+    assert due.tolist() == [0, 0, 0, 0, 0, 3] * 2
