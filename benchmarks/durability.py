@@ -61,7 +61,17 @@ def kills(folder: Path) -> None:
 
 
 def cost(folder: Path) -> None:
-    filling = ["--steps", "1e6", "--learning-starts", "999000", "--eval-every", "0", "--workers", "2", "--quiet"]
+    filling = [
+        "--steps",
+        "1e6",
+        "--learning-starts",
+        "999000",
+        "--eval-every",
+        "0",
+        "--workers",
+        "2",
+        "--quiet",
+    ]
     subprocess.run(
         [*ROLLICK, "train", "sac", "HalfCheetah-v5", "--out", folder, *filling], check=True
     )

@@ -1,7 +1,6 @@
 """Tiny environments whose right answers are known. Values assume gamma 0.9."""
 
 import os
-import signal
 import sys
 
 import gymnasium
@@ -125,7 +124,7 @@ class Wander(Probe):
             case "exit":
                 os._exit(7)
             case "keyboard":
-                os.kill(os.getpid(), signal.SIGINT)
+                raise KeyboardInterrupt
         return answer
 
 

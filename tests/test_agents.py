@@ -49,10 +49,14 @@ def test_dqn_targets_the_best_legal_next_action(double, mask, target, loss):
     agent = rollick.DQN(hidden=(), double=double)
     state = agent.init(Spec(3, (), Choices((2,)), 1), KEY)
     # Online, Q(s) is [2, 1] and Q(s') is [3, 1]. The target network gives [2, 5].
-    mlp = giving(state.online.model.head.mlp, 2.0, 1.0)
+    net = state.online.model.head.net
+    mlp = giving(net.advantage, 2.0, 1.0)
     layer = dataclasses.replace(mlp.layers[0], weight=jnp.zeros((3, 2)).at[0, 0].set(1))
-    online = with_head(state.online, mlp=dataclasses.replace(mlp, layers=(layer,)))
-    state = state._replace(online=online, target=with_head(state.target, mlp=giving(mlp, 2.0, 5.0)))
+    online = dataclasses.replace(net, advantage=dataclasses.replace(mlp, layers=(layer,)))
+    slow = dataclasses.replace(net, advantage=giving(mlp, 2.0, 5.0))
+    state = state._replace(
+        online=with_head(state.online, net=online), target=with_head(state.target, net=slow)
+    )
     batch = one_step([0], 0.9, Observation(jnp.ones((1, 3)), (), mask and jnp.array(mask)))
     assert agent.targets(state, batch) == approx(target)
     assert jax.jit(agent.learn)(state, batch, Clock.at(), KEY)[1]["value_loss"] == approx(

@@ -14,6 +14,7 @@ from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
+from rollick.agents.base import Learned
 from rollick.maths.counting import Clock, Count
 from rollick.training.loop import Loop
 
@@ -219,7 +220,7 @@ def test_each_update_of_a_round_draws_its_own_batch():
     class Watched(rollick.DQN):
         def learn(self, state, batch, clock, key):
             rewards.append(tuple(batch.reward.tolist()))
-            return state, {}
+            return Learned(state, {})
 
     agent = Watched(hidden=(), learning_starts=30, updates_per_step=5, batch_size=8)
     # Without compilation the values are there to be read, as they are at a breakpoint.

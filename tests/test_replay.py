@@ -25,7 +25,7 @@ def unchanged(stack):
 def compiled(ring):
     return (
         jax.jit(lambda state, step: ring.add(state, step, unchanged, Clock.at(steps=10**6))[0]),
-        jax.jit(lambda state: ring.sample(state, unchanged, jax.random.key(0))),
+        jax.jit(lambda state: ring.sample(state, unchanged, Clock.at(), jax.random.key(0))[0]),
     )
 
 
@@ -68,8 +68,10 @@ EVENTS = st.sampled_from([GO_ON] * 5 + [TERMINATE, TRUNCATE, IDLE])
 @given(events=st.lists(st.tuples(EVENTS, EVENTS, EVENTS), min_size=1, max_size=60))
 def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
     batch, steps = play(Ring(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
-    assert batch.weight.all() == bool(steps)
-    for stack, number, reward, discount, following, _ in zip(*batch, strict=True) if steps else ():
+    assert batch.weight.mean() == approx(bool(steps), abs=0.05)
+    for stack, number, reward, discount, following, _ in zip(
+        *(x[batch.weight > 0] for x in batch), strict=True
+    ):
         assert stack.tolist() == steps[number][0]
         total, scale = 0.0, 1.0
         for _ in range(n_step):

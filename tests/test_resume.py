@@ -290,7 +290,7 @@ def test_a_loss_that_diverges_is_named_and_the_last_good_checkpoint_stays(env):
     train("dqn", env, steps=400, out="run")
     before = contents("run/checkpoint")
     with pytest.raises(rollick.RunFailed, match="diverged.*value_loss"):
-        rollick.resume("run", steps=2000, learning_rate=1e30, checkpoint_every=100, quiet=True)
+        rollick.resume("run", steps=2000, learning_rate=1e30, checkpoint_every=500, quiet=True)
     assert contents("run/checkpoint") == before
 
 

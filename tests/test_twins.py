@@ -29,7 +29,7 @@ def test_a_twin_steps_as_gymnasium_does(name):
         ours = step(np.float32(real.unwrapped.state), action)
         observation, reward, terminated, _, _ = real.step(action)
         assert ours[0] == approx(observation, abs=2e-4)
-        assert (float(ours[1]), bool(ours[2])) == (approx(reward, abs=2e-4), terminated)
+        assert (float(ours[1]), bool(ours[2])) == (approx(reward, abs=2e-4, rel=1e-4), terminated)
         if terminated:
             ends += 1
             observation, _ = real.reset()

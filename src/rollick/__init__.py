@@ -4,20 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollick.agents import DDPG, DQN, PPO, SAC, TD3
+    from rollick.agents import C51, DDPG, DQN, FQF, IQN, PPO, PQN, QRDQN, SAC, TD3
     from rollick.envs.opening import make
     from rollick.errors import Refused, RunFailed
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
+    from rollick.results.returns import plot_returns
     from rollick.schedules import Exponential, Linear, Piecewise
     from rollick.tasks.interface import JaxEnv
     from rollick.training.api import Run, resume, train
     from rollick.training.evaluation import Evaluation, evaluate
 
 __all__ = [
+    "C51",
     "DDPG",
     "DQN",
+    "FQF",
+    "IQN",
     "PPO",
+    "PQN",
+    "QRDQN",
     "SAC",
     "TD3",
     "Evaluation",
@@ -32,6 +38,7 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "plot_returns",
     "resume",
     "train",
 ]
@@ -43,6 +50,7 @@ _HOMES = {
     "errors": ("Refused", "RunFailed"),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),
+    "results.returns": ("plot_returns",),
     "schedules": ("Exponential", "Linear", "Piecewise"),
     "tasks.interface": ("JaxEnv",),
     "training.api": ("Run", "resume", "train"),

@@ -36,7 +36,8 @@ class Timestep(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # false where the copy took no real step
-    first: Array  # true where a new episode begins, at `first_frame`
+    finished: Array  # true where a whole episode ended, as opposed to one life
+    first: Array  # true where the agent starts afresh, at `first_frame`
     first_frame: Frame
 
 

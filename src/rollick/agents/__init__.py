@@ -1,14 +1,24 @@
 """The algorithms, one to a file. A new one needs its file and a line in `ALGORITHMS`."""
 
 from rollick.agents.base import Agent
+from rollick.agents.c51 import C51
 from rollick.agents.ddpg import DDPG
 from rollick.agents.dqn import DQN
+from rollick.agents.fqf import FQF
+from rollick.agents.iqn import IQN
 from rollick.agents.ppo import PPO
+from rollick.agents.pqn import PQN
+from rollick.agents.qrdqn import QRDQN
 from rollick.agents.sac import SAC
 from rollick.agents.td3 import TD3
 
 ALGORITHMS: dict[str, type[Agent]] = {
     "dqn": DQN,
+    "c51": C51,
+    "qrdqn": QRDQN,
+    "iqn": IQN,
+    "fqf": FQF,
+    "pqn": PQN,
     "ddpg": DDPG,
     "td3": TD3,
     "sac": SAC,

@@ -8,7 +8,6 @@ from jaxtyping import Array
 
 from rollick.core import Observation, Spec
 from rollick.maths.counting import Clock
-from rollick.maths.losses import huber
 from rollick.nets.heads import Behaviour
 from rollick.nets.layers import Activation, Architecture, Initialisation
 from rollick.nets.optimiser import Optimiser
@@ -26,6 +25,12 @@ class Decision(NamedTuple):
     action: Array  # [copy, ...]
     carry: Any = None  # handed to the next `act`, and cleared for a copy whose episode ends
     extras: Any = None  # stored with the transition
+
+
+class Learned(NamedTuple):
+    state: Any
+    metrics: Metrics  # scalars for the log
+    errors: Array | None = None  # [batch] how wrong each sample was, for prioritised replay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +55,6 @@ class Agent(Settings, abc.ABC):
     weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
     max_grad_norm: float | None = setting(None, "Clip the gradient to this norm.", above=0)
     max_grad_value: float | None = setting(None, "Clip each gradient entry to this size.", above=0)
-    loss: Literal["squared", "huber"] = setting("squared", "Loss on the error of a value.")
     normalise_observations: bool = setting(
         False, "Standardise observed numbers by their running statistics.", fixed=True
     )
@@ -72,8 +76,8 @@ class Agent(Settings, abc.ABC):
         """An exploring action for every copy."""
 
     @abc.abstractmethod
-    def learn(self, state: Any, batch: Any, clock: Clock, key: Array) -> tuple[Any, Metrics]:
-        """The state after learning from one batch, and scalars for the log."""
+    def learn(self, state: Any, batch: Any, clock: Clock, key: Array) -> Learned:
+        """Learn from one batch."""
 
     @abc.abstractmethod
     def behaviour(self, state: Any) -> Behaviour:
@@ -94,6 +98,10 @@ class Agent(Settings, abc.ABC):
         """The step at which learning begins."""
         return 0
 
+    def advice(self, metrics: dict[str, float]) -> str | None:
+        """A warning for the user, if the means of its metrics call for one."""
+        return None
+
     @property
     def architecture(self) -> Architecture:
         return Architecture(self.hidden, self.activation, self.initialisation, self.layer_norm)
@@ -108,6 +116,3 @@ class Agent(Settings, abc.ABC):
             self.max_grad_norm,
             self.max_grad_value,
         )
-
-    def value_loss(self, error: Array) -> Array:
-        return huber(error) if self.loss == "huber" else error**2

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Agent, Metrics
+from rollick.agents.base import Metrics
 from rollick.agents.options import WithCritic
 from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
@@ -14,22 +14,26 @@ from rollick.nets.heads import Critics, Network
 from rollick.nets.optimiser import Trainable
 from rollick.nets.torso import Torso
 
+# Features kept of each image. Among thousands, the critic would hardly notice the action.
+SUMMARY = 50
+
 
 class Fit(NamedTuple):
     critic: Trainable[Network]
     features: Array  # of the batch's observations, for the actor, which must not train the torso
     metrics: Metrics
+    errors: Array
 
 
 def create_critics(agent: WithCritic, count: int, spec: Spec, key: Array) -> Network:
     torso_key, head_key = jax.random.split(key)
-    torso = Torso.create(spec, agent.critic_architecture, torso_key)
+    torso = Torso.create(spec, agent.critic_architecture, torso_key, SUMMARY)
     inputs = torso.size + spec.actions.size
     return Network(torso, Critics.create(count, inputs, agent.critic_architecture, head_key))
 
 
 def fit_critics(
-    agent: Agent,
+    agent: WithCritic,
     critic: Trainable[Network],
     batch: Batch,
     target: Float[Array, " batch"],
@@ -41,9 +45,6 @@ def fit_critics(
         return jnp.mean(batch.weight * agent.value_loss(target - values)), (features, values)
 
     critic, value_loss, (features, values) = critic.minimise(loss, clock)
-    metrics = {
-        "value_loss": value_loss,
-        "value": values.mean(),
-        "value_error": jnp.abs(target - values).mean(),
-    }
-    return Fit(critic, features, metrics)
+    errors = jnp.abs(target - values).mean(0)
+    metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
+    return Fit(critic, features, metrics, errors)

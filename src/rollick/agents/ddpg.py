@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 import jax
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Metrics
+from rollick.agents.base import Decision, Learned
 from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
@@ -79,9 +79,9 @@ class DDPG(WithNoise, WithCritic, WithReplay):
         value = critic.value(features, state.target_actor.model(features))
         return batch.reward + batch.discount * value
 
-    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> tuple[State, Metrics]:
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch)
-        critic, features, metrics = fit_critics(self, state.critic, batch, target, clock)
+        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
 
         def loss(actor: DeterministicActor) -> tuple[Array, None]:
             """Its gradient is equation 6."""
@@ -94,4 +94,4 @@ class DDPG(WithNoise, WithCritic, WithReplay):
             target_actor=state.target_actor.following(actor.model),
             target_critic=state.target_critic.following(critic.model),
         )
-        return state, metrics | {"actor_loss": actor_loss}
+        return Learned(state, metrics | {"actor_loss": actor_loss}, errors)

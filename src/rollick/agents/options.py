@@ -13,12 +13,15 @@ from rollick.agents.base import Agent, Decision
 from rollick.core import Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
+from rollick.maths.losses import huber
 from rollick.maths.noise import ornstein_uhlenbeck
 from rollick.nets.layers import Activation, Architecture, Initialisation
 from rollick.nets.optimiser import Optimiser, Target
 from rollick.replay.cadence import Cadence
+from rollick.replay.priorities import Prioritising
 from rollick.replay.ring import Ring
-from rollick.schedules import Schedule
+from rollick.replay.rollout import Rollout, minibatches
+from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
 Model = TypeVar("Model")
@@ -46,6 +49,16 @@ class WithReplay(Agent):
     n_step: int = setting(1, "Rewards summed before a target bootstraps.", least=1, most=1000)
     store_above: float | None = setting(
         None, "Keep only the episodes whose rewards sum to more than this.", fixed=True
+    )
+    prioritised: bool = setting(
+        False, "Replay steps more often the larger their error.", fixed=True
+    )
+    priority_alpha: float = setting(0.6, "How much: 0 is uniform.", least=0, most=1, fixed=True)
+    priority_beta: Schedule = setting(
+        Linear(0.4, 1), "How much of that bias is undone.", least=0, most=1
+    )
+    random_shift: int = setting(
+        0, "Move sampled images by up to this many pixels.", least=0, most=64
     )
     tau: float | None = setting(
         0.005,
@@ -78,6 +91,11 @@ class WithReplay(Agent):
                 f"A buffer_size of {self.buffer_size} is too small for {spec.copies} copies. "
                 f"Use --buffer-size {least_rows * spec.copies} or more."
             )
+        if self.random_shift and not spec.pictures:
+            raise Refused(
+                "--random-shift moves images, and this observation has none. Leave it out."
+            )
+        prioritising = Prioritising(self.priority_alpha, self.priority_beta, rows * spec.copies)
         if most_steps is not None:
             # A step fills two rows at most, so a short run needs less. Rounding up to a power
             # of two lets runs of similar length share their compiled code.
@@ -87,7 +105,15 @@ class WithReplay(Agent):
             self.learning_starts, self.updates_per_step, self.update_every, self.update_unit
         )
         return Ring(
-            rows, frames, self.batch_size, self.gamma, self.n_step, self.store_above, cadence
+            rows,
+            frames,
+            self.batch_size,
+            self.gamma,
+            self.n_step,
+            self.store_above,
+            cadence,
+            prioritising if self.prioritised else None,
+            self.random_shift,
         )
 
     def warm_up(self) -> int:
@@ -102,7 +128,36 @@ class WithReplay(Agent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithCritic(Agent):
+class WithRollouts(Agent):
+    """Learning from each fresh rollout for a few epochs."""
+
+    rollout_steps: int = setting(
+        2048, "Steps of each copy in a rollout.", least=1, fixed=True, per_copy=True
+    )
+    epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000)
+
+    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Rollout:
+        return Rollout(self.rollout_steps)
+
+    def first_update(self, spec: Spec) -> int:
+        return self.rollout_steps * spec.copies
+
+    def updates_per_batch(self, spec: Spec) -> int:
+        return self.epochs * minibatches(self.rollout_steps * spec.copies, self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithRegression(Agent):
+    """Values that are single numbers, regressed on their targets."""
+
+    loss: Literal["squared", "huber"] = setting("squared", "Loss on the error of a value.")
+
+    def value_loss(self, error: Array) -> Array:
+        return huber(error) if self.loss == "huber" else error**2
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithCritic(WithRegression):
     """A critic that is built and trained like the actor, except where one of these is set."""
 
     critic_learning_rate: Schedule | None = setting(

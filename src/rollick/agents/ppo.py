@@ -19,8 +19,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Metrics
-from rollick.agents.options import WithCritic
+from rollick.agents.base import Decision, Learned, Metrics
+from rollick.agents.options import WithCritic, WithRollouts
 from rollick.core import Continuous, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.losses import clipped_surrogate, estimated_kl, mean_where, standardised
@@ -29,7 +29,7 @@ from rollick.nets.heads import Behaviour, CategoricalActor, GaussianActor, Netwo
 from rollick.nets.layers import MLP, Activation, Initialisation
 from rollick.nets.optimiser import Trainable
 from rollick.nets.torso import Torso
-from rollick.replay.rollout import Rollout, minibatches, over_epochs
+from rollick.replay.rollout import over_epochs, values_along
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -49,7 +49,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(WithCritic):
+class PPO(WithCritic, WithRollouts):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
     accepts = ("choice", "choices", "continuous")
@@ -63,10 +63,6 @@ class PPO(WithCritic):
     max_grad_norm: float | None = 0.5
     normalise_observations: bool = True
     normalise_rewards: bool = True
-    rollout_steps: int = setting(
-        2048, "Steps of each copy in a rollout.", least=1, fixed=True, per_copy=True
-    )
-    epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000)
     clip_range: Schedule = setting(0.2, "How far a probability ratio may move from 1.", least=0)
     gae_lambda: float = setting(0.95, "Reach of an advantage: 0 is one step.", least=0, most=1)
     value_target: Literal["gae", "returns"] = setting(
@@ -88,15 +84,6 @@ class PPO(WithCritic):
         critic = StateValue(MLP.create(torso.size, 1, self.critic_architecture, critic_key))
         return State(self.optimiser.start(actor), self.critic_optimiser.start(critic))
 
-    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Rollout:
-        return Rollout(self.rollout_steps)
-
-    def first_update(self, spec: Spec) -> int:
-        return self.rollout_steps * spec.copies
-
-    def updates_per_batch(self, spec: Spec) -> int:
-        return self.epochs * minibatches(self.rollout_steps * spec.copies, self.batch_size)
-
     def behaviour(self, state: State) -> Behaviour:
         return Behaviour(*state.actor.model, state.critic.model)
 
@@ -111,10 +98,7 @@ class PPO(WithCritic):
 
     def samples(self, state: State, rollout: Transition[Observation]) -> Sample:
         torso, critic = state.actor.model.torso, state.critic.model
-        value, next_value = (
-            critic(torso(rollout.observation)),
-            critic(torso(rollout.next_observation)),
-        )
+        value, next_value = values_along(lambda seen: critic(torso(seen)), rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
 
         def estimate(gae_lambda: float) -> Array:
@@ -150,7 +134,7 @@ class PPO(WithCritic):
 
     def learn(
         self, state: State, batch: Transition[Observation], clock: Clock, key: Array
-    ) -> tuple[State, Metrics]:
+    ) -> Learned:
         def update(state: State, minibatch: Sample) -> tuple[State, Metrics]:
             differentiate = jax.grad(self.total_loss, argnums=(0, 1), has_aux=True)
             gradients, metrics = differentiate(
@@ -159,6 +143,5 @@ class PPO(WithCritic):
             actor = state.actor.descend(gradients[0], clock)
             return State(actor, state.critic.descend(gradients[1], clock)), metrics
 
-        return over_epochs(
-            update, state, self.samples(state, batch), self.epochs, self.batch_size, key
-        )
+        samples = self.samples(state, batch)
+        return Learned(*over_epochs(update, state, samples, self.epochs, self.batch_size, key))

@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Metrics
+from rollick.agents.base import Decision, Learned
 from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
@@ -126,10 +126,10 @@ class SAC(WithNoise, WithCritic, WithReplay):
             log_temperature = log_temperature.descend(entropy - wanted, clock)
         return Improved(actor, log_temperature, actor_loss, entropy)
 
-    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> tuple[State, Metrics]:
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target_draw, actor_draw = jax.random.normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
-        critic, features, metrics = fit_critics(self, state.critic, batch, target, clock)
+        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
         policy = once_in(
             self.actor_every,
             clock,
@@ -141,4 +141,6 @@ class SAC(WithNoise, WithCritic, WithReplay):
             "entropy": policy.entropy,
             "temperature": jnp.asarray(self.price(policy)),
         }
-        return State(critic, state.target_critic.following(critic.model), policy), metrics
+        return Learned(
+            State(critic, state.target_critic.following(critic.model), policy), metrics, errors
+        )

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Metrics
+from rollick.agents.base import Decision, Learned
 from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
@@ -82,9 +82,9 @@ class TD3(WithNoise, WithCritic, WithReplay):
         action = smoothed(action, draw, self.target_noise, self.target_noise_clip)
         return batch.reward + batch.discount * critics(features, action).min(0)
 
-    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> tuple[State, Metrics]:
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch, key)
-        critic, features, metrics = fit_critics(self, state.critic, batch, target, clock)
+        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
 
         def loss(actor: DeterministicActor) -> tuple[Array, None]:
             first_critic = critic.model.head.members[0]
@@ -97,4 +97,4 @@ class TD3(WithNoise, WithCritic, WithReplay):
             return Delayed(actor, target_actor, target_critic, actor_loss)
 
         delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
-        return State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}
+        return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

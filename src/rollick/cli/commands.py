@@ -17,9 +17,10 @@ from rollick.settings import Setting, settings_of
 from rollick.training import api, config_file
 from rollick.training.check import check
 from rollick.training.evaluation import EvalOptions, evaluate
-from rollick.training.options import RunOptions
+from rollick.training.options import EVALUATION, RunOptions
 
 ENV_HELP = "A Gymnasium id, module:id, file.py:name or package.module:name."
+ENV_HOOKS = "max_episode_steps", "metrics_function"
 ACTION_WORDS = {"continuous": "continuous", "choice": "discrete", "choices": "multi-discrete"}
 
 
@@ -86,9 +87,7 @@ def run_eval(words: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
     parser.add_env_args()
-    hooks = {
-        name: settings_of(EnvOptions)[name] for name in ("max_episode_steps", "metrics_function")
-    }
+    hooks = {name: settings_of(EnvOptions)[name] for name in ENV_HOOKS}
     parser.add_settings("settings", settings_of(EvalOptions) | hooks)
     given = parser.read(words)
     path, as_json = Path(given.pop("path")), given.pop("json", False)
@@ -122,12 +121,8 @@ def _as_the_run_had_it(path: Path, given: dict[str, Any]) -> dict[str, Any]:
             )
         return given
     written = config_file.read(folder)
-    names = {
-        "max_episode_steps": "max_episode_steps",
-        "metrics_function": "metrics_function",
-        "eval_max_steps": "max_steps",
-    }
-    stored = {ours: written.settings.get(theirs) for theirs, ours in names.items()}
+    stored = {name: written.settings.get(name) for name in ENV_HOOKS}
+    stored |= {name: written.settings.get(f"eval_{name}") for name in EVALUATION}
     stored = {name: value for name, value in stored.items() if value != config_file.NOT_SAVED}
     if "env" in given:
         return stored | given if written.env == config_file.NOT_SAVED else given

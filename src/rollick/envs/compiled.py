@@ -13,6 +13,7 @@ from rollick.envs import structure
 from rollick.envs.observations import MASK
 from rollick.envs.reader import SUMMED, Protocol, is_flag
 from rollick.errors import Refused
+from rollick.maths.keys import key_from
 from rollick.nets.perception import per_copy
 from rollick.tasks.interface import JaxEnv
 
@@ -51,7 +52,7 @@ class CompiledEnv:
             )
             return env.step(env.reset(key)[0], protocol.actions.decode(action, jnp), key)[5]
 
-        info = jax.eval_shape(lambda: one_step(jax.random.key(0)))
+        info = jax.eval_shape(lambda: one_step(key_from()))
         if MASK in info:
             raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
         scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
@@ -86,7 +87,9 @@ class CompiledEnv:
             stuck = ~self.protocol.actions.has_a_move(frame.mask, jnp)
             frame = frame._replace(mask=frame.mask | stuck[:, None])
         valid = jnp.ones(self.copies, bool)
-        timestep = Timestep(frame, numbers[:, 0], terminated, truncated, valid, ended, first_frame)
+        timestep = Timestep(
+            frame, numbers[:, 0], terminated, truncated, valid, ended, ended, first_frame
+        )
         record = jnp.column_stack([playing.length, playing.sums, numbers[:, 1:]])
         return per_copy(ended, fresh, playing), Outcome(timestep, record, faults)
 

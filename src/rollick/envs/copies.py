@@ -36,6 +36,7 @@ class Plan:
     reseed_after: int = 1000
     episodes: int | None = None  # in all; a copy that has played its share goes idle
     cap: int | None = None  # on the length of an episode
+    stall_steps: int | None = None  # and on a stretch of it with no reward
 
     def seed_for(self, copy: int, seeding: int) -> int:
         # Below 2^31, which every simulator takes.
@@ -61,6 +62,8 @@ class Copy:
         self.episodes_left = plan.share(index)
         self.seeding = self.since_seeding = 0
         self.previous: Any = None  # the observation that `reward_function` will be shown
+        self.lives: int | None = None
+        self.rewarded_at = 0
         self.idle: Step | None = None
 
     def reset(self, seeding: int) -> Step:
@@ -77,6 +80,7 @@ class Copy:
             raise self.reader.failure("reset must return the pair (observation, info)")
         if self.reward_function:
             self.previous = copy.deepcopy(result[0])
+        self.lives, self.rewarded_at = result[1].get("lives"), 0
         return self.reader.begin(*result)
 
     def step(self, action: Any) -> Step:
@@ -86,8 +90,16 @@ class Copy:
         reader.count_step()
         self.since_seeding += 1
         observation, reward, terminated, truncated, info = self.repeat(action)
+        if self.plan.stall_steps:
+            self.rewarded_at = reader.length if reward else self.rewarded_at
+            truncated = truncated or reader.length - self.rewarded_at >= self.plan.stall_steps
         truncated = truncated or reader.length >= self.limit
         frame = reader.frame(observation, info, live=not (terminated or truncated))
+        lost_life = self.protocol.options.end_on_life_loss and self.lost_life(info)
+        if lost_life and not (terminated or truncated):
+            # The game goes on from this same frame, and so does its score.
+            return Step(frame, reward, True, False, True, frame, score=reader.score)
+        terminated = terminated or lost_life
         if not (terminated or truncated):
             return Step(frame, reward, False, False, True, score=reader.score)
         if self.metrics_function:
@@ -99,6 +111,12 @@ class Copy:
             return step
         seeding = self.seeding + 1 if self.since_seeding >= self.plan.reseed_after else None
         return step._replace(first_frame=self.begin(seeding), seeding=seeding)
+
+    def lost_life(self, info: dict[str, Any]) -> bool:
+        if "lives" not in info:
+            raise self.reader.failure("--end-on-life-loss reads info['lives'], which is missing")
+        before, self.lives = self.lives, info["lives"]
+        return before is not None and info["lives"] < before
 
     def repeat(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         """Hold one action. The reward is the one to learn from; the reader keeps the true score."""

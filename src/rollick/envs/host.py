@@ -23,7 +23,7 @@ LONGEST_LOG = 100_000
 
 def open_one(source: Source, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
     """`opened` closes it, unless it is the user's own instance."""
-    env = source.open(options.max_episode_steps)
+    env = source.open(options)
     if not source.is_instance and not is_jax_env(env):
         opened.callback(env.close)
     return env

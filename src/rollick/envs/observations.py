@@ -1,5 +1,6 @@
 """Turns an observation of any ordinary space into a `Frame`."""
 
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -9,14 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.core import Array, Frame, Picture
-from rollick.envs import structure
+from rollick.envs import images, structure
+from rollick.envs.options import EnvOptions
 from rollick.envs.structure import Path
 from rollick.errors import Refused, nearest
 
-ImageLayout = Literal["auto", "channels-first", "channels-last", "flat"]
-
 MASK = "action_mask"
-SMALLEST_IMAGE = 5
 MOST_CATEGORIES = 1_000_000
 SUPPORTED = "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple"
 
@@ -30,6 +29,8 @@ class ObservedLeaf:
     sizes: tuple[int, ...] = ()
     dtype: str = "float32"  # of an image
     brightest: float = 1.0
+    grey: bool = False
+    resized: tuple[int, int] | None = None
 
     @functools.cached_property
     def size(self) -> int:
@@ -45,14 +46,13 @@ class ObservedLeaf:
 
     @property
     def picture(self) -> Picture:
-        return Picture(self.as_image(np.zeros(self.shape, bool), (), np).shape, self.brightest)
+        return Picture(self.as_image(np.zeros(self.shape, self.dtype), np).shape, self.brightest)
 
-    def as_image(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
-        """As [height, width, channel]. A fourth axis, of stacked frames, joins the channels."""
-        if self.kind == "channels-first" or len(self.shape) == 2:
-            return xp.moveaxis(value.reshape(*batch, -1, *self.shape[-2:]), -3, -1)
-        value = xp.moveaxis(value.reshape(*batch, -1, *self.shape[-3:]), -4, -2)
-        return value.reshape(*batch, *self.shape[-3:-1], -1)
+    def as_image(self, value: Array, xp: Any) -> Array:
+        value = images.channels_last(value, self.shape, self.kind == "channels-first", xp)
+        return (
+            images.reduced(value, self.grey, self.resized) if self.grey or self.resized else value
+        )
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,19 @@ class ObservationLayout:
     mask_path: Path | None
 
     @staticmethod
-    def of(
-        space: spaces.Space, observe: tuple[str, ...] | None = None, images: ImageLayout = "auto"
-    ) -> "ObservationLayout":
-        found = dict(structure.leaves(space))
-        chosen = _chosen(list(found), observe)
-        leaves = [_read(path, found[path], images) for path in chosen]
+    def of(space: spaces.Space, options: EnvOptions | None = None) -> "ObservationLayout":
+        found, options = dict(structure.leaves(space)), options or EnvOptions()
+        leaves = [
+            _read(path, found[path], options) for path in _chosen(list(found), options.observe)
+        ]
         leaves = [leaf for leaf in leaves if leaf.size]
         if not leaves:
             raise Refused("The observation space is empty. Give the agent at least one number.")
+        if (options.greyscale or options.image_size) and not any(leaf.is_image for leaf in leaves):
+            raise Refused(
+                "--greyscale and --image-size change images, and this observation has none. To "
+                "learn from rendered frames, add --pixels."
+            )
         mask = next((path[: path.index(MASK) + 1] for path in found if MASK in path), None)
         return ObservationLayout(tuple(leaves), mask)
 
@@ -90,7 +94,7 @@ class ObservationLayout:
 
         `xp` is NumPy or jax.numpy.
         """
-        numbers, categories, images = [], [], []
+        numbers, categories, pictures = [], [], []
         for leaf in self.leaves:
             value = structure.at(observation, leaf.path) if leaf.path else observation
             if leaf.kind == "numbers":
@@ -100,8 +104,8 @@ class ObservationLayout:
                 categories.append(offsets.astype(np.int32))
             else:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
-                images.append(leaf.as_image(value, batch, xp))
-        return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(images), None)
+                pictures.append(leaf.as_image(value, xp))
+        return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether observations from this space have every leaf that is read, in the same form."""
@@ -109,7 +113,10 @@ class ObservationLayout:
         for leaf in self.leaves:
             if leaf.path not in found or found[leaf.path].shape != leaf.shape:
                 return False
-            if leaf.kind == "categories" and _read(leaf.path, found[leaf.path], "flat") != leaf:
+            if (
+                leaf.kind == "categories"
+                and _read(leaf.path, found[leaf.path], EnvOptions()) != leaf
+            ):
                 return False
         return True
 
@@ -143,7 +150,9 @@ class ObservationLayout:
         for leaf in self.leaves:
             if leaf.is_image:
                 size = "x".join(map(str, leaf.shape))
-                parts.append(f"a {size} image read as {leaf.kind} (--image-layout changes that)")
+                seen = "x".join(map(str, leaf.picture.shape))
+                layout = f"read as {leaf.kind} (--image-layout changes that)"
+                parts.append(f"a {size} image {layout} and seen as {seen}")
         return ", ".join(parts)
 
 
@@ -163,7 +172,7 @@ def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
     return [path for path in paths if names[path].intersection(observe)]
 
 
-def _read(path: Path, space: spaces.Space, images: ImageLayout) -> ObservedLeaf:
+def _read(path: Path, space: spaces.Space, options: EnvOptions) -> ObservedLeaf:
     name = structure.describe("observation", path)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         starts, sizes = (tuple(x.tolist()) for x in structure.integer_range(space) or ())
@@ -178,38 +187,26 @@ def _read(path: Path, space: spaces.Space, images: ImageLayout) -> ObservedLeaf:
         raise Refused(
             f"{name} is a {type(space).__name__} space, but rollick reads {SUPPORTED}. {cure}."
         )
-    if isinstance(space, spaces.Box) and _is_image(space, images):
-        kind = _channel_side(space.shape) if images in ("auto", "flat") else images
-        whole = np.dtype(space.dtype).kind in "iub"
-        in_bytes = whole and space.low.min() >= 0 and space.high.max() <= 255
-        brightest = float(np.abs([space.low, space.high]).max())
-        dtype = "uint8" if in_bytes else "float32"
-        return ObservedLeaf(
-            path,
-            space.shape,
-            kind,
-            dtype=dtype,
-            brightest=brightest if 0 < brightest < 1e6 else 1.0,
-        )
+    if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
+        return _read_image(path, space, options)
     return ObservedLeaf(path, space.shape, "numbers")
 
 
-def _is_image(space: spaces.Box, images: ImageLayout) -> bool:
-    if images == "flat" or not 2 <= len(space.shape) <= 4:
-        return False
-    first = _channel_side(space.shape) == "channels-first" or len(space.shape) == 2
-    sides = space.shape[-2:] if first else space.shape[-3:-1]
-    like_pixels = space.low.min() >= 0 and space.high.max() <= 255
-    return (images != "auto" and len(space.shape) > 2) or (
-        min(sides) >= SMALLEST_IMAGE and (like_pixels or images != "auto")
+def _read_image(path: Path, space: spaces.Box, options: EnvOptions) -> ObservedLeaf:
+    layout, size = options.image_layout, options.image_size
+    whole = np.dtype(space.dtype).kind in "iub"
+    in_bytes = whole and space.low.min() >= 0 and space.high.max() <= 255
+    brightest = float(np.abs([space.low, space.high]).max())
+    leaf = ObservedLeaf(
+        path,
+        space.shape,
+        images.channel_side(space.shape) if layout in ("auto", "flat") else layout,
+        dtype="uint8" if in_bytes else "float32",
+        brightest=brightest if 0 < brightest < 1e6 else 1.0,
     )
-
-
-def _channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-last"]:
-    """Two equal sides are the height and width; otherwise the channels are the shorter end."""
-    if len(shape) < 3:
-        return "channels-last"
-    first, middle, last = shape[-3:]
-    if (first == middle) != (middle == last) and middle >= SMALLEST_IMAGE:
-        return "channels-last" if first == middle else "channels-first"
-    return "channels-first" if first < last else "channels-last"
+    channels = leaf.picture.shape[-1]
+    if options.greyscale and channels not in (1, 3):
+        raise Refused(f"--greyscale takes 3 colours, but {leaf.name} has {channels} channels.")
+    return dataclasses.replace(
+        leaf, grey=options.greyscale and channels == 3, resized=size and (size[0], size[-1])
+    )

@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from rollick.envs.legacy import converted
+from rollick.envs.options import EnvOptions
 from rollick.envs.source import Source, is_jax_env
 from rollick.errors import Refused
 
@@ -32,7 +33,7 @@ class Declared:
                     "gymnasium.spaces."
                 )
         spec = getattr(env, "spec", None)
-        limit = getattr(spec or env, "max_episode_steps", None)
+        limit = getattr(spec, "max_episode_steps", None) or getattr(env, "max_episode_steps", None)
         marked = getattr(env, "metadata", {}).get("nondeterministic")
         repeatable = not (marked or getattr(spec, "nondeterministic", False))
         return Declared(spaces[0], spaces[1], limit, repeatable)
@@ -47,8 +48,8 @@ def as_host(env: Any) -> Any:
     return env
 
 
-def open_plain(source: Source, limit: int | None) -> gymnasium.Env:
-    env = as_host(source.open(limit))
+def open_plain(source: Source, options: EnvOptions) -> gymnasium.Env:
+    env = as_host(source.open(options))
     if isinstance(env, VectorEnv):
         env.close()
         raise Refused(
@@ -60,4 +61,4 @@ def open_plain(source: Source, limit: int | None) -> gymnasium.Env:
 
 def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> gymnasium.Env:
     """Open anything that `rollick train` takes as an ordinary Gymnasium environment."""
-    return as_host(Source.of(env, {**(env_args or {}), **arguments}).open())
+    return as_host(Source.of(env, {**(env_args or {}), **arguments}).open(EnvOptions()))

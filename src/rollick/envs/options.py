@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rollick.envs.observations import ImageLayout
+from rollick.envs.images import ImageLayout
 from rollick.errors import Refused
 from rollick.settings import Function, Settings, setting
 
@@ -24,10 +24,22 @@ class EnvOptions(Settings):
     image_layout: ImageLayout = setting(
         "auto", "Where an image has its channels; flat reads it as plain numbers.", fixed=True
     )
+    pixels: bool = setting(False, "Observe the rendered frames instead.", fixed=True)
+    greyscale: bool = setting(False, "Turn colour images grey.", fixed=True)
+    image_size: tuple[int, ...] | None = setting(
+        None,
+        "Resize images to this side, or this height and width.",
+        least=1,
+        most=4096,
+        fixed=True,
+    )
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
     )
     reward_clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
+    end_on_life_loss: bool = setting(
+        False, "Learn as if an episode ended whenever info['lives'] falls.", fixed=True
+    )
     reward_function: Function | None = setting(
         None, "Learn from f(observation, action, reward, next_observation, info) instead."
     )
@@ -43,8 +55,12 @@ class EnvOptions(Settings):
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise Refused(f"--action-bounds takes the low bound first, not {self.action_bounds}.")
 
+        if self.image_size is not None and len(self.image_size) not in (1, 2):
+            raise Refused("--image-size takes one side, or a height and a width.")
+
     @property
     def need_python(self) -> bool:
         """Whether any of these is applied by the host's adapters, out of compiled code's reach."""
         hooks = self.reward_clip, self.reward_function, self.metrics_function
-        return self.action_repeat > 1 or any(hook is not None for hook in hooks)
+        reshaping = self.pixels, self.greyscale, self.image_size, self.end_on_life_loss
+        return self.action_repeat > 1 or any(hooks) or any(reshaping)

@@ -14,7 +14,7 @@ from rollick.envs.reader import Step
 
 
 class Parcel(NamedTuple):
-    rows: Array  # for each copy: five scalars, the next frame, and the frame to act on
+    rows: Array  # for each copy: six scalars, the next frame, and the frame to act on
     next_images: tuple[Array, ...]
     first_images: tuple[Array, ...]
 
@@ -22,8 +22,8 @@ class Parcel(NamedTuple):
     def of(steps: list[Step]) -> "Parcel":
         parts: list[Array] = []
         for step in steps:
-            first = step.first_frame is not None
-            parts.append((step.reward, step.terminated, step.truncated, step.valid, first))
+            ends = step.episode is not None, step.first_frame is not None
+            parts.append((step.reward, step.terminated, step.truncated, step.valid, *ends))
             for numbers, categories, _, mask in (step.next_frame, step.current):
                 parts += [part for part in (numbers, categories, mask) if part is not None]
         rows = np.concatenate(parts, dtype=np.float32)
@@ -35,7 +35,7 @@ class Parcel(NamedTuple):
         return Parcel(rows, images, stacked_images([step.current for step in steps]))
 
     def opened(self, like: Frame, copies: int) -> Timestep:
-        rows, start = self.rows.reshape(copies, -1), 5
+        rows, start = self.rows.reshape(copies, -1), 6
 
         def take(example: Array | None) -> Array | None:
             nonlocal start
@@ -47,8 +47,10 @@ class Parcel(NamedTuple):
             Frame(take(like.numbers), take(like.categories), images, take(like.mask))
             for images in (self.next_images, self.first_images)
         )
-        terminated, truncated, valid, first = (rows[:, 1:5] > 0).T
-        return Timestep(next_frame, rows[:, 0], terminated, truncated, valid, first, first_frame)
+        terminated, truncated, valid, finished, first = (rows[:, 1:6] > 0).T
+        return Timestep(
+            next_frame, rows[:, 0], terminated, truncated, valid, finished, first, first_frame
+        )
 
 
 def stacked(frames: list[Frame]) -> Frame:

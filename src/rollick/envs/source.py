@@ -11,7 +11,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollick.envs import importing, legacy
+from rollick.envs import games, importing, legacy
+from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, missing_extra, nearest
 
 # The extra that an id needs, by the start of its entry point.
@@ -60,12 +61,24 @@ class Source:
         return self.id or (self.name or own_name).rpartition(":")[2]
 
     @property
-    def is_gymnasiums_own(self) -> bool:
-        """Whether it is known to be harmless to open many times over."""
+    def is_known_to_be_plain(self) -> bool:
+        """Whether it is a registered task that is harmless to open many times over."""
         entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
         return (
-            str(entry_point).startswith("gymnasium.envs.") and "render_mode" not in self.arguments
+            str(entry_point).startswith(("gymnasium.envs.", "ale_py.", "minatar."))
+            and "render_mode" not in self.arguments
         )
+
+    def defaults(self, pixels: bool = False) -> dict[str, Any]:
+        """Settings that this environment is usually given, under any preset."""
+        if self.is_atari:
+            return games.ATARI_OPTIONS
+        # A rendered frame is large, and shows no speed.
+        return {"image_size": (64, 64), "frame_stack": 3} if pixels else {}
+
+    @property
+    def is_atari(self) -> bool:
+        return games.is_atari(self.recipe, self.arguments)
 
     def portable(self) -> "Source":
         """A form that works once pickled to a worker, which has not run the user's script."""
@@ -77,11 +90,30 @@ class Source:
             return dataclasses.replace(self, recipe=spec)
         return self
 
-    def open(self, limit: int | None = None) -> Any:
-        """A Gymnasium, vector or JAX environment.
+    def open(self, options: EnvOptions) -> Any:
+        """A Gymnasium, vector or JAX environment. The caller applies `max_episode_steps`."""
+        if not options.pixels:
+            return self._open(options.max_episode_steps)
+        takes_mode = isinstance(self.recipe, EnvSpec) or (
+            not self.is_instance and "render_mode" in inspect.signature(self._recipe).parameters
+        )
+        arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
+        env = dataclasses.replace(self, arguments=arguments)._open(options.max_episode_steps)
+        if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
+            raise Refused(
+                f"--pixels needs {self.label} to render arrays. Make it a single Gymnasium "
+                "environment with render_mode='rgb_array'."
+            )
+        try:
+            return gymnasium.wrappers.AddRenderObservation(env)
+        except gymnasium.error.DependencyNotInstalled:
+            raise missing_extra(f"Rendering {self.label}", "render") from None
 
-        `limit` is a time limit that the caller will apply, in place of the registered one.
-        """
+    @property
+    def _recipe(self) -> Any:
+        return _find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+
+    def _open(self, limit: int | None) -> Any:
         env = self.recipe if self.is_instance else self._build(limit)
         for part in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, part):
@@ -94,7 +126,7 @@ class Source:
         return legacy.Legacy(env, limit) if legacy.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:
-        recipe = _find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+        recipe = self._recipe
         try:
             if not isinstance(recipe, EnvSpec):
                 self._check_arguments(recipe)
@@ -110,7 +142,9 @@ class Source:
             extra: dict[str, Any] = {"disable_env_checker": True} | (
                 {"max_episode_steps": -1} if limit else {}
             )
-            return gymnasium.make(recipe, **(extra | dict(self.arguments)))
+            extra |= {"frameskip": 1} if self.is_atari else {}
+            env = gymnasium.make(recipe, **(extra | dict(self.arguments)))
+            return games.standard(env, recipe, self.arguments)
         except (Refused, RunFailed):
             raise
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -150,6 +184,7 @@ def _find(name: str) -> Any:
         module = importing.load_module(place)
         if hasattr(module, rest) or not (rest in gymnasium.registry or "-v" in rest):
             return importing.load_object(name)
+    games.register(rest)
     if rest in gymnasium.registry:
         return gymnasium.registry[rest]
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]

@@ -14,7 +14,13 @@ from rollick.envs.reader import Protocol, Reader, Step
 from rollick.errors import Refused, RunFailed, flag
 
 # Each of these would have to step, reset or read one copy alone.
-PER_COPY_OPTIONS = "max_episode_steps", "action_repeat", "reward_function", "metrics_function"
+PER_COPY_OPTIONS = (
+    "max_episode_steps",
+    "action_repeat",
+    "reward_function",
+    "metrics_function",
+    "end_on_life_loss",
+)
 
 
 class VectorCopies:
@@ -25,6 +31,8 @@ class VectorCopies:
                     f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
                     "single environment instead, with --num-envs."
                 )
+        if plan.stall_steps:
+            raise Refused("A stalled episode cannot be cut inside a vector environment.")
         self.env, self.protocol, self.plan = env, protocol, plan
         self.mode = _mode(env)
         self.readers = [Reader(protocol, index, None) for index in range(env.num_envs)]

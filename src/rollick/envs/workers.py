@@ -22,6 +22,7 @@ import numpy as np
 from rollick.envs import importing
 from rollick.envs.copies import Copies, Copy, Plan
 from rollick.envs.opening import Declared, open_plain
+from rollick.envs.options import EnvOptions
 from rollick.envs.reader import Protocol, Step
 from rollick.envs.source import Source
 from rollick.errors import Refused, RunFailed
@@ -67,16 +68,16 @@ class Worker:
 
 
 class Workers:
-    def __init__(self, source: Source, copies: int, workers: int, limit: int | None) -> None:
+    def __init__(self, source: Source, copies: int, workers: int, options: EnvOptions) -> None:
         shares = np.array_split(np.arange(copies), workers)
-        opening = _packed(source.portable())
+        opening = _packed((source.portable(), options))
         self.workers = [Worker(n, range(s[0], s[-1] + 1)) for n, s in enumerate(shares)]
         self.ended: list[Worker] = []  # in the order that they did
         for worker in self.workers:
             threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
         try:
             for worker in self.workers:
-                worker.send(opening + pickle.dumps((worker.copies, limit)))
+                worker.send(opening + pickle.dumps(worker.copies))
             self.declared: Declared = self._answers()[0]
         except BaseException:
             self.close()
@@ -152,8 +153,8 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
 
     with contextlib.ExitStack() as opened:
         try:
-            source, (indices, limit) = pickle.load(requests), pickle.load(requests)
-            envs = [opened.enter_context(open_plain(source, limit)) for _ in indices]
+            (source, options), indices = pickle.load(requests), pickle.load(requests)
+            envs = [opened.enter_context(open_plain(source, options)) for _ in indices]
             answer(Declared.by(envs[0]))
             protocol, plan = pickle.load(requests)
             copies = Copies(

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian, pick
-from rollick.maths.noise import best_legal
+from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian
 from rollick.nets.layers import MLP, Architecture
 from rollick.nets.torso import Torso
 
@@ -75,21 +74,6 @@ class Critics(eqx.Module):
 
     def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
         return self(features, action).mean(0)
-
-
-class ActionValues(eqx.Module):
-    """Q(s, a) for every discrete action at once, which makes it an actor too."""
-
-    mlp: MLP
-
-    def __call__(self, features: Features) -> Float[Array, "*batch option"]:
-        return self.mlp(features)
-
-    def distribution(self, features: Features, mask: Array | None = None) -> Certain:
-        return Certain(best_legal(self(features), mask))
-
-    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
-        return pick(self(features), action)
 
 
 class Network(NamedTuple):

@@ -1,5 +1,6 @@
 """The torso turns an observation into one vector of features, which every head then reads."""
 
+import itertools
 import math
 
 import equinox as eqx
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.core import Observation, Picture, Spec
-from rollick.nets.layers import Architecture, Dense
+from rollick.nets.layers import Architecture, Dense, LayerNorm
 
 # Filters, kernel and stride of each convolution, by the least image side that they suit.
 CONVOLUTIONS = {
@@ -60,27 +61,43 @@ class Convolution(eqx.Module):
 
 class ImageEncoder(eqx.Module):
     layers: tuple[Convolution, ...]
+    norms: tuple[LayerNorm, ...]  # one for each convolution, or none
+    summary: tuple[Dense, LayerNorm] | None
     brightest: float = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     @staticmethod
-    def create(picture: Picture, architecture: Architecture, key: Array) -> "ImageEncoder":
+    def create(
+        picture: Picture, architecture: Architecture, summary: int | None, key: Array
+    ) -> "ImageEncoder":
         *sides, channels = picture.shape
         plan = next(plan for least, plan in CONVOLUTIONS.items() if min(sides) >= least)
-        layers = []
-        for (filters, kernel, stride), part in zip(
-            plan, jax.random.split(key, len(plan)), strict=True
-        ):
-            dense = Dense.create(kernel**2 * channels, filters, architecture.initialisation, part)
+        keys, layers = iter(jax.random.split(key, len(plan) + 1)), []
+        for filters, kernel, stride in plan:
+            dense = Dense.create(
+                kernel**2 * channels, filters, architecture.initialisation, next(keys)
+            )
             layers.append(Convolution(dense, kernel, stride))
             sides, channels = [(side - kernel) // stride + 1 for side in sides], filters
-        return ImageEncoder(tuple(layers), picture.brightest, math.prod(sides) * channels)
+        norms = tuple(
+            LayerNorm.create(filters) for filters, _, _ in plan if architecture.layer_norm
+        )
+        size = math.prod(sides) * channels
+        if summary is None:
+            return ImageEncoder(tuple(layers), norms, None, picture.brightest, size)
+        last = (
+            Dense.create(size, summary, architecture.initialisation, next(keys)),
+            LayerNorm.create(summary),
+        )
+        return ImageEncoder(tuple(layers), norms, last, picture.brightest, summary)
 
     def __call__(self, image: Array) -> Float[Array, "*batch feature"]:
         x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32) / self.brightest
-        for layer in self.layers:
-            x = jax.nn.relu(layer(x))
-        return x.reshape(*image.shape[:-3], self.size)
+        for layer, norm in itertools.zip_longest(self.layers, self.norms):
+            x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
+        x = x.reshape(*image.shape[:-3], -1)
+        # As in Yarats et al. 2021, "Improving Sample Efficiency in Model-Free RL from Images".
+        return jnp.tanh(self.summary[1](self.summary[0](x))) if self.summary else x
 
 
 class Torso(eqx.Module):
@@ -90,9 +107,12 @@ class Torso(eqx.Module):
     size: int = eqx.field(static=True)
 
     @staticmethod
-    def create(spec: Spec, architecture: Architecture, key: Array) -> "Torso":
+    def create(
+        spec: Spec, architecture: Architecture, key: Array, summary: int | None = None
+    ) -> "Torso":
+        """With a `summary`, each image is brought down to that many features in [-1, 1]."""
         encoders = tuple(
-            ImageEncoder.create(picture, architecture, jax.random.fold_in(key, index))
+            ImageEncoder.create(picture, architecture, summary, jax.random.fold_in(key, index))
             for index, picture in enumerate(spec.pictures)
         )
         return Torso(encoders, spec.vector + sum(encoder.size for encoder in encoders))

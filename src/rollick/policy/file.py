@@ -16,13 +16,14 @@ import safetensors.numpy
 
 from rollick.envs.actions import ActionLayout, ActionLeaf
 from rollick.envs.observations import ObservationLayout, ObservedLeaf
+from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.maths.counting import Count
 from rollick.maths.moments import Moments
-from rollick.nets import heads, layers, torso
+from rollick.nets import heads, layers, torso, values
 from rollick.nets.perception import Perception
-from rollick.policy.policy import Model, Policy
+from rollick.policy.policy import KEPT_OPTIONS, Model, Policy
 
 FORMAT = 1
 LATEST, BEST = "policy.safetensors", "best.safetensors"
@@ -34,7 +35,10 @@ PARTS: dict[str, Any] = {
         *(Model, Perception, Moments, Count),
         *(layers.MLP, layers.Dense, layers.LayerNorm),
         *(torso.Torso, torso.ImageEncoder, torso.Convolution),
-        *(heads.Behaviour, heads.ActionValues, heads.Critics, heads.StateValue),
+        *(heads.Behaviour, heads.Critics, heads.StateValue),
+        *(values.Greedy, values.PerAction, values.ActionValues, values.AtomValues),
+        *(values.QuantileValues, values.QuantileFunction),
+        *(values.ImplicitValues, values.ProposedValues),
         *(heads.CategoricalActor, heads.DeterministicActor),
         *(heads.GaussianActor, heads.SquashedGaussianActor),
     )
@@ -46,7 +50,7 @@ def save(policy: Policy, path: Path) -> None:
     description = {
         "format": FORMAT,
         "about": policy.about,
-        "action_repeat": policy._action_repeat,
+        "options": {name: getattr(policy._options, name) for name in KEPT_OPTIONS},
         "observations": _describe(policy._observations, "observations", arrays),
         "actions": _describe(policy._actions, "actions", arrays),
         "model": _describe(policy._model, "model", arrays),
@@ -74,7 +78,11 @@ def load(path: str | os.PathLike[str], *, best: bool = False) -> Policy:
             parts = [_build(description[key], file) for key in ("model", "observations", "actions")]
         model, observations, actions = parts
         return Policy(
-            model, observations, actions, description["action_repeat"], description["about"]
+            model,
+            observations,
+            actions,
+            EnvOptions(**{name: description["options"][name] for name in KEPT_OPTIONS}),
+            description["about"],
         )
     except Refused:
         raise

@@ -14,9 +14,14 @@ from rollick.core import Frame
 from rollick.envs import structure
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import ObservationLayout
+from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
+from rollick.maths.keys import key_from
 from rollick.nets.heads import Behaviour
 from rollick.nets.perception import Perception, per_copy
+
+# The options that change what a policy is given or how it acts, beyond its two layouts.
+KEPT_OPTIONS = "action_repeat", "pixels"
 
 
 class Model(eqx.Module):
@@ -43,7 +48,7 @@ class Model(eqx.Module):
         if key_words is None:
             action = options.mode()
         else:
-            action = options.sample(jax.random.wrap_key_data(key_words, impl="philox4x32"))
+            action = options.sample(key_from(key_words))
         return action, stack if self.perception.frames > 1 else None
 
     def value(self, stack: Frame | None, frame: Frame) -> Array:
@@ -51,6 +56,11 @@ class Model(eqx.Module):
         features, actor = self.behaviour.torso(seen), self.behaviour.actor
         action = actor.distribution(features, seen.mask).mode()
         return (self.behaviour.critic or actor).value(features, action) / self.reward_scale
+
+    def returns(self, stack: Frame | None, frame: Frame) -> tuple[Array, ...]:
+        features = self.behaviour.torso(self.perception(self.remember(stack, frame, None)))
+        values, probabilities = self.behaviour.actor.head.returns(features)
+        return tuple(jax.numpy.broadcast_arrays(values / self.reward_scale, probabilities))
 
 
 class Policy:
@@ -65,17 +75,18 @@ class Policy:
         model: Model,
         observations: ObservationLayout,
         actions: ActionLayout,
-        action_repeat: int,
+        options: EnvOptions,
         about: dict[str, Any],
     ) -> None:
         runtime.prepare()
         self._model, self._observations, self._actions = model, observations, actions
-        self._action_repeat = action_repeat
+        self._options = EnvOptions(**{name: getattr(options, name) for name in KEPT_OPTIONS})
         self.about = about
         """Where it came from: the algorithm, the step, and its score if it was evaluated."""
         self._arrays, structure_of_model = jax.tree.flatten(jax.device_put(model))
         self._act = _compiled(Model.act, structure_of_model)
         self._value = _compiled(Model.value, structure_of_model)
+        self._returns = _compiled(Model.returns, structure_of_model)
         self.reset()
 
     def reset(self) -> None:
@@ -90,7 +101,7 @@ class Policy:
         `mask` flags the legal moves. A mask that is part of the observation is found by itself.
         """
         frame, batch = self._frame(observation, mask)
-        if self._calls % self._action_repeat == 0:
+        if self._calls % self._options.action_repeat == 0:
             words = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
             self._held, self._stack = self._act(self._arrays, self._stack, frame, None, words)
         self._calls += 1
@@ -104,6 +115,17 @@ class Policy:
         frame, batch = self._frame(observation, mask)
         values = np.asarray(self._value(self._arrays, self._stack, frame))
         return values if batch else float(values[0])
+
+    def return_distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """A distributional method's returns and their probabilities, each [action, sample]."""
+        if not hasattr(getattr(self._model.behaviour.actor, "head", None), "returns"):
+            raise Refused(
+                f"{self.about['algorithm']} learns mean returns only. For their distribution, "
+                "train c51, qrdqn, iqn or fqf."
+            )
+        frame, batch = self._frame(observation, None)
+        values, probabilities = map(np.array, self._returns(self._arrays, self._stack, frame))
+        return (values, probabilities) if batch else (values[0], probabilities[0])
 
     def _frame(self, observation: Any, mask: Any) -> tuple[Frame, tuple[int, ...]]:
         layout, batch = self._observations, tuple[int, ...]()

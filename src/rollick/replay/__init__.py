@@ -24,7 +24,11 @@ class Experience(Protocol):
     def cut(self, state: Any) -> Any:
         """End every episode in progress, as a time limit would."""
 
-    def sample(self, state: Any, perceive: Perceive, key: Array) -> Any: ...
+    def sample(self, state: Any, perceive: Perceive, clock: Clock, key: Array) -> tuple[Any, Any]:
+        """A batch, and where it came from."""
+
+    def rank(self, state: Any, origin: Any, errors: Array | None) -> Any:
+        """Take note of how wrong the agent was about that batch."""
 
     def report(self, state: Any) -> dict[str, float]:
         """Figures for the log."""

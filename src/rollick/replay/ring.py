@@ -7,18 +7,20 @@ rebuilt when they are sampled. Each copy has its own cursor, since their episode
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import Batch, Frame, Transition
+from rollick.core import Batch, Frame, Observation, Transition
 from rollick.maths.counting import Clock
+from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
 from rollick.replay import Perceive
 from rollick.replay.cadence import Cadence, Debt
+from rollick.replay.priorities import Priorities, Prioritising, importance
 
 # At least half of a copy's slots hold a step, so a draw almost never misses this often.
 MOST_REDRAWS = 40
@@ -39,6 +41,13 @@ class RingState(NamedTuple):
     age: Array  # [copy] steps in the episode in progress
     score: Array  # [copy] and the sum of their rewards
     debt: Debt
+    priorities: Priorities | None  # of the slots, numbered row by row
+
+
+class Drawn(NamedTuple):
+    row: Array
+    copy: Array
+    found: Array  # false where every draw missed; such a sample has no weight
 
 
 @dataclass(frozen=True)
@@ -50,12 +59,19 @@ class Ring:
     n_step: int
     store_above: float | None
     cadence: Cadence
+    prioritising: Prioritising | None = None
+    shift: int = 0
 
     def init(self, example: Transition[Frame], perceive: Perceive) -> RingState:
         zero = jnp.zeros(example.reward.shape, jnp.int32)
         row = Slots(_newest(example.observation), example.action, example.reward, zero > 0, zero)
         slots = jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape), x.dtype), row)
-        return RingState(slots, zero, zero, zero, zero.astype(jnp.float32), self.cadence.init())
+        priorities = None
+        if self.prioritising:
+            priorities = Priorities.empty(self.rows * len(zero), self.prioritising.capacity)
+        return RingState(
+            slots, zero, zero, zero, zero.astype(jnp.float32), self.cadence.init(), priorities
+        )
 
     def add(
         self, state: RingState, transition: Transition[Frame], perceive: Perceive, clock: Clock
@@ -79,6 +95,12 @@ class Ring:
         def write(column: Array, *pair: Array) -> Array:
             return column.at[rows, copies].set(jnp.stack(pair), mode="drop")
 
+        if (priorities := state.priorities) is not None:
+            # A new step is drawn soon, and a slot with no step never.
+            fresh = jnp.repeat(jnp.stack([priorities.largest, 0]), len(valid))
+            priorities = priorities.set(
+                (rows * len(valid) + copies).ravel(), fresh, jnp.tile(valid, 2)
+            )
         debt, due = self.cadence.advance(state.debt, valid.sum(), ended.sum(), clock)
         state = RingState(
             slots=jax.tree.map(write, state.slots, step, result),
@@ -87,6 +109,7 @@ class Ring:
             age=state.age + valid,
             score=state.score + valid * transition.reward,
             debt=debt,
+            priorities=priorities,
         )
         state = self._close(state, ended)
         return state, jnp.where((state.size > self._held_back(state)).any(), due, 0)
@@ -111,53 +134,85 @@ class Ring:
         """How many of each copy's newest rows may not be sampled yet."""
         return state.age * (self.store_above is not None)
 
-    def sample(self, state: RingState, perceive: Perceive, key: Array) -> Batch:
-        row, copy, found = self._draw(state, key)
-        slots, copy = state.slots, copy[:, None]
-        window = (row[:, None] + jnp.arange(self.n_step)) % self.rows
+    def sample(
+        self, state: RingState, perceive: Perceive, clock: Clock, key: Array
+    ) -> tuple[Batch, Drawn]:
+        drawn = self._draw(state, key)
+        slots, row, copy = state.slots, drawn.row[:, None], drawn.copy[:, None]
+        window = (row + jnp.arange(self.n_step)) % self.rows
         taken = jnp.cumsum(slots.age[window, copy] < 0, axis=1) == 0
         reward, discount = n_step_return(
             slots.reward[window, copy], slots.terminated[window, copy], taken, self.gamma
         )
-        age = slots.age[row[:, None], copy]
 
-        def stack(ahead: Array) -> Frame:
-            back = jnp.minimum(jnp.arange(self.frames)[::-1], jnp.maximum(age + ahead, 0))
-            rows = (row[:, None] + ahead - back) % self.rows
-            return jax.tree.map(lambda column: column[rows, copy], slots.frame)
+        def observation(ahead: Array, stream: int) -> Observation:
+            age = jnp.maximum(slots.age[row, copy] + ahead, 0)
+            rows = (row + ahead - jnp.minimum(jnp.arange(self.frames)[::-1], age)) % self.rows
+            seen = perceive(jax.tree.map(lambda column: column[rows, copy], slots.frame))
+            if not self.shift:
+                return seen
+            shift_key = jax.random.fold_in(key, MOST_REDRAWS + stream)
+            return seen._replace(
+                images=tuple(random_shift(x, self.shift, shift_key) for x in seen.images)
+            )
 
-        return Batch(
-            observation=perceive(stack(jnp.int32(0))),
-            action=slots.action[row, copy[:, 0]],
+        weight = drawn.found.astype(jnp.float32)
+        if self.prioritising and state.priorities:
+            priority = state.priorities.of(drawn.row * len(state.size) + drawn.copy)
+            weight = importance(priority, clock.read(self.prioritising.beta), drawn.found)
+        batch = Batch(
+            observation=observation(jnp.int32(0), 0),
+            action=slots.action[drawn.row, drawn.copy],
             reward=reward,
             discount=discount,
-            next_observation=perceive(stack(taken.sum(1, keepdims=True))),
-            weight=found.astype(jnp.float32),
+            next_observation=observation(taken.sum(1, keepdims=True), 1),
+            weight=weight,
         )
+        return batch, drawn
 
-    def _draw(self, state: RingState, key: Array) -> tuple[Array, Array, Array]:
-        """Uniform rows and copies. A draw that lands on no usable step is made again."""
-        held_back = self._held_back(state)
-        ranges = jnp.stack([jnp.maximum((state.size - held_back).max(), 1), len(state.size)])
+    def rank(self, state: RingState, origin: Drawn, errors: Array | None) -> RingState:
+        if not (self.prioritising and state.priorities) or errors is None:
+            return state
+        slots, priority = (
+            origin.row * len(state.size) + origin.copy,
+            (errors + 1e-6) ** self.prioritising.alpha,
+        )
+        return state._replace(priorities=state.priorities.set(slots, priority, origin.found))
 
-        def redraw(draws: Any) -> Any:
-            tries, old_row, old_copy, found = draws
-            bits = jax.random.bits(jax.random.fold_in(key, tries), (2, self.batch_size))
-            offset, copy = (bits % ranges[:, None].astype(jnp.uint32)).astype(jnp.int32)
-            behind = held_back[copy] + offset + 1
-            row = (state.cursor[copy] - behind) % self.rows
-            age = state.slots.age[row, copy]
-            usable = (age >= 0) & (behind + jnp.minimum(age, self.frames - 1) <= state.size[copy])
-            row, copy = jnp.where(found, old_row, row), jnp.where(found, old_copy, copy)
-            return tries + 1, row, copy, found | usable
+    def _draw(self, state: RingState, key: Array) -> Drawn:
+        """A draw that lands on no usable step is made again."""
+
+        def redraw(carry: tuple[Array, Drawn]) -> tuple[Array, Drawn]:
+            tries, old = carry
+            row, copy = self._propose(state, tries, jax.random.fold_in(key, tries))
+            behind, age = (state.cursor[copy] - row) % self.rows, state.slots.age[row, copy]
+            # The frames stacked under a step must not have been overwritten either.
+            is_kept = behind + jnp.minimum(age, self.frames - 1) <= state.size[copy]
+            usable = (age >= 0) & (behind > self._held_back(state)[copy]) & is_kept
+            row, copy = jnp.where(old.found, old.row, row), jnp.where(old.found, old.copy, copy)
+            return tries + 1, Drawn(row, copy, old.found | usable)
 
         zero = jnp.zeros(self.batch_size, jnp.int32)
-        _, row, copy, found = jax.lax.while_loop(
-            lambda draws: (draws[0] < MOST_REDRAWS) & ~draws[-1].all(),
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < MOST_REDRAWS) & ~carry[1].found.all(),
             redraw,
-            (jnp.int32(0), zero, zero, zero > 0),
-        )
-        return row, copy, found
+            (jnp.int32(0), Drawn(zero, zero, zero > 0)),
+        )[1]
+
+    def _propose(self, state: RingState, tries: Array, key: Array) -> tuple[Array, Array]:
+        """Rows and copies, uniformly or by priority."""
+        if state.priorities:
+            # At first, one from each equal slice of the total priority.
+            draws = jax.random.uniform(key, (self.batch_size,))
+            sliced = (jnp.arange(self.batch_size) + draws) / self.batch_size
+            return jnp.divmod(
+                state.priorities.find(jnp.where(tries == 0, sliced, draws)), len(state.size)
+            )
+        held_back = self._held_back(state)
+        ranges = jnp.stack([jnp.maximum((state.size - held_back).max(), 1), len(state.size)])
+        bits = jax.random.bits(key, (2, self.batch_size))
+        offset, copy = (bits % ranges[:, None].astype(jnp.uint32)).astype(jnp.int32)
+        return (state.cursor[copy] - held_back[copy] - offset - 1) % self.rows, copy
 
     def report(self, state: RingState) -> dict[str, float]:
         return {"replay_size": int(np.sum(np.asarray(state.size)))}

@@ -49,9 +49,12 @@ class Rollout:
         return _written(state, step._replace(truncated=jnp.ones_like(step.truncated)), last)
 
     def sample(
-        self, state: RolloutState, perceive: Perceive, key: Array
-    ) -> Transition[Observation]:
-        return state.packing.unpack(state.rows)
+        self, state: RolloutState, perceive: Perceive, clock: Clock, key: Array
+    ) -> tuple[Transition[Observation], None]:
+        return state.packing.unpack(state.rows), None
+
+    def rank(self, state: RolloutState, origin: None, errors: Array | None) -> RolloutState:
+        return state
 
     def report(self, state: RolloutState) -> dict[str, float]:
         return {}
@@ -66,6 +69,17 @@ def _written(state: RolloutState, step: Transition[Observation], time: Array) ->
 def _as_seen(transition: Transition[Frame], perceive: Perceive) -> Transition[Observation]:
     observation, action, reward, next_observation, *rest = transition
     return Transition(perceive(observation), action, reward, perceive(next_observation), *rest)
+
+
+def values_along(
+    value: Callable[[Observation], Array], rollout: Transition[Observation]
+) -> tuple[Array, Array]:
+    """The value of each observation, and of each next one."""
+    seen = rollout.observation, rollout.next_observation
+    if not rollout.observation.images:
+        return value(seen[0]), value(seen[1])
+    # A step at a time, since convolving a whole rollout at once can take gigabytes.
+    return jax.lax.map(lambda pair: (value(pair[0]), value(pair[1])), seen)
 
 
 def minibatches(samples: int, batch_size: int) -> int:

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from rollick.maths.keys import key_from
+
 
 class JaxEnv(abc.ABC):
     """One copy of an environment as two pure functions. rollick maps them over the copies.
@@ -32,10 +34,8 @@ class AsGymnasium(gymnasium.Env):
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_episode_steps = env.max_episode_steps
-        self._reset = jax.jit(lambda words: env.reset(jax.random.wrap_key_data(words)))
-        self._step = jax.jit(
-            lambda state, action, words: env.step(state, action, jax.random.wrap_key_data(words))
-        )
+        self._reset = jax.jit(lambda words: env.reset(key_from(words)))
+        self._step = jax.jit(lambda state, action, words: env.step(state, action, key_from(words)))
 
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)

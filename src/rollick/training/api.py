@@ -182,7 +182,9 @@ def _sit(
     saved, progress = earlier or (None, Progress())
     started = time.monotonic() - progress.seconds
     runtime.prepare()
-    setup, blank = prepare(request, opened)
+    budget, longest = request.resolve().run.steps, progress.longest_budget
+    progress.longest_budget = None if budget is None or longest is None else max(budget, longest)
+    setup, blank = prepare(request, progress.longest_budget, opened)
     config, seeds = setup.config, seeds_from(setup.config.run.seed)
     shapes = blank.eval_shape(seeds)
     origin = policy_file.load(config.run.init_from) if config.run.init_from and not saved else None

@@ -133,9 +133,9 @@ class Checkpoint:
             return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
         if (saved.shape, saved.dtype) == (array.shape, array.dtype):
             return jax.numpy.array(saved)
-        may_be_part = start is not None or name.startswith("experience.slots.")
+        may_be_part = start is not None or name.startswith("experience.")
         alike = (saved.shape[1:], saved.dtype) == (array.shape[1:], array.dtype)
-        if not (may_be_part and alike and (start or 0) + len(saved) <= len(array)):
+        if not (may_be_part and alike and saved.ndim and (start or 0) + len(saved) <= len(array)):
             raise self._misfit(f"its {name} has shape {saved.shape}, not {array.shape}")
         return _write_rows(array, saved, start or 0)
 

@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from rollick.envs.compiled import FAULTS, CompiledEnv
 from rollick.errors import RunFailed
+from rollick.maths.keys import key_from
 from rollick.training.driver import SLICE_SECONDS, Driver, Finished
 from rollick.training.loop import Loop, Purpose, RunState
 from rollick.training.store import Store, firmly_typed
@@ -38,7 +39,7 @@ class CompiledDriver(Driver):
 
     @staticmethod
     def blank(loop: Loop, env: CompiledEnv, seeds: Any) -> RunState:
-        shapes = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+        shapes = jax.eval_shape(lambda: env.reset(key_from()))
         playing, frame = jax.tree.map(jnp.zeros_like, shapes)
         return loop.init(seeds, frame)._replace(env=playing)
 
@@ -62,7 +63,7 @@ class CompiledDriver(Driver):
             state, book = carry
             keys = (state.key(p, state.rounds) for p in (Purpose.ENV_STEP, Purpose.ENV_RESET))
             playing, outcome = self.env.step(state.env, state.decision.action, *keys)
-            ended = outcome.timestep.first
+            ended = outcome.timestep.finished
             rows = jnp.where(ended, book.episodes + jnp.cumsum(ended) - 1, room)
             record = jnp.pad(outcome.record, ((0, 0), (1, 0)), constant_values=book.rounds + 1)
             records = book.records.at[rows].set(record, mode="drop")

@@ -64,7 +64,7 @@ class Request:
         if isinstance(preset, str):
             table = None if preset.lower() == "none" else presets.named(name, preset)
         else:
-            table = (presets.matching(name, source.id) or presets.DEFAULT) if preset else None
+            table = _fitting_preset(name, source, layers) if preset else None
         return Request(name, ALGORITHMS[name], source, table, layers)
 
     @property
@@ -79,7 +79,8 @@ class Request:
         known, asked = all_settings(self.kind), self.asked
         tables = presets.layers(self.algorithm, self.preset) if self.preset else []
         preset = _merged(tables, self.algorithm, self.kind)
-        values = _merged([preset, asked], self.algorithm, self.kind)
+        usual = self.source.defaults((preset | asked).get("pixels", False))
+        values = _merged([usual, preset, asked], self.algorithm, self.kind)
         tuned_copies = preset.get("num_envs", 1)
         values["num_envs"] = asked.get("num_envs") or max(tuned_copies, values.get("workers", 0))
         for name in preset.keys() - asked.keys():
@@ -99,6 +100,17 @@ class Request:
             k: schedules.pin(v, budget, unit) for k, v in config.schedules().items()
         }
         return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
+
+
+def _fitting_preset(algorithm: str, source: Source, layers: tuple[Layer, ...]) -> str:
+    """What suits a task's vectors does not suit its pixels, nor Atari's screen its memory."""
+    if _merged(layers, algorithm, ALGORITHMS[algorithm]).get("pixels"):
+        wanted = [f"pixels/{source.id}", "pixels"]
+    else:
+        wanted = ["atari" if source.is_atari else str(source.id)]
+    return next(
+        filter(None, (presets.matching(algorithm, name) for name in wanted)), presets.DEFAULT
+    )
 
 
 def algorithm_named(name: Any) -> str:

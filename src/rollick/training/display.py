@@ -1,6 +1,7 @@
 """What a person sees of a run: a live bar in a terminal or a notebook, plain lines in a pipe."""
 
 import math
+import sys
 import time
 from typing import Any, Self
 
@@ -45,6 +46,10 @@ class Display:
 
     def say(self, text: str) -> None:
         self.console.print(text)
+
+    def warn(self, text: str) -> None:
+        """On standard error, and even when quiet."""
+        print(f"rollick: warning: {text}", file=sys.stderr)
 
     def progress(self, fraction: float, status: str) -> None:
         now = time.monotonic()

@@ -12,14 +12,16 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rollick.core import Episode
+from rollick.envs import games
 from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.copies import Plan
 from rollick.envs.host import HostEnv, in_process, open_copies
 from rollick.envs.opening import Declared
-from rollick.envs.options import EnvOptions
 from rollick.envs.reader import Protocol, counts_absence
 from rollick.envs.source import Source
 from rollick.errors import Refused
+from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
 from rollick.policy.policy import Policy
 from rollick.settings import Function, Settings, setting
 
@@ -36,6 +38,14 @@ class EvalOptions(Settings):
     num_envs: int | None = setting(None, "Copies that play at once.", least=1, most=2**20)
     max_steps: int | None = setting(
         None, "Cut episodes here; 10,000 if unset and there is no time limit.", least=1
+    )
+    epsilon: float | None = setting(
+        None, "Chance of a random action; 0.01 on Atari if unset.", least=0, most=1
+    )
+    stall_steps: int | None = setting(
+        None,
+        "Cut an episode after this many steps with no reward; 2,000 on Atari if unset.",
+        least=0,
     )
 
 
@@ -68,10 +78,13 @@ class Interrupted(Exception):
 class Evaluator:
     """Keeps its environments open from one evaluation to the next."""
 
-    def __init__(self, envs: list[Any], label: str, protocol: Protocol) -> None:
+    def __init__(self, envs: list[Any], source: Source, protocol: Protocol) -> None:
         self.envs, self.declared = envs, Declared.by(envs[0])
-        _check_fit(protocol, self.declared, label)
-        unshaped = dataclasses.replace(protocol.options, reward_function=None)
+        _check_fit(protocol, self.declared, source.label)
+        self.usual = games.ATARI_EVALUATION if source.is_atari else {}
+        unshaped = dataclasses.replace(
+            protocol.options, reward_function=None, end_on_life_loss=False
+        )
         self.protocol = dataclasses.replace(protocol, options=unshaped)
         # Finds what cannot work with these environments now, and not at the first evaluation.
         in_process(envs, self.protocol, Plan(0, len(envs)))
@@ -80,20 +93,29 @@ class Evaluator:
     def open(
         source: Source, protocol: Protocol, options: EvalOptions, opened: contextlib.ExitStack
     ) -> "Evaluator":
-        copies = options.num_envs or (MOST_COPIES if source.is_gymnasiums_own else 1)
+        copies = options.num_envs or (MOST_COPIES if source.is_known_to_be_plain else 1)
         envs = open_copies(source, min(copies, options.episodes), protocol.options, opened)
-        return Evaluator(envs, source.label, protocol)
+        return Evaluator(envs, source, protocol)
 
     def __call__(
         self, policy: Policy, options: EvalOptions, interrupted: Callable[[], bool] = lambda: False
     ) -> Evaluation:
         """Every copy plays a share fixed beforehand, or the short episodes would be favoured."""
+        unset = {name: x for name, x in self.usual.items() if getattr(options, name) is None}
+        options = dataclasses.replace(options, **unset)
         is_vector = isinstance(self.envs[0], VectorEnv)
         envs = self.envs[: options.episodes]
         copies = envs[0].num_envs if is_vector else len(envs)
         limited = self.protocol.options.max_episode_steps or self.declared.time_limit
         cap = options.max_steps or (None if limited else DEFAULT_CAP)
-        plan = Plan(options.seed, copies, reseed_after=0, episodes=options.episodes, cap=cap)
+        plan = Plan(
+            options.seed,
+            copies,
+            reseed_after=0,
+            episodes=options.episodes,
+            cap=cap,
+            stall_steps=options.stall_steps,
+        )
         env = HostEnv(in_process(envs, self.protocol, plan), copies)
         played: dict[int, Episode] = {}
         numbers = [itertools.count(copy, copies) for copy in range(copies)]
@@ -104,7 +126,13 @@ class Evaluator:
                 raise Interrupted
             words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
             action, stack = policy._act(policy._arrays, stack, frame, first, words)
-            steps = env.step(np.array(action))
+            action = np.array(action)
+            if options.epsilon and (slips := random.random(copies) < options.epsilon).any():
+                key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
+                action[slips] = np.array(
+                    uniform_action(policy._actions.spec, copies, frame.mask, key)
+                )[slips]
+            steps = env.step(action)
             frame = env.frame
             first = None if stack is None else np.array([bool(x.first_frame) for x in steps])
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
@@ -121,6 +149,8 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     num_envs: int | None = None,
     max_steps: int | None = None,
+    epsilon: float | None = None,
+    stall_steps: int | None = None,
     max_episode_steps: int | None = None,
     metrics_function: Function | None = None,
 ) -> Evaluation:
@@ -128,14 +158,22 @@ def evaluate(
 
     `max_episode_steps` replaces the environment's time limit, as it does in training. `max_steps`
     cuts episodes that last too long; without either, and with no time limit, the cut is at 10,000.
+    `epsilon` is the chance of a random action, and `stall_steps` cuts an episode that goes that
+    long with no reward. They are off, except on Atari, where they are 0.01 and 2,000.
     """
     if not isinstance(policy, Policy):
         raise Refused("evaluate takes a policy first, such as run.policy or rollick.load(path).")
     options = EvalOptions(
-        episodes=episodes, seed=seed, stochastic=stochastic, num_envs=num_envs, max_steps=max_steps
+        episodes=episodes,
+        seed=seed,
+        stochastic=stochastic,
+        num_envs=num_envs,
+        max_steps=max_steps,
+        epsilon=epsilon,
+        stall_steps=stall_steps,
     )
-    env_options = EnvOptions(
-        action_repeat=policy._action_repeat,
+    env_options = dataclasses.replace(
+        policy._options,
         max_episode_steps=max_episode_steps,
         metrics_function=metrics_function,
     )

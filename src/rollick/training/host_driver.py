@@ -103,7 +103,7 @@ class HostDriver(Driver):
 
     @property
     def is_between_episodes(self) -> bool:
-        return all(step.first_frame for step in self.env.latest)
+        return all(step.episode or step.seeding is not None for step in self.env.latest)
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self.env.snapshot()

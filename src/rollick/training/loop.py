@@ -17,6 +17,7 @@ from jaxtyping import Array
 from rollick.agents.base import Agent, Decision
 from rollick.core import Frame, Spec, Timestep, Transition
 from rollick.maths.counting import Clock, Count
+from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments
 from rollick.maths.noise import uniform_action
 from rollick.nets.perception import Perception, per_copy
@@ -56,9 +57,7 @@ class RunState(NamedTuple):
     env: Any = None  # a compiled environment's state
 
     def key(self, purpose: Purpose, count: Count) -> Array:
-        # Philox, because on a CPU each Threefry draw is a loop that costs more than a small
-        # network. It takes a counter in its key as well as in its block, so this needs no hashing.
-        return jax.random.wrap_key_data(self.seeds[purpose] ^ count.words, impl="philox4x32")
+        return key_from(self.seeds[purpose] ^ count.words)
 
 
 @dataclass(frozen=True)
@@ -108,10 +107,9 @@ class Loop:
     def step(self, state: RunState, timestep: Timestep) -> RunState:
         """Record what the last actions led to, and choose the next."""
         valid, perception = timestep.valid, state.perception
-        ended = valid & (timestep.terminated | timestep.truncated)
         clock = state.clock._replace(
             steps=state.clock.steps.plus(valid.sum()),
-            episodes=state.clock.episodes.plus(ended.sum()),
+            episodes=state.clock.episodes.plus(timestep.finished.sum()),
         )
         transition = Transition(
             observation=state.stack,
@@ -157,23 +155,31 @@ class Loop:
         """Learn from `batches` of those owed. How they are split over calls changes nothing."""
         reward_scale = self.reward_scale(state)
 
-        def once(_: Array, carry: tuple[Any, Count, Array]) -> tuple[Any, Count, Array]:
-            agent_state, updates, tally = carry
-            key = state.key(Purpose.SAMPLE, updates)
-            batch = self.experience.sample(state.experience, state.perception, key)
+        def once(_: Array, carry: tuple[Any, Any, Count, Array]) -> tuple[Any, Any, Count, Array]:
+            agent_state, experience, updates, tally = carry
+            clock, key = state.clock._replace(updates=updates), state.key(Purpose.SAMPLE, updates)
+            batch, origin = self.experience.sample(experience, state.perception, clock, key)
             batch = batch._replace(reward=reward_scale * batch.reward)
-            clock, key = state.clock._replace(updates=updates), state.key(Purpose.LEARN, updates)
-            agent_state, metrics = self.agent.learn(agent_state, batch, clock, key)
-            self.metric_names[:] = sorted(metrics)
-            row = jnp.array([1.0, *(metrics[name] for name in self.metric_names)], jnp.float32)
-            tally += jnp.pad(row, (0, len(tally) - len(row)))
-            return agent_state, updates.plus(self.agent.updates_per_batch(self.spec)), tally
+            learned = self.agent.learn(agent_state, batch, clock, state.key(Purpose.LEARN, updates))
+            self.metric_names[:] = sorted(learned.metrics)
+            row = jnp.array(
+                [1.0, *(learned.metrics[name] for name in self.metric_names)], jnp.float32
+            )
+            return (
+                learned.state,
+                self.experience.rank(experience, origin, learned.errors),
+                updates.plus(self.agent.updates_per_batch(self.spec)),
+                tally + jnp.pad(row, (0, len(tally) - len(row))),
+            )
 
-        carry = state.agent, state.clock.updates, state.tally
-        agent_state, updates, tally = jax.lax.fori_loop(0, batches, once, carry)
-        clock = state.clock._replace(updates=updates)
+        carry = state.agent, state.experience, state.clock.updates, state.tally
+        agent_state, experience, updates, tally = jax.lax.fori_loop(0, batches, once, carry)
         return state._replace(
-            agent=agent_state, clock=clock, tally=tally, owed=state.owed - batches
+            agent=agent_state,
+            experience=experience,
+            clock=state.clock._replace(updates=updates),
+            owed=state.owed - batches,
+            tally=tally,
         )
 
     def reward_scale(self, state: RunState) -> Any:

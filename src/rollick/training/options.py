@@ -6,6 +6,9 @@ from typing import Any
 from rollick.errors import Refused
 from rollick.settings import Settings, setting
 
+# Settings of `evaluate` that a run has too, with eval_ in front.
+EVALUATION = "max_steps", "epsilon", "stall_steps"
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Settings):
@@ -44,6 +47,14 @@ class RunOptions(Settings):
     eval_max_steps: int | None = setting(
         None, "Cut evaluation episodes here; 10,000 if unset and there is no time limit.", least=1
     )
+    eval_epsilon: float | None = setting(
+        None, "Chance of a random action in evaluation; 0.01 on Atari if unset.", least=0, most=1
+    )
+    eval_stall_steps: int | None = setting(
+        None,
+        "Cut an evaluation after this many steps with no reward; 2,000 on Atari if unset.",
+        least=0,
+    )
     stop_at: float | None = setting(
         None, "Stop once a full window of training or greedy episodes has this mean return."
     )
@@ -61,6 +72,10 @@ class RunOptions(Settings):
     init_from: str | None = setting(
         None, "Start from the weights of this run or policy file.", fixed=True
     )
+
+    @property
+    def for_evaluation(self) -> dict[str, Any]:
+        return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
 
     def __post_init__(self) -> None:
         super().__post_init__()

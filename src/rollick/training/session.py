@@ -45,6 +45,7 @@ class Progress:
     recent: list[float] = field(default_factory=list)  # the window of training returns
     unlogged: list[Any] = field(default_factory=list)  # episodes since the last log line
     reached: str | None = None  # when `stop_at` was met, in words
+    longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
 
 
@@ -75,6 +76,7 @@ class Session:
     started: float  # when the run would have begun, had it never paused
     best: float = -math.inf
     told_to_stop: bool = False
+    advised: bool = False
 
     def run(self) -> None:
         options = self.setup.config.run
@@ -199,6 +201,9 @@ class Session:
             line["train/recent_return"] = float(np.mean(progress.recent))
             line |= {f"train/info/{name}": mean for name, mean in episode_means(episodes).items()}
         learning = self.learning_means() | self.setup.loop.experience.report(state.experience)
+        if not self.advised and (advice := self.setup.config.agent.advice(learning)):
+            self.advised = True
+            self.display.warn(advice)
         counts = np.float64(self.driver.steps), np.float64(self.driver.episodes)
         learning |= {
             k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
@@ -221,9 +226,7 @@ class Session:
 
     def play(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
         assert self.setup.evaluator
-        options = EvalOptions(
-            episodes=episodes, seed=seed, max_steps=self.setup.config.run.eval_max_steps
-        )
+        options = EvalOptions(episodes=episodes, seed=seed, **self.setup.config.run.for_evaluation)
         return self.setup.evaluator(policy, options, lambda: self.signals.received is not None)
 
     def evaluate(self) -> None:
@@ -277,9 +280,7 @@ class Session:
             "env": config.source.label,
             "step": self.driver.steps,
         }
-        return Policy(
-            model, protocol.observations, protocol.actions, config.env.action_repeat, about
-        )
+        return Policy(model, protocol.observations, protocol.actions, config.env, about)
 
     def save(self) -> None:
         policy, progress = self.policy(), self.progress

@@ -59,7 +59,9 @@ def algorithms_for(space: gymnasium.Space) -> list[str]:
     return [name for name, kind in ALGORITHMS.items() if fitting_kind(space, kind.accepts)]
 
 
-def prepare(request: Request, opened: contextlib.ExitStack) -> tuple[Setup, Any]:
+def prepare(
+    request: Request, most_steps: int | None, opened: contextlib.ExitStack
+) -> tuple[Setup, Any]:
     """Also gives the function that makes the blank state, traced but not yet compiled."""
     config, source, notes = request.resolve(), request.source, list[str]()
     for function in (config.env.reward_function, config.env.metrics_function):
@@ -71,9 +73,7 @@ def prepare(request: Request, opened: contextlib.ExitStack) -> tuple[Setup, Any]
                 "--workers opens the environment again in each process, which a single instance "
                 "does not allow. Give a class or function that makes one, or leave out --workers."
             )
-        workers = Workers(
-            source, config.run.num_envs, config.run.workers, config.env.max_episode_steps
-        )
+        workers = Workers(source, config.run.num_envs, config.run.workers, config.env)
         opened.callback(workers.close)
     else:
         first = open_one(source, config.env, opened)
@@ -105,7 +105,9 @@ def prepare(request: Request, opened: contextlib.ExitStack) -> tuple[Setup, Any]
         config = dataclasses.replace(config, run=dataclasses.replace(config.run, eval_every=0))
     shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
 
-    setup = Setup(config, protocol, _loop(config, protocol), env, evaluator, shares_env, notes)
+    setup = Setup(
+        config, protocol, _loop(config, protocol, most_steps), env, evaluator, shares_env, notes
+    )
     blank = jax.jit(setup.blank)
     memory.check_fits(blank.eval_shape(seeds_from(0)), config)
     return setup, blank
@@ -147,22 +149,18 @@ def _protocol(config: Config, declared: Declared) -> Protocol:
         )
         problem = f"{config.algorithm} needs {needs}, but " if others else ""
         raise Refused(f"{problem}{config.source.label} has the action space {space}. {cure}")
-    observations = ObservationLayout.of(
-        declared.observation_space, options.observe, options.image_layout
-    )
+    observations = ObservationLayout.of(declared.observation_space, options)
     return Protocol(observations, ActionLayout.of(space, kind, options.action_bounds), options)
 
 
 def _compiled_form(config: Config, first: Any, notes: list[str]) -> Any:
     """The JAX environment to train on, if there is one and nothing needs Python between steps."""
     source = config.source
-    has_twin = source.id in TWINS and source.is_gymnasiums_own and not source.arguments
+    has_twin = source.id in TWINS and source.is_known_to_be_plain and not source.arguments
     if not config.run.twin or first is None or not (has_twin or is_jax_env(first)):
         return None
     if config.env.need_python:
-        notes.append(
-            "Stepping from Python, as action_repeat and the reward and metrics options need."
-        )
+        notes.append("Stepping from Python, since an option given needs it between steps.")
         return None
     if not has_twin:
         return first
@@ -211,10 +209,10 @@ def _evaluator(
     if isinstance(envs[0], VectorEnv):
         return None
     notes.append("There is one instance only, so evaluations wait for the end of an episode.")
-    return Evaluator(envs, source.label, protocol)
+    return Evaluator(envs, source, protocol)
 
 
-def _loop(config: Config, protocol: Protocol) -> Loop:
+def _loop(config: Config, protocol: Protocol, most_steps: int | None) -> Loop:
     layout, frames = protocol.observations, config.env.frame_stack
     pictures = tuple(
         dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))
@@ -222,5 +220,5 @@ def _loop(config: Config, protocol: Protocol) -> Loop:
     )
     vector = frames * (layout.numbers + math.fsum(layout.category_sizes))
     spec = Spec(int(vector), pictures, protocol.actions.spec, config.run.num_envs)
-    experience = config.agent.experience(spec, frames, config.run.steps)
+    experience = config.agent.experience(spec, frames, most_steps)
     return Loop(config.agent, spec, experience, layout.category_sizes, frames)

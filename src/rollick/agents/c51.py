@@ -1,0 +1,95 @@
+"""Categorical DQN.
+
+Bellemare et al. 2017, "A Distributional Perspective on Reinforcement Learning". Where DQN learns
+the mean return of an action, C51 learns its whole distribution, as probabilities on a fixed grid
+of returns, the atoms. A target shrinks the next state's atoms by the discount and shifts them by
+the reward, which takes them off the grid, so their mass is projected back onto it. Actions are
+still chosen by the mean.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Learned
+from rollick.agents.greedy import (
+    State,
+    WithAtariReplay,
+    WithEpsilon,
+    fit,
+    greedy_behaviour,
+)
+from rollick.core import Batch, Observation, Spec
+from rollick.errors import Refused
+from rollick.maths.counting import Clock
+from rollick.maths.quantiles import (
+    project,
+)
+from rollick.nets.heads import Behaviour, Network
+from rollick.nets.values import (
+    AtomValues,
+    of_action,
+)
+from rollick.schedules import Schedule
+from rollick.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class C51(WithEpsilon, WithAtariReplay):
+    """Categorical DQN: each action's return as probabilities on a fixed grid."""
+
+    learning_rate: Schedule = 2.5e-4
+    adam_epsilon: float = 0.01 / 32
+    atoms: int = setting(51, "Points in the grid of returns.", least=2, most=1000, fixed=True)
+    support: tuple[float, float] = setting(
+        (-10.0, 10.0),
+        "Lowest and highest return in that grid, after any reward scaling.",
+        fixed=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.support[0] >= self.support[1]:
+            raise Refused(f"--support takes the lowest return first, not {self.support}.")
+
+    def init(self, spec: Spec, key: Array) -> State:
+        network = self.network(spec, self.atoms, lambda net: AtomValues(net, self.support), key)
+        return State(self.optimiser.start(network), self.target_of(network))
+
+    def behaviour(self, state: State) -> Behaviour:
+        return greedy_behaviour(state.online.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        return self.explore(state.online.model, seen, clock, key)
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        """Algorithm 1."""
+        torso, head = state.target.model
+        following = head.returns(torso(batch.next_observation))
+        best = self.next_action(state.online.model, following.mean(), batch.next_observation)
+        atoms, probabilities = following.values, of_action(following.probabilities, best)
+        returns = batch.reward[:, None] + batch.discount[:, None] * atoms
+        target = project(returns, probabilities, atoms)
+
+        def losses(network: Network) -> tuple[Array, Array]:
+            logits = of_action(network.head.net(network.torso(batch.observation)), batch.action)
+            return -(target * jax.nn.log_softmax(logits)).sum(-1), jax.nn.softmax(logits) @ atoms
+
+        learned = fit(state, losses, target @ atoms, batch, clock)
+        # With a margin, since a return that belongs exactly on the edge is no cause for alarm.
+        outside = jnp.abs(returns - jnp.clip(returns, *self.support)) > 0.1 * (atoms[1] - atoms[0])
+        clipped = (outside * probabilities).sum(-1).mean()
+        return learned._replace(metrics=learned.metrics | {"clipped_mass": clipped})
+
+    def advice(self, metrics: dict[str, float]) -> str | None:
+        if metrics.get("clipped_mass", 0) < 0.1:
+            return None
+        return (
+            f"Returns fall outside C51's support of {self.support[0]:g} to {self.support[1]:g}, "
+            "so its values are clipped. Widen it with --support LOW HIGH, or shrink rewards with "
+            "--reward-scale."
+        )

@@ -1,0 +1,129 @@
+"""Fully parameterised quantile function.
+
+Yang et al. 2019, "Fully Parameterized Quantile Function for Distributional Reinforcement
+Learning". IQN reads its quantile function at random fractions. FQF learns where to read it: a
+small layer cuts the range from 0 to 1 into slices for each state, placed so that a staircase
+through their midpoints is as close to the function as it can be. A bonus for the entropy of the
+slices' widths keeps them from bunching together.
+
+Departure from the paper: the fractions' optimiser is Adam, not RMSProp.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Learned
+from rollick.agents.greedy import WithEpsilon, WithQuantiles, greedy_behaviour
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.quantiles import (
+    edges_and_midpoints,
+    quantile_huber,
+    wasserstein_gradient,
+)
+from rollick.nets.heads import Behaviour, Network
+from rollick.nets.layers import Dense
+from rollick.nets.optimiser import Optimiser, Target, Trainable
+from rollick.nets.torso import Torso
+from rollick.nets.values import (
+    ProposedValues,
+    QuantileFunction,
+    of_action,
+)
+from rollick.schedules import Schedule
+from rollick.settings import setting
+
+
+class State(NamedTuple):
+    online: Trainable[Network]
+    target: Target[Network]
+    proposal: Trainable[Dense]
+
+    @property
+    def whole(self) -> Network:
+        torso, function = self.online.model
+        return Network(torso, ProposedValues(function, self.proposal.model))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FQF(WithEpsilon, WithQuantiles):
+    """Fully parameterised quantile function: IQN that learns which fractions to read."""
+
+    quantiles: int = 32
+    fraction_learning_rate: Schedule = setting(
+        2.5e-9, "Step size of the layer that proposes fractions.", least=0
+    )
+    fraction_entropy: float = setting(1e-3, "Weight of the bonus for even fractions.", least=0)
+
+    def init(self, spec: Spec, key: Array) -> State:
+        keys = jax.random.split(key, 3)
+        torso = Torso.create(spec, self.architecture, keys[0])
+        function = QuantileFunction.create(
+            torso, spec.actions.size, self.architecture, self.dueling, keys[1]
+        )
+        proposal = Dense.create(
+            len(function.embedding.bias), self.quantiles, "glorot", keys[2], 0.01
+        )
+        network, proposing = Network(torso, function), Optimiser(self.fraction_learning_rate)
+        return State(
+            self.optimiser.start(network), self.target_of(network), proposing.start(proposal)
+        )
+
+    def behaviour(self, state: State) -> Behaviour:
+        return greedy_behaviour(state.whole)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        return self.explore(state.whole, seen, clock, key)
+
+    def fraction_loss(self, logits: Array, gradient: Array, weight: Array) -> tuple[Array, Array]:
+        """A loss whose slope in each edge is the Wasserstein error's, less the entropy bonus."""
+        widths = jax.nn.softmax(logits)
+        entropy = -(widths * jax.nn.log_softmax(logits)).sum(-1)
+        error = (gradient * edges_and_midpoints(widths)[0]).sum(-1)
+        return jnp.mean(weight * (error - self.fraction_entropy * entropy)), entropy.mean()
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        """Algorithm 1."""
+        torso, function = state.target.model
+        features = torso(batch.next_observation)
+        values = ProposedValues(function, state.proposal.model)(features)
+        best = self.next_action(state.whole, values, batch.next_observation)
+
+        def loss(network: Network) -> tuple[Array, tuple[Array, ...]]:
+            embedded = network.head.embed(network.torso(batch.observation))
+            # The fractions are given here: each of the two losses trains its own part alone.
+            widths = jax.nn.softmax(state.proposal.model(jax.lax.stop_gradient(embedded)))
+            edges, middles = edges_and_midpoints(widths)
+            following = of_action(function.at(function.embed(features), middles), best)
+            targets = batch.reward[:, None] + batch.discount[:, None] * following
+            quantiles = of_action(network.head.at(embedded, middles), batch.action)
+            each = quantile_huber(quantiles, middles, targets, self.huber_threshold)
+            return jnp.mean(batch.weight * each), (
+                each,
+                embedded,
+                widths,
+                edges,
+                quantiles,
+                targets,
+            )
+
+        online, value_loss, kept = state.online.minimise(loss, clock)
+        each, embedded, widths, edges, quantiles, targets = kept
+        at_edges = of_action(state.online.model.head.at(embedded, edges), batch.action)
+        gradient = wasserstein_gradient(at_edges, quantiles)
+        proposal, _, entropy = state.proposal.minimise(
+            lambda layer: self.fraction_loss(layer(embedded), gradient, batch.weight), clock
+        )
+        metrics = {
+            "value_loss": value_loss,
+            "value": (widths * quantiles).sum(-1).mean(),
+            "value_error": jnp.abs((widths * (targets - quantiles)).sum(-1)).mean(),
+            "fraction_entropy": entropy,
+        }
+        return Learned(State(online, state.target.following(online.model), proposal), metrics, each)

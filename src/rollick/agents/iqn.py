@@ -1,0 +1,85 @@
+"""Implicit quantile networks.
+
+Dabney et al. 2018b, "Implicit Quantile Networks for Distributional Reinforcement Learning". QR-DQN
+has one output for each quantile. IQN takes the fraction as an input, so one network is the whole
+quantile function, trained at fractions drawn afresh for every sample. Acting on the low fractions
+alone makes the policy averse to risk.
+
+Departure from the paper: an action is chosen by the mean over an even grid of fractions, not over
+random ones, which has less noise and makes the greedy policy deterministic.
+"""
+
+from dataclasses import dataclass
+
+import jax
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Learned
+from rollick.agents.greedy import (
+    State,
+    WithEpsilon,
+    WithQuantiles,
+    fit,
+    greedy_behaviour,
+)
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.quantiles import (
+    quantile_huber,
+)
+from rollick.nets.heads import Behaviour, Network
+from rollick.nets.torso import Torso
+from rollick.nets.values import (
+    ImplicitValues,
+    QuantileFunction,
+    of_action,
+)
+from rollick.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQN(WithEpsilon, WithQuantiles):
+    """Implicit quantile networks: each action's return at any fraction."""
+
+    quantiles: int = 64
+    risk: float = setting(
+        1.0, "Act on this worst share of the returns (CVaR); 1 is their mean.", above=0, most=1
+    )
+
+    def init(self, spec: Spec, key: Array) -> State:
+        torso_key, head_key = jax.random.split(key)
+        torso = Torso.create(spec, self.architecture, torso_key)
+        function = QuantileFunction.create(
+            torso, spec.actions.size, self.architecture, self.dueling, head_key
+        )
+        network = Network(torso, ImplicitValues(function, self.quantiles, self.risk))
+        return State(self.optimiser.start(network), self.target_of(network))
+
+    def behaviour(self, state: State) -> Behaviour:
+        return greedy_behaviour(state.online.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        return self.explore(state.online.model, seen, clock, key)
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        """Equations 2 and 3."""
+        fractions, target_fractions = jax.random.uniform(
+            key, (2, len(batch.reward), self.quantiles)
+        )
+        torso, head = state.target.model
+        features = torso(batch.next_observation)
+        best = self.next_action(state.online.model, head(features), batch.next_observation)
+        following = of_action(head.at(features, target_fractions), best)
+        targets = batch.reward[:, None] + batch.discount[:, None] * following
+
+        def losses(network: Network) -> tuple[Array, Array]:
+            quantiles = of_action(
+                network.head.at(network.torso(batch.observation), fractions), batch.action
+            )
+            return quantile_huber(
+                quantiles, fractions, targets, self.huber_threshold
+            ), quantiles.mean(-1)
+
+        return fit(state, losses, targets.mean(-1), batch, clock)

@@ -1,0 +1,102 @@
+"""Parallelised Q-network.
+
+Gallici et al. 2025, "Simplifying Deep Temporal Difference Learning". DQN without its replay or its
+target network. Many copies of the environment supply the variety that replay did, and layer
+normalisation keeps the bootstrapping stable. Like PPO it learns from one fresh rollout at a time,
+regressing on lambda-returns that are computed once for all the epochs.
+
+Departure from the paper: Adam replaces RAdam. The paper also has 128 copies, which is `num_envs`.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Decision, Learned, Metrics
+from rollick.agents.greedy import WithEpsilon, action_values, greedy_behaviour
+from rollick.agents.options import WithRegression, WithRollouts
+from rollick.core import Observation, Spec, Transition
+from rollick.maths.counting import Clock
+from rollick.maths.distributions import pick
+from rollick.maths.losses import mean_where
+from rollick.maths.noise import best_legal
+from rollick.maths.returns import advantages
+from rollick.nets.heads import Behaviour, Network
+from rollick.nets.optimiser import Trainable
+from rollick.nets.values import (
+    ActionValues,
+)
+from rollick.replay.rollout import over_epochs, values_along
+from rollick.schedules import Linear, Schedule
+from rollick.settings import setting
+
+State = Trainable[Network]
+
+
+class Sample(NamedTuple):
+    observation: Observation
+    action: Array
+    target: Array
+    valid: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class PQN(WithEpsilon, WithRegression, WithRollouts):
+    """Parallelised Q-network: Q-learning on fresh rollouts, with no replay or target."""
+
+    learning_rate: Schedule = 2.5e-4
+    batch_size: int = 128
+    layer_norm: bool = True
+    max_grad_norm: float | None = 10.0
+    epsilon: Schedule = Linear(1, 0.001, 0.1, "budget")
+    rollout_steps: int = 32
+    epochs: int = 2
+    q_lambda: float = setting(0.65, "Reach of a target: 0 is one step.", least=0, most=1)
+
+    def init(self, spec: Spec, key: Array) -> State:
+        return self.optimiser.start(self.network(spec, 1, ActionValues, key))
+
+    def behaviour(self, state: State) -> Behaviour:
+        return greedy_behaviour(state.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        return self.explore(state.model, seen, clock, key)
+
+    def targets(
+        self, network: Network, rollout: Transition[Observation]
+    ) -> Float[Array, "time copy"]:
+        """Peng's Q(lambda) is the lambda-return of the best legal action's value."""
+
+        def best_value(seen: Observation) -> Array:
+            values = action_values(network, seen)
+            return pick(values, best_legal(values, seen.mask))
+
+        value, next_value = values_along(best_value, rollout)
+        ends = rollout.terminated, rollout.truncated, rollout.valid
+        return value + advantages(
+            rollout.reward, value, next_value, *ends, self.gamma, self.q_lambda
+        )
+
+    def learn(
+        self, state: State, batch: Transition[Observation], clock: Clock, key: Array
+    ) -> Learned:
+        def update(state: State, minibatch: Sample) -> tuple[State, Metrics]:
+            def loss(network: Network) -> tuple[Array, Array]:
+                value = pick(action_values(network, minibatch.observation), minibatch.action)
+                return mean_where(self.value_loss(minibatch.target - value), minibatch.valid), value
+
+            state, value_loss, value = state.minimise(loss, clock)
+            return state, {
+                "value_loss": value_loss,
+                "value": mean_where(value, minibatch.valid),
+                "value_error": mean_where(jnp.abs(minibatch.target - value), minibatch.valid),
+            }
+
+        samples = Sample(
+            batch.observation, batch.action, self.targets(state.model, batch), batch.valid
+        )
+        return Learned(*over_epochs(update, state, samples, self.epochs, self.batch_size, key))

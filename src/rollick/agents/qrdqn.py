@@ -1,0 +1,68 @@
+"""Quantile regression DQN.
+
+Dabney et al. 2018a, "Distributional Reinforcement Learning with Quantile Regression". C51 fixes
+the returns and learns their probabilities; QR-DQN fixes the probabilities and learns the returns,
+so it needs no support and no projection. Output i is to be the quantile at fraction (i + 1/2) / N,
+and gets there under a loss that charges errors on its two sides unequally.
+
+Departure from the paper: the loss is divided by its threshold, as in IQN. They agree at 1.
+"""
+
+from dataclasses import dataclass
+
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Learned
+from rollick.agents.greedy import (
+    State,
+    WithEpsilon,
+    WithQuantiles,
+    fit,
+    greedy_behaviour,
+)
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.quantiles import (
+    midpoints,
+    quantile_huber,
+)
+from rollick.nets.heads import Behaviour, Network
+from rollick.nets.values import (
+    QuantileValues,
+    of_action,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QRDQN(WithEpsilon, WithQuantiles):
+    """Quantile regression DQN: each action's return as evenly spaced quantiles."""
+
+    quantiles: int = 200
+
+    def init(self, spec: Spec, key: Array) -> State:
+        network = self.network(spec, self.quantiles, QuantileValues, key)
+        return State(self.optimiser.start(network), self.target_of(network))
+
+    def behaviour(self, state: State) -> Behaviour:
+        return greedy_behaviour(state.online.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        return self.explore(state.online.model, seen, clock, key)
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        """Algorithm 1."""
+        torso, head = state.target.model
+        following = head.net(torso(batch.next_observation))
+        best = self.next_action(state.online.model, following.mean(-1), batch.next_observation)
+        targets = batch.reward[:, None] + batch.discount[:, None] * of_action(following, best)
+
+        def losses(network: Network) -> tuple[Array, Array]:
+            quantiles = of_action(network.head.net(network.torso(batch.observation)), batch.action)
+            fractions = midpoints(self.quantiles)
+            return quantile_huber(
+                quantiles, fractions, targets, self.huber_threshold
+            ), quantiles.mean(-1)
+
+        return fit(state, losses, targets.mean(-1), batch, clock)

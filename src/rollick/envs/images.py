@@ -1,0 +1,58 @@
+"""Telling images from other arrays, and bringing them to one layout and size."""
+
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from PIL import Image
+
+from rollick.core import Array
+
+ImageLayout = Literal["auto", "channels-first", "channels-last", "flat"]
+
+SMALLEST_SIDE = 5
+
+
+def is_image(space: spaces.Box, layout: ImageLayout) -> bool:
+    if layout == "flat" or not 2 <= len(space.shape) <= 4:
+        return False
+    if layout != "auto":
+        return len(space.shape) > 2 or min(space.shape) >= SMALLEST_SIDE
+    first = channel_side(space.shape) == "channels-first" or len(space.shape) == 2
+    sides = space.shape[-2:] if first else space.shape[-3:-1]
+    return min(sides) >= SMALLEST_SIDE and space.low.min() >= 0 and space.high.max() <= 255
+
+
+def channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-last"]:
+    """Two equal sides are the height and width; otherwise the channels are the shorter end."""
+    if len(shape) < 3:
+        return "channels-last"
+    first, middle, last = shape[-3:]
+    if (first == middle) != (middle == last) and middle >= SMALLEST_SIDE:
+        return "channels-last" if first == middle else "channels-first"
+    return "channels-first" if first < last else "channels-last"
+
+
+def channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: Any) -> Array:
+    """[..., height, width, channel]. A fourth axis, of stacked frames, joins the channels."""
+    batch = image.shape[: image.ndim - len(shape)]
+    if first or len(shape) == 2:
+        return xp.moveaxis(image.reshape(*batch, -1, *shape[-2:]), -3, -1)
+    if len(shape) == 3:
+        return image
+    return xp.moveaxis(image, -4, -2).reshape(*batch, *shape[-3:-1], -1)
+
+
+def reduced(image: np.ndarray, grey: bool, size: tuple[int, int] | None) -> np.ndarray:
+    """A channels-last image, or a batch of them, made grey and then resized by averaging areas."""
+    if image.ndim > 3:
+        return np.stack([reduced(each, grey, size) for each in image])
+    if grey and image.dtype == np.uint8:
+        planes = [Image.fromarray(image).convert("L")]
+    else:
+        # The same weights as Pillow's, which are ITU-R 601's.
+        image = image @ np.float32([[0.299], [0.587], [0.114]]) if grey else image
+        planes = [Image.fromarray(image[..., channel]) for channel in range(image.shape[-1])]
+    if size is not None:
+        planes = [plane.resize(size[::-1], Image.Resampling.BOX) for plane in planes]
+    return np.stack([np.asarray(plane) for plane in planes], -1)

@@ -1,0 +1,18 @@
+"""Augmenting images."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+
+def random_shift(
+    images: Shaped[Array, "batch height width channel"], most: int, key: Array
+) -> Shaped[Array, "batch height width channel"]:
+    """Move each image by up to `most` pixels, repeating its edge (Kostrikov et al. 2021)."""
+    padded = jnp.pad(images, ((0, 0), (most, most), (most, most), (0, 0)), mode="edge")
+    corners = jax.random.randint(key, (len(images), 2), 0, 2 * most + 1)
+
+    def crop(image: Array, corner: Array) -> Array:
+        return jax.lax.dynamic_slice(image, (corner[0], corner[1], 0), images.shape[1:])
+
+    return jax.vmap(crop)(padded, corners)

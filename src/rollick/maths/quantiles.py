@@ -1,0 +1,56 @@
+"""Distributions of returns: on fixed atoms, and as quantiles."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.maths.losses import huber
+
+
+def project(
+    returns: Float[Array, "*batch sample"],
+    probabilities: Float[Array, "*batch sample"],
+    atoms: Float[Array, " atom"],
+) -> Float[Array, "*batch atom"]:
+    """Share each return's mass between its two nearest atoms (Bellemare et al. 2017, equation 7).
+
+    Written as a distance, so that a return that lands exactly on an atom needs no special case.
+    """
+    last = len(atoms) - 1
+    position = jnp.clip((returns - atoms[0]) * (last / (atoms[-1] - atoms[0])), 0, last)
+    share = jnp.maximum(1 - jnp.abs(position[..., None, :] - jnp.arange(last + 1)[:, None]), 0)
+    return (share * probabilities[..., None, :]).sum(-1)
+
+
+def midpoints(count: int) -> Float[Array, " fraction"]:
+    return (jnp.arange(count) + 0.5) / count
+
+
+def quantile_huber(
+    quantiles: Float[Array, "*batch fraction"],
+    fractions: Float[Array, "*#batch fraction"],
+    targets: Float[Array, "*batch sample"],
+    threshold: float,
+) -> Float[Array, "*batch"]:
+    """Every quantile against every target (Dabney et al. 2018b, equation 3)."""
+    error = targets[..., None, :] - quantiles[..., :, None]
+    size = huber(error, threshold) / threshold if threshold else jnp.abs(error)
+    return (jnp.abs(fractions[..., :, None] - (error < 0)) * size).mean(-1).sum(-1)
+
+
+def cosines(fractions: Float[Array, "*batch"], count: int) -> Float[Array, "*batch cosine"]:
+    return jnp.cos(jnp.pi * jnp.arange(1, count + 1) * fractions[..., None])
+
+
+def edges_and_midpoints(
+    widths: Float[Array, "*batch fraction"],
+) -> tuple[Float[Array, "*batch fraction-1"], Float[Array, "*batch fraction"]]:
+    """Where slices of these widths, laid from 0 to 1, meet, and the middle of each."""
+    ends = jnp.cumsum(widths, -1)
+    return ends[..., :-1], ends - widths / 2
+
+
+def wasserstein_gradient(
+    at_edges: Float[Array, "*batch edge"], at_midpoints: Float[Array, "*batch edge+1"]
+) -> Float[Array, "*batch edge"]:
+    """How the 1-Wasserstein error changes with each edge (Yang et al. 2019, proposition 1)."""
+    return 2 * at_edges - at_midpoints[..., 1:] - at_midpoints[..., :-1]
