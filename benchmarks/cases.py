@@ -51,4 +51,14 @@ CASES = {
         {"learning_starts": 1000, "updates_per_step": 0.25, "buffer_size": 1_000_000},
         has_twin=True,
     ),
+    "dqn-pong": Case(
+        "dqn",
+        "PongNoFrameskip-v4",
+        1,
+        (512,),
+        32,
+        400,
+        40,
+        {"learning_starts": 300, "updates_per_step": 0.25, "buffer_size": 50_000},
+    ),
 }

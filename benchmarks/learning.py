@@ -28,6 +28,7 @@ BARS = {
     "sac:MountainCarContinuous-v0": 90,
     "ddpg:MountainCarContinuous-v0": 90,
     "ppo:LunarLander-v3": 200,
+    **{f"{name}:CartPole-v1": 475 for name in ("c51", "qrdqn", "iqn", "fqf", "pqn")},
     "dqn:FrozenLake-v1": 0.6,
     "dqn:Taxi-v4": 7,
     "dqn:Blackjack-v1": -0.08,

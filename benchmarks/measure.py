@@ -59,7 +59,8 @@ def run_rollick(case: Case, watch: Stopwatch, twin: bool) -> None:
 
 def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
     from stable_baselines3.common.callbacks import BaseCallback
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     class Timing(BaseCallback):
         def _on_step(self) -> bool:
@@ -75,11 +76,22 @@ def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
         options["policy_delay"] = given["actor_every"]
     if case.algorithm == "dqn":
         options |= {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
+    if "NoFrameskip" in case.env:
+        __import__("ale_py")
+        kind, env = "CnnPolicy", VecFrameStack(make_atari_env(case.env, case.copies, seed=0), 4)
+        # SB3's Nature network already ends in the 512 units.
+        widths = list(case.hidden) if package == "sbx" else []
+    else:
+        kind, env, widths = (
+            "MlpPolicy",
+            make_vec_env(case.env, case.copies, seed=0),
+            list(case.hidden),
+        )
     model = getattr(__import__(package), case.algorithm.upper())(
-        "MlpPolicy",
-        make_vec_env(case.env, case.copies, seed=0),
+        kind,
+        env,
         batch_size=case.batch_size,
-        policy_kwargs={"net_arch": list(case.hidden)},
+        policy_kwargs={"net_arch": widths},
         seed=0,
         **options,
     )

@@ -15,10 +15,12 @@ COMMAND = [sys.executable, "-m", "rollick"]
 
 # One on-policy method, one for discrete actions from replay and one for continuous ones.
 REPRESENTATIVES = ("ppo", "dqn", "sac")
-EVERY_ALGORITHM = [
-    name if name in REPRESENTATIVES else pytest.param(name, marks=pytest.mark.slow)
-    for name in ALGORITHMS
-]
+slow = pytest.mark.slow
+
+
+def cases(names, quick=REPRESENTATIVES):
+    """Compiling takes seconds, so all but the `quick` ones wait for `make test-all`."""
+    return [name if name in quick else pytest.param(name, marks=slow) for name in names]
 
 
 def is_discrete(algorithm):
@@ -36,10 +38,15 @@ def small(algorithm, **changes):
         "epochs": 6,
         "learning_starts": 200,
         "updates_per_step": 1,
-        "buffer_size": 8000,
+        "buffer_size": 1024,
         "tau": 0.1,
         "epsilon": "linear 1 0.2 1000",
         "temperature": 0.01,
+        "noise": "exponential 0.4 0.9998",
+        "log_std": -0.7,
+        "entropy_coefficient": 0,
+        "reward_scale": 0.5,
+        "atoms": 21,
     }
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     run = {"steps": 4000, "eval_every": 0, "quiet": True}

@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 
 def actions(continuous):
-    return spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+    """Most probes have these actions and four numbers to observe, and so share compiled code."""
+    return spaces.Box(-1, 1, (2,)) if continuous else spaces.Discrete(2)
 
 
 def one_hot(index, size):
@@ -34,17 +35,18 @@ class Skills(Probe):
     """One step from one of six states, each of which tests one skill."""
 
     ENDLESS, CUT_BEFORE_PRIZE, PRIZE, PENALTY, ENDS_AT_LIMIT, CHOICE = range(6)
+    STATES = np.vstack([np.eye(4), -np.eye(4)[:2]], dtype=np.float32)
     VALUES = (10, 0.9, 1, -1, 1)
     BEST_CHOICE, BEST_SETTING = -1, (4, -0.005)
 
     def __init__(self, continuous=False):
-        self.observation_space = spaces.Box(0, 1, (6,))
+        self.observation_space = spaces.Box(-1, 1, (4,))
         lopsided = spaces.Box(np.float32([0, -0.01]), np.float32([5, 0.01]))
-        self.action_space = lopsided if continuous else spaces.Discrete(3, start=-1)
+        self.action_space = lopsided if continuous else spaces.Discrete(2, start=-2)
 
     def start(self):
-        self.state = self.np_random.integers(6)
-        return one_hot(self.state, 6)
+        self.state = min(self.np_random.integers(8), self.CHOICE)
+        return self.STATES[self.state]
 
     def move(self, action):
         if isinstance(self.action_space, spaces.Box):
@@ -59,7 +61,7 @@ class Skills(Probe):
             self.ENDS_AT_LIMIT: (self.ENDLESS, 1, True, True),
             self.CHOICE: (self.ENDLESS, pay, True, False),
         }[self.state]
-        return one_hot(following, 6), *rest
+        return self.STATES[following], *rest
 
 
 class Chain(Probe):
@@ -103,7 +105,7 @@ class Wander(Probe):
     def move(self, action):
         self.steps += 1
         self.left -= 1
-        self.place = 0.9 * self.place + 0.2 * (float(np.sum(action)) - 0.5)
+        self.place = 0.9 * self.place + 0.2 * (float(np.mean(action)) - 0.5)
         self.place += 0.1 * self.random.normal(size=4)
         answer = [
             self.place.astype(np.float32),

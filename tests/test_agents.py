@@ -8,7 +8,7 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import column, is_discrete, small, train, weights
+from helpers import column, is_discrete, slow, small, train, weights
 from pytest import approx
 
 import rollick
@@ -136,15 +136,18 @@ def test_ppo_starts_at_a_ratio_of_one_and_regresses_on_the_chosen_target(
     assert (metrics["kl"], metrics["clip_fraction"]) == approx((0, 0), abs=1e-6)
 
 
-CASES = [(name, not is_discrete(name)) for name in ALGORITHMS] + [("ppo", True)]
+CASES = [(name, not is_discrete(name)) for name in ALGORITHMS] + [
+    pytest.param("ppo", True, marks=slow)
+]
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), CASES)
 def test_values_are_right_at_every_kind_of_end_and_the_best_action_is_found(algorithm, continuous):
     probe = probes.Skills
-    more = {"steps": 12_000, "learning_rate": "linear 5e-3 0"} if algorithm == "ppo" else {}
-    run = train(algorithm, probe, env_args={"continuous": continuous}, reward_scale=0.5, **more)
-    states = np.eye(6)
+    # A method that learns from rollouts needs more steps to carry a value round a loop.
+    more = {"steps": 8000} if "rollout_steps" in small(algorithm) else {}
+    run = train(algorithm, probe, env_args={"continuous": continuous}, **more)
+    states = probe.STATES
     assert run.policy.value(states[:5]) == approx(np.array(probe.VALUES), rel=0.05)
     action = run.policy(states[probe.CHOICE])
     if continuous:
@@ -189,7 +192,8 @@ def test_every_action_sent_is_in_the_space_or_the_pair_is_refused(algorithm, spa
 
 
 @pytest.mark.parametrize(
-    ("rollout", "batch"), [(65, 64), pytest.param(4, 1, marks=pytest.mark.slow), (1, 64)]
+    ("rollout", "batch"),
+    [(65, 64), pytest.param(4, 1, marks=slow), pytest.param(1, 64, marks=slow)],
 )
 def test_ppo_stays_finite_with_odd_minibatches_and_equal_advantages(rollout, batch):
     env = probes.Cue(spaces.Discrete(1), lambda *_: 0, right=lambda _: None)

@@ -12,8 +12,8 @@ from rollick.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-# The README and the page on environments are in the quick tests. The rest train whole presets.
-QUICK = "README.md", "environments.md"
+# The page on environments is in the quick tests. The rest train whole presets.
+QUICK = ("environments.md",)
 RUNNABLE = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
     for page in PAGES

@@ -13,12 +13,13 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import (
-    EVERY_ALGORITHM,
     PROBES,
+    cases,
     column,
     is_discrete,
     same_weights,
     saved_arrays,
+    slow,
     train,
 )
 from pytest import approx
@@ -36,16 +37,17 @@ def assert_chain_was_learned(run):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("algorithm", EVERY_ALGORITHM)
+@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn", "ppo"]))
 def test_a_vector_environments_reset_is_never_learned_from(algorithm, mode):
     make = functools.partial(probes.Chain, continuous=not is_discrete(algorithm))
     run = train(algorithm, SyncVectorEnv([make] * 4, autoreset_mode=mode), steps=3000)
     assert_chain_was_learned(run)
     assert (run.metrics[-1]["step"], run.metrics[-1]["episodes"]) == (3000, 1000)
     if (frames := saved_arrays(run.path).get("experience.slots.frame.numbers")) is not None:
-        assert (np.arange(1000) % 4 == frames[:1000].argmax(-1).T).all()
+        assert (np.arange(256) % 4 == frames.argmax(-1).T).all()
 
 
+@slow
 def test_a_vector_environment_is_evaluated_only_where_that_breaks_no_episode(capsys):
     def make():
         return gymnasium.make_vec("CartPole-v1", 4)
@@ -59,7 +61,7 @@ def test_a_vector_environment_is_evaluated_only_where_that_breaks_no_episode(cap
         train("dqn", make(), action_repeat=2)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", cases([0, 1], [0]))
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_reused_array_trains_exactly_as_fresh_ones_do(nested, workers):
     fresh = train("dqn", probes.Chain, steps=600)
@@ -79,22 +81,24 @@ def test_every_way_to_give_an_environment_gives_the_same_run():
 
 
 class Endless(probes.Probe):
-    observation_space = spaces.Box(0, 1, (1,), np.float64)
-    action_space = spaces.Box(-1, 1, (1,), np.float64)
+    observation_space = spaces.Box(0, 1, (4,), np.float64)
+    action_space = spaces.Box(-1, 1, (2,), np.float64)
 
     def __init__(self, reward):
         self.reward = reward
 
     def start(self):
-        return np.ones(1)
+        return np.ones(4)
 
     def move(self, action):
-        return np.ones(1), self.reward, np.False_, np.True_
+        return np.ones(4), self.reward, np.False_, np.True_
 
 
 @pytest.mark.parametrize("reward", [1, np.float32(1), np.array(1.0), np.ones(1)], ids=repr)
 def test_any_one_number_is_a_reward_and_float64_spaces_get_float64(reward):
-    assert train("ddpg", Endless(reward), steps=1500).policy.value([1.0]) == approx(10, rel=0.05)
+    assert train("ddpg", Endless(reward), steps=1500).policy.value([1.0] * 4) == approx(
+        10, rel=0.05
+    )
 
 
 def test_a_reward_of_two_numbers_is_an_error_that_names_its_shape():
@@ -103,7 +107,7 @@ def test_a_reward_of_two_numbers_is_an_error_that_names_its_shape():
 
 
 @pytest.mark.parametrize("through", ["info", "leaf", "method"])
-@pytest.mark.parametrize("algorithm", DISCRETE)
+@pytest.mark.parametrize("algorithm", cases(DISCRETE, ["dqn"]))
 def test_only_legal_moves_are_made_in_training_evaluation_and_after_loading(algorithm, through):
     make = functools.partial(probes.LegalMoves, through)
     run = train(algorithm, make, steps=3000, num_envs=2, eval_every=1500)
@@ -121,6 +125,7 @@ def test_an_empty_mask_in_a_live_state_is_a_named_error():
         train("dqn", probes.LegalMoves(legal=0))
 
 
+@slow
 def test_masks_are_found_inside_a_vector_environment():
     make = functools.partial(probes.LegalMoves, "method")
     run = train("dqn", SyncVectorEnv([make] * 2), steps=3000)
@@ -242,9 +247,10 @@ def test_a_users_jax_environment_trains_compiled_and_resumes(capsys):
     assert set(column(run, "train/info/cost_sum")) == {2}
 
 
+@slow
 def test_nan_from_a_jax_environment_stops_the_run_unsaved():
     with pytest.raises(rollick.RunFailed, match="Copy 0 .* step 1: the reward is NaN"):
-        train("ppo", JaxMoves(broken=True), out="run")
+        train("ppo", JaxMoves(broken=True), num_envs=4, out="run")
     assert not Path("run/checkpoint").exists()
 
 
@@ -315,7 +321,7 @@ class Recall(probes.Probe):
         return 2, float(ended and action == self.cue), ended, False
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
+@pytest.mark.parametrize("algorithm", cases(["dqn", "ppo"], ["dqn"]))
 def test_stacked_frames_are_learned_from_and_belong_to_the_policy(algorithm):
     policy = train(algorithm, Recall, steps=2000, frame_stack=2).policy
     assert rollick.evaluate(policy, Recall, num_envs=3).mean_return == 1
@@ -325,6 +331,7 @@ def test_stacked_frames_are_learned_from_and_belong_to_the_policy(algorithm):
         assert policy(2) == cue
 
 
+@slow
 def test_a_policy_holds_each_action_as_long_as_training_did():
     env = probes.Cue(spaces.Discrete(2), lambda cue, _: cue)
     policy = train("dqn", env, steps=1000, action_repeat=2).policy

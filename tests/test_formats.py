@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from helpers import same_weights
+from helpers import cases, same_weights
 from pytest import approx
 
 import rollick
@@ -40,7 +40,7 @@ def test_a_stored_policy_gives_the_answers_that_it_gave_when_it_was_written(run)
     assert policy.value(observations) == approx(np.array(expected["values"]), rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("run", RUNS, ids=name_of)
+@pytest.mark.parametrize("run", cases(RUNS, [DQN_RUN]), ids=name_of)
 def test_a_stored_run_resumes_with_its_settings_and_its_history(run):
     shutil.copytree(run, "run")
     before, history = config_file.read(run).settings, rollick.Run(run).metrics

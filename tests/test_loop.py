@@ -1,5 +1,6 @@
 """Counting, logging, evaluating and stopping."""
 
+import itertools
 import json
 import time
 from pathlib import Path
@@ -9,7 +10,18 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import PROBES, as_flags, column, command, same_weights, saved_arrays, small, train
+from helpers import (
+    PROBES,
+    as_flags,
+    cases,
+    column,
+    command,
+    same_weights,
+    saved_arrays,
+    slow,
+    small,
+    train,
+)
 from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -19,8 +31,10 @@ from rollick.maths.counting import Clock, Count
 from rollick.training.loop import Loop
 
 
-@pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])
-@pytest.mark.parametrize("copies", [1, 8])
+@pytest.mark.parametrize(
+    ("env", "copies"),
+    cases(itertools.product([probes.Wander, "CartPole-v1"], [1, 8]), [(probes.Wander, 8)]),
+)
 def test_budgets_and_intervals_count_steps_on_any_number_of_copies(env, copies):
     seen, every = [], dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), 2000)
     options = {
@@ -63,6 +77,7 @@ def test_stop_at_waits_for_a_full_window_and_says_when(capsys):
         rollick.resume(run.path, steps=5000)
 
 
+@slow
 def test_stop_at_also_hears_a_greedy_policy_whose_training_is_noisy(capsys):
     env = probes.Cue(spaces.Discrete(2), lambda cue, _: cue)
     run = train("dqn", env, epsilon=1, stop_at=1, eval_every=500, keep_at=[1], quiet=False)
@@ -182,6 +197,7 @@ def test_counts_and_statistics_stay_sound_past_two_billion_steps(monkeypatch):
     )
 
 
+@slow
 @pytest.mark.parametrize(
     "env", [probes.Wander(continuous=True), "Pendulum-v1"], ids=["host", "compiled"]
 )
@@ -214,6 +230,7 @@ def test_many_updates_a_round_compile_no_more_code_and_nothing_compiles_twice(en
     assert (updates, updates_in_rounds) == (3100, 3000)
 
 
+@slow
 def test_each_update_of_a_round_draws_its_own_batch():
     rewards = []
 

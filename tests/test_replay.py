@@ -11,7 +11,8 @@ from pytest import approx
 from rollick.core import Frame, Transition
 from rollick.maths.counting import Clock
 from rollick.replay.cadence import Cadence
-from rollick.replay.ring import Ring
+from rollick.replay.priorities import Priorities, Prioritising
+from rollick.replay.ring import Drawn, Ring
 
 GO_ON, TERMINATE, TRUNCATE, IDLE = range(4)
 EVERY_STEP = Cadence(0, 1.0, 1, "steps")
@@ -68,7 +69,7 @@ EVENTS = st.sampled_from([GO_ON] * 5 + [TERMINATE, TRUNCATE, IDLE])
 @given(events=st.lists(st.tuples(EVENTS, EVENTS, EVENTS), min_size=1, max_size=60))
 def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
     batch, steps = play(Ring(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
-    assert batch.weight.mean() == approx(bool(steps), abs=0.05)
+    assert batch.weight.mean() == approx(1.0 if steps else 0.0, abs=0.05)
     for stack, number, reward, discount, following, _ in zip(
         *(x[batch.weight > 0] for x in batch), strict=True
     ):
@@ -127,3 +128,39 @@ def test_updates_keep_to_their_ratio_on_any_number_of_copies(ratio, copies):
 def test_updates_can_wait_for_the_end_of_an_episode():
     due = updates_due(Cadence(0, 0.5, 2, "episodes"), 1, 12, ends_every=3)
     assert due.tolist() == [0, 0, 0, 0, 0, 3] * 2
+
+
+def prioritised(errors, beta=0.4, batch=40_000):
+    ring = Ring(40, 1, batch, 0.9, 1, None, EVERY_STEP, Prioritising(0.6, beta, 5000))
+    frame = Frame(np.zeros((1, 1, 1), np.float32), None, (), None)
+    no, state = np.zeros(1, bool), None
+    for index in range(len(errors)):
+        step = Transition(frame, np.int32([index]), np.float32([0]), frame, no, no, ~no, None)
+        state = compiled(ring)[0](state or ring.init(step, unchanged), step)
+    rows = jnp.arange(len(errors))
+    return ring, ring.rank(state, Drawn(rows, 0 * rows, rows >= 0), jnp.array(errors)), step
+
+
+def test_priorities_set_the_chance_of_a_draw_and_weights_undo_it():
+    ring, state, _ = prioritised([1, 2, 4, 0.5])
+    batch = jax.device_get(compiled(ring)[1](state))
+    _, first, counts = np.unique(batch.action, return_index=True, return_counts=True)
+    assert counts / 40_000 == approx([0.182720, 0.276951, 0.419779, 0.120550], abs=1e-4)
+    assert batch.weight[first] == approx([0.846745, 0.716978, 0.607097, 1], abs=1e-5)
+
+
+def test_a_new_step_gets_the_largest_priority_so_far():
+    ring, state, step = prioritised([1, 2, 4, 0.5])
+    state = compiled(ring)[0](state, step)
+    assert state.priorities.of(jnp.arange(4, 6)) == approx(np.array([4**0.6, 0]))
+
+
+def test_the_tree_never_finds_an_empty_slot_however_it_was_rounded():
+    random, tree = np.random.default_rng(0), Priorities.empty(5000, 5000)
+    change = jax.jit(Priorities.set)
+    for scale in [1e9] * 20 + [1e-6]:
+        slots = np.arange(7, 5000, 50)
+        tree = change(tree, slots, np.float32(scale * random.random(100) + 1e-9), slots > 0)
+    found = tree.find(jnp.linspace(0, 1, 10_001))
+    assert set(found.tolist()) <= set(slots.tolist())
+    assert tree.levels[-1].sum() == approx(float(tree.levels[0].sum()), rel=1e-5)

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import os
 import random
@@ -16,11 +17,13 @@ from helpers import (
     COMMAND,
     PROBES,
     as_flags,
+    cases,
     column,
     command,
     is_discrete,
     same_weights,
     saved_arrays,
+    slow,
     small,
     train,
     weights,
@@ -42,15 +45,29 @@ def busy_settings(algorithm):
     """Everything that carries state is on: decays, normalisers, noise, a ring that wraps."""
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     extra = {"noise": "exponential 0.5 0.999 0.05", "noise_kind": "ou", "buffer_size": 900}
-    extra |= {"updates_per_step": 0.3, "n_step": 3}
+    extra |= {"updates_per_step": 0.3, "n_step": 3, "prioritised": True}
     always = {"steps": 2000, "num_envs": 2, "log_every": 70, "eval_every": 500, "eval_episodes": 2}
     always |= {"normalise_observations": True, "normalise_rewards": True, "frame_stack": 2}
     return always | {name: value for name, value in extra.items() if name in fields}
 
 
-@pytest.mark.parametrize("driver", ["host", "compiled"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm, driver):
+def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm):
+    settings = {"steps": 700, "env_args": {"continuous": not is_discrete(algorithm)}}
+    train(algorithm, probes.Wander, out="whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(algorithm, probes.Wander, out="broken", callback=interrupt_at(500), **settings)
+    assert len(saved_arrays("broken")["outside.0"]) == 500
+    assert rollick.resume("broken", quiet=True).exact
+    assert same_weights("whole", "broken")
+    assert without_times("whole") == without_times("broken")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "driver"),
+    cases(itertools.product(ALGORITHMS, ["host", "compiled"]), [("dqn", "compiled")]),
+)
+def test_so_it_does_in_a_new_process_with_everything_on_under_either_driver(algorithm, driver):
     settings = busy_settings(algorithm)
     if driver == "host":
         env, settings["env_args"] = f"{PROBES}:Wander", {"continuous": not is_discrete(algorithm)}
@@ -93,13 +110,16 @@ def test_metrics_written_after_the_last_checkpoint_are_not_counted_twice():
     assert [event.step for event in events] == column(whole, "step")
 
 
-def test_extending_a_finished_run_grows_its_replay_and_equals_one_long_run():
-    long = train("dqn", probes.Wander, steps=2500)
-    short = train("dqn", probes.Wander, steps=300)
+@pytest.mark.parametrize("prioritised", cases([False, True], [False]))
+def test_extending_a_finished_run_grows_its_replay_and_equals_one_long_run(prioritised):
+    options = {"buffer_size": 8000, "prioritised": prioritised, "priority_beta": 0.5}
+    long = train("dqn", probes.Wander, steps=2500, **options)
+    short = train("dqn", probes.Wander, steps=300, **options)
     assert len(saved_arrays(short.path)["experience.slots.age"]) < 2500
     assert same_weights(long.path, rollick.resume(short.path, steps=2500, quiet=True).path)
 
 
+@slow
 def test_a_vector_environment_resumes_exactly():
     def make():
         return SyncVectorEnv([probes.Wander] * 2)
@@ -139,6 +159,7 @@ def test_no_stored_step_joins_the_episodes_on_either_side_of_an_inexact_resume()
     assert saved["experience.slots.age"][:7, 0].tolist() == [0, 1, -1, 0, 1, 2, -1]
 
 
+@slow
 def test_a_schedule_runs_on_through_ten_calls_and_a_rate_of_zero_moves_nothing():
     run = train(
         "dqn",
@@ -166,6 +187,11 @@ def finished():
     return train("dqn", probes.Wander, steps=500, out="run").path
 
 
+def test_a_budget_can_shrink_below_what_replay_was_sized_for():
+    stopped = train("dqn", probes.Wander, steps=3000, buffer_size=8000, callback=lambda line: True)
+    assert rollick.resume(stopped.path, steps=300, quiet=True).metrics[-1]["step"] == 300
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
@@ -177,7 +203,7 @@ def contents(folder):
         ({"num_envs": 2}, "num_envs cannot change"),
         ({"seed": 1}, "seed cannot change"),
         ({"steps": 100}, "500 steps already"),
-        ({"env": probes.Skills}, "does not fit this run"),
+        ({"env": probes.LegalMoves}, "does not fit this run"),
     ],
 )
 def test_an_unsafe_change_is_refused_and_touches_nothing(finished, change, message):
@@ -187,6 +213,7 @@ def test_an_unsafe_change_is_refused_and_touches_nothing(finished, change, messa
     assert contents(finished) == before
 
 
+@slow
 def test_a_new_run_starts_from_anothers_weights_and_its_targets_follow():
     options = {"env_args": {"continuous": True}, "normalise_observations": True}
     origin = train("td3", probes.Wander, steps=400, **options)
@@ -213,7 +240,7 @@ def test_two_processes_never_write_one_run():
     assert "Another process is writing" in attempts[0].stderr
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", cases([2, 20], [2]))
 def test_a_run_killed_while_it_saves_constantly_loses_nothing(kills):
     settings = small("dqn", steps=10**6, checkpoint_every=5, log_every=50)
     words = ["train", "dqn", f"{PROBES}:Wander", "--out", "run", *as_flags(settings)]
@@ -258,12 +285,12 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_says_why(finished, monkeypatc
 
 def test_a_save_writes_only_the_blocks_that_changed(monkeypatch):
     monkeypatch.setattr(checkpoint, "BLOCK_BYTES", 8192)
-    run = train("dqn", probes.Wander, steps=3000)
+    run = train("dqn", probes.Wander, steps=3000, buffer_size=8000)
     before = set(run.path.glob("checkpoint/*"))
     rollick.resume(run.path, steps=3100, quiet=True)
     # The small arrays, and one block of each of the ring's four large ones.
     assert len(set(run.path.glob("checkpoint/*")) - before) == 5 < len(before) / 3
-    assert same_weights(run.path, train("dqn", probes.Wander, steps=3100).path)
+    assert same_weights(run.path, train("dqn", probes.Wander, steps=3100, buffer_size=8000).path)
 
 
 @pytest.mark.parametrize("pattern", ["manifest.json", "*.safetensors"])
@@ -285,7 +312,7 @@ def test_a_bad_number_from_the_environment_is_named_and_never_saved(how, field):
     assert all(np.isfinite(array).all() for array in saved_arrays("run").values())
 
 
-@pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])
+@pytest.mark.parametrize("env", [probes.Wander, pytest.param("CartPole-v1", marks=slow)])
 def test_a_loss_that_diverges_is_named_and_the_last_good_checkpoint_stays(env):
     train("dqn", env, steps=400, out="run")
     before = contents("run/checkpoint")

@@ -6,7 +6,7 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import train
+from helpers import slow, train
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -162,6 +162,7 @@ def test_every_leaf_of_a_nested_observation_reaches_the_agent(leaf):
     assert rollick.evaluate(train("dqn", env, steps=1200).policy, env).mean_return == 1
 
 
+@slow
 def test_chosen_leaves_are_used_and_an_image_among_them_is_seen():
     def show(cue, _):
         image = np.zeros((7, 7, 3), np.uint8)
@@ -196,6 +197,7 @@ def test_a_space_of_varying_size_is_refused_with_its_path_and_type(space):
         train("ppo", probes.Cue(spaces.Dict(map=spaces.Tuple([spaces.Discrete(2), space])), None))
 
 
+@slow
 def test_integers_that_do_not_start_at_zero_keep_their_meaning():
     observations, moves = spaces.Discrete(3, start=10), spaces.Discrete(3, start=-1)
     env = probes.Cue(observations, lambda cue, _: 10 + cue, moves, lambda cue: cue - 1, cues=3)
@@ -206,10 +208,10 @@ def test_integers_that_do_not_start_at_zero_keep_their_meaning():
     ("algorithm", "space"),
     [
         ("ppo", spaces.MultiDiscrete([2, 3])),
-        ("dqn", spaces.MultiBinary(2)),
-        ("td3", spaces.MultiBinary(2)),
-        pytest.param("ppo", spaces.MultiBinary(2), marks=pytest.mark.slow),
-        pytest.param("sac", spaces.MultiBinary(2), marks=pytest.mark.slow),
+        pytest.param("dqn", spaces.MultiBinary(2), marks=slow),
+        pytest.param("td3", spaces.MultiBinary(2), marks=slow),
+        pytest.param("ppo", spaces.MultiBinary(2), marks=slow),
+        pytest.param("sac", spaces.MultiBinary(2), marks=slow),
     ],
     ids=str,
 )
@@ -221,17 +223,17 @@ def test_actions_of_several_parts_are_learned(algorithm, space):
 class Aim(probes.Probe):
     """The first axis is best at 3, and the second is pinned at 2."""
 
-    observation_space = spaces.Discrete(1)
+    observation_space = spaces.Box(0, 1, (4,))
 
     def __init__(self, bound):
         self.action_space = spaces.Box(np.float32([-bound, 2]), np.float32([bound, 2]))
 
     def start(self):
-        return 0
+        return np.ones(4)
 
     def move(self, action):
         assert action[1] == 2
-        return 0, -((action[0] - 3) ** 2) / 10, True, False
+        return np.ones(4), -((action[0] - 3) ** 2) / 10, True, False
 
 
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
@@ -239,4 +241,4 @@ def test_an_unbounded_action_is_refused_until_bounds_are_given(bound):
     with pytest.raises(rollick.Refused, match="no finite bounds.*--action-bounds"):
         train("sac", Aim(bound))
     run = train("sac", Aim(bound), steps=2000, action_bounds=(-5, 5), eval_every=2000)
-    assert run.policy(0) == approx(np.array([3, 2]), abs=0.3)
+    assert run.policy(np.ones(4)) == approx(np.array([3, 2]), abs=0.3)

@@ -9,7 +9,7 @@ from pathlib import Path
 import probes
 import psutil
 import pytest
-from helpers import COMMAND, PROBES, as_flags, same_weights, small, train, without_times
+from helpers import COMMAND, PROBES, as_flags, same_weights, slow, small, train, without_times
 
 import rollick
 from rollick.envs.copies import Plan
@@ -30,6 +30,7 @@ print("best", rollick.train("dqn", "Mine-v0", workers=4, steps=1000, quiet=True)
 """
 
 
+@slow
 def test_an_environment_from_an_unguarded_script_trains_in_workers():
     Path("script.py").write_text(SCRIPT)
     done = subprocess.run(
@@ -40,8 +41,8 @@ def test_an_environment_from_an_unguarded_script_trains_in_workers():
 
 
 def test_workers_change_nothing_and_never_load_jax():
-    here = train("dqn", probes.Wander, steps=1200, num_envs=3)
-    apart = train("dqn", f"{PROBES}:Lean", steps=600, num_envs=3, workers=2, log_every=100)
+    here = train("dqn", probes.Wander, steps=1200, num_envs=4)
+    apart = train("dqn", f"{PROBES}:Lean", steps=600, num_envs=4, workers=2, log_every=100)
     rollick.resume(apart.path, steps=1200, quiet=True)
     assert same_weights(here.path, apart.path)
     assert [x.get("train/return") for x in without_times(here.path)] == [

@@ -45,10 +45,7 @@ class Model(eqx.Module):
         stack = self.remember(stack, frame, first)
         seen = self.perception(stack)
         options = self.behaviour.actor.distribution(self.behaviour.torso(seen), seen.mask)
-        if key_words is None:
-            action = options.mode()
-        else:
-            action = options.sample(key_from(key_words))
+        action = options.mode() if key_words is None else options.sample(key_from(key_words))
         return action, stack if self.perception.frames > 1 else None
 
     def value(self, stack: Frame | None, frame: Frame) -> Array:
