@@ -56,8 +56,8 @@ def test_layer_norm_makes_a_network_blind_to_the_scale_of_its_input():
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1), (4, 4)])
-def test_convolution_by_patches_equals_the_ordinary_one(kernel, stride):
+def test_convolution_by_products_equals_the_ordinary_one(kernel, stride):
     layer = Convolution(Dense.create(kernel**2 * 3, 5, "fan-in", jax.random.key(0)), kernel, stride)
     images = jax.random.normal(jax.random.key(1), (2, 21, 18, 3))
     with jax.default_matmul_precision("highest"):
-        assert layer.by_patches(images) == approx(np.array(layer.natively(images)), abs=1e-5)
+        assert layer.by_products(images) == approx(np.array(layer.natively(images)), abs=1e-5)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from typing import Any
 
 import jax
 import platformdirs
@@ -18,3 +19,20 @@ def prepare() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
         jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@functools.cache
+def on_one_thread() -> dict[str, Any]:
+    """Compiler options for a function so small that waking XLA's threads would outweigh it.
+
+    They are not a stable part of XLA, so they are used only if this version takes them.
+    """
+    options = {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_multi_thread_eigen": False,
+    }
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options

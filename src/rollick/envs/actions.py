@@ -83,10 +83,18 @@ class ActionLayout:
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         """One action for each row, at little more than the cost of one."""
+        if self._members:
+            return [self._members[index] for (index,) in actions.tolist()]
         values = self._values(actions, np)
         if self.outline is None:
             return [values[0][row] for row in range(len(actions))]
         return [structure.assemble(self.outline, iter(row)) for row in zip(*values, strict=True)]
+
+    @functools.cached_property
+    def _members(self) -> list[Any]:
+        """Every action of a lone Discrete. They are scalars, so handing one out twice is safe."""
+        is_lone = self.outline is None and self.leaves[0].shape == () and self.kind != "continuous"
+        return list(self.decode(np.arange(self.sizes[0])[:, None])) if is_lone else []
 
     def _values(self, action: Array, xp: Any) -> list[Array]:
         if self.kind == "choice" and len(self.sizes) > 1:

@@ -94,6 +94,8 @@ class ObservationLayout:
 
         `xp` is NumPy or jax.numpy.
         """
+        if size := self._lone_vector:
+            return Frame(xp.array(observation, np.float32).reshape(*batch, size), None, (), None)
         numbers, categories, pictures = [], [], []
         for leaf in self.leaves:
             value = structure.at(observation, leaf.path) if leaf.path else observation
@@ -106,6 +108,12 @@ class ObservationLayout:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 pictures.append(leaf.as_image(value, xp))
         return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+
+    @functools.cached_property
+    def _lone_vector(self) -> int:
+        """The size of an observation that is one plain array: the usual case, worth a short cut."""
+        leaf = self.leaves[0]
+        return leaf.size if leaf.path == () and leaf.kind == "numbers" else 0
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether observations from this space have every leaf that is read, in the same form."""

@@ -14,19 +14,19 @@ from rollick.envs.reader import Step
 
 
 class Parcel(NamedTuple):
-    rows: Array  # for each copy: six scalars, the next frame, and the frame to act on
+    rows: Array  # six scalars for each copy; then each copy's next frame and frame to act on
     next_images: tuple[Array, ...]
     first_images: tuple[Array, ...]
 
     @staticmethod
     def of(steps: list[Step]) -> "Parcel":
-        parts: list[Array] = []
-        for step in steps:
-            ends = step.episode is not None, step.first_frame is not None
-            parts.append((step.reward, step.terminated, step.truncated, step.valid, *ends))
-            for numbers, categories, _, mask in (step.next_frame, step.current):
-                parts += [part for part in (numbers, categories, mask) if part is not None]
-        rows = np.concatenate(parts, dtype=np.float32)
+        scalars: list[float] = []
+        parts: list[Array] = [scalars]
+        for next_frame, reward, terminated, truncated, valid, first_frame, episode, _, _ in steps:
+            scalars += reward, terminated, truncated, valid, bool(episode), bool(first_frame)
+            for numbers, categories, _, mask in (next_frame, first_frame or next_frame):
+                parts += numbers, categories, mask
+        rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
         if not steps[0].next_frame.images:
             return Parcel(rows, (), ())
         images = stacked_images([step.next_frame for step in steps])
@@ -35,7 +35,10 @@ class Parcel(NamedTuple):
         return Parcel(rows, images, stacked_images([step.current for step in steps]))
 
     def opened(self, like: Frame, copies: int) -> Timestep:
-        rows, start = self.rows.reshape(copies, -1), 6
+        scalars, rows = (
+            x.reshape(copies, -1) for x in (self.rows[: 6 * copies], self.rows[6 * copies :])
+        )
+        start = 0
 
         def take(example: Array | None) -> Array | None:
             nonlocal start
@@ -47,9 +50,9 @@ class Parcel(NamedTuple):
             Frame(take(like.numbers), take(like.categories), images, take(like.mask))
             for images in (self.next_images, self.first_images)
         )
-        terminated, truncated, valid, finished, first = (rows[:, 1:6] > 0).T
+        terminated, truncated, valid, finished, first = (scalars[:, 1:] > 0).T
         return Timestep(
-            next_frame, rows[:, 0], terminated, truncated, valid, finished, first, first_frame
+            next_frame, scalars[:, 0], terminated, truncated, valid, finished, first, first_frame
         )
 
 

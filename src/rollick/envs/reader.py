@@ -58,6 +58,7 @@ class Reader:
         self.ask_mask = ask_mask
         self.category_sizes = np.array(protocol.observations.category_sizes, np.uint32)
         self.zeros = np.zeros(protocol.observations.numbers, np.float32)
+        self.is_continuous = protocol.actions.kind == "continuous"
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
         self.score, self.length = 0.0, 0
@@ -127,7 +128,7 @@ class Reader:
             raise self.failure(layout.fault(observation) or str(error)) from None
         if not self.is_sound(frame):
             raise self.failure(layout.fault(observation) or "the observation is outside its space")
-        if self.protocol.actions.kind == "continuous":
+        if self.is_continuous or (self.masked is False and MASK not in info):
             return frame
         mask = self.mask(observation, info, live)
         return frame if mask is None else frame._replace(mask=mask)

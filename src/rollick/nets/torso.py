@@ -32,7 +32,7 @@ class Convolution(eqx.Module):
         self, x: Float[Array, "batch height width channel"]
     ) -> Float[Array, "batch new_height new_width filter"]:
         if jax.default_backend() == "cpu":
-            return self.by_patches(x)
+            return self.by_products(x)
         return self.natively(x)
 
     def natively(self, x: Array) -> Array:
@@ -41,22 +41,23 @@ class Convolution(eqx.Module):
         out = jax.lax.conv_general_dilated(x, kernels, strides, "VALID", dimension_numbers=layout)
         return out + self.filters.bias
 
-    def by_patches(self, x: Array) -> Array:
-        """The same as one matrix product: inside a loop, XLA's CPU convolution is ten times slower.
+    def by_products(self, x: Array) -> Array:
+        """The same by matrix products: inside a loop, XLA's CPU convolution is ten times slower.
 
-        Folding each stride-by-stride cell into the channels leaves a stride of 1 and few slices.
+        Folding each stride-by-stride cell into the channels leaves a stride of 1 and a small
+        kernel. Each position in it is one product, shifted into place, and no patch is copied.
         """
         stride, reach = self.stride, self.kernel // self.stride
         batch, rows, columns = x.shape[0], x.shape[1] // stride, x.shape[2] // stride
         cells = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
-        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch, rows, columns, -1)
-        rows, columns = rows - reach + 1, columns - reach + 1
-        offsets = [(down, across) for down in range(reach) for across in range(reach)]
-        patches = jnp.concatenate([cells[:, i : i + rows, j : j + columns] for i, j in offsets], -1)
-        weight = self.filters.weight.reshape(reach, stride, reach, stride, -1)
-        weight = weight.transpose(0, 2, 1, 3, 4).reshape(self.filters.weight.shape)
-        out = patches.reshape(-1, patches.shape[-1]) @ weight + self.filters.bias
-        return out.reshape(batch, rows, columns, -1)
+        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch * rows * columns, -1)
+        weight = self.filters.weight.reshape(reach, stride, reach, -1, len(self.filters.bias))
+        out = self.filters.bias
+        for down, across in itertools.product(range(reach), repeat=2):
+            product = cells @ weight[down, :, across].reshape(cells.shape[1], -1)
+            product = product.reshape(batch, rows, columns, -1)[:, down:, across:]
+            out += product[:, : rows - reach + 1, : columns - reach + 1]
+        return out
 
 
 class ImageEncoder(eqx.Module):

@@ -101,7 +101,7 @@ def over_epochs(
     samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
     total = len(jax.tree.leaves(samples)[0])
     size = min(batch_size, total)
-    orders = jax.vmap(lambda key: jax.random.permutation(key, total))(jax.random.split(key, epochs))
+    orders = _shuffles(epochs, total, key)
     indices = orders[:, : minibatches(total, size) * size].reshape(-1, size)
 
     def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
@@ -109,3 +109,12 @@ def over_epochs(
 
     state, metrics = jax.lax.scan(on_minibatch, state, indices)
     return state, jax.tree.map(jnp.mean, metrics)
+
+
+def _shuffles(count: int, total: int, key: Array) -> Array:
+    if total > 2**16:
+        return jax.random.permutation(key, jnp.tile(jnp.arange(total), (count, 1)), 1, True)
+    # Random high bits over an index: a CPU sorts plain integers ten times faster than pairs.
+    low = jnp.uint32((1 << total.bit_length()) - 1)
+    tagged = jax.random.bits(key, (count, total)) & ~low | jnp.arange(total, dtype=jnp.uint32)
+    return (jnp.sort(tagged, stable=False) & low).astype(jnp.int32)

@@ -20,6 +20,7 @@ from rollick.envs.source import Source
 from rollick.errors import Refused, flag
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.results import curve
 from rollick.schedules import value_at
 from rollick.training import config_file, folder, warm_start
 from rollick.training.checkpoint import Checkpoint
@@ -199,6 +200,7 @@ def _sit(
     signals = opened.enter_context(Signals())
     display = opened.enter_context(Display(quiet))
     display.say(introduction(setup, shapes, path))
+    curve.preload()
     state = blank(seeds)
     if origin:
         state = warm_start.adopt(setup.loop, state, origin)

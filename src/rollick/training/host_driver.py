@@ -36,7 +36,7 @@ class HostDriver(Driver):
         def step(state: RunState, parcel: Parcel) -> tuple[RunState, Any]:
             return _answered(loop.step(state, parcel.opened(like, env.copies)))
 
-        self._step = store.in_place(step, Parcel.of(env.latest))
+        self._step = store.in_place(step, Parcel.of(env.latest), tiny=not like.images)
         self._learn = store.in_place(lambda state, n: (loop.learn(state, n), None), np.int32(0))
         self._begin = store.in_place(lambda state, x: _answered(loop.begin(state, x)), like)
         self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollick import runtime
 from rollick.maths.packing import Packing
 from rollick.training.loop import RunState
 
@@ -48,7 +49,7 @@ class Store:
         words, *rest = self.packing.pack(state, np)
         self.arrays = [jax.device_put(words, may_alias=False), *rest]
 
-    def in_place(self, function: Change, *examples: Any) -> Callable[..., Any]:
+    def in_place(self, function: Change, *examples: Any, tiny: bool = False) -> Callable[..., Any]:
         """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`."""
         if is_debugging():
             return self._directly(function)
@@ -75,7 +76,9 @@ class Store:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return whole(arrays, *args)
 
-        compiled = jax.jit(trimmed, donate_argnums=0)
+        compiled = jax.jit(
+            trimmed, donate_argnums=0, compiler_options=runtime.on_one_thread() if tiny else None
+        )
 
         def call(*args: Any) -> Any:
             arrays = self.arrays
