@@ -106,6 +106,20 @@ def test_a_discrete_action_round_trips(space, seed, kind):
     )
 
 
+@given(FLOAT_BOXES | DISCRETES, st.integers(1, 20))
+def test_decoding_row_by_row_equals_decoding_the_batch(space, copies):
+    layout, random = (
+        ActionLayout.of(space, fitting_kind(space, ["choice", "continuous"])),
+        np.random.default_rng(0),
+    )
+    if layout.kind == "choice":
+        actions = random.integers(layout.spec.size, size=(copies, 1))
+    else:
+        actions = np.float32(random.normal(size=(copies, layout.spec.size)))
+    each, batch = np.array(layout.decode_each(actions)), layout.decode(actions)
+    assert (each.dtype, each.tolist()) == (batch.dtype, batch.tolist())
+
+
 def test_compiled_code_decodes_as_numpy_does():
     layout = ActionLayout.of(
         spaces.Dict(a=spaces.MultiBinary(2), b=spaces.Discrete(3, start=4)), "choice"

@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -13,6 +12,7 @@ from rollick.agents.base import Agent, Decision
 from rollick.core import Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
+from rollick.maths.keys import normal
 from rollick.maths.losses import huber
 from rollick.maths.noise import ornstein_uhlenbeck
 from rollick.nets.layers import Activation, Architecture, Initialisation
@@ -211,5 +211,5 @@ class WithNoise(Agent):
 
     def with_noise(self, action: Array, noise: Array, clock: Clock, key: Array) -> Decision:
         theta = self.noise_theta if self.noise_kind == "ou" else 1.0
-        noise = ornstein_uhlenbeck(noise, jax.random.normal(key, noise.shape), theta)
+        noise = ornstein_uhlenbeck(noise, normal(key, noise.shape), theta)
         return Decision(jnp.clip(action + clock.read(self.noise) * noise, -1, 1), noise)

@@ -24,6 +24,7 @@ from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
+from rollick.maths.keys import normal
 from rollick.nets.heads import Behaviour, Critics, Network, SquashedGaussianActor
 from rollick.nets.layers import MLP
 from rollick.nets.optimiser import Target, Trainable, once_in
@@ -127,7 +128,7 @@ class SAC(WithNoise, WithCritic, WithReplay):
         return Improved(actor, log_temperature, actor_loss, entropy)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        target_draw, actor_draw = jax.random.normal(key, (2, *batch.action.shape))
+        target_draw, actor_draw = normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
         critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
         policy = once_in(

@@ -21,6 +21,7 @@ from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
+from rollick.maths.keys import normal
 from rollick.maths.noise import smoothed
 from rollick.nets.heads import Behaviour, DeterministicActor, Network
 from rollick.nets.layers import MLP
@@ -78,7 +79,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
         torso, critics = state.delayed.target_critic.model
         features = torso(batch.next_observation)
         action = state.delayed.target_actor.model(features)
-        draw = jax.random.normal(key, action.shape)
+        draw = normal(key, action.shape)
         action = smoothed(action, draw, self.target_noise, self.target_noise_clip)
         return batch.reward + batch.discount * critics(features, action).min(0)
 

@@ -20,6 +20,7 @@ MOST_COMBINATIONS = 1024
 MOST_OPTIONS = 1_000_000
 # Spaces declare "no bound" as infinity, or as the largest value of their type.
 UNBOUNDED = 2**31 - 1
+FEW = 32  # numbers, which Python handles faster than NumPy does
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,17 @@ class ActionLayout:
         """One action for each row, at little more than the cost of one."""
         if self._members:
             return [self._members[index] for (index,) in actions.tolist()]
+        if self._lone_vector and actions.size <= FEW:
+            # The same arithmetic as below, without nine calls into NumPy.
+            spans, dtype = self._lone_vector, self.leaves[0].dtype
+            rows = (zip(row, spans, strict=True) for row in actions.tolist())
+            return [
+                np.array(
+                    [min(max(mid + x * half, low), high) for x, (low, high, mid, half) in row],
+                    dtype,
+                )
+                for row in rows
+            ]
         values = self._values(actions, np)
         if self.outline is None:
             return [values[0][row] for row in range(len(actions))]
@@ -95,6 +107,13 @@ class ActionLayout:
         """Every action of a lone Discrete. They are scalars, so handing one out twice is safe."""
         is_lone = self.outline is None and self.leaves[0].shape == () and self.kind != "continuous"
         return list(self.decode(np.arange(self.sizes[0])[:, None])) if is_lone else []
+
+    @functools.cached_property
+    def _lone_vector(self) -> list[list[float]]:
+        """The span of each element, if the space is one flat Box of floats."""
+        leaf = self.leaves[0]
+        is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.dtype.startswith("float")
+        return np.transpose(leaf.span).tolist() if is_lone else []
 
     def _values(self, action: Array, xp: Any) -> list[Array]:
         if self.kind == "choice" and len(self.sizes) > 1:

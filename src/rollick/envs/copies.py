@@ -59,8 +59,9 @@ class Copy:
         limits = protocol.options.max_episode_steps, plan.cap
         self.limit = min(limit or np.inf for limit in limits)
         self.reuses_action = protocol.options.action_repeat > 1 or self.reward_function
+        self.options, self.repeats = protocol.options, range(protocol.options.action_repeat)
         self.episodes_left = plan.share(index)
-        self.seeding = self.since_seeding = 0
+        self.seeding = self.seeded_at = 0
         self.previous: Any = None  # the observation that `reward_function` will be shown
         self.lives: int | None = None
         self.rewarded_at = 0
@@ -73,7 +74,7 @@ class Copy:
     def begin(self, seeding: int | None) -> Frame:
         seed = None
         if seeding is not None:
-            self.seeding, self.since_seeding = seeding, 0
+            self.seeding, self.seeded_at = seeding, self.reader.steps
             seed = self.plan.seed_for(self.index, seeding)
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -87,21 +88,23 @@ class Copy:
         if self.idle:
             return self.idle
         reader = self.reader
-        reader.count_step()
-        self.since_seeding += 1
+        reader.steps += 1
+        reader.length += 1
         observation, reward, terminated, truncated, info = self.repeat(action)
         if self.plan.stall_steps:
             self.rewarded_at = reader.length if reward else self.rewarded_at
             truncated = truncated or reader.length - self.rewarded_at >= self.plan.stall_steps
         truncated = truncated or reader.length >= self.limit
-        frame = reader.frame(observation, info, live=not (terminated or truncated))
-        lost_life = self.protocol.options.end_on_life_loss and self.lost_life(info)
-        if lost_life and not (terminated or truncated):
-            # The game goes on from this same frame, and so does its score.
-            return Step(frame, reward, True, False, True, frame, score=reader.score)
+        live = not (terminated or truncated)
+        frame = reader.frame(observation, info, live)
+        lost_life = self.options.end_on_life_loss and self.lost_life(info)
+        if live:
+            # After a lost life the game goes on from this same frame, and so does its score.
+            first_frame = frame if lost_life else None
+            return Step(
+                frame, reward, lost_life, False, True, first_frame, None, None, reader.score
+            )
         terminated = terminated or lost_life
-        if not (terminated or truncated):
-            return Step(frame, reward, False, False, True, score=reader.score)
         if self.metrics_function:
             reader.note(self.metrics_function(self.env.unwrapped), summed=False)
         step = Step(frame, reward, terminated, truncated, True, episode=reader.episode())
@@ -109,7 +112,9 @@ class Copy:
         if self.episodes_left <= 0:
             self.idle = Step(frame)
             return step
-        seeding = self.seeding + 1 if self.since_seeding >= self.plan.reseed_after else None
+        seeding = (
+            self.seeding + 1 if reader.steps - self.seeded_at >= self.plan.reseed_after else None
+        )
         return step._replace(first_frame=self.begin(seeding), seeding=seeding)
 
     def lost_life(self, info: dict[str, Any]) -> bool:
@@ -121,7 +126,7 @@ class Copy:
     def repeat(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
         """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
         total = 0.0
-        for _ in range(self.protocol.options.action_repeat):
+        for _ in self.repeats:
             # An environment may write into the array that it is given.
             result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
             if not (isinstance(result, (tuple, list)) and len(result) == 5):
@@ -137,7 +142,9 @@ class Copy:
             total += reward
             if terminated or truncated:
                 break
-        return observation, self.reader.clipped(total), bool(terminated), bool(truncated), info
+        if self.options.reward_clip:
+            total = self.reader.clipped(total)
+        return observation, total, bool(terminated), bool(truncated), info
 
     def replay(self, log: tuple[int, np.ndarray]) -> Step:
         step = self.reset(log[0])

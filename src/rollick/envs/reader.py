@@ -1,5 +1,6 @@
 """Reads what one copy of an environment says: encodes it, checks it, and keeps its score."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from rollick.errors import Refused, RunFailed
 
 SUMMED = "_sum"
 SCALARS = float, int, np.floating, np.integer, np.bool_
+LARGEST = 3e38  # that float32 holds
 FLAGS = bool, np.bool_
 
 
@@ -51,6 +53,12 @@ def is_flag(name: str, value: Any) -> bool:
     return isinstance(value, FLAGS) or "success" in name
 
 
+@functools.lru_cache(maxsize=1024)
+def _names(key: Any, kind: type) -> tuple[str, str, bool]:
+    """A number's name, the name of its total, and whether it is a flag."""
+    return str(key), f"{key}{SUMMED}", is_flag(str(key), kind())
+
+
 class Reader:
     def __init__(self, protocol: Protocol, copy: int, ask_mask: Callable[[], Any] | None) -> None:
         self.protocol = protocol
@@ -74,13 +82,10 @@ class Reader:
         self.score, self.length, self.metrics = 0.0, 0, {}
         return self.frame(observation, info, live=True)
 
-    def count_step(self) -> None:
-        self.steps += 1
-        self.length += 1
-
     def tally(self, reward: Any, info: Mapping[str, Any]) -> float:
         """Add the environment's own reward and the numbers in `info` to the episode."""
-        reward = self.number(reward, "the reward")
+        if type(reward) is not float or not -LARGEST < reward < LARGEST:
+            reward = self.number(reward, "the reward")
         self.score += reward
         if info:
             self.note(info)
@@ -89,16 +94,16 @@ class Reader:
     def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
         metrics = self.metrics
         for key, value in numbers.items():
-            if isinstance(value, np.ndarray) and value.shape in ((), (1,)):
-                value = value.item()
-            if not isinstance(value, SCALARS) or not math.isfinite(number := float(value)):
+            if not isinstance(value, SCALARS):
+                is_one = isinstance(value, np.ndarray) and value.shape in ((), (1,))
+                if not (is_one and isinstance(value := value.item(), SCALARS)):
+                    continue
+            name, total, flag = _names(key, type(value))
+            if not math.isfinite(number := float(value)):
                 continue
-            if is_flag(name := str(key), value):
-                metrics[name] = bool(number) if number in (0, 1) else number
-                continue
-            metrics[name] = number
-            if summed:
-                metrics[name + SUMMED] = metrics.get(name + SUMMED, 0) + number
+            metrics[name] = bool(number) if flag and number in (0, 1) else number
+            if summed and not flag:
+                metrics[total] = metrics.get(total, 0) + number
 
     def number(self, value: Any, what: str) -> float:
         if not isinstance(value, SCALARS):
@@ -108,7 +113,7 @@ class Reader:
             if array.dtype.kind not in "fiub":
                 raise self.failure(f"{what} is {value!r}, but it must be a number")
             value = array.item()
-        if not abs(value := float(value)) < 3e38:
+        if not abs(value := float(value)) < LARGEST:
             raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
         return value
 

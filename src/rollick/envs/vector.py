@@ -79,7 +79,8 @@ class VectorCopies:
             if already_reset
             else (observation, info)
         )
-        reader.count_step()
+        reader.steps += 1
+        reader.length += 1
         reward = reader.clipped(reader.tally(reward, last[1]))
         frame = reader.frame(*last, live=not ended)
         step = Step(frame, reward, bool(terminated), bool(truncated), True, score=reader.score)

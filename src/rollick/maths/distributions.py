@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from rollick.maths.keys import normal
+
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -31,7 +33,7 @@ class Gaussian(NamedTuple):
         return self.mean
 
     def sample(self, key: Array) -> Array:
-        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+        return self.mean + jnp.exp(self.log_std) * normal(key, self.mean.shape)
 
     def log_probability(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
         draw = (action - self.mean) * jnp.exp(-self.log_std)
@@ -51,19 +53,19 @@ class SquashedGaussian(NamedTuple):
         return jnp.tanh(self.mean)
 
     def sample(self, key: Array) -> Array:
-        return self.from_draw(jax.random.normal(key, self.mean.shape))[0]
+        return self.from_draw(normal(key, self.mean.shape))[0]
 
     def from_draw(
         self, draw: Float[Array, "*batch action"]
     ) -> tuple[Float[Array, "*batch action"], Float[Array, "*batch"]]:
         """The action that a standard normal draw gives, and its log-probability.
 
-        Haarnoja et al. 2018, appendix C. The slope of tanh is written with softplus because
+        Haarnoja et al. 2018, appendix C. The slope of tanh is written out in full because
         log(1 - tanh^2) loses every digit once the action saturates.
         """
         raw = self.mean + jnp.exp(self.log_std) * draw
         log_density = -(draw**2) / 2 - self.log_std - LOG_ROOT_TWO_PI
-        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+        log_slope = 2 * (math.log(2) - jnp.abs(raw) - jnp.log(1 + jnp.exp(-2 * jnp.abs(raw))))
         return jnp.tanh(raw), (log_density - log_slope).sum(-1)
 
 

@@ -1,8 +1,9 @@
-"""Random keys."""
+"""Random keys, and normal draws from them."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -16,3 +17,9 @@ def key_from(words: Any = ANY_WORDS) -> Array:
     network does. Keys that differ by a counter give independent streams, with no hashing first.
     """
     return jax.random.wrap_key_data(words, impl="philox4x32")
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """By Box and Muller's method. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
+    radius, turn = jax.random.uniform(key, (2, *shape))
+    return jnp.sqrt(-2 * jnp.log(1 - radius)) * jnp.cos(2 * jnp.pi * turn)

@@ -35,7 +35,11 @@ class CompiledDriver(Driver):
         self.env = env
         self.faulty = False
         self.most_rounds, self.most_batches = 256, 1  # in a slice; tuned as it goes
-        self._slice = store.in_place(self._work, np.zeros(3, np.int32))
+        self._slice = store.in_place(
+            self._work,
+            np.zeros(3, np.int32),
+            tiny=loop.learns_little(store.state) and env.copies <= 64,
+        )
 
     @staticmethod
     def blank(loop: Loop, env: CompiledEnv, seeds: Any) -> RunState:

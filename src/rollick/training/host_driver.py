@@ -37,7 +37,11 @@ class HostDriver(Driver):
             return _answered(loop.step(state, parcel.opened(like, env.copies)))
 
         self._step = store.in_place(step, Parcel.of(env.latest), tiny=not like.images)
-        self._learn = store.in_place(lambda state, n: (loop.learn(state, n), None), np.int32(0))
+        self._learn = store.in_place(
+            lambda state, n: (loop.learn(state, n), None),
+            np.int32(0),
+            tiny=loop.learns_little(store.state),
+        )
         self._begin = store.in_place(lambda state, x: _answered(loop.begin(state, x)), like)
         self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
 
@@ -88,7 +92,7 @@ class HostDriver(Driver):
         self.env_seconds += 0.1 * (time.monotonic() - started - self.env_seconds)
         if learning:
             learning.result()
-        self.steps += sum(step.valid for step in steps)
+        self.steps += sum([step.valid for step in steps])
         for step in steps:
             if step.episode:
                 self.episodes += 1

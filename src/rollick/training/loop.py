@@ -182,6 +182,11 @@ class Loop:
             tally=tally,
         )
 
+    def learns_little(self, state: RunState) -> bool:
+        """Whether one update is too little arithmetic to be worth sharing between threads."""
+        weights = sum(leaf.size for leaf in jax.tree.leaves(self.agent.behaviour(state.agent)))
+        return not self.spec.pictures and weights * self.agent.batch_size < 1e6
+
     def reward_scale(self, state: RunState) -> Any:
         if state.return_scale is None:
             return self.agent.reward_scale
