@@ -18,10 +18,10 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow"
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m "not slow"
 
 test-all: lint
-	$(BIN)/pytest -n auto --maxprocesses 8
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 benchmark: .venv/all $(PEERS)/ready
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(CASES)

@@ -32,7 +32,7 @@ def kills(folder: Path) -> None:
         "sac",
         "HalfCheetah-v5",
         "--steps",
-        "40000",
+        "30000",
         "--eval-episodes",
         "1",
         "--quiet",
@@ -47,7 +47,7 @@ def kills(folder: Path) -> None:
         while not manifest.exists() or manifest.read_bytes() == seen:
             assert process.poll() is None, "the run ended before all the kills"
             time.sleep(0.01)
-        time.sleep(moments.uniform(0, 2))
+        time.sleep(moments.uniform(0, 1.5))
         process.kill()
         process.wait()
         command, seen = [*ROLLICK, "resume", broken, "--quiet"], manifest.read_bytes()
@@ -110,7 +110,12 @@ def memory(folder: Path) -> None:
 
     for twin in (True, False):
         sizes.clear()
-        options = {"checkpoint_every": 12_000, "twin": twin, "out": folder / str(twin)}
+        options = {
+            "checkpoint_every": 12_000,
+            "updates_per_step": 0.25,
+            "twin": twin,
+            "out": folder / str(twin),
+        }
         rollick.train("sac", "Pendulum-v1", steps=120_000, callback=note, quiet=True, **options)
         print(f"{'compiled' if twin else 'host'} driver, MB at each tenth of the run: {sizes}")
 

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from rollick.maths.counting import Clock
@@ -15,6 +16,9 @@ from rollick.schedules import Schedule
 
 Model = TypeVar("Model")
 Extra = TypeVar("Extra")
+
+# Arrays of up to this many entries share one vector, since each costs more to visit than to update.
+SMALL = 8192
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Optimiser:
         return optax.scale_by_adam(*self.adam_betas, eps=self.adam_epsilon)
 
     def start(self, model: Model) -> "Trainable[Model]":
-        return Trainable(model, self.adam.init(model), self)
+        return Trainable(model, self.adam.init(_fused(model)[0]), self)
 
     def clipped(self, gradient: Model) -> Model:
         if (limit := self.max_grad_value) is not None:
@@ -58,11 +62,20 @@ class Trainable(eqx.Module, Generic[Model]):
 
     def descend(self, gradient: Model, clock: Clock) -> "Trainable[Model]":
         optimiser = self.optimiser
-        direction, adam = optimiser.adam.update(optimiser.clipped(gradient), self.adam)
+        fused, unfuse = _fused(gradient)
+        fused, adam = optimiser.adam.update(optimiser.clipped(fused), self.adam)
+        direction = unfuse(fused)
         if optimiser.weight_decay:
             direction = optax.tree.add_scale(direction, optimiser.weight_decay, self.model)
         rate = clock.read(optimiser.learning_rate)
         return Trainable(optax.tree.add_scale(self.model, -rate, direction), adam, optimiser)
+
+
+def _fused(model: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """The small arrays as one vector and the large ones as they are, and the way back."""
+    small, large = eqx.partition(model, lambda leaf: leaf.size <= SMALL)
+    vector, unravel = ravel_pytree(small)
+    return [vector, large], lambda fused: eqx.combine(unravel(fused[0]), fused[1])
 
 
 class Target(eqx.Module, Generic[Model]):
