@@ -3,12 +3,14 @@ import os
 import pty
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import gymnasium
 import pytest
-from helpers import COMMAND, PROBES, as_flags, command, small
+from helpers import COMMAND, PROBES, as_flags, command, slow, small
 
+import rollick
 from rollick.agents import ALGORITHMS
 from rollick.cli import main
 from rollick.training import config_file
@@ -117,6 +119,30 @@ def test_train_then_eval_and_a_run_is_never_overwritten(capsys):
     assert main(words) == 2
     assert "rollick resume run" in capsys.readouterr().err
     assert Path("run/policy.safetensors").stat().st_mtime_ns == before
+
+
+def test_a_run_outlives_the_reader_of_its_output():
+    words = [*COMMAND, "train", "dqn", f"{PROBES}:Chain", *QUICK, "--out", "run"]
+    process = subprocess.Popen(words, stdout=subprocess.PIPE)
+    process.stdout.close()
+    assert process.wait() == 0
+    assert rollick.load("run").about["step"] == 500
+
+
+@slow
+def test_a_clean_install_runs_the_first_example_on_any_seed():
+    venv.create("clean", with_pip=True)
+    subprocess.run(["clean/bin/pip", "install", "--quiet", Path(__file__).parents[1]], check=True)
+    alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    for out, seed in (("a", []), ("b", ["--seed", str(2**32 - 1)])):
+        for words in (
+            ["train", "ppo", "CartPole-v1", "--out", out, *seed],
+            ["eval", out, "--json"],
+        ):
+            done = subprocess.run(
+                ["clean/bin/rollick", *words], capture_output=True, check=True, env=alone
+            )
+        assert json.loads(done.stdout)["mean_return"] >= 475
 
 
 def test_a_terminal_gets_a_bar_with_the_time_left_and_the_recent_return():

@@ -61,6 +61,12 @@ def test_rounding_and_a_budget_too_small_to_learn_in_are_stated_beforehand(capsy
     assert run.metrics[-1]["step"] == 104
 
 
+@slow
+def test_a_rate_that_ends_before_the_budget_is_pointed_out(capsys):
+    train("dqn", probes.Wander, steps=1001, learning_rate="linear 1e-3 0 1000", quiet=False)
+    assert "The learning_rate reaches 0 before the budget ends" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])
 def test_a_budget_in_episodes_is_kept_exactly(env):
     run = train("dqn", env, steps=None, episodes=37, num_envs=1, log_every=10**6)

@@ -171,7 +171,7 @@ def test_secrets_and_objects_are_not_written_and_must_be_given_again():
         "server": {"url": "https://me:hunter2@host"},
         "rng": object(),
     }
-    arguments |= {"max_tokens": 5, "mode": None, "name": "none"}
+    arguments |= {"max_tokens": 5, "mode": None, "name": "none", "size": (2, [3])}
     config = resolved()
     config_file.write(
         dataclasses.replace(config, source=Source.of("CartPole-v1", arguments)), Path()
@@ -179,7 +179,7 @@ def test_secrets_and_objects_are_not_written_and_must_be_given_again():
     assert "hunter2" not in Path("config.toml").read_text()
     assert (
         config_file.read(".").env_args.items()
-        >= {"max_tokens": 5, "mode": None, "name": "none"}.items()
+        >= {"max_tokens": 5, "mode": None, "name": "none", "size": (2, [3])}.items()
     )
     with pytest.raises(rollick.Refused, match=r"api_key=.*server=.*rng="):
         rollick.resume(".")

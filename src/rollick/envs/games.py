@@ -20,7 +20,7 @@ ATARI_OPTIONS = {
     "end_on_life_loss": True,
 }
 # A greedy Breakout player may never press fire.
-ATARI_EVALUATION = {"epsilon": 0.01, "stall_steps": 2000}
+ATARI_EVALUATION: dict[str, Any] = {"epsilon": 0.01, "stall_steps": 2000}
 FRAME_SKIP, MOST_NO_OPS = 4, 30
 
 

@@ -51,7 +51,7 @@ def reduced(image: np.ndarray, grey: bool, size: tuple[int, int] | None) -> np.n
         planes = [Image.fromarray(image).convert("L")]
     else:
         # The same weights as Pillow's, which are ITU-R 601's.
-        image = image @ np.float32([[0.299], [0.587], [0.114]]) if grey else image
+        image = image @ np.array([[0.299], [0.587], [0.114]], np.float32) if grey else image
         planes = [Image.fromarray(image[..., channel]) for channel in range(image.shape[-1])]
     if size is not None:
         planes = [plane.resize(size[::-1], Image.Resampling.BOX) for plane in planes]

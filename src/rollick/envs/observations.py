@@ -216,5 +216,7 @@ def _read_image(path: Path, space: spaces.Box, options: EnvOptions) -> ObservedL
     if options.greyscale and channels not in (1, 3):
         raise Refused(f"--greyscale takes 3 colours, but {leaf.name} has {channels} channels.")
     return dataclasses.replace(
-        leaf, grey=options.greyscale and channels == 3, resized=size and (size[0], size[-1])
+        leaf,
+        grey=options.greyscale and channels == 3,
+        resized=(size[0], size[-1]) if size else None,
     )

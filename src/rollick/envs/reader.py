@@ -54,9 +54,9 @@ def is_flag(name: str, value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(key: Any, kind: type) -> tuple[str, str, bool]:
+def _names(key: Any, is_boolean: bool) -> tuple[str, str, bool]:
     """A number's name, the name of its total, and whether it is a flag."""
-    return str(key), f"{key}{SUMMED}", is_flag(str(key), kind())
+    return str(key), f"{key}{SUMMED}", is_boolean or is_flag(str(key), None)
 
 
 class Reader:
@@ -98,7 +98,7 @@ class Reader:
                 is_one = isinstance(value, np.ndarray) and value.shape in ((), (1,))
                 if not (is_one and isinstance(value := value.item(), SCALARS)):
                     continue
-            name, total, flag = _names(key, type(value))
+            name, total, flag = _names(key, isinstance(value, FLAGS))
             if not math.isfinite(number := float(value)):
                 continue
             metrics[name] = bool(number) if flag and number in (0, 1) else number

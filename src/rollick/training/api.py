@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from rollick import runtime
 from rollick.agents.base import Agent
@@ -21,7 +20,6 @@ from rollick.errors import Refused, flag
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.results import curve
-from rollick.schedules import value_at
 from rollick.training import config_file, folder, warm_start
 from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
@@ -157,13 +155,8 @@ def _check_changes(before: Config, after: Config, progress: Progress) -> None:
         return
     if progress.reached:
         raise Refused(f"{progress.reached} To go on, give a higher --stop-at, or --stop-at none.")
-    counts = np.float64(progress.steps), np.float64(progress.episodes)
-    for name, rate in after.schedules().items():
-        if (
-            name.endswith("learning_rate")
-            and rate == old[name] != 0
-            and value_at(rate, *counts) <= 0
-        ):
+    for name in after.spent_rates(progress.steps, progress.episodes):
+        if (rate := new[name]) == old[name]:
             raise Refused(
                 f"The {name} ({rate}) has reached 0, so more steps would learn nothing. Give a new "
                 f"one, such as {flag(name)} 1e-4 or {flag(name)} linear 3e-4 0."

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rollick import presets, schedules
 from rollick.agents import ALGORITHMS
 from rollick.agents.base import Agent
@@ -35,6 +37,14 @@ class Config:
         declared = settings_of(type(self.agent))
         values = self.agent.values().items()
         return {k: v for k, v in values if declared[k].kind == Schedule and v is not None}
+
+    def spent_rates(self, steps: int, episodes: int) -> list[str]:
+        """The learning rates that have fallen to zero by this point."""
+        rates = {
+            k: v for k, v in self.schedules().items() if k.endswith("learning_rate") and v != 0
+        }
+        counts = np.float64(steps), np.float64(episodes)
+        return [name for name, rate in rates.items() if schedules.value_at(rate, *counts) <= 0]
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,9 @@ PACKAGES = "rollick", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy"
 
 # Stands for a value that only the user can give again: a secret, or an object with no name.
 NOT_SAVED = "<not saved>"
-# TOML has no null, and "none" could be a real string among the environment's arguments.
+# TOML has no null and no tuple, and an environment's arguments must come back as they were.
 NONE = "<none>"
+TUPLE = "<tuple>"
 SECRET_NAME = re.compile(
     r"passw|passphrase|secret|credential|authorization|apikey|(^|[_-])(token|auth|pwd)($|[_-])"
     r"|(api|access|private|licen[cs]e)[_-]?(key|token)",
@@ -111,7 +112,7 @@ def read(path: str | os.PathLike[str]) -> Written:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    return Written(path, settings, _with_nones(env_args), **heading)
+    return Written(path, settings, _restored(env_args), **heading)
 
 
 def write(config: Config, folder: Path) -> None:
@@ -162,15 +163,18 @@ def _plain(key: str, value: Any) -> Any:
     if isinstance(value, str | int | float | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, list | tuple):
-        return [_plain(key, item) for item in value]
+        items = [_plain(key, item) for item in value]
+        return {TUPLE: items} if isinstance(value, tuple) else items
     if isinstance(value, dict) and all(isinstance(inner, str) for inner in value):
         return {inner: _plain(inner, item) for inner, item in value.items()}
     raise LookupError
 
 
-def _with_nones(value: Any) -> Any:
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict) and isinstance(value.get(TUPLE), list):
+        return tuple(_restored(value[TUPLE]))
     if isinstance(value, dict):
-        return {key: _with_nones(item) for key, item in value.items()}
+        return {key: _restored(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_nones(item) for item in value]
+        return [_restored(item) for item in value]
     return None if value == NONE else value

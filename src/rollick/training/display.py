@@ -1,6 +1,7 @@
-"""What a person sees of a run: a live bar in a terminal or a notebook, plain lines in a pipe."""
+"""What a person sees of a run: a live bar in a terminal, plain lines in a pipe or a notebook."""
 
 import math
+import os
 import sys
 import time
 from typing import Any, Self
@@ -16,12 +17,20 @@ from rollick.training.setup import Setup
 SECONDS_BETWEEN_LINES = 5
 
 
+class PatientConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit, but losing its reader is no reason to lose a run."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Display:
     def __init__(self, quiet: bool) -> None:
-        self.console = Console(
-            quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+        plainly: dict[str, Any] = dict.fromkeys(
+            ("markup", "highlight", "emoji", "force_jupyter"), False
         )
-        live = (self.console.is_terminal or self.console.is_jupyter) and not quiet
+        self.console = PatientConsole(quiet=quiet, soft_wrap=True, **plainly)
+        live = self.console.is_terminal and not quiet
         self.bar = Progress(
             TextColumn("{task.percentage:3.0f}%"),
             BarColumn(bar_width=20),
@@ -90,6 +99,8 @@ def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
         notes.append(f"The copies step together, so the budget rounds up to {rounded:,} steps.")
     if run.steps and run.steps < (first := loop.agent.first_update(loop.spec)):
         notes.append(f"Nothing will be learned: the first update would come at step {first:,}.")
+    for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
+        notes.append(f"The {name} reaches 0 before the budget ends, and learning stops there.")
     lines = [f"  {name:<9} {text}" for name, text in rows.items()]
     return "\n".join([f"{config.algorithm} on {config.source.label}", *lines, *notes])
 

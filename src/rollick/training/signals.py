@@ -1,4 +1,4 @@
-"""Hearing Ctrl-C and a scheduler's SIGTERM at a moment when the run can be saved."""
+"""Hearing Ctrl-C, a scheduler's SIGTERM or a closed terminal at a moment when the run can be saved."""
 
 import signal
 import threading
@@ -13,7 +13,10 @@ class Signals:
         self.previous: dict[int, Any] = {}
         # Only the main thread may handle signals.
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # Under nohup a hang-up is ignored, and must stay so. Windows has none.
+            hang_up = getattr(signal, "SIGHUP", None)
+            fatal = [hang_up] if hang_up and signal.getsignal(hang_up) == signal.SIG_DFL else []
+            for number in (signal.SIGINT, signal.SIGTERM, *fatal):
                 self.previous[number] = signal.signal(number, self._hear)
         return self
 
@@ -30,5 +33,5 @@ class Signals:
         raise (
             KeyboardInterrupt
             if self.received == signal.SIGINT
-            else SystemExit(128 + signal.SIGTERM)
+            else SystemExit(128 + (self.received or 0))
         )
