@@ -60,7 +60,7 @@ def test_a_flag_beats_a_file_which_beats_the_preset_which_beats_the_default():
 
 
 def test_an_instance_is_used_as_given():
-    agent = rollick.SAC(gamma=0.9)
+    agent = rollick.SAC(gamma=0.9, priority_beta=0.5)
     assert resolved(agent, "Pendulum-v1").agent == agent
 
 

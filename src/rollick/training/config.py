@@ -104,11 +104,7 @@ class Request:
         config = Config(
             self.algorithm, self.source, group(self.kind), run, group(EnvOptions), self.preset
         )
-        unit: schedules.Unit = "steps" if run.steps else "episodes"
-        budget = run.steps or run.episodes or 1
-        pinned: dict[str, Any] = {
-            k: schedules.pin(v, budget, unit) for k, v in config.schedules().items()
-        }
+        pinned = {name: run.pinned(value) for name, value in config.schedules().items()}
         return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
 
 

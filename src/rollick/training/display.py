@@ -80,7 +80,7 @@ def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
     changed = [
         f"{name} {_short(values[name])}"
         for name, x in declared.items()
-        if values[name] != x.default
+        if values[name] != run.pinned(x.default)
     ]
     weights = sum(leaf.size for leaf in jax.tree.leaves(loop.agent.behaviour(shapes.agent)))
     rows = {

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollick.errors import Refused
+from rollick.schedules import pin
 from rollick.settings import Settings, setting
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
@@ -76,6 +77,10 @@ class RunOptions(Settings):
     @property
     def for_evaluation(self) -> dict[str, Any]:
         return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
+
+    def pinned(self, value: Any) -> Any:
+        """With a schedule's shares of the budget turned into counts."""
+        return pin(value, self.steps or self.episodes or 1, "steps" if self.steps else "episodes")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""Hearing Ctrl-C, a scheduler's SIGTERM or a closed terminal at a moment when the run can be saved."""
+"""Hearing Ctrl-C, SIGTERM or a closed terminal at a moment when the run can be saved."""
 
 import signal
 import threading
