@@ -20,7 +20,12 @@ slow = pytest.mark.slow
 
 def cases(names, quick=REPRESENTATIVES):
     """Compiling takes seconds, so all but the `quick` ones wait for `make test-all`."""
-    return [name if name in quick else pytest.param(name, marks=slow) for name in names]
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]), marks=[slow] * (case not in quick)
+        )
+        for case in names
+    ]
 
 
 def is_discrete(algorithm):

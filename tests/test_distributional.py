@@ -8,7 +8,7 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import cases, column, slow, train
+from helpers import column, slow, train
 from pytest import approx
 
 import rollick
@@ -72,7 +72,12 @@ def test_the_quantile_loss_weighs_each_pair_by_the_side_of_its_error(fractions, 
     ) == close(loss)
 
 
-def test_the_quantile_losss_gradient():
+def test_unequally_likely_targets_are_weighed_by_their_chances():
+    pairs = jnp.array([0.0, 1]), jnp.array([0.25, 0.75]), jnp.array([0.5, 3])
+    assert quantile_huber(*pairs, 1.0, jnp.array([0.8, 0.2])) == close(0.8 * 0.0625 + 0.2 * 1.75)
+
+
+def test_the_gradient_of_the_quantile_loss():
     slope = jax.grad(quantile_huber)(
         jnp.array([0.0, 1]), jnp.array([0.25, 0.75]), jnp.array([0.5, 3]), 1.0
     )
@@ -160,7 +165,8 @@ def gamble(algorithm, **changes):
     return train(algorithm, Gamble, **options | changes)
 
 
-@pytest.mark.parametrize("seed", cases(range(10), [0]))
+@slow
+@pytest.mark.parametrize("seed", range(10))
 def test_fqfs_fractions_do_not_collapse(seed):
     run = gamble("fqf", seed=seed)
     values, probabilities = run.policy.return_distribution(np.ones(4))

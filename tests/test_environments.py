@@ -37,7 +37,7 @@ def assert_chain_was_learned(run):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn", "ppo"]))
+@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn"]))
 def test_a_vector_environments_reset_is_never_learned_from(algorithm, mode):
     make = functools.partial(probes.Chain, continuous=not is_discrete(algorithm))
     run = train(algorithm, SyncVectorEnv([make] * 4, autoreset_mode=mode), steps=3000)

@@ -17,7 +17,7 @@ from pytest import approx
 import rollick
 from rollick.agents import ALGORITHMS
 from rollick.policy import file as policy_file
-from rollick.training import config_file
+from rollick.training import config_file, folder
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/config.toml"))
@@ -43,7 +43,7 @@ def test_a_stored_policy_gives_the_answers_that_it_gave_when_it_was_written(run)
 @pytest.mark.parametrize("run", cases(RUNS, [DQN_RUN]), ids=name_of)
 def test_a_stored_run_resumes_with_its_settings_and_its_history(run):
     shutil.copytree(run, "run")
-    before, history = config_file.read(run).settings, rollick.Run(run).metrics
+    before, history = config_file.read(run).settings, folder.read_metrics(run)
     resumed = rollick.resume("run", steps=before["steps"] + 64, quiet=True)
     assert resumed.metrics[: len(history)] == history
     assert resumed.metrics[-1]["updates"] > history[-1]["updates"]

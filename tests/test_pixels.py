@@ -107,7 +107,7 @@ def test_options_for_images_are_refused_where_there_is_none():
 
 def test_a_random_shift_moves_each_image_whole_by_its_own_amount():
     images = jnp.zeros((300, 9, 9, 2), jnp.uint8).at[:, 4, 4].set(1)
-    _, rows, columns, _ = np.nonzero(random_shift(images, 1, jax.random.key(0)))
+    _, rows, columns, _ = np.nonzero(np.array(random_shift(images, 1, jax.random.key(0))))
     assert np.array_equal([rows[::2], columns[::2]], [rows[1::2], columns[1::2]])
     assert set(zip(rows, columns, strict=True)) == set(itertools.product([3, 4, 5], repeat=2))
 
@@ -183,7 +183,7 @@ class Lives(probes.Probe):
         return np.zeros(4), 10 * (self.time % 2), self.time == 6, False, info
 
 
-@pytest.mark.parametrize("algorithm", cases(ALGORITHMS))
+@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn"]))
 def test_the_score_is_the_whole_games_while_learning_sees_clipped_lives(algorithm):
     make = functools.partial(Lives, not is_discrete(algorithm))
     options = {"log_every": 600, "eval_every": 600, "eval_episodes": 100}

@@ -6,7 +6,9 @@ small layer cuts the range from 0 to 1 into slices for each state, placed so tha
 through their midpoints is as close to the function as it can be. A bonus for the entropy of the
 slices' widths keeps them from bunching together.
 
-Departure from the paper: the fractions' optimiser is Adam, not RMSProp.
+Departures from the paper: the fractions' optimiser is Adam, not RMSProp. And a target reads the
+next state at that state's own fractions, weighted by their widths, not at this state's. A state's
+function is trained only at its own midpoints, and reading it anywhere else biased the values.
 """
 
 from dataclasses import dataclass
@@ -91,30 +93,27 @@ class FQF(WithEpsilon, WithQuantiles):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""
         torso, function = state.target.model
-        features = torso(batch.next_observation)
-        values = ProposedValues(function, state.proposal.model)(features)
-        best = self.next_action(state.whole, values, batch.next_observation)
+        following = ProposedValues(function, state.proposal.model).returns(
+            torso(batch.next_observation)
+        )
+        best = self.next_action(state.whole, following.mean(), batch.next_observation)
+        targets = batch.reward[:, None] + batch.discount[:, None] * of_action(
+            following.values, best
+        )
+        chances = following.probabilities[:, 0]
 
         def loss(network: Network) -> tuple[Array, tuple[Array, ...]]:
             embedded = network.head.embed(network.torso(batch.observation))
             # The fractions are given here: each of the two losses trains its own part alone.
             widths = jax.nn.softmax(state.proposal.model(jax.lax.stop_gradient(embedded)))
             edges, middles = edges_and_midpoints(widths)
-            following = of_action(function.at(function.embed(features), middles), best)
-            targets = batch.reward[:, None] + batch.discount[:, None] * following
             quantiles = of_action(network.head.at(embedded, middles), batch.action)
-            each = quantile_huber(quantiles, middles, targets, self.huber_threshold)
-            return jnp.mean(batch.weight * each), (
-                each,
-                embedded,
-                widths,
-                edges,
-                quantiles,
-                targets,
-            )
+            each = quantile_huber(quantiles, middles, targets, self.huber_threshold, chances)
+            return jnp.mean(batch.weight * each), (each, embedded, widths, edges, quantiles)
 
-        online, value_loss, kept = state.online.minimise(loss, clock)
-        each, embedded, widths, edges, quantiles, targets = kept
+        online, value_loss, (each, embedded, widths, edges, quantiles) = state.online.minimise(
+            loss, clock
+        )
         at_edges = of_action(state.online.model.head.at(embedded, edges), batch.action)
         gradient = wasserstein_gradient(at_edges, quantiles)
         proposal, _, entropy = state.proposal.minimise(
@@ -123,7 +122,7 @@ class FQF(WithEpsilon, WithQuantiles):
         metrics = {
             "value_loss": value_loss,
             "value": (widths * quantiles).sum(-1).mean(),
-            "value_error": jnp.abs((widths * (targets - quantiles)).sum(-1)).mean(),
+            "value_error": jnp.abs((chances * targets - widths * quantiles).sum(-1)).mean(),
             "fraction_entropy": entropy,
         }
         return Learned(State(online, state.target.following(online.model), proposal), metrics, each)

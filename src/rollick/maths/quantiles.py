@@ -30,11 +30,16 @@ def quantile_huber(
     fractions: Float[Array, "*#batch fraction"],
     targets: Float[Array, "*batch sample"],
     threshold: float,
+    chances: Float[Array, "*batch sample"] | None = None,
 ) -> Float[Array, "*batch"]:
-    """Every quantile against every target (Dabney et al. 2018b, equation 3)."""
+    """Every quantile against every target (Dabney et al. 2018b, equation 3).
+
+    The targets are equally likely unless their `chances` are given.
+    """
     error = targets[..., None, :] - quantiles[..., :, None]
     size = huber(error, threshold) / threshold if threshold else jnp.abs(error)
-    return (jnp.abs(fractions[..., :, None] - (error < 0)) * size).mean(-1).sum(-1)
+    each = jnp.abs(fractions[..., :, None] - (error < 0)) * size
+    return (each.mean(-1) if chances is None else (each * chances[..., None, :]).sum(-1)).sum(-1)
 
 
 def cosines(fractions: Float[Array, "*batch"], count: int) -> Float[Array, "*batch cosine"]:

@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,8 @@ from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
 from rollick.training.display import Display, introduction
 from rollick.training.loop import seeds_from
-from rollick.training.session import Callback, Progress, Session
+from rollick.training.progress import Progress
+from rollick.training.session import Callback, Session
 from rollick.training.setup import prepare
 from rollick.training.signals import Signals
 from rollick.training.store import Store
@@ -35,19 +35,12 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder, and what it holds."""
+    """A run as this call left it."""
 
     path: Path
-    exact: bool = True  # false if this resume could not restore the environment
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        return policy_file.load(self.path)
-
-    @functools.cached_property
-    def metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl, ready for a DataFrame."""
-        return folder.read_metrics(self.path)
+    policy: Policy
+    metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
+    exact: bool  # false if this call resumed it and could not restore the environment
 
 
 def train(
@@ -226,7 +219,7 @@ def _sit(
         display.say(progress.reached)
     display.say(
         f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
-        f"{session.seconds:.1f} s.{best}\nResults are in {path}. Score the policy with: rollick "
-        f"eval {path}"
+        f"{session.seconds:.1f} s.{best}\n"
+        f"Results are in {path}. Score the policy with: rollick eval {path}"
     )
-    return Run(path, exact=inexact is None)
+    return Run(path, policy_file.load(path), folder.read_metrics(path), exact=inexact is None)

@@ -5,14 +5,12 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollick.core import Episode
-from rollick.envs.reader import episode_means
 from rollick.errors import RunFailed
 from rollick.files import write_atomically
 from rollick.policy import file as policy_file
@@ -24,29 +22,13 @@ from rollick.training.display import Display
 from rollick.training.driver import Driver
 from rollick.training.evaluation import EvalOptions, Evaluation, Interrupted
 from rollick.training.loop import Purpose, seeds_from
+from rollick.training.progress import Progress
 from rollick.training.setup import Setup
 from rollick.training.signals import Signals
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
 DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
-
-
-@dataclass
-class Progress:
-    """What a checkpoint holds of the session itself."""
-
-    steps: int = 0
-    episodes: int = 0
-    seconds: float = 0.0
-    logged_at: int = 0
-    evaluated_at: int = 0
-    saved_at: int = 0
-    recent: list[float] = field(default_factory=list)  # the window of training returns
-    unlogged: list[Any] = field(default_factory=list)  # episodes since the last log line
-    reached: str | None = None  # when `stop_at` was met, in words
-    longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
-    log_sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Timer:
@@ -107,21 +89,9 @@ class Session:
         )
         return not driver.owed and bool(spent or self.progress.reached or self.told_to_stop)
 
-    def marks(self) -> dict[str, float]:
-        """The step at which each periodic task is next due."""
-        options, progress = self.setup.config.run, self.progress
-        periods = {
-            "log": (options.log_every, progress.logged_at),
-            "evaluate": (options.eval_every, progress.evaluated_at),
-            "save": (options.checkpoint_every, progress.saved_at),
-        }
-        return {
-            k: (last // every + 1) * every if every else math.inf
-            for k, (every, last) in periods.items()
-        }
-
     def next_stop(self) -> tuple[float, float]:
-        options, driver, marks = self.setup.config.run, self.driver, self.marks()
+        options, driver = self.setup.config.run, self.driver
+        marks = self.progress.marks(options)
         if self.progress.reached:
             return driver.steps, driver.episodes
         waiting = driver.steps >= marks["evaluate"] and not self.may_evaluate
@@ -143,7 +113,8 @@ class Session:
         self.check_losses()
         if self.driver.owed:
             return
-        due = {task for task, step in self.marks().items() if self.driver.steps >= step}
+        marks = self.progress.marks(self.setup.config.run)
+        due = {task for task, step in marks.items() if self.driver.steps >= step}
         if "log" in due:
             self.log_training()
         if "evaluate" in due and self.may_evaluate:
@@ -159,23 +130,10 @@ class Session:
             self.evaluate()
 
     def take_episodes(self) -> None:
-        options, progress = self.setup.config.run, self.progress
-        for step, episode in self.driver.finished:
-            progress.episodes += 1
-            progress.unlogged.append(episode)
-            progress.recent.append(episode.score)
-            del progress.recent[: -options.window]
-            if len(progress.recent) == options.window and options.stop_at is not None:
-                self.judge(sum(progress.recent) / options.window, "training", step)
+        self.progress.seconds = self.seconds
+        for finished in self.driver.finished:
+            self.progress.add(finished, self.setup.config.run)
         self.driver.finished.clear()
-
-    def judge(self, mean: float, kind: str, step: int) -> None:
-        options, progress = self.setup.config.run, self.progress
-        if not progress.reached and options.stop_at is not None and mean >= options.stop_at:
-            progress.reached = (
-                f"Reached {options.stop_at:g} at step {step:,}, episode {progress.episodes:,}, "
-                f"after {self.seconds:.1f} s: {mean:.6g} over {options.window} {kind} episodes."
-            )
 
     def learning_means(self) -> dict[str, float]:
         batches, *sums = np.asarray(self.driver.store.state.tally).tolist()
@@ -193,13 +151,6 @@ class Session:
     def log_training(self) -> None:
         progress, store = self.progress, self.driver.store
         state = store.state
-        episodes = [Episode(*episode) for episode in progress.unlogged]
-        line: dict[str, float] = {}
-        if episodes:
-            line["train/return"] = float(np.mean([episode.score for episode in episodes]))
-            line["train/length"] = float(np.mean([episode.length for episode in episodes]))
-            line["train/recent_return"] = float(np.mean(progress.recent))
-            line |= {f"train/info/{name}": mean for name, mean in episode_means(episodes).items()}
         learning = self.learning_means() | self.setup.loop.experience.report(state.experience)
         if not self.advised and (advice := self.setup.config.agent.advice(learning)):
             self.advised = True
@@ -209,7 +160,7 @@ class Session:
             k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
         }
         store.state = state._replace(tally=0 * state.tally)
-        progress.logged_at, progress.unlogged = self.driver.steps, []
+        progress.logged_at, line = self.driver.steps, progress.take_unlogged()
         self.log(line | {f"learn/{name}": value for name, value in learning.items()})
 
     def log(self, figures: dict[str, float]) -> None:
@@ -237,7 +188,8 @@ class Session:
         if options.stop_at is not None and score >= options.stop_at and not self.progress.reached:
             whole = options.eval_episodes >= options.window
             confirmed = result if whole else self.play(policy, options.window, other_seed)
-            self.judge(confirmed.mean_return, "greedy", self.driver.steps)
+            self.progress.seconds = self.seconds
+            self.progress.judge(confirmed.mean_return, "greedy", self.driver.steps, options)
         if score >= self.best:
             self.best = score
             policy_file.save(policy, self.path / policy_file.BEST)
