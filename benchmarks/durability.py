@@ -32,7 +32,9 @@ def kills(folder: Path) -> None:
         "sac",
         "HalfCheetah-v5",
         "--steps",
-        "30000",
+        "20000",
+        "--learning-starts",
+        "200",
         "--eval-episodes",
         "1",
         "--quiet",
@@ -47,7 +49,7 @@ def kills(folder: Path) -> None:
         while not manifest.exists() or manifest.read_bytes() == seen:
             assert process.poll() is None, "the run ended before all the kills"
             time.sleep(0.01)
-        time.sleep(moments.uniform(0, 1.5))
+        time.sleep(moments.uniform(0, 1))
         process.kill()
         process.wait()
         command, seen = [*ROLLICK, "resume", broken, "--quiet"], manifest.read_bytes()
