@@ -23,22 +23,11 @@ import rollick
 from rollick.training.session import Session
 
 ROLLICK = [sys.executable, "-m", "rollick"]
+TRAIN = [*ROLLICK, "train", "sac", "HalfCheetah-v5", "--quiet"]
 
 
 def kills(folder: Path) -> None:
-    train = [
-        *ROLLICK,
-        "train",
-        "sac",
-        "HalfCheetah-v5",
-        "--steps",
-        "20000",
-        "--learning-starts",
-        "200",
-        "--eval-episodes",
-        "1",
-        "--quiet",
-    ]
+    train = [*TRAIN, "--steps=20000", "--learning-starts=200", "--eval-episodes=1"]
     subprocess.run([*train, "--out", folder / "whole"], check=True)
     broken, moments, steps = folder / "broken", random.Random(0), []
     command: list[Any] = [*train, "--out", broken, "--checkpoint-every", "200"]
@@ -63,24 +52,10 @@ def kills(folder: Path) -> None:
 
 
 def cost(folder: Path) -> None:
-    filling = [
-        "--steps",
-        "1e6",
-        "--learning-starts",
-        "999000",
-        "--eval-every",
-        "0",
-        "--workers",
-        "2",
-        "--quiet",
-    ]
-    subprocess.run(
-        [*ROLLICK, "train", "sac", "HalfCheetah-v5", "--out", folder, *filling], check=True
-    )
+    filling = "--steps=1e6", "--learning-starts=999000", "--eval-every=0"
+    subprocess.run([*TRAIN, *filling, "--out", folder], check=True)
     started = time.monotonic()
-    subprocess.run(
-        [*ROLLICK, "resume", folder, "--steps", "1000008", "--workers", "0", "--quiet"], check=True
-    )
+    subprocess.run([*ROLLICK, "resume", folder, "--steps=1000008", "--quiet"], check=True)
     print(f"resuming, taking one step and saving again: {time.monotonic() - started:.1f} s")
 
     saves, save = [], Session.save

@@ -46,6 +46,7 @@ def small(algorithm, **changes):
         "buffer_size": 1024,
         "tau": 0.1,
         "epsilon": "linear 1 0.2 1000",
+        "priority_beta": "linear 0.4 1 4000",
         "temperature": 0.01,
         "noise": "exponential 0.4 0.9998",
         "log_std": -0.7,
