@@ -27,7 +27,7 @@ TRAIN = [*ROLLICK, "train", "sac", "HalfCheetah-v5", "--quiet"]
 
 
 def kills(folder: Path) -> None:
-    train = [*TRAIN, "--steps=20000", "--learning-starts=200", "--eval-episodes=1"]
+    train = [*TRAIN, "--steps=14000", "--learning-starts=200", "--eval-episodes=1"]
     subprocess.run([*train, "--out", folder / "whole"], check=True)
     broken, moments, steps = folder / "broken", random.Random(0), []
     command: list[Any] = [*train, "--out", broken, "--checkpoint-every", "200"]

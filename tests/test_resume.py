@@ -33,6 +33,7 @@ from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
+from rollick import runtime
 from rollick.agents import ALGORITHMS
 from rollick.training import checkpoint, memory
 
@@ -139,6 +140,12 @@ def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(algorithm, c
     run = rollick.resume(run.path, steps=600)
     assert "The resume is inexact: the environment did not repeat itself" in capsys.readouterr().out
     assert (run.exact, run.metrics[-1]["step"]) == (False, 600)
+
+
+def test_a_resume_that_may_round_differently_says_so(finished, monkeypatch, capsys):
+    monkeypatch.setattr(runtime, "arithmetic", lambda: "more cores")
+    assert not rollick.resume(finished, steps=600).exact
+    assert "and more cores may round differently" in capsys.readouterr().out
 
 
 def test_no_stored_step_joins_the_episodes_on_either_side_of_an_inexact_resume():

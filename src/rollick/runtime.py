@@ -21,6 +21,12 @@ def prepare() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def arithmetic() -> str:
+    """What decides how sums are rounded: XLA splits a matrix product among the cores it may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"JAX {jax.__version__} on {jax.default_backend()} with {cores} core(s)"
+
+
 @functools.cache
 def on_one_thread() -> dict[str, Any]:
     """Compiler options for a function so small that waking XLA's threads would outweigh it.

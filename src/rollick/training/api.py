@@ -23,6 +23,7 @@ from rollick.training import config_file, folder, warm_start
 from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
 from rollick.training.display import Display, introduction
+from rollick.training.driver import Driver
 from rollick.training.loop import seeds_from
 from rollick.training.progress import Progress
 from rollick.training.session import Callback, Session
@@ -40,7 +41,7 @@ class Run:
     path: Path
     policy: Policy
     metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
-    exact: bool  # false if this call resumed it and could not restore the environment
+    exact: bool  # false if this call resumed it, but not exactly
 
 
 def train(
@@ -156,6 +157,22 @@ def _check_changes(before: Config, after: Config, progress: Progress) -> None:
             )
 
 
+def _restore(
+    driver: Driver, saved: Checkpoint, logged_actions: dict[str, Any], display: Display
+) -> bool:
+    """Put the environment back, and say whether the run will go on exactly as it would have."""
+    reason = driver.restore(saved.facts["env"], logged_actions)
+    if reason:
+        driver.begin()
+        reason += ". New episodes begin"
+    elif (before := saved.facts["arithmetic"]) != (now := runtime.arithmetic()):
+        reason = f"it was saved under {before}, and {now} may round differently"
+    display.say(
+        f"Resuming from step {driver.steps:,}. The resume is {f'inexact: {reason}' if reason else 'exact'}."
+    )
+    return reason is None
+
+
 def _sit(
     request: Request,
     path: Path | None,
@@ -193,12 +210,9 @@ def _sit(
     if saved:
         state, logged_actions = saved.load_into(state)
     opened.enter_context(jax.disable_jit(debug))
-    driver, inexact = setup.driver(Store(state)), None
-    if saved:
-        inexact = driver.restore(saved.facts["env"], logged_actions)
-        how = f"inexact: {inexact}. New episodes begin" if inexact else "exact"
-        display.say(f"Resuming from step {driver.steps:,}. The resume is {how}.")
-    if inexact or not saved:
+    driver = setup.driver(Store(state))
+    exact = _restore(driver, saved, logged_actions, display) if saved else True
+    if not saved:
         driver.begin()
     if earlier:
         config_file.write(config, path)
@@ -222,4 +236,4 @@ def _sit(
         f"{session.seconds:.1f} s.{best}\n"
         f"Results are in {path}. Score the policy with: rollick eval {path}"
     )
-    return Run(path, policy_file.load(path), folder.read_metrics(path), exact=inexact is None)
+    return Run(path, policy_file.load(path), folder.read_metrics(path), exact)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick import runtime
 from rollick.errors import RunFailed
 from rollick.files import write_atomically
 from rollick.policy import file as policy_file
@@ -239,7 +240,11 @@ class Session:
         progress.steps, progress.seconds = self.driver.steps, self.seconds
         progress.log_sizes = self.logs.sync()
         env_facts, env_arrays = self.driver.snapshot()
-        facts = {"progress": dataclasses.asdict(progress), "env": env_facts}
+        facts = {
+            "progress": dataclasses.asdict(progress),
+            "env": env_facts,
+            "arithmetic": runtime.arithmetic(),
+        }
         checkpoint.save(self.path / folder.CHECKPOINT, self.driver.store.state, env_arrays, facts)
         policy_file.save(policy, self.path / policy_file.LATEST)
         if self.setup.config.run.keep_policies:
