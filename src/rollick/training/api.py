@@ -167,9 +167,8 @@ def _restore(
         reason += ". New episodes begin"
     elif (before := saved.facts["arithmetic"]) != (now := runtime.arithmetic()):
         reason = f"it was saved under {before}, and {now} may round differently"
-    display.say(
-        f"Resuming from step {driver.steps:,}. The resume is {f'inexact: {reason}' if reason else 'exact'}."
-    )
+    verdict = f"inexact: {reason}" if reason else "exact"
+    display.say(f"Resuming from step {driver.steps:,}. The resume is {verdict}.")
     return reason is None
 
 
