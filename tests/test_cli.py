@@ -55,6 +55,7 @@ def test_list_shows_every_algorithm_with_its_actions_and_presets(capsys):
         ("train ppo CartPole-v1 --tau 0.1", "It belongs to dqn"),
         ("train ppo CartPole-v1 --preset Acrobat-v1", "Did you mean Acrobot-v1?"),
         ("train ppo Pendulum-v1 --env-args gravity=3", "It takes: render_mode, g."),
+        ("train ppo Pendulum-v1 --env-args g='9.8'", "without quotes"),
         ("train ppo CartPole-v1 --env-args loose", "name=value"),
         ("train ppo CartPole-v1 --workers 4 --num-envs 2", "Use --num-envs 4"),
         ("train ppo CartPole-v1 --eval-env Acrobot-v1", "spaces that it was trained on"),

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from rollick.errors import Refused, RunFailed, missing_extra, nearest
 
 # The extra that an id needs, by the start of its entry point.
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,15 @@ class Source:
     def _check_arguments(self, creator: Any, given: Mapping[str, Any] = {}, *aside: str) -> None:
         arguments = {key: value for key, value in self.arguments.items() if key not in aside}
         signature = inspect.signature(creator)
+        for key in arguments.keys() & signature.parameters.keys():
+            value, default = arguments[key], signature.parameters[key].default
+            if isinstance(default, int | float) and re.fullmatch(
+                QUOTED_VALUE, value if isinstance(value, str) else ""
+            ):
+                raise Refused(
+                    f"{key} is the text {value!r}, but its default in {self.label} is {default!r}. "
+                    "Write it without quotes."
+                )
         try:
             signature.bind(**{**given, **arguments})
         except TypeError as error:
