@@ -20,10 +20,6 @@ class Count(NamedTuple):
         low = self.words[0] + jnp.asarray(amount).astype(jnp.uint32)
         return Count(jnp.stack([low, self.words[1] + (low < self.words[0])]))
 
-    def since(self, earlier: "Count") -> Array:
-        """The exact difference, for counts less than 2^31 apart."""
-        return (self.words[0] - earlier.words[0]).astype(jnp.int32)
-
     def completes(self, period: int) -> Array:
         """Whether one more would be a multiple of `period`."""
         return (self.words[0] + 1) % period == 0
