@@ -64,6 +64,12 @@ def test_an_instance_is_used_as_given():
     assert resolved(agent, "Pendulum-v1").agent == agent
 
 
+@pytest.mark.parametrize("kind", [rollick.QRDQN, rollick.IQN, rollick.FQF])
+def test_a_default_is_kept_whichever_group_of_settings_sets_it(kind):
+    assert (kind().hidden, kind().batch_size, kind().learning_rate) == ((512,), 32, 5e-5)
+    assert (rollick.DQN().batch_size, rollick.C51().batch_size) == (32, 32)
+
+
 def test_a_presets_rollout_keeps_its_size_on_fewer_copies():
     assert resolved(num_envs=1).agent.rollout_steps == 16 * 64
 

@@ -6,6 +6,7 @@ the same spellings and get the same refusals.
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import os
@@ -135,6 +136,14 @@ class Setting:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen group of settings, each checked and converted when the group is made."""
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass takes a default from its first base even if that base only inherits it, and
+        # so would lose one that a later base sets. Declared again, each is looked up as usual.
+        inherited: dict[str, Any] = {}
+        for base in reversed(cls.__mro__[1:]):
+            inherited |= inspect.get_annotations(base)
+        cls.__annotations__ = inherited | inspect.get_annotations(cls)
 
     def __new__(cls, *args: Any, **given: Any) -> typing.Self:
         known = settings_of(cls)
