@@ -4,7 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollick.agents import C51, DDPG, DQN, FQF, IQN, PPO, PQN, QRDQN, SAC, TD3
+    from rollick.agents import (
+        C51,
+        DDPG,
+        DQN,
+        FQF,
+        IPPO,
+        IQN,
+        MADDPG,
+        MAPPO,
+        PPO,
+        PQN,
+        QRDQN,
+        SAC,
+        TD3,
+    )
     from rollick.envs.opening import make
     from rollick.errors import Refused, RunFailed
     from rollick.policy.file import load
@@ -20,7 +34,10 @@ __all__ = [
     "DDPG",
     "DQN",
     "FQF",
+    "IPPO",
     "IQN",
+    "MADDPG",
+    "MAPPO",
     "PPO",
     "PQN",
     "QRDQN",

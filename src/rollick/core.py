@@ -4,11 +4,19 @@ This module does not import JAX, because worker processes need its records and n
 arrays are NumPy's in an adapter and JAX's in the loop.
 """
 
+import itertools
+import re
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 Array = Any
 Seen = TypeVar("Seen")
+
+# A team member's status in a frame: it is to act; a time limit has just removed it; or it has
+# terminated, left earlier or yet to appear.
+PLAYING, CUT, GONE = range(3)
+# Where a team's observation keeps the global state, beside the members' own.
+STATE = "<state>"
 
 
 class Frame(NamedTuple):
@@ -18,6 +26,7 @@ class Frame(NamedTuple):
     categories: Array | None  # int32 [..., category], each counted from 0
     images: tuple[Array, ...]  # [..., height, width, channel], in their own units
     mask: Array | None  # bool [..., option], true where a move is legal
+    status: Array | None = None  # int32 [..., member], in a team
 
 
 class Observation(NamedTuple):
@@ -26,13 +35,14 @@ class Observation(NamedTuple):
     vector: Array | None
     images: tuple[Array, ...]
     mask: Array | None
+    status: Array | None = None
 
 
 class Timestep(NamedTuple):
     """What every copy of an environment answers to one action. Auto-reset is already settled."""
 
     next_frame: Frame  # the true result of the action, even at an episode's end
-    reward: Array
+    reward: Array  # [copy], or for a team [copy, member]
     terminated: Array
     truncated: Array
     valid: Array  # false where the copy took no real step
@@ -79,6 +89,11 @@ class Continuous:
 
     size: int
 
+    @property
+    def columns(self) -> int:
+        """The length of one action."""
+        return self.size
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -90,6 +105,72 @@ class Choices:
     def size(self) -> int:
         """The number of options, over all the choices."""
         return sum(self.sizes)
+
+    @property
+    def columns(self) -> int:
+        return len(self.sizes)
+
+
+@dataclass(frozen=True)
+class Several:
+    """Actions of either kind side by side, in one row of floats."""
+
+    parts: tuple[Continuous | Choices, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def columns(self) -> int:
+        return sum(part.columns for part in self.parts)
+
+    @property
+    def starts(self) -> list[tuple[int, int]]:
+        """Where each part begins in an action, and in a mask or among a network's outputs."""
+        columns = itertools.accumulate((part.columns for part in self.parts[:-1]), initial=0)
+        options = itertools.accumulate((part.size for part in self.parts[:-1]), initial=0)
+        return list(zip(columns, options, strict=True))
+
+
+Actions = Continuous | Choices | Several
+
+
+@dataclass(frozen=True)
+class View:
+    """A part of a team's `Observation`."""
+
+    runs: tuple[tuple[int, int], ...]  # of the vector, each from a start to a stop
+    images: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        return sum(stop - start for start, stop in self.runs)
+
+
+def side_of(name: str) -> str:
+    """By PettingZoo's custom, hunter_0 and hunter_1 are on the side hunter."""
+    return re.sub(r"[ _-]?\d+$", "", name) or "agent"
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    index: int
+    view: View
+    actions: Continuous | Choices
+    column: int  # where it begins in the team's action
+    option: int  # and in the team's mask
+
+    @property
+    def side(self) -> str:
+        return side_of(self.name)
+
+
+@dataclass(frozen=True)
+class Team:
+    members: tuple[Member, ...]
+    state: View  # the global state if there is one, or else every member's observation
 
 
 @dataclass(frozen=True)
@@ -104,5 +185,11 @@ class Spec:
 
     vector: int  # the length of `Observation.vector`
     pictures: tuple[Picture, ...]
-    actions: Continuous | Choices
+    actions: Actions
     copies: int
+    team: Team | None = None
+
+    @property
+    def rewards(self) -> tuple[int, ...]:
+        """The shape of one step's rewards."""
+        return (self.copies, len(self.team.members)) if self.team else (self.copies,)

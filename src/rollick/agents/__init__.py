@@ -6,6 +6,8 @@ from rollick.agents.ddpg import DDPG
 from rollick.agents.dqn import DQN
 from rollick.agents.fqf import FQF
 from rollick.agents.iqn import IQN
+from rollick.agents.maddpg import MADDPG
+from rollick.agents.mappo import IPPO, MAPPO
 from rollick.agents.ppo import PPO
 from rollick.agents.pqn import PQN
 from rollick.agents.qrdqn import QRDQN
@@ -23,4 +25,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "td3": TD3,
     "sac": SAC,
     "ppo": PPO,
+    "maddpg": MADDPG,
+    "mappo": MAPPO,
+    "ippo": IPPO,
 }

@@ -17,8 +17,8 @@ from rollick.settings import Settings, setting
 
 Metrics = dict[str, Array]
 
-# "choice" is one index; "choices" is several at once.
-ActionKind = Literal["continuous", "choice", "choices"]
+# "choice" is one index; "choices" is several at once; "team" is any of them for each member.
+ActionKind = Literal["continuous", "choice", "choices", "team"]
 
 
 class Decision(NamedTuple):
@@ -38,6 +38,7 @@ class Agent(Settings, abc.ABC):
     """Hyperparameters with pure methods. An agent never touches an environment, a file or a log."""
 
     accepts: ClassVar[tuple[ActionKind, ...]]
+    reads_state: ClassVar[bool] = False  # a team's global state, where there is one
 
     gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
     learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)
@@ -90,6 +91,10 @@ class Agent(Settings, abc.ABC):
     def warm_up(self) -> int:
         """Steps at the start of a run in which the loop acts at random instead."""
         return 0
+
+    def slips(self) -> Schedule:
+        """The chance that the loop acts at random instead, at any later step."""
+        return 0.0
 
     def updates_per_batch(self, spec: Spec) -> int:
         return 1

@@ -205,9 +205,13 @@ class WithNoise(Agent):
         "gaussian", "Independent draws, or an Ornstein-Uhlenbeck process."
     )
     noise_theta: float = setting(0.15, "How fast OU noise returns to zero.", above=0, most=1)
+    epsilon: Schedule = setting(0.0, "Chance of a random action.", least=0, most=1)
+
+    def slips(self) -> Schedule:
+        return self.epsilon
 
     def carry(self, spec: Spec) -> Array:
-        return jnp.zeros((spec.copies, spec.actions.size), jnp.float32)
+        return jnp.zeros((spec.copies, spec.actions.columns), jnp.float32)
 
     def with_noise(self, action: Array, noise: Array, clock: Clock, key: Array) -> Decision:
         theta = self.noise_theta if self.noise_kind == "ou" else 1.0

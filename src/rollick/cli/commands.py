@@ -21,7 +21,12 @@ from rollick.training.options import EVALUATION, RunOptions
 
 ENV_HELP = "A Gymnasium id, module:id, file.py:name or package.module:name."
 ENV_HOOKS = "max_episode_steps", "metrics_function"
-ACTION_WORDS = {"continuous": "continuous", "choice": "discrete", "choices": "multi-discrete"}
+ACTION_WORDS = {
+    "continuous": "continuous",
+    "choice": "discrete",
+    "choices": "multi-discrete",
+    "team": "a team's, of any of these kinds",
+}
 
 
 def run_train(words: list[str]) -> None:
@@ -84,6 +89,7 @@ def run_eval(words: list[str]) -> None:
     parser.add_argument(
         "--best", action="store_true", help="The best evaluated policy, not the latest."
     )
+    parser.add_argument("--agent", help="One agent of a team, on a single-agent --env.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
     parser.add_env_args()
@@ -91,7 +97,7 @@ def run_eval(words: list[str]) -> None:
     parser.add_settings("settings", settings_of(EvalOptions) | hooks)
     given = parser.read(words)
     path, as_json = Path(given.pop("path")), given.pop("json", False)
-    policy = load(path, best=given.pop("best", False))
+    policy = load(path, best=given.pop("best", False), agent=given.pop("agent", None))
     result = evaluate(policy, **_as_the_run_had_it(path, given))
     if as_json:
         metrics = {

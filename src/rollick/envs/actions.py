@@ -73,6 +73,18 @@ class ActionLayout:
             return Continuous(len(self.sizes))
         return Choices(self.sizes if self.kind == "choices" else (math.prod(self.sizes),))
 
+    @property
+    def takes_mask(self) -> bool:
+        return self.kind != "continuous"
+
+    def fits(self, space: spaces.Space) -> bool:
+        """Whether this is the layout of that space, within any bounds that were given."""
+        if fitting_kind(space, [self.kind]) is None:
+            return False
+        low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
+        bounds = (low, high) if low < high and self.kind == "continuous" else None
+        return ActionLayout.of(space, self.kind, bounds) == self
+
     @functools.cached_property
     def combinations(self) -> np.ndarray:
         """[combination, choice]: what each index of a single "choice" stands for."""

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import Episode, Frame, Timestep
-from rollick.envs import structure
+from rollick.core import Episode, Frame, Several, Timestep
 from rollick.envs.observations import MASK
 from rollick.envs.reader import SUMMED, Protocol, is_flag
+from rollick.envs.teams.layouts import TeamActions
+from rollick.envs.teams.reader import scored
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
 from rollick.nets.perception import per_copy
 from rollick.tasks.interface import JaxEnv
 
@@ -27,7 +29,7 @@ FAULTS = (
 class Playing(NamedTuple):
     state: Any
     length: Array
-    sums: Array  # [copy, column] of the reward, and then of each number in info
+    sums: Array  # [copy, column] of the reward or each member's, and then of each number in info
 
 
 class Outcome(NamedTuple):
@@ -46,10 +48,7 @@ class CompiledEnv:
     @staticmethod
     def of(env: JaxEnv, protocol: Protocol, copies: int) -> "CompiledEnv":
         def one_step(key: Array) -> dict[str, Any]:
-            spec = protocol.actions.spec
-            action = (
-                jnp.zeros(len(spec.sizes), int) if hasattr(spec, "sizes") else jnp.zeros(spec.size)
-            )
+            action = uniform_action(protocol.actions.spec, 1, None, key)[0]
             return env.step(env.reset(key)[0], protocol.actions.decode(action, jnp), key)[5]
 
         info = jax.eval_shape(lambda: one_step(key_from()))
@@ -61,7 +60,7 @@ class CompiledEnv:
 
     def reset(self, key: Array) -> tuple[Playing, Frame]:
         state, observation = jax.vmap(self.env.reset)(jax.random.split(key, self.copies))
-        sums = jnp.zeros((self.copies, 1 + len(self.info)), jnp.float32)
+        sums = jnp.zeros((self.copies, self.earners + len(self.info)), jnp.float32)
         return Playing(state, jnp.zeros(self.copies, jnp.int32), sums), self._frame(observation)
 
     def step(
@@ -72,7 +71,13 @@ class CompiledEnv:
             self.protocol.actions.decode(action, jnp),
             jax.random.split(step_key, self.copies),
         )
-        numbers = jnp.stack([reward, *(info[name] for name in self.info)], -1).astype(jnp.float32)
+        actions = self.protocol.actions
+        rewards = (
+            [reward[x] for x in actions.agents] if isinstance(actions, TeamActions) else [reward]
+        )
+        numbers = jnp.stack([*rewards, *(info[name] for name in self.info)], -1, dtype=jnp.float32)
+        each = numbers[:, : self.earners]
+        reward = each if isinstance(actions.spec, Several) else each.sum(-1)
         playing = Playing(state, playing.length + 1, playing.sums + numbers)
         limit = self.protocol.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
         terminated, truncated = (
@@ -82,23 +87,20 @@ class CompiledEnv:
         ended = terminated | truncated
         fresh, first_frame = self.reset(reset_key)
         frame = self._frame(observation)
-        faults = self._faults(numbers[:, 0], frame, per_copy(ended, first_frame, frame))
+        faults = self._faults(each.sum(-1), frame, per_copy(ended, first_frame, frame))
         if frame.mask is not None:
             stuck = ~self.protocol.actions.has_a_move(frame.mask, jnp)
             frame = frame._replace(mask=frame.mask | stuck[:, None])
         valid = jnp.ones(self.copies, bool)
-        timestep = Timestep(
-            frame, numbers[:, 0], terminated, truncated, valid, ended, ended, first_frame
-        )
-        record = jnp.column_stack([playing.length, playing.sums, numbers[:, 1:]])
+        timestep = Timestep(frame, reward, terminated, truncated, valid, ended, ended, first_frame)
+        record = jnp.column_stack([playing.length, playing.sums, numbers[:, self.earners :]])
         return per_copy(ended, fresh, playing), Outcome(timestep, record, faults)
 
     def _frame(self, observation: Any) -> Frame:
         layout, actions = self.protocol.observations, self.protocol.actions
         frame = layout.encode(observation, (self.copies,), jnp)
-        if layout.mask_path is None or actions.kind == "continuous":
+        if not actions.takes_mask or (mask := layout.mask_in(observation)) is None:
             return frame
-        mask = structure.at(observation, layout.mask_path)
         return frame._replace(mask=actions.encode_mask(mask, (self.copies,), jnp))
 
     def _faults(self, reward: Array, result: Frame, acted_on: Frame) -> Array:
@@ -108,12 +110,18 @@ class CompiledEnv:
         return ~jnp.stack(jnp.broadcast_arrays(jnp.isfinite(reward), finite, movable), -1)
 
     @property
+    def earners(self) -> int:
+        return len(getattr(self.protocol.actions, "agents", [None]))
+
+    @property
     def record_width(self) -> int:
-        return 2 + 2 * len(self.info)
+        return 1 + self.earners + 2 * len(self.info)
 
     def episode(self, record: list[float]) -> Episode:
-        length, score, *numbers = record
-        metrics: dict[str, float] = {}
+        length, returns, numbers = record[0], record[1:][: self.earners], record[1 + self.earners :]
+        score, metrics = (
+            scored(self.protocol, returns) if self.protocol.is_team else (returns[0], {})
+        )
         for index, (name, flag) in enumerate(self.info.items()):
             metrics[name] = numbers[len(self.info) + index]
             if not flag:

@@ -10,7 +10,8 @@ import numpy as np
 
 from rollick.core import Frame
 from rollick.envs import importing
-from rollick.envs.reader import Protocol, Reader, Step
+from rollick.envs.reader import Protocol, Reader, Step, mask_method
+from rollick.envs.teams.reader import TeamReader
 from rollick.errors import RunFailed
 
 
@@ -50,9 +51,10 @@ class Plan:
 class Copy:
     def __init__(self, env: Any, index: int, protocol: Protocol, plan: Plan) -> None:
         self.env, self.index, self.protocol, self.plan = env, index, protocol, plan
-        has_masks = env.has_wrapper_attr("action_masks")
-        self.reader = Reader(
-            protocol, index, env.get_wrapper_attr("action_masks") if has_masks else None
+        self.reader = (
+            TeamReader(protocol, index, env)
+            if protocol.is_team
+            else Reader(protocol, index, mask_method(env))
         )
         self.reward_function = importing.load_function(protocol.options.reward_function)
         self.metrics_function = importing.load_function(protocol.options.metrics_function)
@@ -69,7 +71,7 @@ class Copy:
 
     def reset(self, seeding: int) -> Step:
         frame = self.begin(seeding)
-        return Step(frame, first_frame=frame, seeding=seeding)
+        return Step(frame, self.reader.no_reward, first_frame=frame, seeding=seeding)
 
     def begin(self, seeding: int | None) -> Frame:
         seed = None
@@ -92,7 +94,7 @@ class Copy:
         reader.length += 1
         observation, reward, terminated, truncated, info = self.repeat(action)
         if self.plan.stall_steps:
-            self.rewarded_at = reader.length if reward else self.rewarded_at
+            self.rewarded_at = reader.length if np.any(reward) else self.rewarded_at
             truncated = truncated or reader.length - self.rewarded_at >= self.plan.stall_steps
         truncated = truncated or reader.length >= self.limit
         live = not (terminated or truncated)
@@ -110,7 +112,7 @@ class Copy:
         step = Step(frame, reward, terminated, truncated, True, episode=reader.episode())
         self.episodes_left -= 1
         if self.episodes_left <= 0:
-            self.idle = Step(frame)
+            self.idle = Step(frame, reader.no_reward)
             return step
         seeding = (
             self.seeding + 1 if reader.steps - self.seeded_at >= self.plan.reseed_after else None
@@ -123,7 +125,7 @@ class Copy:
         before, self.lives = self.lives, info["lives"]
         return before is not None and info["lives"] < before
 
-    def repeat(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
+    def repeat(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
         total = 0.0
         for _ in self.repeats:
@@ -133,11 +135,12 @@ class Copy:
                 raise self.reader.failure(
                     "step must return (observation, reward, terminated, truncated, info)"
                 )
-            observation, reward, terminated, truncated, info = result
-            reward = self.reader.tally(reward, info)
+            observation, given, terminated, truncated, info = result
+            reward = self.reader.tally(given, info)
             if self.reward_function:
-                shaped = self.reward_function(self.previous, action, reward, observation, info)
-                reward = self.reader.number(shaped, "the result of reward_function")
+                given = given if self.protocol.is_team else reward
+                shaped = self.reward_function(self.previous, action, given, observation, info)
+                reward = self.reader.reward(shaped, "the result of reward_function")
                 self.previous = copy.deepcopy(observation)
             total += reward
             if terminated or truncated:

@@ -7,8 +7,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rollick.errors import Refused
-
 
 def converted(space: Any) -> Any:
     """gym's spaces are no relation of Gymnasium's, so they are known by their class names."""
@@ -52,12 +50,6 @@ class Legacy(gymnasium.Env):
         self.env = env
         self.observation_space = converted(env.observation_space)
         self.action_space = converted(env.action_space)
-        for space in (self.observation_space, self.action_space):
-            if not isinstance(space, spaces.Space):
-                raise Refused(
-                    f"{type(env).__name__} declares a {type(space).__name__} as a space. "
-                    "Use one of gymnasium.spaces."
-                )
         self.limit = limit or getattr(getattr(env, "spec", None), "max_episode_steps", None)
         self.takes_seed = _takes_seed(env)
         self.steps = 0
@@ -89,7 +81,12 @@ class Legacy(gymnasium.Env):
         if len(result) != 4:
             return result
         observation, reward, done, info = result
-        info = dict(info)
+        if np.size(done) > 1:
+            # A flag for each agent.
+            done = np.array(done, bool)
+            cut = done & (self.steps == self.limit)
+            return observation, reward, done & ~cut, cut, info
+        done, info = np.all(done), dict(info[0] if isinstance(info, list) else info)
         timed_out = bool(done and info.pop("TimeLimit.truncated", self.steps == self.limit))
         return observation, reward, bool(done) and not timed_out, timed_out, info
 

@@ -98,7 +98,7 @@ class ObservationLayout:
             return Frame(xp.array(observation, np.float32).reshape(*batch, size), None, (), None)
         numbers, categories, pictures = [], [], []
         for leaf in self.leaves:
-            value = structure.at(observation, leaf.path) if leaf.path else observation
+            value = self.value_at(observation, leaf, batch)
             if leaf.kind == "numbers":
                 numbers.append(xp.array(value, np.float32).reshape(*batch, leaf.size))
             elif leaf.kind == "categories":
@@ -108,6 +108,13 @@ class ObservationLayout:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 pictures.append(leaf.as_image(value, xp))
         return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+
+    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
+        return structure.at(observation, leaf.path)
+
+    def mask_in(self, observation: Any) -> Any:
+        """The mask as it is given, if it is a part of the observation."""
+        return self.mask_path and structure.at(observation, self.mask_path)
 
     @functools.cached_property
     def _lone_vector(self) -> int:
@@ -138,7 +145,7 @@ class ObservationLayout:
         """What makes this observation unusable, and in which leaf. It is slow."""
         for leaf in self.leaves:
             try:
-                value = np.asarray(structure.at(observation, leaf.path), float)
+                value = np.asarray(self.value_at(observation, leaf, batch), float)
             except (LookupError, TypeError, ValueError):
                 return f"{leaf.name} is missing, or is not an array of numbers"
             if value.size != math.prod((*batch, *leaf.shape)):

@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from rollick.envs.legacy import converted
 from rollick.envs.options import EnvOptions
 from rollick.envs.source import Source, is_jax_env
+from rollick.envs.teams.parallel import AsOne, is_team
 from rollick.errors import Refused
 
 
@@ -21,6 +22,8 @@ class Declared:
     action_space: gymnasium.Space
     time_limit: int | None
     repeatable: bool  # whether the same seed and actions may be played again
+    is_team: bool = False  # if so, its spaces are Dicts by agent
+    state_space: gymnasium.Space | None = None
 
     @staticmethod
     def by(env: Any) -> "Declared":
@@ -36,16 +39,17 @@ class Declared:
         limit = getattr(spec, "max_episode_steps", None) or getattr(env, "max_episode_steps", None)
         marked = getattr(env, "metadata", {}).get("nondeterministic")
         repeatable = not (marked or getattr(spec, "nondeterministic", False))
-        return Declared(spaces[0], spaces[1], limit, repeatable)
+        team = isinstance(env, AsOne) or (is_jax_env(env) and hasattr(env, "possible_agents"))
+        state_space = converted(env.state_space) if team else None
+        return Declared(spaces[0], spaces[1], limit, repeatable, team, state_space)
 
 
 def as_host(env: Any) -> Any:
     """The same environment, in a form that Python can step."""
-    if is_jax_env(env):
-        from rollick.tasks.interface import AsGymnasium
-
-        return AsGymnasium(env)
-    return env
+    if not is_jax_env(env):
+        return env
+    env = env.ordinary()
+    return AsOne(env) if is_team(env) else env
 
 
 def open_plain(source: Source, options: EnvOptions) -> gymnasium.Env:
@@ -59,6 +63,7 @@ def open_plain(source: Source, options: EnvOptions) -> gymnasium.Env:
     return env
 
 
-def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> gymnasium.Env:
-    """Open anything that `rollick train` takes as an ordinary Gymnasium environment."""
-    return as_host(Source.of(env, {**(env_args or {}), **arguments}).open(EnvOptions()))
+def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
+    """Open anything that `rollick train` takes, as a Gymnasium or parallel PettingZoo one."""
+    opened = as_host(Source.of(env, {**(env_args or {}), **arguments}).open(EnvOptions()))
+    return opened.parallel if isinstance(opened, AsOne) else opened

@@ -1,6 +1,7 @@
 """Settings that users of other libraries write as wrappers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rollick.envs.images import ImageLayout
 from rollick.errors import Refused
@@ -48,6 +49,18 @@ class EnvOptions(Settings):
     )
     single_instance: bool = setting(
         False, "Open the environment once only, and evaluate on it between episodes."
+    )
+    joint: bool = setting(
+        False, "Drive a whole team with one agent, on the sum of its rewards.", fixed=True
+    )
+    same_action: bool = setting(
+        False, "As joint, with one action that every member takes.", fixed=True
+    )
+    team_score: Literal["mean", "sum", "max"] = setting(
+        "mean", "How the members' returns make a team's score."
+    )
+    global_state: bool = setting(
+        True, "Show central critics the environment's state(), if it has one.", fixed=True
     )
 
     def __post_init__(self) -> None:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.core import Episode, Frame
-from rollick.envs import structure
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import MASK, ObservationLayout
 from rollick.envs.options import EnvOptions
+from rollick.envs.teams.layouts import TeamActions
 from rollick.errors import Refused, RunFailed
 
 SUMMED = "_sum"
+RETURN = "return/"  # begins the metrics that are the returns of a team's members
 SCALARS = float, int, np.floating, np.integer, np.bool_
 LARGEST = 3e38  # that float32 holds
 FLAGS = bool, np.bool_
@@ -26,15 +27,19 @@ class Protocol:
     """How to talk to every copy of one environment."""
 
     observations: ObservationLayout
-    actions: ActionLayout
+    actions: ActionLayout | TeamActions
     options: EnvOptions
+
+    @property
+    def is_team(self) -> bool:
+        return isinstance(self.actions, TeamActions)
 
 
 class Step(NamedTuple):
     """One copy's part of a `Timestep`."""
 
     next_frame: Frame
-    reward: float = 0.0
+    reward: Any = 0.0  # for a team, an array by member
     terminated: bool = False
     truncated: bool = False
     valid: bool = False
@@ -60,13 +65,15 @@ def _names(key: Any, is_boolean: bool) -> tuple[str, str, bool]:
 
 
 class Reader:
+    no_reward: Any = 0.0
+
     def __init__(self, protocol: Protocol, copy: int, ask_mask: Callable[[], Any] | None) -> None:
         self.protocol = protocol
         self.copy = copy
         self.ask_mask = ask_mask
         self.category_sizes = np.array(protocol.observations.category_sizes, np.uint32)
         self.zeros = np.zeros(protocol.observations.numbers, np.float32)
-        self.is_continuous = protocol.actions.kind == "continuous"
+        self.takes_mask = protocol.actions.takes_mask
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
         self.score, self.length = 0.0, 0
@@ -82,7 +89,7 @@ class Reader:
         self.score, self.length, self.metrics = 0.0, 0, {}
         return self.frame(observation, info, live=True)
 
-    def tally(self, reward: Any, info: Mapping[str, Any]) -> float:
+    def tally(self, reward: Any, info: Mapping[str, Any]) -> Any:
         """Add the environment's own reward and the numbers in `info` to the episode."""
         if type(reward) is not float or not -LARGEST < reward < LARGEST:
             reward = self.number(reward, "the reward")
@@ -117,9 +124,13 @@ class Reader:
             raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
         return value
 
-    def clipped(self, reward: float) -> float:
+    def reward(self, value: Any, what: str) -> Any:
+        """What to learn from, given a reward in the environment's form."""
+        return self.number(value, what)
+
+    def clipped(self, reward: Any) -> Any:
         limit = self.protocol.options.reward_clip
-        return reward if limit is None else min(max(reward, -limit), limit)
+        return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
 
     def episode(self) -> Episode:
         return Episode(self.score, self.length, self.metrics)
@@ -133,13 +144,13 @@ class Reader:
             raise self.failure(layout.fault(observation) or str(error)) from None
         if not self.is_sound(frame):
             raise self.failure(layout.fault(observation) or "the observation is outside its space")
-        if self.is_continuous or (self.masked is False and MASK not in info):
+        if not self.takes_mask or (self.masked is False and MASK not in info):
             return frame
         mask = self.mask(observation, info, live)
         return frame if mask is None else frame._replace(mask=mask)
 
     def is_sound(self, frame: Frame) -> bool:
-        numbers, categories, images, _ = frame
+        numbers, categories, images, *_ = frame
         # Zero times anything finite is zero, and this is five times quicker than isfinite.
         if numbers is not None and numbers.dot(self.zeros) != 0:
             return False
@@ -148,12 +159,11 @@ class Reader:
             return False
         return not images or all(x.dtype == np.uint8 or np.isfinite(x).all() for x in images)
 
+    def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        return find_mask(self.protocol.observations, observation, info, self.ask_mask)
+
     def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
-        actions, path = self.protocol.actions, self.protocol.observations.mask_path
-        if path is not None:
-            given = structure.at(observation, path)
-        else:
-            given = info.get(MASK) if MASK in info or self.ask_mask is None else self.ask_mask()
+        actions, given = self.protocol.actions, self.given_mask(observation, info)
         if self.masked is None:
             self.masked = given is not None
         if not self.masked:
@@ -171,6 +181,26 @@ class Reader:
         if live:
             raise self.failure("the action mask allows no move, yet the episode has not ended")
         return np.ones(actions.spec.size, bool)
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+
+
+def find_mask(
+    layout: ObservationLayout,
+    observation: Any,
+    info: Mapping[str, Any],
+    ask: Callable[[], Any] | None,
+) -> Any:
+    """From the observation, or else from info, or else by asking the environment."""
+    if layout.mask_path is not None:
+        return layout.mask_in(observation)
+    return info.get(MASK) if MASK in info or ask is None else ask()
+
+
+def logged_as(stage: str, metric: str) -> str:
+    return f"{stage}/{metric}" if metric.startswith(RETURN) else f"{stage}/info/{metric}"
 
 
 def episode_means(episodes: list[Episode]) -> dict[str, float]:

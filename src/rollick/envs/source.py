@@ -12,12 +12,14 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollick.envs import games, importing, legacy
+from rollick.envs import games, importing, legacy, registry
 from rollick.envs.options import EnvOptions
+from rollick.envs.teams import parallel
 from rollick.errors import Refused, RunFailed, missing_extra, nearest
 
 # The extra that an id needs, by the start of its entry point.
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+PLAIN = "gymnasium.envs.", "ale_py.", "minatar.", "mpe/", "mpe2.", "rollick/", "rollick.tasks."
 QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
 
 
@@ -33,7 +35,7 @@ class Source:
             return env
         if isinstance(env, str | os.PathLike):
             name = importing.absolute(os.fspath(env).strip())
-            source = Source(_find(name), dict(arguments or {}), name)
+            source = Source(registry.find(name), dict(arguments or {}), name)
         else:
             source = Source(env, dict(arguments or {}), importing.name_of(env))
         if not (
@@ -55,26 +57,30 @@ class Source:
     def id(self) -> str | None:
         """The registered id, which picks the preset."""
         spec = getattr(self.recipe, "spec", None) if self.is_instance else self.recipe
-        return spec.id if isinstance(spec, EnvSpec) else None
+        if isinstance(spec, EnvSpec):
+            return spec.id
+        return self.name if self.name and ":" not in self.name else None
 
     @property
     def label(self) -> str:
         own_name = getattr(self.recipe, "__name__", type(self.recipe).__name__)
-        return self.id or (self.name or own_name).rpartition(":")[2]
+        place, _, name = (self.name or own_name).rpartition(":")
+        # Every PettingZoo module has the same few factories.
+        is_generic = name in ("parallel_env", "env", "raw_env") and not place.endswith(".py")
+        return self.id or (place.rpartition(".")[2] if is_generic and place else name)
 
     @property
     def is_known_to_be_plain(self) -> bool:
         """Whether it is a registered task that is harmless to open many times over."""
-        entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
-        return (
-            str(entry_point).startswith(("gymnasium.envs.", "ale_py.", "minatar."))
-            and "render_mode" not in self.arguments
-        )
+        origin = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else self.name
+        return str(origin).startswith(PLAIN) and "render_mode" not in self.arguments
 
     def defaults(self, pixels: bool = False) -> dict[str, Any]:
         """Settings that this environment is usually given, under any preset."""
         if self.is_atari:
             return games.ATARI_OPTIONS
+        if score := getattr(self.recipe, "team_score", None):
+            return {"team_score": score}
         # A rendered frame is large, and shows no speed.
         return {"image_size": (64, 64), "frame_stack": 3} if pixels else {}
 
@@ -96,11 +102,8 @@ class Source:
         """A Gymnasium, vector or JAX environment. The caller applies `max_episode_steps`."""
         if not options.pixels:
             return self._open(options.max_episode_steps)
-        takes_mode = isinstance(self.recipe, EnvSpec) or (
-            not self.is_instance and "render_mode" in inspect.signature(self._recipe).parameters
-        )
-        arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
-        env = dataclasses.replace(self, arguments=arguments)._open(options.max_episode_steps)
+        env = self.rendering()._open(options.max_episode_steps)
+        env = env.ordinary() if is_jax_env(env) else env
         if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
             raise Refused(
                 f"--pixels needs {self.label} to render arrays. Make it a single Gymnasium "
@@ -111,9 +114,23 @@ class Source:
         except gymnasium.error.DependencyNotInstalled:
             raise missing_extra(f"Rendering {self.label}", "render") from None
 
+    def rendering(self) -> "Source":
+        """The same, asked to render arrays if it has a way to be asked."""
+        recipe = self._recipe
+        takes_mode = not self.is_instance and (
+            isinstance(recipe, EnvSpec)
+            or is_jax_class(recipe)
+            or any(
+                each.name == "render_mode" or each.kind is each.VAR_KEYWORD
+                for each in inspect.signature(recipe).parameters.values()
+            )
+        )
+        arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
+        return dataclasses.replace(self, arguments=arguments)
+
     @property
     def _recipe(self) -> Any:
-        return _find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+        return registry.find(self.recipe) if isinstance(self.recipe, str) else self.recipe
 
     def _open(self, limit: int | None) -> Any:
         env = self.recipe if self.is_instance else self._build(limit)
@@ -125,11 +142,20 @@ class Source:
                 )
         if isinstance(env, gymnasium.vector.VectorEnv) or is_jax_env(env):
             return env
+        if isinstance(env.action_space, list | tuple):
+            from rollick.envs.teams.lists import Listed
+
+            env = Listed(env, limit)
+        if parallel.is_team(env):
+            return parallel.AsOne(parallel.as_parallel(env, self.label))
         return legacy.Legacy(env, limit) if legacy.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:
         recipe = self._recipe
         try:
+            if is_jax_class(recipe):
+                self._check_arguments(recipe, {}, "render_mode")
+                return recipe.made(**self.arguments)
             if not isinstance(recipe, EnvSpec):
                 self._check_arguments(recipe)
                 return recipe(**self.arguments)
@@ -182,26 +208,9 @@ class Source:
 
 
 def is_jax_env(env: Any) -> bool:
+    return is_jax_class(type(env))
+
+
+def is_jax_class(kind: Any) -> bool:
     interface = sys.modules.get("rollick.tasks.interface")
-    return interface is not None and isinstance(env, interface.JaxEnv)
-
-
-def _find(name: str) -> Any:
-    place, _, rest = name.rpartition(":")
-    if name.lower().endswith(".py"):
-        raise Refused(f"Say which class or function of {name} to use, as in {name}:make_env.")
-    if place:
-        # `module:id` registers an id, and `module:name` names a class or factory.
-        module = importing.load_module(place)
-        if hasattr(module, rest) or not (rest in gymnasium.registry or "-v" in rest):
-            return importing.load_object(name)
-    games.register(rest)
-    if rest in gymnasium.registry:
-        return gymnasium.registry[rest]
-    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]
-    if versions:
-        return max(versions, key=lambda spec: spec.version or 0)
-    raise Refused(
-        f"There is no environment {rest}.{nearest(rest, gymnasium.registry)} "
-        "Your own is given as file.py:name, and an id from another package as module:id."
-    )
+    return interface is not None and isinstance(kind, type) and issubclass(kind, interface.JaxEnv)

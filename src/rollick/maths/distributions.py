@@ -105,6 +105,19 @@ class Categorical(NamedTuple):
         return -(jnp.exp(self.log_probabilities) * self.log_probabilities).sum((-2, -1))
 
 
+def gumbel_softmax(
+    logits: Float[Array, "*batch option"],
+    noise: Float[Array, "*batch option"],
+    sizes: tuple[int, ...],
+    mask: Bool[Array, "*batch option"] | None,
+    temperature: float,
+) -> Float[Array, "*batch option"]:
+    """One-hot samples from Gumbel noise, with their softmax's gradient (Jang et al. 2017)."""
+    soft = jnp.exp(Categorical.of((logits + noise) / temperature, sizes, mask).log_probabilities)
+    hard = jax.nn.one_hot(soft.argmax(-1), max(sizes)) + soft - jax.lax.stop_gradient(soft)
+    return jnp.concatenate([hard[..., index, :size] for index, size in enumerate(sizes)], -1)
+
+
 def pick(
     values: Float[Array, "*batch option"], index: Int[Array, "*#batch 1"]
 ) -> Float[Array, "*batch"]:

@@ -14,8 +14,10 @@ class Moments(NamedTuple):
     seen: Count
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> "Moments":
-        return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), Count.of(0))
+    def empty(shape: tuple[int, ...], apart: bool = False) -> "Moments":
+        """With `apart`, each entry has its own count, and so can be valid when others are not."""
+        seen = Count(jnp.zeros((2, *shape), jnp.uint32)) if apart else Count.of(0)
+        return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), seen)
 
     def including(self, samples: Array, valid: Array) -> "Moments":
         """Merge in the valid rows of `samples` (Chan, Golub and LeVeque, 1979).
@@ -23,9 +25,10 @@ class Moments(NamedTuple):
         Every term of the variance is a square with a weight in [0, 1], so rounding cannot make
         it negative however long the run.
         """
-        seen = self.seen.plus(valid.sum())
-        share = valid.sum() / jnp.maximum(seen.roughly(), 1)
-        weights = (valid / jnp.maximum(valid.sum(), 1)).reshape(-1, *[1] * self.mean.ndim)
+        seen = self.seen.plus(valid.sum(0))
+        share = valid.sum(0) / jnp.maximum(seen.roughly(), 1)
+        weights = valid / jnp.maximum(valid.sum(0), 1)
+        weights = weights.reshape(*valid.shape, *[1] * (samples.ndim - valid.ndim))
         offsets = samples - self.mean
         shift = (weights * offsets).sum(0)
         spread = (weights * (offsets - shift) ** 2).sum(0)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rollick.core import Choices, Continuous
+from rollick.core import Actions, Continuous, Several
 from rollick.maths.distributions import Categorical
 
 
@@ -23,8 +23,14 @@ def smoothed(
 
 
 def uniform_action(
-    actions: Continuous | Choices, copies: int, mask: Bool[Array, "copy option"] | None, key: Array
+    actions: Actions, copies: int, mask: Bool[Array, "copy option"] | None, key: Array
 ) -> Array:
+    if isinstance(actions, Several):
+        keys, parts = jax.random.split(key, len(actions.parts)), []
+        for part, (_, start), own_key in zip(actions.parts, actions.starts, keys, strict=True):
+            own = None if mask is None else mask[:, start : start + part.size]
+            parts.append(uniform_action(part, copies, own, own_key))
+        return jnp.concatenate(parts, -1, jnp.float32)
     if isinstance(actions, Continuous):
         return jax.random.uniform(key, (copies, actions.size), minval=-1, maxval=1)
     return Categorical.of(jnp.zeros((copies, actions.size)), actions.sizes, mask).sample(key)

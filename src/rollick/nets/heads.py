@@ -86,6 +86,6 @@ class Network(NamedTuple):
 class Behaviour(eqx.Module):
     """The networks that a saved policy needs. Without a critic, the actor gives the values."""
 
-    torso: Torso
+    torso: Any
     actor: Any
     critic: Any = None

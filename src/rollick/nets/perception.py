@@ -39,7 +39,7 @@ class Perception(eqx.Module):
         return jax.tree.map(lambda old, x: jnp.hstack([old[:, 1:], x[:, None]]), stack, frame)
 
     def including(self, stack: Frame, valid: Array) -> "Perception":
-        """With the newest frame of each valid copy added to the statistics."""
+        """With the newest frame added to the statistics where `valid`, by copy or by number."""
         if self.moments is None or stack.numbers is None:
             return self
         moments = self.moments.including(stack.numbers[:, -1], valid)
@@ -56,4 +56,5 @@ class Perception(eqx.Module):
             vector=jnp.concatenate(parts, -1).reshape(len(parts[0]), -1) if parts else None,
             images=tuple(jnp.concatenate(jnp.unstack(x, axis=1), -1) for x in stack.images),
             mask=None if stack.mask is None else stack.mask[:, -1],
+            status=None if stack.status is None else stack.status[:, -1],
         )

@@ -14,16 +14,19 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rollick import core
 from rollick.envs.actions import ActionLayout, ActionLeaf
 from rollick.envs.observations import ObservationLayout, ObservedLeaf
 from rollick.envs.options import EnvOptions
+from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.maths.counting import Count
 from rollick.maths.moments import Moments
-from rollick.nets import heads, layers, torso, values
+from rollick.nets import heads, layers, teams, torso, values
 from rollick.nets.perception import Perception
 from rollick.policy.policy import KEPT_OPTIONS, Model, Policy
+from rollick.policy.team import TeamPolicy, policy_of
 
 FORMAT = 1
 LATEST, BEST = "policy.safetensors", "best.safetensors"
@@ -41,6 +44,9 @@ PARTS: dict[str, Any] = {
         *(values.ImplicitValues, values.ProposedValues),
         *(heads.CategoricalActor, heads.DeterministicActor),
         *(heads.GaussianActor, heads.SquashedGaussianActor),
+        *(TeamActions, TeamObservations, core.Member, core.View, core.Choices, core.Continuous),
+        *(heads.Network, teams.Group, teams.Groups, teams.Whole),
+        *(teams.TeamActor, teams.TeamValues, teams.TeamCritics),
     )
 }
 
@@ -58,9 +64,22 @@ def save(policy: Policy, path: Path) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"rollick": json.dumps(description)}))
 
 
-def load(path: str | os.PathLike[str], *, best: bool = False) -> Policy:
-    """Open a policy file, or a run folder's latest policy (with `best`, its best evaluated one)."""
-    path = Path(path)
+def load(
+    path: str | os.PathLike[str], *, best: bool = False, agent: str | int | None = None
+) -> Policy:
+    """Open a policy file, or a run folder's latest policy (with `best`, its best evaluated one).
+
+    From a team's, `agent` takes that agent's policy alone.
+    """
+    policy = _read(Path(path), best)
+    if agent is None:
+        return policy
+    if not isinstance(policy, TeamPolicy):
+        raise Refused(f"{path} holds one agent's policy, not a team's. Leave out the agent.")
+    return policy.member(agent)
+
+
+def _read(path: Path, best: bool) -> Policy:
     if path.is_dir():
         if not (path / (BEST if best else LATEST)).exists():
             cure = "A run has one once it is evaluated" if best else "Give a run's folder"
@@ -77,11 +96,12 @@ def load(path: str | os.PathLike[str], *, best: bool = False) -> Policy:
             check_format(path, description["format"], FORMAT)
             parts = [_build(description[key], file) for key in ("model", "observations", "actions")]
         model, observations, actions = parts
-        return Policy(
+        kept = {k: v for k, v in description["options"].items() if k in KEPT_OPTIONS}
+        return policy_of(
             model,
             observations,
             actions,
-            EnvOptions(**{name: description["options"][name] for name in KEPT_OPTIONS}),
+            EnvOptions(**kept),
             description["about"],
         )
     except Refused:
@@ -90,6 +110,7 @@ def load(path: str | os.PathLike[str], *, best: bool = False) -> Policy:
         safetensors.SafetensorError,
         OSError,
         LookupError,
+        AttributeError,
         TypeError,
         ValueError,
         RecursionError,

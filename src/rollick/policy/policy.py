@@ -11,17 +11,17 @@ from jaxtyping import Array
 
 from rollick import runtime
 from rollick.core import Frame
-from rollick.envs import structure
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import ObservationLayout
 from rollick.envs.options import EnvOptions
+from rollick.envs.teams.layouts import TeamActions
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.nets.heads import Behaviour
 from rollick.nets.perception import Perception, per_copy
 
-# The options that change what a policy is given or how it acts, beyond its two layouts.
-KEPT_OPTIONS = "action_repeat", "pixels"
+# The options that change what a policy is given, how it acts or is scored, beyond its layouts.
+KEPT_OPTIONS = "action_repeat", "pixels", "team_score"
 
 
 class Model(eqx.Module):
@@ -71,7 +71,7 @@ class Policy:
         self,
         model: Model,
         observations: ObservationLayout,
-        actions: ActionLayout,
+        actions: ActionLayout | TeamActions,
         options: EnvOptions,
         about: dict[str, Any],
     ) -> None:
@@ -109,9 +109,11 @@ class Policy:
 
         It leaves the policy's memory as it is, so ask before acting on the same observation.
         """
+        if "agent" in self.about:
+            raise Refused("One agent's policy has no critic. Ask the whole team's for values.")
         frame, batch = self._frame(observation, mask)
         values = np.asarray(self._value(self._arrays, self._stack, frame))
-        return values if batch else float(values[0])
+        return values if batch else values[0].tolist()
 
     def return_distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """A distributional method's returns and their probabilities, each [action, sample]."""
@@ -134,10 +136,9 @@ class Policy:
             raise Refused(f"This policy cannot read that observation: {fault}.") from None
         if self._stack is not None and len(jax.tree.leaves(self._stack)[0]) != (batch or (1,))[0]:
             raise Refused("The batch size changed within an episode. Call policy.reset() first.")
-        if mask is None and layout.mask_path is not None:
-            mask = structure.at(observation, layout.mask_path)
-        if self._actions.kind == "continuous":
+        if not self._actions.takes_mask:
             return frame, batch
+        mask = layout.mask_in(observation) if mask is None else mask
         if mask is None:
             return frame._replace(
                 mask=np.ones((*(batch or (1,)), self._actions.spec.size), bool)

@@ -63,7 +63,7 @@ class Ring:
     shift: int = 0
 
     def init(self, example: Transition[Frame], perceive: Perceive) -> RingState:
-        zero = jnp.zeros(example.reward.shape, jnp.int32)
+        zero = jnp.zeros(example.valid.shape, jnp.int32)
         row = Slots(_newest(example.observation), example.action, example.reward, zero > 0, zero)
         slots = jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape), x.dtype), row)
         priorities = None
@@ -107,7 +107,7 @@ class Ring:
             cursor=state.cursor + valid,
             size=state.size + valid,
             age=state.age + valid,
-            score=state.score + valid * transition.reward,
+            score=state.score + valid * transition.reward.reshape(len(valid), -1).sum(-1),
             debt=debt,
             priorities=priorities,
         )
@@ -140,8 +140,14 @@ class Ring:
         drawn = self._draw(state, key)
         slots, row, copy = state.slots, drawn.row[:, None], drawn.copy[:, None]
         window = (row + jnp.arange(self.n_step)) % self.rows
-        taken = jnp.cumsum(slots.age[window, copy] < 0, axis=1) == 0
-        reward, discount = n_step_return(
+        stops, summed = slots.age[window, copy] < 0, n_step_return
+        if (status := slots.frame.status) is not None:
+            # A member that leaves is valued at the last frame that it saw.
+            stops |= (status[window, copy] != status[row, copy]).any(-1)
+        if slots.reward.ndim > 2:
+            summed = jax.vmap(n_step_return, (-1, None, None, None), (-1, None))
+        taken = jnp.cumsum(stops, axis=1) == 0
+        reward, discount = summed(
             slots.reward[window, copy], slots.terminated[window, copy], taken, self.gamma
         )
 

@@ -1,13 +1,14 @@
 """The interface of a JAX environment, and an ordinary Gymnasium face for any of them."""
 
 import abc
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from rollick.errors import Refused
 from rollick.maths.keys import key_from
 
 
@@ -20,6 +21,16 @@ class JaxEnv(abc.ABC):
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     max_episode_steps: int | None = None
+    render_mode: str | None = None
+
+    @classmethod
+    def made(cls, render_mode: str | None = None, **arguments: Any) -> Self:
+        if render_mode not in (None, "rgb_array"):
+            raise Refused(f"{cls.__name__} renders arrays only. Use render_mode='rgb_array'.")
+        env = cls(**arguments)
+        if render_mode:
+            env.render_mode = render_mode
+        return env
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -29,11 +40,21 @@ class JaxEnv(abc.ABC):
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
         """Gives (state, observation, reward, terminated, truncated, info)."""
 
+    def render(self, state: Any) -> np.ndarray:
+        """A picture of a state, whose arrays are NumPy's, as bytes [height, width, 3]."""
+        raise Refused(f"{type(self).__name__} cannot render. Give it a method render(self, state).")
+
+    def ordinary(self) -> Any:
+        """The same environment, for Python to step."""
+        return AsGymnasium(self)
+
 
 class AsGymnasium(gymnasium.Env):
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.max_episode_steps = env.max_episode_steps
+        self.task, self.max_episode_steps = env, env.max_episode_steps
+        self.render_mode = env.render_mode
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
         self._reset = jax.jit(lambda words: env.reset(key_from(words)))
         self._step = jax.jit(lambda state, action, words: env.step(state, action, key_from(words)))
 
@@ -51,7 +72,10 @@ class AsGymnasium(gymnasium.Env):
         self.state, *answer = self._step(self.state, action, self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
         truncated = bool(truncated) or self.steps == self.max_episode_steps
-        return observation, float(reward), bool(terminated), truncated, info
+        return observation, jax.tree.map(float, reward), bool(terminated), truncated, info
+
+    def render(self) -> Any:
+        return self.task.render(_to_host(self.state)) if self.render_mode else None
 
 
 def _to_host(tree: Any) -> Any:

@@ -14,10 +14,12 @@ from gymnasium.utils.env_checker import data_equivalence
 from rollick.envs import importing, structure
 from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.observations import MASK, ObservationLayout
-from rollick.envs.opening import Declared, make
+from rollick.envs.opening import Declared, as_host
+from rollick.envs.options import EnvOptions
+from rollick.envs.reader import find_mask, mask_method
 from rollick.envs.source import Source
 from rollick.errors import Refused
-from rollick.training.setup import algorithms_for
+from rollick.training.protocol import algorithms_for
 
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
@@ -37,7 +39,7 @@ class Report:
         self.faults.setdefault(kind, f"- {fault}\n  Fix: {fix}")
 
     def __str__(self) -> str:
-        fitting = algorithms_for(self.declared.action_space)
+        fitting = algorithms_for(self.declared, EnvOptions())
         lines = [
             self.label,
             f"  observations  {self.declared.observation_space}",
@@ -51,7 +53,7 @@ class Report:
 
 def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
     source = Source.of(env, env_args)
-    with contextlib.closing(make(source.recipe, source.arguments)) as opened:
+    with contextlib.closing(as_host(source.open(EnvOptions()))) as opened:
         if isinstance(opened, gymnasium.vector.VectorEnv):
             raise Refused(f"{source.label} is a vector environment. Check one of its copies alone.")
         report = Report(source.label, Declared.by(opened))
@@ -66,23 +68,26 @@ def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
 
 class Player:
     def __init__(self, env: gymnasium.Env, report: Report) -> None:
-        self.env, self.report = env, report
+        self.env, self.report, self.is_team = env, report, report.declared.is_team
         self.random = np.random.default_rng(0)
         self.held: list[
             tuple[str, np.ndarray, np.ndarray]
         ] = []  # the last arrays, and copies of them
         self.layout: ObservationLayout | None = None
-        self.actions: ActionLayout | None = None
-        space = report.declared.action_space
+        # By agent, or under None for the only one.
+        self.actions: dict[Any, ActionLayout] = {}
+        space: Any = report.declared.action_space
+        self.spaces = dict(space) if self.is_team else {None: space}
         space.seed(0)
         try:
             self.layout = ObservationLayout.of(report.declared.observation_space)
         except Refused as reason:
             report.add("observation space", "The observation space cannot be used.", str(reason))
         try:
-            if (kind := fitting_kind(space, ("choices", "continuous"))) is None:
-                raise Refused("make the actions all continuous (Box) or all discrete.")
-            self.actions = ActionLayout.of(space, kind)
+            for agent, own in self.spaces.items():
+                if (kind := fitting_kind(own, ("choices", "continuous"))) is None:
+                    raise Refused("make the actions all continuous (Box) or all discrete.")
+                self.actions[agent] = ActionLayout.of(own, kind)
         except Refused as reason:
             report.add("action space", "The action space cannot be used.", str(reason))
 
@@ -101,7 +106,10 @@ class Player:
             report.seconds += time.perf_counter() - started
             report.steps += 1
             self.inspect(observation, f"step {report.steps}")
-            self.inspect_reward(reward)
+            for each in (
+                reward.values() if isinstance(reward, Mapping) and self.is_team else [reward]
+            ):
+                self.inspect_reward(each)
             if not report.episodes and len(opening) <= STEPS_TO_REPEAT:
                 opening.append((action, copy.deepcopy((observation, reward))))
             if terminated or truncated:
@@ -117,22 +125,23 @@ class Player:
         return opening
 
     def choose(self, observation: Any, info: dict[str, Any]) -> Any:
-        mask = info.get(MASK)
-        if self.layout and self.layout.mask_path:
-            mask = structure.at(observation, self.layout.mask_path)
-        elif mask is None and self.env.has_wrapper_attr("action_masks"):
-            mask = self.env.get_wrapper_attr("action_masks")()
-        if mask is not None and self.actions and self.actions.kind == "choices":
-            legal = self.actions.encode_mask(mask)
-            if self.actions.has_a_move(legal):
-                parts = np.split(legal, np.cumsum(self.actions.sizes)[:-1])
-                return self.actions.decode(
+        if self.is_team:
+            return {agent: self.legal(agent, info[MASK].get(agent)) for agent in self.spaces}
+        ask = mask_method(self.env)
+        return self.legal(None, self.layout and find_mask(self.layout, observation, info, ask))
+
+    def legal(self, agent: Any, mask: Any) -> Any:
+        if mask is not None and (actions := self.actions.get(agent)) and actions.takes_mask:
+            legal = actions.encode_mask(mask)
+            if actions.has_a_move(legal):
+                parts = np.split(legal, np.cumsum(actions.sizes)[:-1])
+                return actions.decode(
                     np.array([self.random.choice(np.flatnonzero(p)) for p in parts])
                 )
             self.report.add(
                 "mask", "The action mask allows no move.", "end the episode there, or allow a pass."
             )
-        return self.report.declared.action_space.sample()
+        return self.spaces[agent].sample()
 
     def inspect(self, observation: Any, when: str) -> None:
         for name, array, as_it_was in self.held:
@@ -146,7 +155,8 @@ class Player:
         self.held = []
         for path, space in structure.leaves(self.report.declared.observation_space):
             name = structure.describe("observation", path)
-            if space.shape is not None:
+            absent = self.is_team and path[0] not in observation
+            if space.shape is not None and not absent:
                 self.inspect_leaf(name, structure.at(observation, path), space, when)
 
     def inspect_leaf(self, name: str, value: Any, space: gymnasium.Space, when: str) -> None:

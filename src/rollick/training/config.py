@@ -11,6 +11,7 @@ import numpy as np
 from rollick import presets, schedules
 from rollick.agents import ALGORITHMS
 from rollick.agents.base import Agent
+from rollick.envs import games
 from rollick.envs.options import EnvOptions
 from rollick.envs.source import Source
 from rollick.errors import Refused, flag, nearest
@@ -113,7 +114,11 @@ def _fitting_preset(algorithm: str, source: Source, layers: tuple[Layer, ...]) -
     if _merged(layers, algorithm, ALGORITHMS[algorithm]).get("pixels"):
         wanted = [f"pixels/{source.id}", "pixels"]
     else:
-        wanted = ["atari" if source.is_atari else str(source.id)]
+        name = source.id or str(source.name)
+        # A preset may be for one value of an argument, as in "rollick/Spread-v0 N=5".
+        wanted = [*(f"{name} {key}={value}" for key, value in source.arguments.items()), name]
+        if games.is_atari(source.recipe, {}):
+            wanted = [name, "atari"] if source.is_atari else []
     return next(
         filter(None, (presets.matching(algorithm, name) for name in wanted)), presets.DEFAULT
     )

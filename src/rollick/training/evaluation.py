@@ -13,7 +13,6 @@ from gymnasium.vector import VectorEnv
 
 from rollick.core import Episode
 from rollick.envs import games
-from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.copies import Plan
 from rollick.envs.host import HostEnv, in_process, open_copies
 from rollick.envs.opening import Declared
@@ -196,14 +195,9 @@ def _summary(episodes: list[Episode], cap: int | None) -> Evaluation:
 
 
 def _check_fit(protocol: Protocol, declared: Declared, label: str) -> None:
-    actions = protocol.actions
-    kind = fitting_kind(declared.action_space, [actions.kind])
-    lows, highs = zip(*((min(leaf.low), max(leaf.high)) for leaf in actions.leaves), strict=True)
-    bounds = (min(lows), max(highs)) if min(lows) < max(highs) and kind == "continuous" else None
-    takes_actions = (
-        kind is not None and ActionLayout.of(declared.action_space, kind, bounds) == actions
-    )
-    if not (takes_actions and protocol.observations.fits(declared.observation_space)):
+    observations, actions = protocol.observations, protocol.actions
+    fits = actions.fits(declared.action_space) and observations.fits(declared.observation_space)
+    if not fits or declared.is_team != protocol.is_team:
         raise Refused(
             f"The policy reads {protocol.observations} and gives {actions} actions, but {label} "
             f"has the spaces {declared.observation_space} and {declared.action_space}. Evaluate "

@@ -34,7 +34,7 @@ class HostDriver(Driver):
         like = env.frame
 
         def step(state: RunState, parcel: Parcel) -> tuple[RunState, Any]:
-            return _answered(loop.step(state, parcel.opened(like, env.copies)))
+            return _answered(loop.step(state, parcel.opened(like, loop.spec.rewards)))
 
         self._step = store.in_place(step, Parcel.of(env.latest), tiny=not like.images)
         self._learn = store.in_place(

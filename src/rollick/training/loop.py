@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick.agents.base import Agent, Decision
-from rollick.core import Frame, Spec, Timestep, Transition
+from rollick.core import PLAYING, Frame, Spec, Timestep, Transition
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments
@@ -24,7 +24,7 @@ from rollick.nets.perception import Perception, per_copy
 from rollick.policy.policy import Model
 from rollick.replay import Experience
 
-MOST_METRICS = 31
+MOST_METRICS, MOST_BY_MEMBER = 31, 4
 
 
 class Purpose(enum.IntEnum):
@@ -60,6 +60,10 @@ class RunState(NamedTuple):
         return key_from(self.seeds[purpose] ^ count.words)
 
 
+def _playing(stack: Any) -> Array:
+    return stack.status[:, -1] == PLAYING
+
+
 @dataclass(frozen=True)
 class Loop:
     agent: Agent
@@ -67,15 +71,19 @@ class Loop:
     experience: Experience
     category_sizes: tuple[int, ...]
     frames: int
+    owners: tuple[int, ...] | None = None  # in a team, the member whose each number is, or -1
     metric_names: list[str] = field(default_factory=list)  # filled in when `learn` is traced
 
     def init(self, seeds: Array, frame: Frame) -> RunState:
         """A state of the right shape. `begin` gives it its first observation."""
         agent, copies = self.agent, self.spec.copies
         normalised = agent.normalise_observations and frame.numbers is not None
-        moments = Moments.empty(frame.numbers.shape[1:]) if normalised else None  # type: ignore[union-attr]
+        shape, team = np.shape(frame.numbers)[1:], self.spec.team  # type: ignore[arg-type]
+        moments = Moments.empty(shape, apart=self.owners is not None) if normalised else None
         perception = Perception(moments, self.category_sizes, self.frames)
-        zeros, no = jnp.zeros(copies, jnp.float32), jnp.zeros(copies, bool)
+        zeros, no = jnp.zeros(self.spec.rewards, jnp.float32), jnp.zeros(copies, bool)
+        scale = ReturnScale(zeros, Moments.empty(zeros.shape[1:], apart=team is not None))
+        metrics = MOST_METRICS + (MOST_BY_MEMBER * len(team.members) if team else 0)
         state = RunState(
             seeds=seeds,
             clock=Clock.at(),
@@ -83,11 +91,11 @@ class Loop:
             agent=None,
             experience=None,
             perception=perception,
-            return_scale=ReturnScale(zeros, Moments.empty(())) if agent.normalise_rewards else None,
+            return_scale=scale if agent.normalise_rewards else None,
             stack=perception.filled(frame),
             decision=Decision(zeros, agent.carry(self.spec)),
             owed=jnp.int32(0),
-            tally=jnp.zeros(1 + MOST_METRICS, jnp.float32),
+            tally=jnp.zeros(1 + metrics, jnp.float32),
         )
         state = state._replace(agent=agent.init(self.spec, state.key(Purpose.INIT, state.rounds)))
         shapes = jax.eval_shape(lambda: self._choose(state, state.stack, ~no, no).decision)
@@ -125,7 +133,8 @@ class Loop:
         state = state._replace(clock=clock, experience=experience, owed=state.owed + due)
         if state.return_scale is not None:
             discounted = self.agent.gamma * state.return_scale.discounted + timestep.reward
-            moments = state.return_scale.moments.including(discounted, valid)
+            paid = valid[:, None] & _playing(state.stack) if self.spec.team else valid
+            moments = state.return_scale.moments.including(discounted, paid)
             state = state._replace(return_scale=ReturnScale(discounted, moments))
         stack = per_copy(valid, transition.next_observation, state.stack)
         stack = per_copy(timestep.first, perception.filled(timestep.first_frame), stack)
@@ -134,19 +143,24 @@ class Loop:
     def _choose(self, state: RunState, stack: Frame, first: Array, new: Array) -> RunState:
         """`first` flags the copies that begin an episode, and `new` those that see a new frame."""
         agent, rounds = self.agent, state.rounds
+        if self.owners is not None:
+            present = jnp.pad(_playing(stack), ((0, 0), (0, 1)), constant_values=True)
+            new = new[:, None] & present[:, np.array(self.owners, int)]
         perception = state.perception.including(stack, new)
         seen = perception(stack)
         carry = per_copy(first, agent.carry(self.spec), state.decision.carry)
         decision = agent.act(state.agent, seen, carry, state.clock, state.key(Purpose.ACT, rounds))
-        if agent.warm_up():
+        if agent.warm_up() or agent.slips():
             key = state.key(Purpose.WARM_UP, rounds)
             random = uniform_action(self.spec.actions, self.spec.copies, seen.mask, key)
-            warming_up = state.clock.steps.capped() < agent.warm_up()
-            decision = decision._replace(action=jnp.where(warming_up, random, decision.action))
+            instead = state.clock.steps.capped() < agent.warm_up()
+            if agent.slips():
+                draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.copies, 1))
+                instead |= draws < state.clock.read(agent.slips())
+            decision = decision._replace(action=jnp.where(instead, random, decision.action))
         if (scale := state.return_scale) is not None:
-            state = state._replace(
-                return_scale=scale._replace(discounted=~first * scale.discounted)
-            )
+            discounted = per_copy(first, jnp.zeros_like(scale.discounted), scale.discounted)
+            state = state._replace(return_scale=scale._replace(discounted=discounted))
         return state._replace(
             rounds=rounds.plus(1), perception=perception, stack=stack, decision=decision
         )

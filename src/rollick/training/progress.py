@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollick.core import Episode
-from rollick.envs.reader import episode_means
+from rollick.envs.reader import episode_means, logged_as
 from rollick.training.driver import Finished
 from rollick.training.options import RunOptions
 
@@ -63,5 +63,5 @@ class Progress:
             "train/return": float(np.mean([episode.score for episode in episodes])),
             "train/length": float(np.mean([episode.length for episode in episodes])),
             "train/recent_return": float(np.mean(self.recent)),
-            **{f"train/info/{name}": mean for name, mean in episode_means(episodes).items()},
+            **{logged_as("train", name): mean for name, mean in episode_means(episodes).items()},
         }

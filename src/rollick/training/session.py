@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from rollick import runtime
+from rollick.envs.reader import logged_as
 from rollick.errors import RunFailed
 from rollick.files import write_atomically
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.policy.team import policy_of
 from rollick.results import curve
 from rollick.schedules import value_at
 from rollick.training import checkpoint, folder
@@ -215,7 +217,7 @@ class Session:
                 "eval/return": score,
                 "eval/return_std": float(np.std(result.returns)),
                 "eval/length": float(np.mean(result.lengths)),
-                **{f"eval/info/{name}": mean for name, mean in result.means().items()},
+                **{logged_as("eval", name): mean for name, mean in result.means().items()},
             }
         )
 
@@ -233,7 +235,7 @@ class Session:
             "env": config.source.label,
             "step": self.driver.steps,
         }
-        return Policy(model, protocol.observations, protocol.actions, config.env, about)
+        return policy_of(model, protocol.observations, protocol.actions, config.env, about)
 
     def save(self) -> None:
         policy, progress = self.policy(), self.progress

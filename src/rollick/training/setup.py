@@ -2,28 +2,22 @@
 
 import contextlib
 import dataclasses
-import math
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium
 import jax
 from gymnasium.vector import VectorEnv
 
-from rollick.agents import ALGORITHMS
-from rollick.core import Spec
 from rollick.envs import importing
-from rollick.envs.actions import MOST_COMBINATIONS, ActionLayout, fitting_kind
 from rollick.envs.compiled import CompiledEnv
 from rollick.envs.copies import Backend, Plan
 from rollick.envs.host import HostEnv, in_process, open_copies, open_one
-from rollick.envs.observations import ObservationLayout
 from rollick.envs.opening import Declared
 from rollick.envs.reader import Protocol
 from rollick.envs.source import Source, is_jax_env
 from rollick.envs.workers import Workers
 from rollick.errors import Refused, RunFailed, flag
-from rollick.tasks.classic import TWINS
+from rollick.tasks.twins import twin_of
 from rollick.training import memory
 from rollick.training.compiled_driver import CompiledDriver
 from rollick.training.config import Config, Request
@@ -31,6 +25,7 @@ from rollick.training.driver import Driver
 from rollick.training.evaluation import EvalOptions, Evaluator
 from rollick.training.host_driver import HostDriver
 from rollick.training.loop import Loop, RunState, seeds_from
+from rollick.training.protocol import protocol_for, spec_for
 from rollick.training.store import Store, firmly_typed
 
 
@@ -55,10 +50,6 @@ class Setup:
         return self.driver_kind(self.loop, store, self.env)
 
 
-def algorithms_for(space: gymnasium.Space) -> list[str]:
-    return [name for name, kind in ALGORITHMS.items() if fitting_kind(space, kind.accepts)]
-
-
 def prepare(
     request: Request, most_steps: int | None, opened: contextlib.ExitStack
 ) -> tuple[Setup, Any]:
@@ -79,7 +70,7 @@ def prepare(
         first = open_one(source, config.env, opened)
         config = _with_fixed_copies(request, config, first).resolve()
     declared = workers.declared if workers else Declared.by(first)
-    protocol = _protocol(config, declared)
+    protocol = protocol_for(config, declared)
 
     copies, envs = config.run.num_envs, []
     env: HostEnv | CompiledEnv
@@ -129,46 +120,24 @@ def _with_fixed_copies(request: Request, config: Config, first: Any) -> Request:
     return request.also(num_envs=copies)
 
 
-def _protocol(config: Config, declared: Declared) -> Protocol:
-    space, options = declared.action_space, config.env
-    kind = fitting_kind(space, config.agent.accepts)
-    if kind is None:
-        needs = (
-            "continuous actions"
-            if "continuous" in config.agent.accepts
-            else (f"discrete actions, with at most {MOST_COMBINATIONS:,} combinations")
-        )
-        others = algorithms_for(space)
-        cure = (
-            f"Use {' or '.join(others)}."
-            if others
-            else (
-                "No algorithm takes that: the actions must be all continuous (Box) or all discrete "
-                "(Discrete, MultiDiscrete, MultiBinary)."
-            )
-        )
-        problem = f"{config.algorithm} needs {needs}, but " if others else ""
-        raise Refused(f"{problem}{config.source.label} has the action space {space}. {cure}")
-    observations = ObservationLayout.of(declared.observation_space, options)
-    return Protocol(observations, ActionLayout.of(space, kind, options.action_bounds), options)
-
-
 def _compiled_form(config: Config, first: Any, notes: list[str]) -> Any:
     """The JAX environment to train on, if there is one and nothing needs Python between steps."""
     source = config.source
-    has_twin = source.id in TWINS and source.is_known_to_be_plain and not source.arguments
-    if not config.run.twin or first is None or not (has_twin or is_jax_env(first)):
+    if not config.run.twin or first is None:
+        return None
+    twin = twin_of(source.id or str(source.name), source.arguments, first)
+    twin = twin if source.is_known_to_be_plain else None
+    if not (twin or is_jax_env(first)):
         return None
     if config.env.need_python:
         notes.append("Stepping from Python, since an option given needs it between steps.")
         return None
-    if not has_twin:
-        return first
-    notes.append(
-        f"Training on a compiled twin of {source.id} ({flag('no_twin')} uses Gymnasium's own, as "
-        "evaluation always does)."
-    )
-    return TWINS[str(source.id)](first)
+    if twin:
+        notes.append(
+            f"Training on a compiled twin of {source.label} ({flag('no_twin')} uses the real one, "
+            "as evaluation always does)."
+        )
+    return twin or first
 
 
 def _traced(env: Any, protocol: Protocol, copies: int) -> CompiledEnv:
@@ -214,11 +183,7 @@ def _evaluator(
 
 def _loop(config: Config, protocol: Protocol, most_steps: int | None) -> Loop:
     layout, frames = protocol.observations, config.env.frame_stack
-    pictures = tuple(
-        dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))
-        for picture in layout.pictures
-    )
-    vector = frames * (layout.numbers + math.fsum(layout.category_sizes))
-    spec = Spec(int(vector), pictures, protocol.actions.spec, config.run.num_envs)
+    spec = spec_for(protocol, config.run.num_envs)
     experience = config.agent.experience(spec, frames, most_steps)
-    return Loop(config.agent, spec, experience, layout.category_sizes, frames)
+    owners = getattr(layout, "owners", None)
+    return Loop(config.agent, spec, experience, layout.category_sizes, frames, owners)

@@ -1,0 +1,182 @@
+"""Multi-agent DDPG.
+
+Lowe et al. 2017, "Multi-Agent Actor-Critic for Mixed Cooperative-Competitive Environments". To one
+learner among several, the world keeps changing as the others learn, and old experience misleads.
+So each member's critic is shown the whole state and everyone's action, given which nothing
+changes. Its actor still sees only its own observation, so the team needs no critic to play. A
+discrete action is made differentiable by the Gumbel-softmax.
+
+Departures from the paper: a discrete action is one-hot wherever a critic reads it, with the soft
+sample's gradient, and a target takes the likeliest; gradients are clipped over the whole team.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Decision, Learned
+from rollick.agents.critic import SUMMARY
+from rollick.agents.options import WithCritic, WithNoise, WithReplay
+from rollick.agents.team import WithTeam, by_member, means_where
+from rollick.core import GONE, PLAYING, Batch, Choices, Member, Observation, Spec
+from rollick.errors import Refused, nearest
+from rollick.maths.counting import Clock
+from rollick.maths.distributions import gumbel_softmax
+from rollick.nets.heads import Behaviour, CategoricalActor, Critics, DeterministicActor
+from rollick.nets.layers import MLP
+from rollick.nets.optimiser import Target, Trainable, once_in
+from rollick.nets.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
+from rollick.schedules import Schedule
+from rollick.settings import setting
+
+
+class Delayed(NamedTuple):
+    """Everything that moves only at every `actor_every`-th update."""
+
+    actor: Trainable[TeamActor]
+    target_actor: Target[TeamActor]
+    target_critic: Target[TeamCritics]
+    actor_loss: Array  # [member]
+
+
+class State(NamedTuple):
+    critic: Trainable[TeamCritics]
+    delayed: Delayed
+
+
+@dataclass(frozen=True, kw_only=True)
+class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
+    """Multi-agent DDPG: actors that see their own view, and critics that see everything."""
+
+    reads_state = True
+
+    gamma: float = 0.95
+    learning_rate: Schedule = 1e-2
+    batch_size: int = 1024
+    hidden: tuple[int, ...] = (64, 64)
+    max_grad_norm: float | None = 0.5
+    learning_starts: int = 25_600
+    updates_per_step: float = 0.01
+    tau: float | None = 0.01
+    noise_kind: Literal["gaussian", "ou"] = "ou"
+    local_critics: tuple[str, ...] = setting(
+        (), "Agents or sides whose critics see only their own part; all for everyone.", fixed=True
+    )
+    actor_every: int = setting(1, "Critic updates for each of the actors'.", least=1, most=1000)
+    gumbel_temperature: float = setting(1.0, "Softness of a discrete action's gradient.", above=0)
+    output_penalty: float = setting(1e-3, "Weight on the square of an actor's outputs.", least=0)
+
+    def local(self, members: tuple[Member, ...]) -> tuple[int, ...]:
+        known = ["all", *dict.fromkeys(name for x in members for name in (x.side, x.name))]
+        for name in set(self.local_critics).difference(known):
+            raise Refused(
+                f"--local-critics names {name}, which is no agent or side.{nearest(name, known)} "
+                f"It takes: {', '.join(known)}."
+            )
+        return tuple(x.index for x in members if {"all", x.side, x.name} & {*self.local_critics})
+
+    def init(self, spec: Spec, key: Array) -> State:
+        assert spec.team
+        members, state = spec.team.members, spec.team.state
+        local, (actor_key, critic_key) = self.local(members), jax.random.split(key)
+
+        def actor_head(member: Member, inputs: int, key: Array) -> Any:
+            mlp = MLP.create(inputs, member.actions.size, self.architecture, key, 0.05)
+            if isinstance(member.actions, Choices):
+                return CategoricalActor(mlp, member.actions.sizes)
+            return DeterministicActor(mlp)
+
+        def critic_head(member: Member, inputs: int, key: Array) -> Critics:
+            actions = member.actions if member.index in local else spec.actions
+            return Critics.create(1, inputs + actions.size, self.critic_architecture, key)
+
+        actor = TeamActor(self.actors(spec, actor_head, actor_key))
+        critics = Groups.create(
+            [x if x.index in local else central(x, state) for x in members],
+            spec,
+            self.critic_architecture,
+            self.share_critics,
+            critic_head,
+            critic_key,
+            SUMMARY,
+            apart=lambda member: member.index in local,
+        )
+        critic = TeamCritics(critics, local)
+        targets = self.target_of(actor), self.target_of(critic)
+        delayed = Delayed(self.optimiser.start(actor), *targets, jnp.zeros(len(members)))
+        return State(self.critic_optimiser.start(critic), delayed)
+
+    def behaviour(self, state: State) -> Behaviour:
+        return Behaviour(Whole(), state.delayed.actor.model, state.critic.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+    ) -> Decision:
+        """A discrete action explores by being sampled, and a continuous one by noise."""
+        actor, (action_key, noise_key) = state.delayed.actor.model, jax.random.split(key)
+        action = actor.distribution(seen, seen.mask).sample(action_key)
+        noisy = self.with_noise(action, carry, clock, noise_key)
+        parts = [member.actions for member in actor.actors.members]
+        discrete = np.repeat([isinstance(x, Choices) for x in parts], [x.columns for x in parts])
+        return noisy._replace(action=jnp.where(discrete, action, noisy.action))
+
+    def targets(self, state: State, batch: Batch) -> Float[Array, "batch member"]:
+        """Equation 6. A member that has terminated has no future, though the others play on."""
+        following, critic = batch.next_observation, state.delayed.target_critic.model
+        action = state.delayed.target_actor.model.distribution(following, following.mask).mode()
+        there = following.status != GONE
+        values = critic(following, critic.encode(action, there))  # type: ignore[arg-type]
+        return batch.reward + batch.discount[:, None] * there * values
+
+    def proposal(self, head: Any, features: Array, mask: Any, key: Array) -> tuple[Array, Array]:
+        """A member's action as its critic reads it, with a gradient; and its outputs' square."""
+        outputs = head.mlp(features)
+        if isinstance(head, DeterministicActor):
+            return jnp.tanh(outputs), (outputs**2).mean(-1)
+        noise = jax.random.gumbel(key, outputs.shape)
+        action = gumbel_softmax(outputs, noise, head.sizes, mask, self.gumbel_temperature)
+        return action, (outputs**2).mean(-1)
+
+    def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        seen, target = batch.observation, self.targets(state, batch)
+        playing: Any = seen.status == PLAYING
+        taken = state.critic.model.encode(batch.action, playing)
+        members = state.critic.model.critics.members
+
+        def critic_loss(critic: TeamCritics) -> tuple[Array, tuple[Array, Array]]:
+            values = critic(seen, taken)
+            losses = means_where(batch.weight[:, None] * self.value_loss(target - values), playing)
+            return losses.sum(), (losses, values)
+
+        critic, _, (value_losses, values) = state.critic.minimise(critic_loss, clock)
+
+        def actor_loss(actor: TeamActor) -> tuple[Array, Array]:
+            """Its gradient is equation 5: the others' actions are those in replay."""
+            keys = jax.random.split(key, len(members))
+            proposals = actor.actors.each(
+                self.proposal, seen, lambda x: mask_of(x, seen.mask), lambda x: keys[x.index]
+            )
+            own, squares = zip(*proposals, strict=True)
+            penalty = self.output_penalty * jnp.stack(squares, -1)
+            losses = means_where(penalty - critic.model(seen, taken, own), playing)
+            return losses.sum(), losses
+
+        def catch_up(old: Delayed) -> Delayed:
+            actor, _, losses = old.actor.minimise(actor_loss, clock)
+            target_actor = old.target_actor.following(actor.model, self.actor_every)
+            target_critic = old.target_critic.following(critic.model, self.actor_every)
+            return Delayed(actor, target_actor, target_critic, losses)
+
+        delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
+        errors = playing * jnp.abs(target - values)
+        metrics = {
+            **by_member("value_loss", value_losses, members),
+            **by_member("actor_loss", delayed.actor_loss, members),
+            "value": means_where(values, playing).mean(),
+            "value_error": means_where(errors, playing).mean(),
+        }
+        return Learned(State(critic, delayed), metrics, errors.mean(-1))

@@ -1,0 +1,111 @@
+"""PPO for teams.
+
+Yu et al. 2022, "The Surprising Effectiveness of PPO in Cooperative Multi-Agent Games", and de Witt
+et al. 2020, "Is Independent Learning All You Need in the StarCraft Multi-Agent Challenge?". Every
+member runs PPO on its own reward, with its own probability ratio. The two differ only in what a
+critic sees: the whole state in MAPPO, and the member's own observation in IPPO.
+
+Departures from the papers: rewards are scaled in place of value targets; the value loss is neither
+clipped nor Huber's unless asked; the networks have no memory.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Learned, Metrics
+from rollick.agents.clipping import Sample, State, WithClipping
+from rollick.agents.team import WithTeam, by_member, means_where
+from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
+from rollick.maths.counting import Clock
+from rollick.maths.losses import standardised
+from rollick.nets.heads import Behaviour, StateValue
+from rollick.nets.layers import MLP
+from rollick.nets.teams import Groups, TeamActor, TeamValues, Whole, central
+from rollick.replay.rollout import values_along
+from rollick.schedules import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamPPO(WithTeam, WithClipping):
+    learning_rate: Schedule = 5e-4
+    batch_size: int = 3200
+    rollout_steps: int = 3200
+    epochs: int = 15
+    max_grad_norm: float | None = 10.0
+    value_coefficient: float = 1.0
+    entropy_coefficient: Schedule = 0.01
+    share_actors: bool = True
+    share_critics: bool = True
+
+    def init(self, spec: Spec, key: Array) -> State:
+        assert spec.team
+        members, state = spec.team.members, spec.team.state
+        actor_key, critic_key = jax.random.split(key)
+
+        def value_head(member: Member, inputs: int, key: Array) -> StateValue:
+            return StateValue(MLP.create(inputs, 1, self.critic_architecture, key))
+
+        actors = self.actors(spec, lambda x, *rest: self.actor_head(x.actions, *rest), actor_key)
+        viewers = [central(x, state) for x in members] if self.reads_state else members
+        critics = Groups.create(
+            viewers, spec, self.critic_architecture, self.share_critics, value_head, critic_key
+        )
+        return State(
+            self.optimiser.start(TeamActor(actors)),
+            self.critic_optimiser.start(TeamValues(critics)),
+        )
+
+    def behaviour(self, state: State) -> Behaviour:
+        return Behaviour(Whole(), state.actor.model, state.critic.model)
+
+    def act(
+        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        distribution = state.actor.model.distribution(seen, seen.mask)
+        action = distribution.sample(key)
+        return Decision(action, extras=distribution.assess(action)[0])
+
+    def samples(self, state: State, rollout: Transition[Observation]) -> Sample:
+        """A member's episode ends when the team's does, or when it leaves."""
+        value, next_value = values_along(state.critic.model, rollout)
+        after = rollout.next_observation.status
+        terminated = rollout.terminated[..., None] | (after == GONE)
+        truncated = rollout.truncated[..., None] | (after == CUT)
+        valid = rollout.valid[..., None] & (rollout.observation.status == PLAYING)
+        advantage, target = self.estimates(
+            rollout.reward, value, next_value, terminated, truncated, valid
+        )
+        advantage = jax.vmap(standardised, -1, -1)(advantage, valid)
+        return Sample(rollout.observation, rollout.action, rollout.extras, advantage, target, valid)
+
+    def total_loss(
+        self, actor: TeamActor, critic: TeamValues, batch: Sample, clock: Clock
+    ) -> tuple[Array, Metrics]:
+        seen: Any = batch.observation
+        log_probability, entropy = actor.distribution(seen, seen.mask).assess(batch.action)
+        terms = self.terms(batch, log_probability, entropy, critic(seen), clock)
+        means = {name: means_where(term, batch.valid) for name, term in terms.items()}
+        metrics = {name: each.mean() for name, each in means.items()}
+        for name in ("actor_loss", "value_loss"):
+            metrics |= by_member(name, means[name], actor.actors.members)
+        return self.combined(metrics, clock), metrics
+
+    def learn(
+        self, state: State, batch: Transition[Observation], clock: Clock, key: Array
+    ) -> Learned:
+        return self.descend(self.total_loss, state, self.samples(state, batch), clock, key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAPPO(TeamPPO):
+    """Multi-agent PPO: each agent's critic sees the whole state."""
+
+    reads_state = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class IPPO(TeamPPO):
+    """Independent PPO: each agent's critic sees only what its actor does."""

@@ -1,0 +1,47 @@
+"""From the name that a user types to something that can make the environment."""
+
+import functools
+import importlib
+import importlib.util
+from typing import Any
+
+import gymnasium
+
+from rollick import tasks
+from rollick.envs import games, importing
+from rollick.errors import Refused, missing_extra, nearest
+
+OWN = tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.teams.slime:SlimeDuel"}
+
+
+def find(name: str) -> Any:
+    """A Gymnasium EnvSpec, or a class or factory."""
+    place, _, rest = name.rpartition(":")
+    if name.lower().endswith(".py"):
+        raise Refused(f"Say which class or function of {name} to use, as in {name}:make_env.")
+    if name.startswith(("mpe/", "mpe2.")):
+        if importlib.util.find_spec("mpe2") is None:
+            raise missing_extra(name, "multiagent")
+        importlib.import_module("mpe2")
+    if place:
+        # `module:id` registers an id, and `module:name` names a class or factory.
+        module = importing.load_module(place)
+        if hasattr(module, rest) or not (rest in gymnasium.registry or "-v" in rest):
+            return importing.load_object(name)
+    if rest in OWN:
+        return importing.load_object(OWN[rest])
+    games.register(rest)
+    if rest in gymnasium.registry:
+        return gymnasium.registry[rest]
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    import pettingzoo
+
+    if rest in pettingzoo.parallel_registry:
+        return functools.partial(pettingzoo.make, "parallel", rest)
+    known = [*gymnasium.registry, *OWN, *pettingzoo.parallel_registry]
+    raise Refused(
+        f"There is no environment {rest}.{nearest(rest, known)} "
+        "Your own is given as file.py:name, and an id from another package as module:id."
+    )

@@ -1,0 +1,1 @@
+"""Environments with several agents. A team is one environment, whose arrays hold every member."""

@@ -1,0 +1,74 @@
+"""Reads what one copy of a team's environment says, and keeps each member's score."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollick.core import STATE, Episode, Frame, side_of
+from rollick.envs.observations import MASK
+from rollick.envs.reader import RETURN, Protocol, Reader
+from rollick.envs.teams.layouts import TeamActions, TeamObservations
+from rollick.envs.teams.parallel import STATUS
+
+SCORES: dict[str, Callable[[Sequence[float]], float]] = {
+    "mean": lambda returns: sum(returns) / len(returns),
+    "sum": sum,
+    "max": max,
+}
+
+
+def scored(protocol: Protocol, returns: Sequence[float]) -> tuple[float, dict[str, float]]:
+    """The team's score, and the return of each member and of each of several sides."""
+    assert isinstance(protocol.actions, TeamActions)
+    own = dict(zip(map(str, protocol.actions.agents), returns, strict=True))
+    sides: dict[str, list[float]] = {}
+    for name, value in own.items():
+        sides.setdefault(side_of(name), []).append(value)
+    means = {side: SCORES["mean"](values) for side, values in sides.items() if len(sides) > 1}
+    score = SCORES[protocol.options.team_score](returns)
+    return score, {RETURN + name: value for name, value in (means | own).items()}
+
+
+class TeamReader(Reader):
+    def __init__(self, protocol: Protocol, copy: int, env: Any) -> None:
+        super().__init__(protocol, copy, None)
+        observations, actions = protocol.observations, protocol.actions
+        assert isinstance(observations, TeamObservations) and isinstance(actions, TeamActions)
+        self.agents, self.joint = actions.agents, actions.joint is not None
+        has_state = observations.has_state and env.state_space is not None
+        self.ask_state = env.state if has_state else None
+        self.returns = np.zeros(len(self.agents))
+        self.no_reward = 0.0 if self.joint else self.returns.copy()
+
+    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+        self.returns[:] = 0
+        return super().begin(observation, info)
+
+    def tally(self, reward: Any, info: Mapping[str, Any]) -> Any:
+        each = self._each(reward, "the reward")
+        self.returns += each
+        self.score += each.sum()
+        self.note({name: value for name, value in info.items() if name != STATUS})
+        return each.sum() if self.joint else each
+
+    def reward(self, value: Any, what: str) -> Any:
+        each = self._each(value, what)
+        return each.sum() if self.joint else each
+
+    def _each(self, rewards: Any, what: str) -> np.ndarray:
+        if not isinstance(rewards, Mapping):
+            raise self.failure(f"{what} is {rewards!r}, but a team's is a dict by agent")
+        return np.array([self.number(rewards.get(x, 0), f"{what} of {x}") for x in self.agents])
+
+    def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
+        if self.ask_state:
+            observation = {**observation, STATE: self.ask_state()}
+        return super().frame(observation, info, live)._replace(status=info[STATUS])
+
+    def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        return info[MASK]
+
+    def episode(self) -> Episode:
+        score, returns = scored(self.protocol, self.returns.tolist())
+        return Episode(score, self.length, self.metrics | returns)

@@ -1,0 +1,30 @@
+"""SlimeVolley with both players learning."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+from rollick.errors import Refused
+
+
+class SlimeDuel:
+    """slimevolleygym's game in lists: the right player, then the left. Both see it mirrored."""
+
+    def __init__(self) -> None:
+        if importlib.util.find_spec("slimevolleygym") is None:
+            raise Refused(
+                "SlimeVolley needs its own package. Install it with: pip install "
+                "slimevolleygym==0.1.0 gym==0.26.2 opencv-python-headless"
+            )
+        self.env = importlib.import_module("slimevolleygym").SlimeVolleyEnv()
+        self.observation_space = [self.env.observation_space] * 2
+        self.action_space = [self.env.action_space] * 2
+        self.seed, self.close = self.env.seed, self.env.close
+
+    def reset(self) -> list[Any]:
+        return [self.env.reset(), self.env.game.agent_left.getObservation()]
+
+    def step(self, actions: list[Any]) -> Any:
+        observation, reward, done, info = self.env.step(*actions)
+        lost = min(info["ale.lives"], info["ale.otherLives"]) <= 0
+        return [observation, info["otherObs"]], [reward, -reward], lost, done and not lost, {}

@@ -1,0 +1,97 @@
+"""A team's policy, which takes and gives dicts by agent, and one member's policy alone."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick.core import STATE
+from rollick.envs.teams.layouts import TeamActions, TeamObservations
+from rollick.errors import Refused, nearest
+from rollick.maths.counting import Count
+from rollick.maths.moments import Moments
+from rollick.nets.heads import Behaviour
+from rollick.nets.perception import Perception
+from rollick.policy.policy import Model, Policy
+
+
+class TeamPolicy(Policy):
+    """Give it the observations of the agents that are to act, and it answers for those."""
+
+    _observations: TeamObservations
+    _actions: TeamActions
+
+    @property
+    def agents(self) -> list[str | int]:
+        return list(self._actions.agents)
+
+    def __call__(self, observation: Any, *, mask: Any = None, seed: int | None = None) -> Any:
+        """`mask` is a dict by agent too."""
+        actions = super().__call__(self._known(observation, mask), mask=mask, seed=seed)
+        return {agent: actions[agent] for agent in observation}
+
+    def value(self, observation: Any, *, mask: Any = None, state: Any = None) -> Any:
+        """Each agent's value of the greedy actions; one number for a joint controller.
+
+        Critics that were trained on the environment's global state need `state=env.state()`.
+        """
+        given = self._known(observation, mask)
+        if self._observations.has_state:
+            if state is None:
+                raise Refused("These critics read the global state. Pass state=env.state().")
+            given = {**given, STATE: state}
+        values = super().value(given, mask=mask)
+        if self._actions.joint:
+            return values
+        return {agent: np.transpose(values)[self._index(agent)] for agent in observation}
+
+    def _known(self, observation: Any, mask: Any) -> Mapping:
+        if not (isinstance(observation, Mapping) and observation and isinstance(mask or {}, dict)):
+            raise Refused(
+                f"A team's policy takes dicts by agent, with any of {self.agents}. For one agent's "
+                "own policy, use rollick.load(path, agent=NAME)."
+            )
+        for agent in observation:
+            self._index(agent)
+        return observation
+
+    def _index(self, agent: Any) -> int:
+        names = list(map(str, self.agents))
+        if str(agent) not in names:
+            raise Refused(
+                f"This team has no agent {agent}.{nearest(str(agent), names)} It has: "
+                f"{', '.join(names)}."
+            )
+        return names.index(str(agent))
+
+    def member(self, agent: str | int) -> Policy:
+        """One agent's actor as an ordinary policy, which needs nothing from the others."""
+        index, layout, model = self._index(agent), self._observations, self._model
+        if self._actions.joint:
+            raise Refused(
+                "A joint controller acts on every agent's observation, so it has no parts."
+            )
+        group, place = next(
+            (group, place)
+            for group in model.behaviour.actor.actors.groups
+            for place, member in enumerate(group.members)
+            if member.index == index
+        )
+        own, moments = layout.of_member(layout.agents[index]), model.perception.moments
+        if moments is not None:
+            mine = np.equal(layout.owners, index)
+            mean, variance, seen = jax.tree.map(lambda x: x[..., mine], moments)
+            moments = Moments(mean, variance, Count(seen.words[:, 0])) if mine.any() else None
+        perception = Perception(moments, own.category_sizes, model.perception.frames)
+        alone = dataclasses.replace(
+            model, perception=perception, behaviour=Behaviour(*group.alone(place))
+        )
+        about = self.about | {"agent": layout.agents[index]}
+        return Policy(alone, own, self._actions.members[index], self._options, about)
+
+
+def policy_of(model: Model, observations: Any, actions: Any, *rest: Any) -> Policy:
+    kind = TeamPolicy if isinstance(actions, TeamActions) else Policy
+    return kind(model, observations, actions, *rest)
