@@ -1,8 +1,12 @@
+import dataclasses
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -16,6 +20,9 @@ COMMAND = [sys.executable, "-m", "rollick"]
 # One on-policy method, one for discrete actions from replay and one for continuous ones.
 REPRESENTATIVES = ("ppo", "dqn", "sac")
 slow = pytest.mark.slow
+TEAMS = [name for name, kind in ALGORITHMS.items() if "team" in kind.accepts]
+# Those for one agent with ordinary actions.
+SOLO = [name for name, kind in ALGORITHMS.items() if {"choice", "continuous"} & {*kind.accepts}]
 
 
 def cases(names, quick=REPRESENTATIVES):
@@ -56,11 +63,25 @@ def small(algorithm, **changes):
     }
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     run = {"steps": 4000, "eval_every": 0, "quiet": True}
+    if "noise" in fields:
+        known["epsilon"] = 0
     return run | {name: value for name, value in known.items() if name in fields} | changes
 
 
 def train(algorithm, env, **changes):
     return rollick.train(algorithm, env, **small(algorithm, **changes))
+
+
+def interrupt_at(step, number=signal.SIGINT):
+    return lambda line: os.kill(os.getpid(), number) if line["step"] == step else None
+
+
+def giving(mlp, *outputs):
+    """The network, changed to give these outputs whatever it sees."""
+    last = dataclasses.replace(
+        mlp.layers[-1], weight=0 * mlp.layers[-1].weight, bias=jnp.array(outputs)
+    )
+    return dataclasses.replace(mlp, layers=(*mlp.layers[:-1], last))
 
 
 def as_flags(settings):

@@ -8,24 +8,15 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import column, is_discrete, slow, small, train, weights
+from helpers import SOLO, column, giving, is_discrete, slow, small, train, weights
 from pytest import approx
 
 import rollick
-from rollick.agents import ALGORITHMS
 from rollick.core import Batch, Choices, Continuous, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 
 KEY = jax.random.key(0)
 SEEN = Observation(jnp.zeros((1, 3)), (), None)
-
-
-def giving(mlp, *outputs):
-    """The network, changed to give these outputs whatever it sees."""
-    last = dataclasses.replace(
-        mlp.layers[-1], weight=0 * mlp.layers[-1].weight, bias=jnp.array(outputs)
-    )
-    return dataclasses.replace(mlp, layers=(*mlp.layers[:-1], last))
 
 
 def with_head(holder, **fields):
@@ -136,9 +127,7 @@ def test_ppo_starts_at_a_ratio_of_one_and_regresses_on_the_chosen_target(
     assert (metrics["kl"], metrics["clip_fraction"]) == approx((0, 0), abs=1e-6)
 
 
-CASES = [(name, not is_discrete(name)) for name in ALGORITHMS] + [
-    pytest.param("ppo", True, marks=slow)
-]
+CASES = [(name, not is_discrete(name)) for name in SOLO] + [pytest.param("ppo", True, marks=slow)]
 
 
 @pytest.mark.parametrize(("algorithm", "continuous"), CASES)
@@ -178,7 +167,7 @@ SPACES = {
         pytest.param(
             name, space, fits(name), id=f"{name}-{kind}", marks=[pytest.mark.slow] * fits(name)
         )
-        for name in ALGORITHMS
+        for name in SOLO
         for kind, (space, fits) in SPACES.items()
     ],
 )

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import (
     PROBES,
+    SOLO,
     cases,
     column,
     is_discrete,
@@ -25,9 +26,8 @@ from helpers import (
 from pytest import approx
 
 import rollick
-from rollick.agents import ALGORITHMS
 
-DISCRETE = [name for name in ALGORITHMS if is_discrete(name)]
+DISCRETE = [name for name in SOLO if is_discrete(name)]
 STEPS_OF_THE_CHAIN = np.eye(4)[:3]
 
 
@@ -37,7 +37,7 @@ def assert_chain_was_learned(run):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn"]))
+@pytest.mark.parametrize("algorithm", cases(SOLO, ["dqn"]))
 def test_a_vector_environments_reset_is_never_learned_from(algorithm, mode):
     make = functools.partial(probes.Chain, continuous=not is_discrete(algorithm))
     run = train(algorithm, SyncVectorEnv([make] * 4, autoreset_mode=mode), steps=3000)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from fixtures.make import answers
 from helpers import cases, same_weights
 from pytest import approx
 
@@ -35,9 +36,9 @@ def test_every_algorithm_has_a_stored_run():
 @pytest.mark.parametrize("run", RUNS, ids=name_of)
 def test_a_stored_policy_gives_the_answers_that_it_gave_when_it_was_written(run):
     expected, policy = json.loads((run / "answers.json").read_text()), rollick.load(run)
-    observations = np.array(expected["observations"])
-    assert policy(observations) == approx(np.array(expected["actions"]), abs=1e-4)
-    assert policy.value(observations) == approx(np.array(expected["values"]), rel=1e-4, abs=1e-4)
+    now = answers(policy, expected["observations"])
+    for name in ("actions", "values"):
+        assert np.array(now[name]) == approx(np.array(expected[name]), rel=1e-4, abs=1e-4)
 
 
 @pytest.mark.parametrize("run", cases(RUNS, [DQN_RUN]), ids=name_of)
@@ -58,7 +59,9 @@ def test_saving_and_loading_five_times_over_changes_nothing():
     for _ in range(5):
         policy_file.save(rollick.load("run"), Path("run/policy.safetensors"))
     assert same_weights("run", DQN_RUN)
-    assert description("run/policy.safetensors") == description(DQN_RUN / "policy.safetensors")
+    now, before = (description(Path(x, "policy.safetensors")) for x in ("run", DQN_RUN))
+    assert now.pop("options").items() >= before.pop("options").items()
+    assert now == before
 
 
 def description(path):

@@ -11,7 +11,7 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from helpers import cases, column, is_discrete, same_weights, saved_arrays, slow, train
+from helpers import SOLO, cases, column, is_discrete, same_weights, saved_arrays, slow, train
 from pytest import approx
 
 import rollick
@@ -64,7 +64,7 @@ def test_every_layout_is_solved_with_the_defaults(layout):
     assert rollick.evaluate(policy, env).mean_return == 1
 
 
-@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn"]))
+@pytest.mark.parametrize("algorithm", cases(SOLO, ["dqn"]))
 def test_every_algorithm_learns_from_pixels(algorithm):
     moves = spaces.Discrete(2) if is_discrete(algorithm) else spaces.MultiBinary(1)
     env = probes.Cue(*half_bright("tiny"), moves, lambda cue: np.full(moves.shape, cue))
@@ -183,7 +183,7 @@ class Lives(probes.Probe):
         return np.zeros(4), 10 * (self.time % 2), self.time == 6, False, info
 
 
-@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["dqn"]))
+@pytest.mark.parametrize("algorithm", cases(SOLO, ["dqn"]))
 def test_the_score_is_the_whole_games_while_learning_sees_clipped_lives(algorithm):
     make = functools.partial(Lives, not is_discrete(algorithm))
     options = {"log_every": 600, "eval_every": 600, "eval_episodes": 100}

@@ -16,10 +16,12 @@ from gymnasium.vector import SyncVectorEnv
 from helpers import (
     COMMAND,
     PROBES,
+    SOLO,
     as_flags,
     cases,
     column,
     command,
+    interrupt_at,
     is_discrete,
     same_weights,
     saved_arrays,
@@ -38,10 +40,6 @@ from rollick.agents import ALGORITHMS
 from rollick.training import checkpoint, memory
 
 
-def interrupt_at(step, number=signal.SIGINT):
-    return lambda line: os.kill(os.getpid(), number) if line["step"] == step else None
-
-
 def busy_settings(algorithm):
     """Everything that carries state is on: decays, normalisers, noise, a ring that wraps."""
     fields = ALGORITHMS[algorithm].__dataclass_fields__
@@ -52,7 +50,7 @@ def busy_settings(algorithm):
     return always | {name: value for name, value in extra.items() if name in fields}
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", SOLO)
 def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm):
     settings = {"steps": 700, "env_args": {"continuous": not is_discrete(algorithm)}}
     train(algorithm, probes.Wander, out="whole", **settings)
@@ -66,7 +64,7 @@ def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "driver"),
-    cases(itertools.product(ALGORITHMS, ["host", "compiled"]), [("dqn", "compiled")]),
+    cases(itertools.product(SOLO, ["host", "compiled"]), [("dqn", "compiled")]),
 )
 def test_so_it_does_in_a_new_process_with_everything_on_under_either_driver(algorithm, driver):
     settings = busy_settings(algorithm)
