@@ -1,6 +1,6 @@
-"""Train presets, and score each final policy over 100 episodes of the real environment.
+"""Train presets, and score each final policy on fresh episodes of the real environment.
 
-    python benchmarks/learning.py                       # every row below, on seeds 0, 1 and 2
+    python benchmarks/learning.py                       # every row of rows.py, on seeds 0, 1 and 2
     python benchmarks/learning.py ppo:Acrobot-v1 --seeds 10 11 --set gamma=0.98
 
 Each run has one core to itself, so the seconds are those of a one-core machine.
@@ -11,29 +11,12 @@ import multiprocessing
 import os
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-import rollick
+from rows import ROWS, Row
 
-# The mean return that each preset is held to.
-BARS = {
-    "ppo:CartPole-v1": 475,
-    "dqn:CartPole-v1": 475,
-    "ppo:Acrobot-v1": -90,
-    "dqn:Acrobot-v1": -90,
-    "sac:Pendulum-v1": -180,
-    "td3:Pendulum-v1": -180,
-    "ddpg:Pendulum-v1": -180,
-    "ppo:Pendulum-v1": -220,
-    "sac:MountainCarContinuous-v0": 90,
-    "ddpg:MountainCarContinuous-v0": 90,
-    "ppo:LunarLander-v3": 200,
-    **{f"{name}:CartPole-v1": 475 for name in ("c51", "qrdqn", "iqn", "fqf", "pqn")},
-    "dqn:FrozenLake-v1": 0.6,
-    "dqn:Taxi-v4": 7,
-    "dqn:Blackjack-v1": -0.08,
-}
-EPISODES = {"Blackjack-v1": 20_000, "FrozenLake-v1": 1000}
+import rollick
 
 
 def take_a_core(cores: Any) -> None:
@@ -41,24 +24,33 @@ def take_a_core(cores: Any) -> None:
         os.sched_setaffinity(0, {cores.get()})
 
 
-def score(job: tuple[str, int, dict[str, str]]) -> tuple[float, int, float]:
-    row, seed, settings = job
-    algorithm, env = row.split(":", 1)
-    with tempfile.TemporaryDirectory() as out:
-        started = time.monotonic()
-        run = rollick.train(algorithm, env, seed=seed, out=out, quiet=True, **settings)
-        seconds = time.monotonic() - started
-        result = rollick.evaluate(run.policy, env, EPISODES.get(env, 100))
-        return result.mean_return, run.metrics[-1]["step"], seconds
+def score(job: tuple[str, int, dict[str, str], Path | None]) -> tuple[str, float, int, float]:
+    name, seed, settings, keep = job
+    row, (algorithm, env) = ROWS.get(name, Row()), name.split(" ")[0].split(":", 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = keep / f"{name.replace('/', '-').replace(':', '-')}-{seed}" if keep else scratch
+        started, settings = time.monotonic(), row.settings | settings
+        run = rollick.train(
+            algorithm, env, seed=seed, out=out, quiet=True, env_args=row.env_args, **settings
+        )
+        seconds, hook = time.monotonic() - started, row.metrics_function
+        result = rollick.evaluate(
+            run.policy, env, row.episodes, env_args=row.env_args, metrics_function=hook
+        )
+    means = result.means()
+    extras = ", ".join(f"{means.get(metric, float('nan')):.3g}" for metric in row.metrics)
+    text = f"{result.mean_return:.4g}" + (f" ({extras})" if extras else "")
+    return text, result.mean_return, run.metrics[-1]["step"], seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("rows", nargs="*", default=list(BARS), metavar="ALGORITHM:ENV")
+    parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ALGORITHM:ENV")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the runs here")
     options = parser.parse_args()
     settings = dict(pair.split("=", 1) for pair in options.set)
     context = multiprocessing.get_context("spawn")
@@ -72,15 +64,16 @@ def main() -> None:
         "| algorithm | environment | return by seed | bar | steps | seconds "
         "|\n|---|---|---|--:|--:|--:|"
     )
+    jobs = [(row, seed, settings, options.keep) for row in options.rows for seed in options.seeds]
     with context.Pool(len(ids), take_a_core, (cores,)) as pool:
-        results = pool.imap(
-            score, [(row, seed, settings) for row in options.rows for seed in options.seeds]
-        )
+        results = pool.imap(score, jobs)
         for row in options.rows:
-            returns, steps, seconds = zip(*(next(results) for _ in options.seeds), strict=True)
-            bar = BARS.get(row, "")
-            missed = " (missed)" if bar != "" and min(returns) < bar else ""
-            cells = [*row.split(":", 1), ", ".join(f"{x:.4g}" for x in returns), f"{bar}{missed}"]
+            texts, returns, steps, seconds = zip(
+                *(next(results) for _ in options.seeds), strict=True
+            )
+            bar = ROWS.get(row, Row()).bar
+            verdict = "" if bar is None else f"{bar}{' (missed)' * (min(returns) < bar)}"
+            cells = [*row.split(":", 1), ", ".join(texts), verdict]
             cells += [f"{max(steps):,}", f"{sorted(seconds)[len(seconds) // 2]:.0f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rollick import tasks
+
 if TYPE_CHECKING:
     from rollick.agents import (
         C51,
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
         IQN,
         MADDPG,
         MAPPO,
+        MPDQN,
+        PADDPG,
+        PDQN,
         PPO,
         PQN,
         QRDQN,
@@ -38,6 +43,9 @@ __all__ = [
     "IQN",
     "MADDPG",
     "MAPPO",
+    "MPDQN",
+    "PADDPG",
+    "PDQN",
     "PPO",
     "PQN",
     "QRDQN",
@@ -86,3 +94,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+tasks.register()

@@ -63,6 +63,17 @@ class Transition(NamedTuple, Generic[Seen]):
     valid: Array
     extras: Any  # what the agent asked to keep, such as a log-probability
 
+    def scaled(self, factor: Array) -> "Transition[Seen]":
+        return self._replace(reward=factor * self.reward)
+
+
+class Ending(NamedTuple):
+    """The rest of a step's episode. Its return is reward + discount * value(observation)."""
+
+    reward: Array
+    discount: Array
+    observation: Observation
+
 
 class Batch(NamedTuple):
     """A sample of replay. Its target is always reward + discount * value(next_observation)."""
@@ -73,6 +84,11 @@ class Batch(NamedTuple):
     discount: Array  # gamma to the number of steps taken, or 0 after a termination
     next_observation: Observation
     weight: Array
+    ending: Ending | None = None  # if replay keeps whole episodes
+
+    def scaled(self, factor: Array) -> "Batch":
+        ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)
+        return self._replace(reward=factor * self.reward, ending=ending)
 
 
 class Episode(NamedTuple):
@@ -133,7 +149,22 @@ class Several:
         return list(zip(columns, options, strict=True))
 
 
-Actions = Continuous | Choices | Several
+@dataclass(frozen=True)
+class Parameterised:
+    """A score for each choice, of which the best is taken; then every parameter, in [-1, 1]."""
+
+    sizes: tuple[int, ...]  # how many parameters each choice has
+
+    @property
+    def size(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def columns(self) -> int:
+        return len(self.sizes) + sum(self.sizes)
+
+
+Actions = Continuous | Choices | Several | Parameterised
 
 
 @dataclass(frozen=True)

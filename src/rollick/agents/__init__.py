@@ -8,6 +8,8 @@ from rollick.agents.fqf import FQF
 from rollick.agents.iqn import IQN
 from rollick.agents.maddpg import MADDPG
 from rollick.agents.mappo import IPPO, MAPPO
+from rollick.agents.paddpg import PADDPG
+from rollick.agents.pdqn import MPDQN, PDQN
 from rollick.agents.ppo import PPO
 from rollick.agents.pqn import PQN
 from rollick.agents.qrdqn import QRDQN
@@ -28,4 +30,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "maddpg": MADDPG,
     "mappo": MAPPO,
     "ippo": IPPO,
+    "paddpg": PADDPG,
+    "pdqn": PDQN,
+    "mpdqn": MPDQN,
 }

@@ -17,8 +17,8 @@ from rollick.settings import Settings, setting
 
 Metrics = dict[str, Array]
 
-# "choice" is one index; "choices" is several at once; "team" is any of them for each member.
-ActionKind = Literal["continuous", "choice", "choices", "team"]
+# "choice" is one index; "choices" is several at once; "team" is any of those for each member.
+ActionKind = Literal["continuous", "choice", "choices", "team", "parameterised"]
 
 
 class Decision(NamedTuple):

@@ -10,13 +10,14 @@ from jaxtyping import Array
 
 from rollick.agents.base import Learned, Metrics
 from rollick.agents.options import WithCritic, WithRollouts
-from rollick.core import Choices, Observation
+from rollick.core import Choices, Observation, Parameterised
 from rollick.maths.counting import Clock
 from rollick.maths.losses import clipped_surrogate, estimated_kl
 from rollick.maths.returns import advantages
 from rollick.nets.heads import CategoricalActor, GaussianActor
 from rollick.nets.layers import MLP, Activation, Initialisation
 from rollick.nets.optimiser import Trainable
+from rollick.nets.parameters import HybridActor
 from rollick.replay.rollout import over_epochs
 from rollick.schedules import Schedule
 from rollick.settings import setting
@@ -56,7 +57,11 @@ class WithClipping(WithCritic, WithRollouts):
     log_std: float = setting(0.0, "Starting log deviation of a continuous action.", fixed=True)
 
     def actor_head(self, actions: Any, inputs: int, key: Array) -> Any:
-        mlp = MLP.create(inputs, actions.size, self.architecture, key, 0.01)
+        outputs = max(actions.size, actions.columns)
+        mlp = MLP.create(inputs, outputs, self.architecture, key, 0.01)
+        if isinstance(actions, Parameterised):
+            log_std = jnp.full(sum(actions.sizes), self.log_std, jnp.float32)
+            return HybridActor(mlp, log_std, actions.sizes)
         if isinstance(actions, Choices):
             return CategoricalActor(mlp, actions.sizes)
         return GaussianActor(mlp, jnp.full(actions.size, self.log_std, jnp.float32))
@@ -78,17 +83,21 @@ class WithClipping(WithCritic, WithRollouts):
     def terms(
         self, batch: Sample, log_probability: Array, entropy: Array, value: Array, clock: Clock
     ) -> Metrics:
-        """The parts of the loss and what is logged beside them, for each sample."""
-        log_ratio = log_probability - batch.log_probability
+        """The parts of the loss and what is logged beside them, for each sample.
+
+        A choice and its parameters have a ratio each, and their clipped losses are added.
+        """
+        log_ratio = (log_probability - batch.log_probability).reshape(*value.shape, -1)
+        advantage = jnp.broadcast_to(batch.advantage[..., None], log_ratio.shape)
         ratio, clip_range = jnp.exp(log_ratio), clock.read(self.clip_range)
         return {
-            "actor_loss": -clipped_surrogate(ratio, batch.advantage, clip_range),
+            "actor_loss": -clipped_surrogate(ratio, advantage, clip_range).sum(-1),
             "value_loss": self.value_loss(batch.target - value),
             "entropy": entropy,
             "value": value,
             "value_error": jnp.abs(batch.target - value),
-            "kl": estimated_kl(log_ratio),
-            "clip_fraction": 1.0 * (jnp.abs(ratio - 1) > clip_range),
+            "kl": estimated_kl(log_ratio).sum(-1),
+            "clip_fraction": (jnp.abs(ratio - 1) > clip_range).mean(-1),
         }
 
     def combined(self, means: Metrics, clock: Clock) -> Array:

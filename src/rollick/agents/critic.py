@@ -28,7 +28,7 @@ class Fit(NamedTuple):
 def create_critics(agent: WithCritic, count: int, spec: Spec, key: Array) -> Network:
     torso_key, head_key = jax.random.split(key)
     torso = Torso.create(spec, agent.critic_architecture, torso_key, SUMMARY)
-    inputs = torso.size + spec.actions.size
+    inputs = torso.size + spec.actions.columns
     return Network(torso, Critics.create(count, inputs, agent.critic_architecture, head_key))
 
 

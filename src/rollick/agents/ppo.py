@@ -33,7 +33,7 @@ from rollick.schedules import Linear, Schedule
 class PPO(WithClipping):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
-    accepts = ("choice", "choices", "continuous")
+    accepts = ("choice", "choices", "continuous", "parameterised")
 
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64

@@ -25,6 +25,7 @@ ACTION_WORDS = {
     "continuous": "continuous",
     "choice": "discrete",
     "choices": "multi-discrete",
+    "parameterised": "a choice with parameters",
     "team": "a team's, of any of these kinds",
 }
 

@@ -58,7 +58,7 @@ class ActionLayout:
     def of(
         space: spaces.Space, kind: Kind, bounds: tuple[float, float] | None = None
     ) -> "ActionLayout":
-        leaves = tuple(_read(path, leaf, bounds) for path, leaf in structure.leaves(space))
+        leaves = tuple(read_leaf(path, leaf, bounds) for path, leaf in structure.leaves(space))
         return ActionLayout(structure.outline(space), leaves, kind)
 
     @functools.cached_property
@@ -182,7 +182,7 @@ def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:
     return "continuous" if ordered and "continuous" in accepted else None
 
 
-def _read(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:
+def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:
     if (whole := structure.integer_range(space)) is not None:
         low, high = whole[0].astype(float), whole[0] + whole[1] - 1.0
     else:

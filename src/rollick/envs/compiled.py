@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from rollick.core import Episode, Frame, Several, Timestep
 from rollick.envs.observations import MASK
-from rollick.envs.reader import SUMMED, Protocol, is_flag
+from rollick.envs.reader import SUMMED, Protocol, episode_of, is_flag
 from rollick.envs.teams.layouts import TeamActions
 from rollick.envs.teams.reader import scored
 from rollick.errors import Refused
@@ -126,4 +126,4 @@ class CompiledEnv:
             metrics[name] = numbers[len(self.info) + index]
             if not flag:
                 metrics[name + SUMMED] = numbers[index]
-        return Episode(score, int(length), metrics)
+        return episode_of(score, int(length), metrics)

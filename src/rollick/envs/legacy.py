@@ -7,6 +7,16 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+# How gym-soccer says that an episode goes on, or why it has ended.
+SOCCER_STATUSES = "IN_GAME", "GOAL", "CAPTURED_BY_DEFENSE", "OUT_OF_BOUNDS", "OUT_OF_TIME"
+# Settings that these packages need. Their observations pair a vector with a count of ticks that
+# can leave its declared range, and gym-soccer declares a Tuple but reads a vector.
+USUAL: dict[str, dict[str, Any]] = {
+    "gym_platform": {"observe": ("0",), "max_episode_steps": 200},
+    "gym_goal": {"observe": ("0",)},
+    "gym_soccer": {"flat_actions": True},
+}
+
 
 def converted(space: Any) -> Any:
     """gym's spaces are no relation of Gymnasium's, so they are known by their class names."""
@@ -87,7 +97,10 @@ class Legacy(gymnasium.Env):
             cut = done & (self.steps == self.limit)
             return observation, reward, done & ~cut, cut, info
         done, info = np.all(done), dict(info[0] if isinstance(info, list) else info)
-        timed_out = bool(done and info.pop("TimeLimit.truncated", self.steps == self.limit))
+        at_limit = self.steps == self.limit
+        if isinstance(status := info.get("status"), str) and status in SOCCER_STATUSES:
+            info["goal"], at_limit = status == "GOAL", status == "OUT_OF_TIME"
+        timed_out = bool(done and info.pop("TimeLimit.truncated", at_limit))
         return observation, reward, bool(done) and not timed_out, timed_out, info
 
     def render(self) -> Any:

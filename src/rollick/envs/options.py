@@ -37,6 +37,12 @@ class EnvOptions(Settings):
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
     )
+    parameter_sizes: tuple[int, ...] | None = setting(
+        None, "How many parameters each choice has, if its space does not say.", least=0, fixed=True
+    )
+    flat_actions: bool = setting(
+        False, "Send a choice and every parameter as one vector, as gym-soccer reads.", fixed=True
+    )
     reward_clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
     end_on_life_loss: bool = setting(
         False, "Learn as if an episode ended whenever info['lives'] falls.", fixed=True

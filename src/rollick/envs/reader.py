@@ -12,6 +12,7 @@ from rollick.core import Episode, Frame
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import MASK, ObservationLayout
 from rollick.envs.options import EnvOptions
+from rollick.envs.parameterised import ParameterisedLayout
 from rollick.envs.teams.layouts import TeamActions
 from rollick.errors import Refused, RunFailed
 
@@ -22,12 +23,15 @@ LARGEST = 3e38  # that float32 holds
 FLAGS = bool, np.bool_
 
 
+Layout = ActionLayout | ParameterisedLayout | TeamActions
+
+
 @dataclass(frozen=True)
 class Protocol:
     """How to talk to every copy of one environment."""
 
     observations: ObservationLayout
-    actions: ActionLayout | TeamActions
+    actions: Layout
     options: EnvOptions
 
     @property
@@ -133,7 +137,7 @@ class Reader:
         return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
 
     def episode(self) -> Episode:
-        return Episode(self.score, self.length, self.metrics)
+        return episode_of(self.score, self.length, self.metrics)
 
     def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
         """`live` says that the agent will have to act on it."""
@@ -181,6 +185,12 @@ class Reader:
         if live:
             raise self.failure("the action mask allows no move, yet the episode has not ended")
         return np.ones(actions.spec.size, bool)
+
+
+def episode_of(score: float, length: int, metrics: dict[str, float]) -> Episode:
+    """Only an episode that ends in a goal has steps per goal, so their mean is over the goals."""
+    scored = {"steps_per_goal": float(length)} if metrics.get("goal") == 1 else {}
+    return Episode(score, length, metrics | scored)
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:

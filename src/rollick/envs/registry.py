@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import sys
 from typing import Any
 
 import gymnasium
@@ -11,7 +12,7 @@ from rollick import tasks
 from rollick.envs import games, importing
 from rollick.errors import Refused, missing_extra, nearest
 
-OWN = tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.teams.slime:SlimeDuel"}
+OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.teams.slime:SlimeDuel"}
 
 
 def find(name: str) -> Any:
@@ -36,6 +37,9 @@ def find(name: str) -> Any:
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
+    if place and "gym" in sys.modules and (old := sys.modules["gym"].envs.registry.get(rest)):
+        creator: Any = importing.load_function(old.entry_point)
+        return functools.partial(creator, **old.kwargs)
     import pettingzoo
 
     if rest in pettingzoo.parallel_registry:

@@ -81,6 +81,8 @@ class Source:
             return games.ATARI_OPTIONS
         if score := getattr(self.recipe, "team_score", None):
             return {"team_score": score}
+        if usual := legacy.USUAL.get(re.split("[.:]", str(self.name))[0]):
+            return usual
         # A rendered frame is large, and shows no speed.
         return {"image_size": (64, 64), "frame_stack": 3} if pixels else {}
 

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rollick.core import Actions, Continuous, Several
+from rollick.core import Actions, Continuous, Parameterised, Several
 from rollick.maths.distributions import Categorical
+from rollick.maths.parameters import demoted
 
 
 def ornstein_uhlenbeck(
@@ -31,6 +32,9 @@ def uniform_action(
             own = None if mask is None else mask[:, start : start + part.size]
             parts.append(uniform_action(part, copies, own, own_key))
         return jnp.concatenate(parts, -1, jnp.float32)
+    if isinstance(actions, Parameterised):
+        draws = uniform_action(Continuous(actions.columns), copies, None, key)
+        return draws.at[:, : actions.size].set(demoted(draws[:, : actions.size], mask))
     if isinstance(actions, Continuous):
         return jax.random.uniform(key, (copies, actions.size), minval=-1, maxval=1)
     return Categorical.of(jnp.zeros((copies, actions.size)), actions.sizes, mask).sample(key)

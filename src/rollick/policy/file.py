@@ -18,12 +18,13 @@ from rollick import core
 from rollick.envs.actions import ActionLayout, ActionLeaf
 from rollick.envs.observations import ObservationLayout, ObservedLeaf
 from rollick.envs.options import EnvOptions
+from rollick.envs.parameterised import ParameterisedLayout
 from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.maths.counting import Count
 from rollick.maths.moments import Moments
-from rollick.nets import heads, layers, teams, torso, values
+from rollick.nets import heads, layers, parameters, teams, torso, values
 from rollick.nets.perception import Perception
 from rollick.policy.policy import KEPT_OPTIONS, Model, Policy
 from rollick.policy.team import TeamPolicy, policy_of
@@ -47,6 +48,8 @@ PARTS: dict[str, Any] = {
         *(TeamActions, TeamObservations, core.Member, core.View, core.Choices, core.Continuous),
         *(heads.Network, teams.Group, teams.Groups, teams.Whole),
         *(teams.TeamActor, teams.TeamValues, teams.TeamCritics),
+        *(ParameterisedLayout, parameters.BoundedActor, parameters.HybridActor),
+        *(parameters.ChoiceValues, parameters.Chooser),
     )
 }
 

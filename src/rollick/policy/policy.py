@@ -11,10 +11,9 @@ from jaxtyping import Array
 
 from rollick import runtime
 from rollick.core import Frame
-from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import ObservationLayout
 from rollick.envs.options import EnvOptions
-from rollick.envs.teams.layouts import TeamActions
+from rollick.envs.reader import Layout
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.nets.heads import Behaviour
@@ -71,7 +70,7 @@ class Policy:
         self,
         model: Model,
         observations: ObservationLayout,
-        actions: ActionLayout | TeamActions,
+        actions: Layout,
         options: EnvOptions,
         about: dict[str, Any],
     ) -> None:

@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import Batch, Frame, Observation, Transition
+from rollick.core import Batch, Ending, Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
 from rollick.replay import Perceive
 from rollick.replay.cadence import Cadence, Debt
+from rollick.replay.endings import Endings
 from rollick.replay.priorities import Priorities, Prioritising, importance
 
 # At least half of a copy's slots hold a step, so a draw almost never misses this often.
@@ -42,6 +43,7 @@ class RingState(NamedTuple):
     score: Array  # [copy] and the sum of their rewards
     debt: Debt
     priorities: Priorities | None  # of the slots, numbered row by row
+    endings: Endings | None = None
 
 
 class Drawn(NamedTuple):
@@ -61,6 +63,7 @@ class Ring:
     cadence: Cadence
     prioritising: Prioritising | None = None
     shift: int = 0
+    whole_episodes: bool = False  # sample finished episodes only, and give their endings
 
     def init(self, example: Transition[Frame], perceive: Perceive) -> RingState:
         zero = jnp.zeros(example.valid.shape, jnp.int32)
@@ -69,9 +72,9 @@ class Ring:
         priorities = None
         if self.prioritising:
             priorities = Priorities.empty(self.rows * len(zero), self.prioritising.capacity)
-        return RingState(
-            slots, zero, zero, zero, zero.astype(jnp.float32), self.cadence.init(), priorities
-        )
+        endings = Endings.empty(self.rows, len(zero)) if self.whole_episodes else None
+        score, debt = zero.astype(jnp.float32), self.cadence.init()
+        return RingState(slots, zero, zero, zero, score, debt, priorities, endings)
 
     def add(
         self, state: RingState, transition: Transition[Frame], perceive: Perceive, clock: Clock
@@ -110,6 +113,7 @@ class Ring:
             score=state.score + valid * transition.reward.reshape(len(valid), -1).sum(-1),
             debt=debt,
             priorities=priorities,
+            endings=state.endings,
         )
         state = self._close(state, ended)
         return state, jnp.where((state.size > self._held_back(state)).any(), due, 0)
@@ -123,7 +127,12 @@ class Ring:
         size = jnp.minimum(state.size, self.rows - 1)
         if self.store_above is not None:
             move = jnp.where(ended & (state.score <= self.store_above), -state.age, move)
+        if (endings := state.endings) is not None:
+            endings = endings.filled(
+                state.slots.reward, state.cursor, ended * state.age, self.gamma
+            )
         return state._replace(
+            endings=endings,
             cursor=(state.cursor + move) % self.rows,
             size=jnp.clip(size + move, 0, self.rows - 1),
             age=jnp.where(ended, 0, state.age),
@@ -132,7 +141,7 @@ class Ring:
 
     def _held_back(self, state: RingState) -> Array:
         """How many of each copy's newest rows may not be sampled yet."""
-        return state.age * (self.store_above is not None)
+        return state.age * (self.store_above is not None or self.whole_episodes)
 
     def sample(
         self, state: RingState, perceive: Perceive, clock: Clock, key: Array
@@ -174,6 +183,11 @@ class Ring:
             next_observation=observation(taken.sum(1, keepdims=True), 1),
             weight=weight,
         )
+        if state.endings is not None:
+            total, steps = (column[drawn.row, drawn.copy] for column in state.endings)
+            terminated = slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.copy]
+            last = observation(steps[:, None], 2)
+            batch = batch._replace(ending=Ending(total, self.gamma**steps * ~terminated, last))
         return batch, drawn
 
     def rank(self, state: RingState, origin: Drawn, errors: Array | None) -> RingState:

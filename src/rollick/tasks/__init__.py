@@ -3,9 +3,28 @@
 Naming one imports nothing, so that `import rollick` never waits for JAX.
 """
 
-# Each is a JaxEnv. A team's is a JaxTeam, which Gymnasium's registry cannot hold.
+import pkgutil
+from typing import Any
+
+import gymnasium
+
+SOLO = {
+    "rollick/ScoreGoal-v0": "rollick.tasks.score_goal:ScoreGoal",
+    "rollick/Platform-v0": "rollick.tasks.platform:Platform",
+    "rollick/Goal-v0": "rollick.tasks.goal:Goal",
+}
+# Gymnasium's registry cannot hold these.
 TEAMS = {
     "rollick/Spread-v0": "rollick.tasks.particles:Spread",
     "rollick/Deception-v0": "rollick.tasks.particles:Deception",
     "rollick/Tennis-v0": "rollick.tasks.tennis:Tennis",
 }
+
+
+def opened(task: str, **arguments: Any) -> gymnasium.Env:
+    return pkgutil.resolve_name(task).made(**arguments).ordinary()
+
+
+def register() -> None:
+    for name, task in SOLO.items():
+        gymnasium.register(name, f"{__name__}:opened", kwargs={"task": task})

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.tasks.interface import JaxEnv
+from rollick.tasks.plane import wrapped
 
 
 class Twin(JaxEnv):
@@ -67,9 +68,9 @@ class Pendulum(Twin):
 
     def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
         (angle, spin), torque = state, jnp.clip(action[0], -2, 2)
-        cost = _wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        cost = wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
         spin = jnp.clip(spin + 0.05 * (15 * jnp.sin(angle) + 3 * torque), -8, 8)
-        return jnp.stack([_wrapped(angle + 0.05 * spin), spin]), -cost, False
+        return jnp.stack([wrapped(angle + 0.05 * spin), spin]), -cost, False
 
 
 class Acrobot(Twin):
@@ -101,7 +102,7 @@ class Acrobot(Twin):
         _, slopes = jax.lax.scan(runge_kutta, jnp.zeros(4), jnp.array([0.0, 0.1, 0.1, 0.2]))
         state = state + 0.2 / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
         fastest = jnp.pi * jnp.array([4.0, 9.0])
-        state = jnp.concatenate([_wrapped(state[:2]), jnp.clip(state[2:], -fastest, fastest)])
+        state = jnp.concatenate([wrapped(state[:2]), jnp.clip(state[2:], -fastest, fastest)])
         reached = -jnp.cos(state[0]) - jnp.cos(state[0] + state[1]) > 1
         return state, reached - 1.0, reached
 
@@ -129,10 +130,6 @@ def _drive(state: Array, push: Array, goal: float) -> tuple[Array, Array]:
     position = jnp.clip(state[0] + speed, -1.2, 0.6)
     speed = jnp.where((position <= -1.2) & (speed < 0), 0.0, speed)
     return jnp.stack([position, speed]), (position >= goal) & (speed >= 0)
-
-
-def _wrapped(angle: Array) -> Array:
-    return (angle + jnp.pi) % (2 * jnp.pi) - jnp.pi
 
 
 TWINS: dict[str, type[Twin]] = {

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Array
 
 from rollick.tasks import canvas
+from rollick.tasks.plane import either
 from rollick.tasks.teams import JaxTeam
 
 TICK, TICKS, GRAVITY = 0.02, 5, 9.81
@@ -58,8 +59,7 @@ class Tennis(JaxTeam):
         (court, frames), moves = state, jnp.clip(jnp.stack([action[x] for x in PLAYERS]), -1, 1)
 
         def tick(_: Any, old: Court) -> Court:
-            new = _judged(old.ball, _bounced(_moved(old, moves)))
-            return jax.tree.map(lambda *pair: jnp.where(old.over, *pair), old, new)
+            return either(old.over, old, _judged(old.ball, _bounced(_moved(old, moves))))
 
         court = jax.lax.fori_loop(0, TICKS, tick, court._replace(rewards=jnp.zeros(2)))
         rewards = dict(zip(PLAYERS, court.rewards, strict=True))

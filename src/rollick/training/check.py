@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
@@ -16,14 +17,19 @@ from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.observations import MASK, ObservationLayout
 from rollick.envs.opening import Declared, as_host
 from rollick.envs.options import EnvOptions
+from rollick.envs.parameterised import ParameterisedLayout, has_parameters
 from rollick.envs.reader import find_mask, mask_method
 from rollick.envs.source import Source
 from rollick.errors import Refused
-from rollick.training.protocol import algorithms_for
+from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
+from rollick.training.protocol import NOTHING_FITS, algorithms_for
 
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
 STEPS_TO_REPEAT = 100
+
+_uniform = jax.jit(uniform_action, static_argnums=(0, 1))
 
 
 @dataclass
@@ -75,7 +81,7 @@ class Player:
         ] = []  # the last arrays, and copies of them
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
-        self.actions: dict[Any, ActionLayout] = {}
+        self.actions: dict[Any, ActionLayout | ParameterisedLayout] = {}
         space: Any = report.declared.action_space
         self.spaces = dict(space) if self.is_team else {None: space}
         space.seed(0)
@@ -85,9 +91,12 @@ class Player:
             report.add("observation space", "The observation space cannot be used.", str(reason))
         try:
             for agent, own in self.spaces.items():
-                if (kind := fitting_kind(own, ("choices", "continuous"))) is None:
-                    raise Refused("make the actions all continuous (Box) or all discrete.")
-                self.actions[agent] = ActionLayout.of(own, kind)
+                if kind := fitting_kind(own, ("choices", "continuous")):
+                    self.actions[agent] = ActionLayout.of(own, kind)
+                elif has_parameters(own) and not self.is_team:
+                    self.actions[agent] = ParameterisedLayout.of(own)
+                else:
+                    raise Refused(NOTHING_FITS)
         except Refused as reason:
             report.add("action space", "The action space cannot be used.", str(reason))
 
@@ -134,10 +143,9 @@ class Player:
         if mask is not None and (actions := self.actions.get(agent)) and actions.takes_mask:
             legal = actions.encode_mask(mask)
             if actions.has_a_move(legal):
-                parts = np.split(legal, np.cumsum(actions.sizes)[:-1])
-                return actions.decode(
-                    np.array([self.random.choice(np.flatnonzero(p)) for p in parts])
-                )
+                key = key_from(self.random.integers(2**32, size=2, dtype=np.uint32))
+                drawn = _uniform(actions.spec, 1, legal[None], key)
+                return actions.decode(np.array(drawn)[0])
             self.report.add(
                 "mask", "The action mask allows no move.", "end the episode there, or allow a pass."
             )

@@ -173,7 +173,7 @@ class Loop:
             agent_state, experience, updates, tally = carry
             clock, key = state.clock._replace(updates=updates), state.key(Purpose.SAMPLE, updates)
             batch, origin = self.experience.sample(experience, state.perception, clock, key)
-            batch = batch._replace(reward=reward_scale * batch.reward)
+            batch = batch.scaled(reward_scale)
             learned = self.agent.learn(agent_state, batch, clock, state.key(Purpose.LEARN, updates))
             self.metric_names[:] = sorted(learned.metrics)
             row = jnp.array(

@@ -9,7 +9,8 @@ from rollick.envs.actions import MOST_COMBINATIONS, ActionLayout, fitting_kind
 from rollick.envs.observations import ObservationLayout
 from rollick.envs.opening import Declared
 from rollick.envs.options import EnvOptions
-from rollick.envs.reader import Protocol
+from rollick.envs.parameterised import EXAMPLE, ParameterisedLayout, has_parameters
+from rollick.envs.reader import Layout, Protocol
 from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.errors import Refused, flag
 from rollick.training.config import Config
@@ -18,29 +19,41 @@ NEEDS = {
     "continuous": "continuous actions",
     "choice": f"discrete actions, with at most {MOST_COMBINATIONS:,} combinations",
     "team": "a team of agents, each with its own actions",
+    "parameterised": f"a choice with parameters, such as {EXAMPLE}",
 }
 NOTHING_FITS = (
-    "No algorithm takes that: the actions must be all continuous (Box) or all discrete "
-    "(Discrete, MultiDiscrete, MultiBinary)."
+    "No algorithm takes that: the actions must be all continuous (Box), all discrete "
+    f"(Discrete, MultiDiscrete, MultiBinary), or a choice with parameters, such as {EXAMPLE}."
 )
 
 
 def algorithms_for(declared: Declared, options: EnvOptions) -> list[str]:
-    # Bounds play no part in whether an algorithm fits, and missing ones are refused elsewhere.
-    bounded = dataclasses.replace(options, action_bounds=(-1, 1))
-    return [name for name, kind in ALGORITHMS.items() if _actions(declared, kind.accepts, bounded)]
+    return [name for name, kind in ALGORITHMS.items() if _fits(declared, kind.accepts, options)]
 
 
-def _actions(declared: Declared, accepts: Any, options: EnvOptions) -> Any:
+def _fits(declared: Declared, accepts: Any, options: EnvOptions) -> bool:
+    try:
+        return _actions(declared, accepts, options) is not None
+    except Refused:
+        # The kind of action fits. What is wrong, such as a missing bound, has its own cure.
+        return True
+
+
+def _actions(declared: Declared, accepts: Any, options: EnvOptions) -> Layout | None:
     space: Any = declared.action_space
-    if not declared.is_team:
-        kind = fitting_kind(space, accepts)
-        return kind and ActionLayout.of(space, kind, options.action_bounds)
-    # A team of one needs no asking.
-    joint = options.joint or options.same_action or (len(space) == 1 and "team" not in accepts)
-    if joint == ("team" in accepts):
-        return None
-    return TeamActions.of(space, accepts, joint, options.same_action, options.action_bounds)
+    if declared.is_team:
+        # A team of one needs no asking.
+        joint = options.joint or options.same_action or (len(space) == 1 and "team" not in accepts)
+        if joint == ("team" in accepts):
+            return None
+        return TeamActions.of(space, accepts, joint, options.same_action, options.action_bounds)
+    if kind := fitting_kind(space, accepts):
+        return ActionLayout.of(space, kind, options.action_bounds)
+    if "parameterised" in accepts and has_parameters(space):
+        return ParameterisedLayout.of(
+            space, options.action_bounds, options.parameter_sizes, options.flat_actions
+        )
+    return None
 
 
 def protocol_for(config: Config, declared: Declared) -> Protocol:
@@ -53,6 +66,11 @@ def protocol_for(config: Config, declared: Declared) -> Protocol:
     actions = _actions(declared, config.agent.accepts, options)
     if not actions:
         raise Refused(_mismatch(config, declared))
+    for name in ("parameter_sizes", "flat_actions"):
+        if getattr(options, name) and not isinstance(actions, ParameterisedLayout):
+            raise Refused(
+                f"{flag(name)} is for a choice with parameters, not {space}. Leave it out."
+            )
     if not declared.is_team:
         return Protocol(ObservationLayout.of(declared.observation_space, options), actions, options)
     state = declared.state_space if config.agent.reads_state and options.global_state else None

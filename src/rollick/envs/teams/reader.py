@@ -7,7 +7,7 @@ import numpy as np
 
 from rollick.core import STATE, Episode, Frame, side_of
 from rollick.envs.observations import MASK
-from rollick.envs.reader import RETURN, Protocol, Reader
+from rollick.envs.reader import RETURN, Protocol, Reader, episode_of
 from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.envs.teams.parallel import STATUS
 
@@ -71,4 +71,4 @@ class TeamReader(Reader):
 
     def episode(self) -> Episode:
         score, returns = scored(self.protocol, self.returns.tolist())
-        return Episode(score, self.length, self.metrics | returns)
+        return episode_of(score, self.length, self.metrics | returns)

@@ -1,0 +1,74 @@
+"""The presets that `learning.py` measures, each named ALGORITHM:ENV and then any variant."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Row:
+    bar: float | None = None  # the mean return that it is held to
+    episodes: int = 100
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    metrics: tuple[str, ...] = ()  # shown in brackets after the return
+    metrics_function: Callable[[Any], dict[str, Any]] | str | None = None
+
+
+def on_target(env: Any) -> dict[str, bool]:
+    """Who ends within twice the target's radius, which is mpe2's own mark for reaching it."""
+    agents = env.world.agents
+    near = [np.linalg.norm(x.state.p_pos - x.goal_a.state.p_pos) < 0.16 for x in agents]
+    return {"allies": any(near[1:]), "adversary": bool(near[0])}
+
+
+DISTRICT = Path(__file__).parents[1] / "examples" / "district.py"
+UNEVALUATED = {"eval_every": 0}
+PARAMETERISED = "paddpg", "pdqn", "mpdqn", "ppo"
+
+ROWS = {
+    **{f"{x}:CartPole-v1": Row(475) for x in ("ppo", "dqn", "c51", "qrdqn", "iqn", "fqf", "pqn")},
+    **{f"{x}:Acrobot-v1": Row(-90) for x in ("ppo", "dqn")},
+    **{f"{x}:Pendulum-v1": Row(-180) for x in ("sac", "td3", "ddpg")},
+    "ppo:Pendulum-v1": Row(-220),
+    **{f"{x}:MountainCarContinuous-v0": Row(90) for x in ("sac", "ddpg")},
+    "ppo:LunarLander-v3": Row(200),
+    "dqn:FrozenLake-v1": Row(0.6, 1000),
+    "dqn:Taxi-v4": Row(7),
+    "dqn:Blackjack-v1": Row(-0.08, 20_000),
+    **{f"{x}:MinAtar/Breakout-v0": Row(10) for x in ("dqn", "c51", "fqf", "pqn")},
+    "ddpg:Pendulum-v1 from pixels": Row(-400, 20, {"pixels": True}),
+    **{f"{x}:mpe/simple_spread-v4": Row(-15, 100, UNEVALUATED) for x in ("maddpg", "mappo")},
+    **{
+        f"{x}:mpe/simple_spread-v4 N=5": Row(None, 100, UNEVALUATED, {"N": 5})
+        for x in ("maddpg", "mappo")
+    },
+    **{
+        f"{x}:mpe/simple_adversary-v3": Row(
+            None, 200, UNEVALUATED, {}, ("allies", "adversary"), on_target
+        )
+        for x in ("maddpg", "mappo")
+    },
+    "maddpg:rollick/Tennis-v0": Row(0.5, 100, UNEVALUATED | {"stop_at": 0.5}),
+    "ddpg:rollick/Tennis-v0 joint": Row(None, 100, UNEVALUATED | {"stop_at": 0.5, "joint": True}),
+    "ppo:slimevolleygym:SlimeVolleyEnv": Row(-2, 20),
+    "maddpg:citylearn.citylearn:CityLearnEnv": Row(
+        episodes=1,
+        settings={"reward_function": f"{DISTRICT}:reward"},
+        env_args={"schema": "citylearn_challenge_2022_phase_1", "central_agent": False},
+        metrics=("total", "cost"),
+        metrics_function=f"{DISTRICT}:costs",
+    ),
+    **{
+        f"{x}:rollick/{task}-v0": Row(None, 1000, UNEVALUATED, {}, metrics)
+        for task, metrics in [
+            ("Platform", ()),
+            ("Goal", ("goal",)),
+            ("ScoreGoal", ("goal", "steps_per_goal")),
+        ]
+        for x in PARAMETERISED
+    },
+}

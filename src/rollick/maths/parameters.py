@@ -1,0 +1,81 @@
+"""Maths for an action that is a choice with parameters: its scores, then every parameter."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from rollick.maths.distributions import LOG_ROOT_TWO_PI, Categorical, Gaussian
+
+
+def ownership(sizes: tuple[int, ...]) -> np.ndarray:
+    """[choice, parameter]: 1 where the parameter is that choice's."""
+    return np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=1)
+
+
+@jax.custom_vjp
+def inverting(outputs: Array) -> Array:
+    """The outputs as they are, under a gradient that keeps them in [-1, 1].
+
+    Hausknecht and Stone 2016, equation 11. A gradient shrinks as it nears the bound that it points
+    to, and turns round beyond it. Unlike tanh, it is never lost on the way back from a bound.
+    """
+    return outputs
+
+
+def _inverted(outputs: Array, gradient: Array) -> tuple[Array]:
+    # The gradient is a loss's, so where it is negative the output is about to rise.
+    return (gradient * jnp.where(gradient < 0, 1 - outputs, outputs + 1) / 2,)
+
+
+inverting.defvjp(lambda outputs: (outputs, outputs), _inverted)
+
+
+def demoted(
+    scores: Float[Array, "*batch choice"], mask: Bool[Array, "*batch choice"] | None
+) -> Float[Array, "*batch choice"]:
+    """With each illegal choice's score put just under all the others."""
+    if mask is None:
+        return scores
+    lowest = jax.lax.stop_gradient(jnp.minimum(scores.min(-1, keepdims=True), -1))
+    return jnp.where(mask, scores, 1.01 * lowest)
+
+
+def joined(choice: Array, choices: int, parameters: Array) -> Array:
+    """The action for a choice [..., 1], whose scores are one-hot."""
+    return jnp.concatenate([jax.nn.one_hot(choice[..., 0], choices), parameters], -1)
+
+
+class Hybrid(NamedTuple):
+    """A categorical choice, and a Gaussian over that choice's parameters (Fan et al. 2019)."""
+
+    choice: Categorical
+    parameters: Gaussian
+    owners: np.ndarray  # from `ownership`
+
+    def mode(self) -> Array:
+        return joined(self.choice.mode(), len(self.owners), self.parameters.mode())
+
+    def sample(self, key: Array) -> Array:
+        keys = jax.random.split(key)
+        return joined(
+            self.choice.sample(keys[0]), len(self.owners), self.parameters.sample(keys[1])
+        )
+
+    def log_probability(self, action: Array) -> Float[Array, "*batch 2"]:
+        """Of the choice, and of its parameters. The others were not used, so they do not count."""
+        scores, parameters = jnp.split(action, [len(self.owners)], -1)
+        mean, log_std = self.parameters
+        each = -(((parameters - mean) * jnp.exp(-log_std)) ** 2) / 2 - log_std - LOG_ROOT_TWO_PI
+        chosen = self.choice.log_probability(scores.argmax(-1, keepdims=True))
+        return jnp.stack([chosen, (scores @ self.owners * each).sum(-1)], -1)
+
+    def entropy(self) -> Array:
+        """A parameter's counts as often as it is used, and gives no reason to choose its owner."""
+        used = (
+            jax.lax.stop_gradient(jnp.exp(self.choice.log_probabilities[..., 0, :])) @ self.owners
+        )
+        own = self.parameters.log_std + 0.5 + LOG_ROOT_TWO_PI
+        return self.choice.entropy() + (used * own).sum(-1)
