@@ -1,4 +1,4 @@
-"""The return per agent on mpe2's spread, for random play and for a script that assigns landmarks."""
+"""The return per agent on mpe2's spread, for random play and for a script."""
 
 from typing import Any
 

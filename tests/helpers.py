@@ -21,8 +21,13 @@ COMMAND = [sys.executable, "-m", "rollick"]
 REPRESENTATIVES = ("ppo", "dqn", "sac")
 slow = pytest.mark.slow
 TEAMS = [name for name, kind in ALGORITHMS.items() if "team" in kind.accepts]
-# Those for one agent with ordinary actions.
-SOLO = [name for name, kind in ALGORITHMS.items() if {"choice", "continuous"} & {*kind.accepts}]
+PARAMETERISED = [name for name, kind in ALGORITHMS.items() if "parameterised" in kind.accepts]
+# Those that train one policy with ordinary actions, in copies that all play it.
+SOLO = [
+    name
+    for name, kind in ALGORITHMS.items()
+    if {"choice", "continuous"} & {*kind.accepts} and not kind.gives_orders
+]
 
 
 def cases(names, quick=REPRESENTATIVES):
@@ -63,7 +68,7 @@ def small(algorithm, **changes):
     }
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     run = {"steps": 4000, "eval_every": 0, "quiet": True}
-    if "noise" in fields:
+    if "noise" in fields and algorithm not in PARAMETERISED:
         known["epsilon"] = 0
     return run | {name: value for name, value in known.items() if name in fields} | changes
 

@@ -17,6 +17,9 @@ Seen = TypeVar("Seen")
 PLAYING, CUT, GONE = range(3)
 # Where a team's observation keeps the global state, beside the members' own.
 STATE = "<state>"
+# An order to a copy: take the action, or take no step. A number from 0 up to SEEDS is an order to
+# start an episode instead, from a seed that is the same for every copy given that number.
+ACT, IDLE, SEEDS = -1, -2, 2**24
 
 
 class Frame(NamedTuple):

@@ -4,6 +4,7 @@ from rollick.agents.base import Agent
 from rollick.agents.c51 import C51
 from rollick.agents.ddpg import DDPG
 from rollick.agents.dqn import DQN
+from rollick.agents.erl import ERL
 from rollick.agents.fqf import FQF
 from rollick.agents.iqn import IQN
 from rollick.agents.maddpg import MADDPG
@@ -33,4 +34,5 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "paddpg": PADDPG,
     "pdqn": PDQN,
     "mpdqn": MPDQN,
+    "erl": ERL,
 }

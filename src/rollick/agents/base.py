@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from jaxtyping import Array
 
-from rollick.core import Observation, Spec
+from rollick.core import Observation, Spec, Timestep
 from rollick.maths.counting import Clock
 from rollick.nets.heads import Behaviour
 from rollick.nets.layers import Activation, Architecture, Initialisation
@@ -25,6 +25,7 @@ class Decision(NamedTuple):
     action: Array  # [copy, ...]
     carry: Any = None  # handed to the next `act`, and cleared for a copy whose episode ends
     extras: Any = None  # stored with the transition
+    orders: Array | None = None  # [copy] ACT, IDLE or a seed, from an agent that `gives_orders`
 
 
 class Learned(NamedTuple):
@@ -39,6 +40,7 @@ class Agent(Settings, abc.ABC):
 
     accepts: ClassVar[tuple[ActionKind, ...]]
     reads_state: ClassVar[bool] = False  # a team's global state, where there is one
+    gives_orders: ClassVar[bool] = False  # it idles and restarts copies, and waits for episodes
 
     gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
     learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)
@@ -87,6 +89,26 @@ class Agent(Settings, abc.ABC):
     def carry(self, spec: Spec) -> Any:
         """What `act` carries from step to step, as it is at the start of an episode."""
         return None
+
+    def observe(self, state: Any, timestep: Timestep, key: Array) -> Any:
+        """The state after a step, if it keeps anything that outlives an episode."""
+        return state
+
+    def interrupted(self, state: Any) -> Any:
+        """The state after every episode in progress has been abandoned."""
+        return state
+
+    def adopted(self, state: Any) -> Any:
+        """The state after the networks of its `behaviour` have been replaced by another run's."""
+        return state
+
+    def usual_copies(self) -> int:
+        """How many copies of the environment it has when nothing else says."""
+        return 1
+
+    def report(self, state: Any) -> dict[str, float]:
+        """Figures for the log, beside the metrics of `learn`."""
+        return {}
 
     def warm_up(self) -> int:
         """Steps at the start of a run in which the loop acts at random instead."""

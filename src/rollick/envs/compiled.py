@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import Episode, Frame, Several, Timestep
+from rollick.core import ACT, Episode, Frame, Several, Timestep
 from rollick.envs.observations import MASK
 from rollick.envs.reader import SUMMED, Protocol, episode_of, is_flag
 from rollick.envs.teams.layouts import TeamActions
@@ -58,16 +58,26 @@ class CompiledEnv:
         flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
         return CompiledEnv(env, protocol, copies, flags)
 
-    def reset(self, key: Array) -> tuple[Playing, Frame]:
-        state, observation = jax.vmap(self.env.reset)(jax.random.split(key, self.copies))
+    def reset(self, key: Array, seeds: Array | None = None) -> tuple[Playing, Frame]:
+        """Copies that are given the same one of `seeds` start alike."""
+        if seeds is None:
+            keys = jax.random.split(key, self.copies)
+        else:
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, seeds)
+        state, observation = jax.vmap(self.env.reset)(keys)
         sums = jnp.zeros((self.copies, self.earners + len(self.info)), jnp.float32)
         return Playing(state, jnp.zeros(self.copies, jnp.int32), sums), self._frame(observation)
 
     def step(
-        self, playing: Playing, action: Array, step_key: Array, reset_key: Array
+        self,
+        before: Playing,
+        action: Array,
+        step_key: Array,
+        reset_key: Array,
+        orders: Array | None,
     ) -> tuple[Playing, Outcome]:
         state, observation, reward, terminated, truncated, info = jax.vmap(self.env.step)(
-            playing.state,
+            before.state,
             self.protocol.actions.decode(action, jnp),
             jax.random.split(step_key, self.copies),
         )
@@ -78,14 +88,14 @@ class CompiledEnv:
         numbers = jnp.stack([*rewards, *(info[name] for name in self.info)], -1, dtype=jnp.float32)
         each = numbers[:, : self.earners]
         reward = each if isinstance(actions.spec, Several) else each.sum(-1)
-        playing = Playing(state, playing.length + 1, playing.sums + numbers)
+        playing = Playing(state, before.length + 1, before.sums + numbers)
         limit = self.protocol.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
         terminated, truncated = (
             terminated.astype(bool),
             truncated.astype(bool) | (playing.length >= limit),
         )
         ended = terminated | truncated
-        fresh, first_frame = self.reset(reset_key)
+        fresh, first_frame = self.reset(reset_key, orders)
         frame = self._frame(observation)
         faults = self._faults(each.sum(-1), frame, per_copy(ended, first_frame, frame))
         if frame.mask is not None:
@@ -94,7 +104,15 @@ class CompiledEnv:
         valid = jnp.ones(self.copies, bool)
         timestep = Timestep(frame, reward, terminated, truncated, valid, ended, ended, first_frame)
         record = jnp.column_stack([playing.length, playing.sums, numbers[:, self.earners :]])
-        return per_copy(ended, fresh, playing), Outcome(timestep, record, faults)
+        if orders is not None:
+            # Every copy has stepped, and the step is undone for those that were not to.
+            valid, playing = orders == ACT, per_copy(orders == ACT, playing, before)
+            timestep = per_copy(valid, timestep, jax.tree.map(jnp.zeros_like, timestep))
+            timestep = timestep._replace(
+                first=timestep.first | (orders >= 0), first_frame=first_frame
+            )
+            faults &= valid[:, None]
+        return per_copy(timestep.first, fresh, playing), Outcome(timestep, record, faults)
 
     def _frame(self, observation: Any) -> Frame:
         layout, actions = self.protocol.observations, self.protocol.actions

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rollick.core import Frame
+from rollick.core import ACT, IDLE, Frame
 from rollick.envs import importing
 from rollick.envs.reader import Protocol, Reader, Step, mask_method
 from rollick.envs.teams.reader import TeamReader
 from rollick.errors import RunFailed
+
+# Seedings from here up give every copy the same seed.
+SHARED = 2**40
 
 
 class Backend(typing.Protocol):
@@ -21,6 +24,9 @@ class Backend(typing.Protocol):
     def reset(self, seedings: Sequence[int]) -> list[Step]: ...
 
     def step(self, actions: np.ndarray) -> list[Step]: ...
+
+    def obey(self, orders: Sequence[tuple[int, np.ndarray]]) -> list[Any]:
+        """Carry out each order, with its action. Gives None for a copy that is to idle."""
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         """Reset with each log's seeding, take its actions, and give the last step."""
@@ -41,7 +47,8 @@ class Plan:
 
     def seed_for(self, copy: int, seeding: int) -> int:
         # Below 2^31, which every simulator takes.
-        sequence = np.random.SeedSequence([self.seed, copy + seeding * self.copies])
+        number = seeding if seeding >= SHARED else copy + seeding * self.copies
+        sequence = np.random.SeedSequence([self.seed, number])
         return int(sequence.generate_state(1)[0] >> 1)
 
     def share(self, copy: int) -> float:
@@ -149,6 +156,12 @@ class Copy:
             total = self.reader.clipped(total)
         return observation, total, bool(terminated), bool(truncated), info
 
+    def obey(self, ordered: tuple[int, Any]) -> Step | None:
+        order, action = ordered
+        if order == IDLE:
+            return None
+        return self.step(action) if order == ACT else self.reset(SHARED + order)
+
     def replay(self, log: tuple[int, np.ndarray]) -> Step:
         step = self.reset(log[0])
         for action in self.protocol.actions.decode_each(log[1]) if len(log[1]) else ():
@@ -165,6 +178,11 @@ class Copies:
 
     def step(self, actions: np.ndarray) -> list[Step]:
         return self._each(Copy.step, self.copies[0].protocol.actions.decode_each(actions))
+
+    def obey(self, orders: Sequence[tuple[int, np.ndarray]]) -> list[Any]:
+        numbers, rows = zip(*orders, strict=True)
+        actions = self.copies[0].protocol.actions.decode_each(np.array(rows))
+        return self._each(Copy.obey, list(zip(numbers, actions, strict=True)))
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._each(Copy.replay, logs)

@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from gymnasium.vector import VectorEnv
 
-from rollick.core import Frame
+from rollick.core import ACT, Frame
 from rollick.envs.copies import Backend, Copies, Copy, Plan
 from rollick.envs.opening import as_host
 from rollick.envs.options import EnvOptions
@@ -78,10 +78,15 @@ class HostEnv:
         self._note(self.backend.reset([seeding + 1 for seeding in self.seedings]))
         return self.frame
 
-    def step(self, actions: np.ndarray) -> list[Step]:
-        steps = self.backend.step(actions)
+    def step(self, actions: np.ndarray, orders: list[int] | None = None) -> list[Step]:
+        if orders is None:
+            steps = self.backend.step(actions)
+        else:
+            answers = self.backend.obey(list(zip(orders, actions, strict=True)))
+            pairs = zip(answers, self.latest, strict=True)
+            steps = [new or Step(old.current, score=old.score) for new, old in pairs]
         for index, log in enumerate(self.logs):
-            if log is not None:
+            if log is not None and (orders is None or orders[index] == ACT):
                 log.append(actions[index])
                 if len(log) > LONGEST_LOG:
                     self.logs[index] = None

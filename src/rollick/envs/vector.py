@@ -93,6 +93,9 @@ class VectorCopies:
             reader.score, reader.length, reader.metrics = 0.0, 0, {}
         return step._replace(first_frame=reader.begin(observation, info)) if already_reset else step
 
+    def obey(self, orders: Sequence[tuple[int, np.ndarray]]) -> list[Any]:
+        raise NotImplementedError("The copies of a vector environment cannot be ordered apart.")
+
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         steps = self.reset([seeding for seeding, _ in logs])
         for actions in zip(*(actions for _, actions in logs), strict=True):

@@ -120,6 +120,9 @@ class Workers:
     def step(self, actions: np.ndarray) -> list[Step]:
         return self._call("step", actions)
 
+    def obey(self, orders: Sequence[tuple[int, np.ndarray]]) -> list[Any]:
+        return self._call("obey", orders)
+
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._call("replay", logs)
 

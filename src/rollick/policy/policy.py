@@ -108,8 +108,12 @@ class Policy:
 
         It leaves the policy's memory as it is, so ask before acting on the same observation.
         """
-        if "agent" in self.about:
-            raise Refused("One agent's policy has no critic. Ask the whole team's for values.")
+        behaviour = self._model.behaviour
+        if not hasattr(behaviour.critic or behaviour.actor, "value"):
+            raise Refused(
+                "This policy has no critic. A team's critics stay with the whole team's policy, "
+                "and evolution without a learner trains none."
+            )
         frame, batch = self._frame(observation, mask)
         values = np.asarray(self._value(self._arrays, self._stack, frame))
         return values if batch else values[0].tolist()

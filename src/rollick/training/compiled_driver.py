@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from rollick.envs.compiled import FAULTS, CompiledEnv
 from rollick.errors import RunFailed
+from rollick.maths.counting import Count
 from rollick.maths.keys import key_from
 from rollick.training.driver import SLICE_SECONDS, Driver, Finished
 from rollick.training.loop import Loop, Purpose, RunState
@@ -23,9 +24,12 @@ class Book(NamedTuple):
     """What one slice has done."""
 
     rounds: Array
+    steps: Array
     batches: Array
     episodes: Array
-    records: Array  # [episode, column]: the round in which it ended, then the environment's record
+    records: (
+        Array  # [episode, column]: the steps taken when it ended, then the environment's record
+    )
     faults: Array  # of the latest round
 
 
@@ -65,15 +69,19 @@ class CompiledDriver(Driver):
 
         def play(carry: tuple[RunState, Book]) -> tuple[RunState, Book]:
             state, book = carry
-            keys = (state.key(p, state.rounds) for p in (Purpose.ENV_STEP, Purpose.ENV_RESET))
-            playing, outcome = self.env.step(state.env, state.decision.action, *keys)
-            ended = outcome.timestep.finished
-            rows = jnp.where(ended, book.episodes + jnp.cumsum(ended) - 1, room)
-            record = jnp.pad(outcome.record, ((0, 0), (1, 0)), constant_values=book.rounds + 1)
-            records = book.records.at[rows].set(record, mode="drop")
-            book = Book(
-                book.rounds + 1, book.batches, book.episodes + ended.sum(), records, outcome.faults
+            action, orders = state.decision.action, state.decision.orders
+            step_key = state.key(Purpose.ENV_STEP, state.rounds)
+            # An order's seed alone settles where its episode starts.
+            reset_key = state.key(
+                Purpose.ENV_RESET, state.rounds if orders is None else Count.of(0)
             )
+            playing, outcome = self.env.step(state.env, action, step_key, reset_key, orders)
+            ended, steps = outcome.timestep.finished, book.steps + outcome.timestep.valid.sum()
+            rows = jnp.where(ended, book.episodes + jnp.cumsum(ended) - 1, room)
+            record = jnp.pad(outcome.record, ((0, 0), (1, 0)), constant_values=steps)
+            records = book.records.at[rows].set(record, mode="drop")
+            episodes = book.episodes + ended.sum()
+            book = Book(book.rounds + 1, steps, book.batches, episodes, records, outcome.faults)
             return self.loop.step(state._replace(env=playing), outcome.timestep), book
 
         def play_then_learn(carry: tuple[RunState, Book]) -> tuple[RunState, Book]:
@@ -89,7 +97,9 @@ class CompiledDriver(Driver):
 
         zero = jnp.int32(0)
         records = jnp.zeros((room, 1 + self.env.record_width), jnp.float32)
-        book = Book(zero, zero, zero, records, jnp.zeros((self.env.copies, len(FAULTS)), bool))
+        book = Book(
+            zero, zero, zero, zero, records, jnp.zeros((self.env.copies, len(FAULTS)), bool)
+        )
         return jax.lax.while_loop(has_work, play_then_learn, (state, book))
 
     def advance(self, until_step: float, until_episode: float) -> None:
@@ -108,7 +118,7 @@ class CompiledDriver(Driver):
                 f"{FAULTS[fault]}."
             )
         for when, *record in book.records[: book.episodes].tolist():
-            self.finished.append(Finished(start + int(when) * copies, self.env.episode(record)))
+            self.finished.append(Finished(start + int(when), self.env.episode(record)))
         self._pace(book, time.monotonic() - started)
 
     def _pace(self, book: Book, seconds: float) -> None:

@@ -93,14 +93,15 @@ class Request:
         usual = self.source.defaults((preset | asked).get("pixels", False))
         values = _merged([usual, preset, asked], self.algorithm, self.kind)
         tuned_copies = preset.get("num_envs", 1)
-        values["num_envs"] = asked.get("num_envs") or max(tuned_copies, values.get("workers", 0))
-        for name in preset.keys() - asked.keys():
-            if known[name].per_copy and values["num_envs"] < tuned_copies:
-                values[name] = math.ceil(preset[name] * tuned_copies / values["num_envs"])
 
         def group(kind: Any) -> Any:
             return kind(**{name: values[name] for name in settings_of(kind) if name in values})
 
+        usual_copies = preset.get("num_envs") or group(self.kind).usual_copies()
+        values["num_envs"] = asked.get("num_envs") or max(usual_copies, values.get("workers", 0))
+        for name in preset.keys() - asked.keys():
+            if known[name].per_copy and values["num_envs"] < tuned_copies:
+                values[name] = math.ceil(preset[name] * tuned_copies / values["num_envs"])
         run: RunOptions = group(RunOptions)
         config = Config(
             self.algorithm, self.source, group(self.kind), run, group(EnvOptions), self.preset

@@ -94,7 +94,9 @@ def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
         "folder": str(folder),
     }
     notes = list(setup.notes)
-    if run.steps and run.steps % run.num_envs:
+    if run.steps and loop.agent.gives_orders and run.num_envs > 1:
+        notes.append(f"The copies step together, so the run may go {run.num_envs - 1} steps over.")
+    elif run.steps and run.steps % run.num_envs:
         rounded = run.steps + -run.steps % run.num_envs
         notes.append(f"The copies step together, so the budget rounds up to {rounded:,} steps.")
     if run.steps and run.steps < (first := loop.agent.first_update(loop.spec)):

@@ -30,7 +30,9 @@ class HostDriver(Driver):
         self.env_seconds = 0.0  # a moving mean, for one step of all the copies
         # Under --debug everything stays on this thread, where the breakpoints are.
         self.slow_env = math.inf if is_debugging() else SLOW_ENV
-        self.action = np.array(store.state.decision.action)
+        decision = store.state.decision
+        self.action = np.array(decision.action)
+        self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
         like = env.frame
 
         def step(state: RunState, parcel: Parcel) -> tuple[RunState, Any]:
@@ -88,7 +90,7 @@ class HostDriver(Driver):
 
     def _play(self, learning: Future[None] | None) -> None:
         started = time.monotonic()
-        steps = self.env.step(self.action)
+        steps = self.env.step(self.action, self.orders)
         self.env_seconds += 0.1 * (time.monotonic() - started - self.env_seconds)
         if learning:
             learning.result()
@@ -102,6 +104,8 @@ class HostDriver(Driver):
     def _take(self, answer: Any) -> None:
         answer = np.array(answer)
         self.action, self.owed = answer[:, 1:], int(answer[0, 0])
+        if self.orders is not None:
+            self.action, self.orders = answer[:, 1:-1], answer[:, -1].astype(int).tolist()
         if self.owed < 0:
             raise RunFailed(f"The agent chose a NaN action at step {self.steps:,}.")
 
@@ -117,7 +121,8 @@ class HostDriver(Driver):
 
 
 def _answered(state: RunState) -> tuple[RunState, Any]:
-    """One array: a column of the batches owed (-1 if an action is NaN), then the actions."""
-    action = state.decision.action
+    """One array: a column of the batches owed (-1 if an action is NaN), actions, any orders."""
+    action, orders = state.decision.action, state.decision.orders
+    action = action if orders is None else jnp.column_stack([action, orders])
     owed = jnp.where(jnp.isfinite(action).all(), state.owed, -1)
     return state, jnp.pad(action, ((0, 0), (1, 0)), constant_values=owed.astype(action.dtype))

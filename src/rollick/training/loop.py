@@ -109,7 +109,11 @@ class Loop:
     def begin(self, state: RunState, frame: Frame) -> RunState:
         """Start a new episode in every copy, cutting short any that was in progress."""
         everywhere = jnp.ones(self.spec.copies, bool)
-        state = state._replace(experience=self.experience.cut(state.experience))
+        experience, agent = (
+            self.experience.cut(state.experience),
+            self.agent.interrupted(state.agent),
+        )
+        state = state._replace(experience=experience, agent=agent)
         return self._choose(state, state.perception.filled(frame), everywhere, everywhere)
 
     def step(self, state: RunState, timestep: Timestep) -> RunState:
@@ -130,7 +134,11 @@ class Loop:
             extras=state.decision.extras,
         )
         experience, due = self.experience.add(state.experience, transition, perception, clock)
-        state = state._replace(clock=clock, experience=experience, owed=state.owed + due)
+        key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
+        agent = self.agent.observe(state.agent, timestep, key)
+        state = state._replace(
+            clock=clock, agent=agent, experience=experience, owed=state.owed + due
+        )
         if state.return_scale is not None:
             discounted = self.agent.gamma * state.return_scale.discounted + timestep.reward
             paid = valid[:, None] & _playing(state.stack) if self.spec.team else valid

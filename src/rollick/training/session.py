@@ -155,6 +155,7 @@ class Session:
         progress, store = self.progress, self.driver.store
         state = store.state
         learning = self.learning_means() | self.setup.loop.experience.report(state.experience)
+        learning |= self.setup.config.agent.report(state.agent)
         if not self.advised and (advice := self.setup.config.agent.advice(learning)):
             self.advised = True
             self.display.warn(advice)

@@ -28,6 +28,8 @@ from rollick.training.loop import Loop, RunState, seeds_from
 from rollick.training.protocol import protocol_for, spec_for
 from rollick.training.store import Store, firmly_typed
 
+LONGEST_EPISODE = 1000
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -70,6 +72,8 @@ def prepare(
         first = open_one(source, config.env, opened)
         config = _with_fixed_copies(request, config, first).resolve()
     declared = workers.declared if workers else Declared.by(first)
+    if config.agent.gives_orders:
+        config = _with_episodes_that_end(config, declared, first, notes)
     protocol = protocol_for(config, declared)
 
     copies, envs = config.run.num_envs, []
@@ -118,6 +122,24 @@ def _with_fixed_copies(request: Request, config: Config, first: Any) -> Request:
             "a class or function that makes one copy."
         )
     return request.also(num_envs=copies)
+
+
+def _with_episodes_that_end(
+    config: Config, declared: Declared, first: Any, notes: list[str]
+) -> Config:
+    if isinstance(first, VectorEnv):
+        raise Refused(
+            f"{config.algorithm} starts and stops each copy by itself, which a vector environment "
+            "does not allow. Give rollick the single environment instead."
+        )
+    if declared.time_limit or config.env.max_episode_steps:
+        return config
+    notes.append(
+        f"{config.source.label} has no time limit, and {config.algorithm} waits for episodes to "
+        f"end, so they are cut at {LONGEST_EPISODE:,} steps (--max-episode-steps changes that)."
+    )
+    options = dataclasses.replace(config.env, max_episode_steps=LONGEST_EPISODE)
+    return dataclasses.replace(config, env=options)
 
 
 def _compiled_form(config: Config, first: Any, notes: list[str]) -> Any:

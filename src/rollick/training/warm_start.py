@@ -42,6 +42,7 @@ def adopt(loop: Loop, state: RunState, policy: Policy) -> RunState:
     )
     replacements = {id(old): new for old, new in zip(ours, theirs, strict=True)}
     agent = jax.tree.map(lambda leaf: jnp.array(replacements.get(id(leaf), leaf)), state.agent)
+    agent = loop.agent.adopted(agent)
 
     def is_holder(node: Any) -> bool:
         return isinstance(node, Trainable | Target)

@@ -1,0 +1,113 @@
+"""One generation of neuro-evolution (Khadka and Tumer 2018, algorithms 1 and 3).
+
+A population is one network whose every array has a first axis for its members.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.maths.keys import normal
+
+ELITE, SELECTED, DISCARDED = range(3)
+TOURNAMENT = 3
+
+
+class Generation(NamedTuple):
+    population: Any
+    fates: Array  # [member] of the one before
+    protected: Array  # [member] holds an unchanged copy of an elite
+
+
+def member(population: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], population)
+
+
+def with_member(population: Any, index: Any, network: Any) -> Any:
+    return jax.tree.map(lambda x, new: x.at[index].set(new), population, network)
+
+
+def tournaments(size: int, count: int, key: Array) -> Array:
+    """The rank that wins each, where 0 is the fittest."""
+    return jax.random.randint(key, (count, TOURNAMENT), 0, size).min(-1)
+
+
+def fates_of(ranking: Array, elites: int, winning_ranks: Array) -> Array:
+    """`ranking` lists the members from the fittest down."""
+    fates = jnp.full(len(ranking), DISCARDED).at[ranking[winning_ranks]].set(SELECTED)
+    return fates.at[ranking[:elites]].set(ELITE)
+
+
+def crossed(network: Any, other: Any, key: Array) -> Any:
+    """The network, with a random share of its units taken whole from the other."""
+
+    def cross(own: Array, theirs: Array, key: Array) -> Array:
+        # The chance that one of a uniform number of swaps picks a unit, in this direction.
+        units, draws = own.shape[-1], jax.random.uniform(key, (1 + own.shape[-1],))
+        swaps = jnp.floor(draws[0] * own.ndim * units)
+        return jnp.where(draws[1:] < 1 - (1 - 0.5 / units) ** swaps, theirs, own)
+
+    return jax.tree.map(cross, network, other, _keys_like(network, key))
+
+
+def mutation(weight: Array, kind: Array, draw: Array, strength: float) -> Array:
+    """By `kind`, uniform in [0, 1): mostly a nudge, and one time in twenty a jump or a reset."""
+    moved = weight + jnp.where(kind < 0.05, 100, 1) * strength * jnp.abs(weight) * draw
+    return jnp.clip(jnp.where(kind >= 0.95, draw, moved), -1e6, 1e6)
+
+
+def mutated(network: Any, share: Array | float, strength: float, key: Array) -> Any:
+    """Three matrices in four have up to `share` of their entries changed. Vectors have none."""
+
+    def mutate(weight: Array, key: Array) -> Array:
+        if weight.ndim < 2:
+            return weight
+        keys = jax.random.split(key, 3)
+        wanted, amount = jax.random.uniform(keys[0], (2,))
+        chosen, kind = jax.random.uniform(keys[1], (2, *weight.shape))
+        changed = mutation(weight, kind, normal(keys[2], weight.shape), strength)
+        return jnp.where((wanted < 0.75) & (chosen < amount * share), changed, weight)
+
+    return jax.tree.map(mutate, network, _keys_like(network, key))
+
+
+def evolved(
+    population: Any,
+    ranking: Array,
+    elites: int,
+    crossover: float,
+    mutate: tuple[float, float, float],
+    key: Array,
+) -> Generation:
+    """`mutate` is a member's chance of mutating, and then the share and strength of `mutated`."""
+    size, keys = len(ranking), jax.random.split(key, 6)
+    winning_ranks = tournaments(size, size - elites, keys[0])
+    fates = fates_of(ranking, elites, winning_ranks)
+    # The elites' copies go where the least is lost: discarded slots first, from the weakest.
+    weakest_first = ranking[::-1]
+    homes = weakest_first[jnp.argsort(-fates[weakest_first], stable=True)][:elites]
+    protected = jnp.zeros(size, bool).at[homes].set(True)
+
+    elite = ranking[jax.random.randint(keys[1], (size,), 0, elites)]
+    winner = ranking[jax.random.choice(keys[2], winning_ranks, (size,))]
+    swapped, crossing, mutating = jax.random.uniform(keys[3], (3, size))
+    refilled, swapped = fates == DISCARDED, swapped < 0.5
+    first = jnp.where(refilled, jnp.where(swapped, winner, elite), jnp.arange(size))
+    second = jnp.where(refilled, jnp.where(swapped, elite, winner), first)
+    second = jnp.where((fates == SELECTED) & (crossing < crossover), winner, second)
+    first, second = (parent.at[homes].set(ranking[:elites]) for parent in (first, second))
+
+    def child(first: Array, second: Array, mutates: Array, *keys: Array) -> Any:
+        network = crossed(member(population, first), member(population, second), keys[0])
+        return mutated(network, mutates * mutate[1], mutate[2], keys[1])
+
+    mutates = (mutating < mutate[0]) & ~protected
+    own_keys = (jax.random.split(key, size) for key in keys[4:])
+    return Generation(jax.vmap(child)(first, second, mutates, *own_keys), fates, protected)
+
+
+def _keys_like(tree: Any, key: Array) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, list(jax.random.split(key, len(leaves))))
