@@ -15,6 +15,7 @@ class Case:
     lap: int  # steps between readings of the clock, a whole number of update cycles
     settings: dict[str, Any] = field(default_factory=dict)
     has_twin: bool = False
+    peers: tuple[str, ...] = ("sb3", "sbx")
 
 
 CHEETAH = {"learning_starts": 300, "updates_per_step": 1, "buffer_size": 1_000_000}
@@ -60,5 +61,19 @@ CASES = {
         400,
         40,
         {"learning_starts": 300, "updates_per_step": 0.25, "buffer_size": 50_000},
+    ),
+    # The paper's batch and cadence. AgileRL shares networks within a side, and has these depths.
+    "maddpg-spread": Case(
+        "maddpg",
+        "mpe/simple_spread-v4",
+        1,
+        (64, 64, 64),
+        1024,
+        1500,
+        500,
+        {"learning_starts": 1024, "updates_per_step": 0.01, "buffer_size": 100_000}
+        | {"critic_hidden": (64, 64), "share_actors": True, "share_critics": True},
+        has_twin=True,
+        peers=("agilerl",),
     ),
 }

@@ -1,6 +1,6 @@
 """Time one library on one case, in this process. Prints a JSON object as its last line.
 
-python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx CASE SECONDS
+python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx|agilerl CASE SECONDS
 """
 
 import json
@@ -98,11 +98,49 @@ def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
     model.learn(ENDLESS, callback=Timing())
 
 
+def run_agilerl(case: Case, watch: Stopwatch) -> None:
+    """The inner loop of its own training script, without the evolution of hyperparameters."""
+    import torch
+    from agilerl.algorithms.maddpg import MADDPG
+    from agilerl.components.data import MultiAgentTransition, transition_to_tensordict
+    from agilerl.components.replay_buffer import ReplayBuffer
+    from agilerl.vector import PzDummyVecEnv
+    from mpe2 import simple_spread_v4
+
+    single, given = simple_spread_v4.parallel_env(), case.settings
+    env, agents = PzDummyVecEnv(single), single.possible_agents
+    layer = {"hidden_size": [64], "layer_norm": False}
+    agent = MADDPG(
+        [single.observation_space(name) for name in agents],
+        [single.action_space(name) for name in agents],
+        agents,
+        net_config={"latent_dim": 64, "encoder_config": dict(layer), "head_config": dict(layer)},
+        batch_size=case.batch_size,
+    )
+    memory, (seen, info), step = ReplayBuffer(given["buffer_size"]), env.reset(seed=0), 0
+    while not watch.is_done(step := step + 1):
+        action, raw = agent.get_action(obs=seen, infos=info)
+        following, reward, terminated, _, info = env.step(action)
+        transition = transition_to_tensordict(
+            MultiAgentTransition(
+                obs=seen, action=raw, reward=reward, next_obs=following, done=terminated
+            )
+        )
+        transition.batch_size, seen = torch.Size([1]), following
+        memory.add(transition)
+        if not single.agents:
+            seen, info = env.reset()
+        if step > given["learning_starts"] and step % round(1 / given["updates_per_step"]) == 0:
+            agent.learn(memory.sample(case.batch_size))
+
+
 def main(library: str, name: str, seconds: str) -> None:
     case = CASES[name]
     watch = Stopwatch(case, float(seconds))
     if library.startswith("rollick"):
         run_rollick(case, watch, twin=library == "rollick")
+    elif library == "agilerl":
+        run_agilerl(case, watch)
     else:
         run_peer(case, watch, {"sb3": "stable_baselines3", "sbx": "sbx"}[library])
     print(json.dumps(watch.result()))

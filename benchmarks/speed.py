@@ -1,4 +1,4 @@
-"""Steady steps per second beside Stable-Baselines3 and SBX, one after the other, as a table.
+"""Steady steps per second beside Stable-Baselines3, SBX or AgileRL, one after the other.
 
 Run it on an idle machine, through `make benchmark`, which sets up the peers.
 """
@@ -24,17 +24,17 @@ def measure(python: str, library: str, case: str, seconds: float) -> dict[str, f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--peers", required=True, help="the Python that has SB3 and SBX")
+    parser.add_argument("--peers", required=True, help="the Python that has the peers")
     parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
     parser.add_argument("--repeats", type=int, default=1, help="timings to take the median of")
     options = parser.parse_args()
-    print("| case | rollick | SB3 | SBX | over SB3 | over SBX | start-up, s: rollick, SB3, SBX |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| case | rollick | peers | over them | start-up, s: rollick, then the peers |")
+    print("|---|--:|--:|--:|--:|")
     for case in options.cases:
-        ours = {"rollick": case}
+        ours, peers = {"rollick": case}, CASES[case].peers
         if CASES[case].has_twin:
-            ours["rollick-gymnasium"] = f"{case}, Gymnasium's own"
-        pythons = dict.fromkeys(ours, sys.executable) | dict.fromkeys(("sb3", "sbx"), options.peers)
+            ours["rollick-gymnasium"] = f"{case}, the real environment"
+        pythons = dict.fromkeys(ours, sys.executable) | dict.fromkeys(peers, options.peers)
         rounds = [
             {
                 library: measure(python, library, case, options.seconds)
@@ -50,10 +50,10 @@ def main() -> None:
             for figure in ("steps_per_second", "start_up")
         )
         for library, label in ours.items():
-            row = library, "sb3", "sbx"
-            cells = [label, *(f"{rate[each]:,.0f}" for each in row)]
-            cells += [f"{rate[library] / rate[peer]:.1f}x" for peer in row[1:]]
-            cells.append(", ".join(f"{start_up[each]:.1f}" for each in row))
+            cells = [label, f"{rate[library]:,.0f}"]
+            cells.append(", ".join(f"{peer} {rate[peer]:,.0f}" for peer in peers))
+            cells.append(", ".join(f"{rate[library] / rate[peer]:.1f}x" for peer in peers))
+            cells.append(", ".join(f"{start_up[each]:.1f}" for each in (library, *peers)))
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

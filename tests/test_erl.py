@@ -26,8 +26,9 @@ from rollick.agents.rota import Rota
 from rollick.core import ACT, IDLE, Continuous, Spec, Timestep
 from rollick.maths import evolution
 from rollick.maths.evolution import DISCARDED, ELITE, SELECTED
+from rollick.maths.keys import key_from
 
-KEY = jax.random.key(0)
+KEY = key_from()
 FITNESS = jnp.array([3.0, 9, 1, 7, 5, 8, 0, 2, 6, 4])
 RANKING = jnp.argsort(-FITNESS)
 FEW = {"population": 4, "fitness_episodes": 1, "critic_hidden": (32, 32)}
@@ -43,7 +44,9 @@ def test_selection_sorts_a_population_into_elites_winners_and_the_rest():
 
 def test_a_mutation_is_a_nudge_a_jump_or_a_reset_of_a_few_weights():
     kinds = jnp.array([0.5, 0.01, 0.99])
-    assert evolution.mutation(jnp.float32(0.5), kinds, 1.0, 0.1) == approx(np.array([0.55, 5.5, 1]))
+    assert evolution.mutation(jnp.float32(0.5), kinds, jnp.ones(()), 0.1) == approx(
+        np.array([0.55, 5.5, 1])
+    )
     network = {"weight": jnp.ones((40, 50)), "bias": jnp.ones(50)}
     mutate = jax.jit(jax.vmap(lambda key: evolution.mutated(network, 0.1, 0.1, key)))
     children = jax.tree.map(np.array, mutate(jax.random.split(KEY, 400)))
@@ -62,10 +65,10 @@ def test_elites_are_copied_unchanged_and_the_discarded_leave_no_trace():
     population = jnp.arange(1.0, 11)[:, None, None] * jnp.ones((10, 8, 8))
 
     def generations(mutation):
-        def one(key):
-            return evolution.evolved(population, RANKING, 2, 0.5, (mutation, 1.0, 0.1), key)
-
-        return zip(*map(np.array, jax.jit(jax.vmap(one))(jax.random.split(KEY, 30))), strict=True)
+        one = jax.jit(
+            lambda x: evolution.evolved(population, RANKING, 2, 0.5, (mutation, 1.0, 0.1), x)
+        )
+        return (map(np.array, one(key)) for key in jax.random.split(KEY, 30))
 
     for children, fates, protected in generations(1.0):
         assert sorted(map(set, children[protected].reshape(2, -1)), key=min) == [{2}, {6}]

@@ -98,7 +98,9 @@ class Trail(Strength):
     [(0.8, 2, 0.2), (0.8, -2, -1.8), (1.2, 2, -0.2), (1.2, -2, -2.2), (-1.5, -2, 0.5)],
 )
 def test_a_gradient_shrinks_toward_a_bound_and_turns_round_beyond_it(output, ascent, inverted):
-    assert -jax.grad(lambda x: -ascent * inverting(x))(output) == approx(inverted, abs=1e-6)
+    assert -jax.grad(lambda x: -ascent * inverting(x))(jnp.float32(output)) == approx(
+        inverted, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ from helpers import cases
 from pytest import approx
 
 from rollick import tasks
+from rollick.maths.keys import key_from
 from rollick.tasks import goal, platform, score_goal
 from rollick.tasks.score_goal import DASH, KICK, TURN, Body
 
-KEY = jax.random.key(0)
+KEY = key_from()
 
 
 def play(env, script, episodes, steps):
@@ -33,7 +34,7 @@ def play(env, script, episodes, steps):
         end = jax.lax.while_loop(lambda x: ~x[4] & (x[3] < steps), once, start)
         return end[2], end[3], end[5]
 
-    return jax.jit(jax.vmap(episode))(jax.random.split(KEY, episodes))
+    return jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(KEY, episodes)))
 
 
 @pytest.mark.parametrize("name", cases(tasks.SOLO, ["rollick/Platform-v0"]))
@@ -86,7 +87,7 @@ def test_a_goal_ends_at_once_a_miss_a_cycle_late_and_a_post_returns_the_ball():
         answers = repeated(placed((40, 0), (50, y), (2, 0)), 3, TURN)
         return [bool(x[3]) for x in answers], bool(answers[1][5]["goal"]), answers[1][2]
 
-    assert shot(0)[0][:2] == [False, True] and shot(0)[1:] == (True, approx(5))
+    assert shot(0)[0][:2] == [False, True] and shot(0)[1:] == (True, approx(5 - 1.88 * 2 / 85.91))
     assert shot(8) == ([False, False, True], False, 0)
     assert repeated(placed((40, 0), (50, 7.01), (2, 0)), 3, TURN)[-1][0].ball.velocity[0] < 0
 
@@ -125,14 +126,10 @@ def test_platforms_first_moves_have_their_worked_values(kind, power, advance, ti
 
 def test_a_script_finishes_platform():
     def script(seen):
-        x, enemy = 1055 * seen[0] - 20 - 1035 * seen[7], 1035 * (seen[2] - seen[7])
-        ahead, to_edge = enemy - x, 275 * seen[4] - x
-        blocked = (ahead > 0) & (seen[5] > 0)
-        kind = jnp.where(
-            blocked, ahead < 150, 2 * ((to_edge < 75) & (seen[5] > 0) & (seen[1] > 0.4))
-        )
-        hop = jnp.array([2.4 * jnp.minimum(ahead, to_edge - 60)])
-        return kind, (jnp.where(blocked, 3.0, 30)[None], hop, jnp.array([430.0]))
+        """Hop over the enemy from a platform's start, run to its end, and hop the gap."""
+        x, is_last = 1055 * seen[0] - 20 - 1035 * seen[7], seen[5] == 0
+        hops = ((x < 70) | (275 * seen[4] - x < 55)) & ~is_last
+        return 1 * hops, (jnp.array([30.0]), jnp.array([660.0]), jnp.zeros(1))
 
     returns, _, info = play(platform.Platform(), script, 50, 200)
     assert info["success"].mean() > 0.5 and returns[info["success"]] == approx(1)
@@ -140,11 +137,11 @@ def test_a_script_finishes_platform():
 
 def test_goal_starts_with_the_keeper_on_the_line_to_the_goal_and_charges_a_miss_by_distance():
     env = goal.Goal(noise=False)
-    state, seen = env.reset(KEY)
+    state, seen = jax.device_get(env.reset(KEY))
     assert seen[5] == approx(14.5) and seen[6] == approx(seen[1] * 5.5 / 20, abs=1e-5)
     assert seen[16] == approx(0, abs=1e-3)
     step, shots = jax.jit(env.step), (np.zeros(1, np.float32),) * 2
-    saved = step(state, (1, (np.zeros(2, np.float32), *shots)), KEY)
+    saved = jax.device_get(step(state, (1, (np.zeros(2, np.float32), *shots)), KEY))
     assert saved[3] and saved[2] == approx(saved[0].position[2, 0] - 20, abs=1e-4)
     # The ball is aimed from the striker, so it ends up as far past the spot as it was ahead of him.
     spot = np.float32([5, 0.8 * seen[1]])
@@ -154,8 +151,10 @@ def test_goal_starts_with_the_keeper_on_the_line_to_the_goal_and_charges_a_miss_
 
 def test_a_script_beats_the_keeper():
     def script(seen):
-        shot = (-6 * jnp.sign(seen[6] + 1e-6))[None]
-        return 1 * (seen[10] > 4), (jnp.array([6, 0.9 * seen[1]]), shot, shot)
+        """A hard kick through a point inside the near post."""
+        aim = 5 * jnp.sign(seen[11]) - seen[11]
+        spot = jnp.array([40, seen[1] + aim * (40 - seen[0]) / (20 - seen[10])])
+        return 0, (jnp.clip(spot, -15, 40), jnp.zeros(1), jnp.zeros(1))
 
     returns, _, info = play(goal.Goal(), script, 100, 100)
     assert info["goal"].mean() > 0.5 and set(returns[info["goal"]].tolist()) == {50}

@@ -63,21 +63,22 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
     updates_per_step: float = 0.01
     tau: float | None = 0.01
     noise_kind: Literal["gaussian", "ou"] = "ou"
-    local_critics: tuple[str, ...] = setting(
-        (), "Agents or sides whose critics see only their own part; all for everyone.", fixed=True
+    local_critics: tuple[str, ...] | None = setting(
+        None, "Agents or sides whose critics see only their own part; all for everyone.", fixed=True
     )
     actor_every: int = setting(1, "Critic updates for each of the actors'.", least=1, most=1000)
     gumbel_temperature: float = setting(1.0, "Softness of a discrete action's gradient.", above=0)
     output_penalty: float = setting(1e-3, "Weight on the square of an actor's outputs.", least=0)
 
     def local(self, members: tuple[Member, ...]) -> tuple[int, ...]:
+        named = set(self.local_critics or ())
         known = ["all", *dict.fromkeys(name for x in members for name in (x.side, x.name))]
-        for name in set(self.local_critics).difference(known):
+        for name in named.difference(known):
             raise Refused(
                 f"--local-critics names {name}, which is no agent or side.{nearest(name, known)} "
                 f"It takes: {', '.join(known)}."
             )
-        return tuple(x.index for x in members if {"all", x.side, x.name} & {*self.local_critics})
+        return tuple(x.index for x in members if {"all", x.side, x.name} & named)
 
     def init(self, spec: Spec, key: Array) -> State:
         assert spec.team
@@ -91,12 +92,14 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             return DeterministicActor(mlp)
 
         def critic_head(member: Member, inputs: int, key: Array) -> Critics:
-            actions = member.actions if member.index in local else spec.actions
-            return Critics.create(1, inputs + actions.size, self.critic_architecture, key)
+            is_local = member.index in local
+            inputs += member.actions.size * (is_local or self.share_critics)
+            inputs += spec.actions.size * (not is_local)
+            return Critics.create(1, inputs, self.critic_architecture, key)
 
         actor = TeamActor(self.actors(spec, actor_head, actor_key))
         critics = Groups.create(
-            [x if x.index in local else central(x, state) for x in members],
+            [x if x.index in local else central(x, state, self.share_critics) for x in members],
             spec,
             self.critic_architecture,
             self.share_critics,

@@ -46,8 +46,9 @@ class Play(NamedTuple):
 class Goal(JaxEnv):
     max_episode_steps = MOST_ACTIONS
 
-    def __init__(self, noise: bool = True) -> None:
-        self.noise = noise
+    def __init__(self, noise: bool = True, original: bool = False) -> None:
+        """`original` keeps two defects: kick-to aims at (x, x), and one kind of miss costs more."""
+        self.noise, self.original = noise, original
         low, high = np.array([[0, -SIDE], [2 * LINE, SIDE]], np.float32)
         parameters = spaces.Box(low, high), *[spaces.Box(-POST, POST, (1,)) for _ in range(2)]
         self.action_space = spaces.Tuple((spaces.Discrete(3), spaces.Tuple(parameters)))
@@ -71,6 +72,7 @@ class Goal(JaxEnv):
 
     def step(self, state: Play, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
         kind, (spot, *shots) = action[0], map(jnp.asarray, action[1])
+        spot = spot[np.array([0, 0])] if self.original else spot
         shot = jnp.clip(jnp.where(kind == 1, *shots)[0], -POST, POST)
         target = jnp.where(kind == 0, spot, jnp.array([LINE + RADIUS[BALL], shot]))
 
@@ -89,6 +91,7 @@ class Goal(JaxEnv):
         play = play._replace(actions=state.actions + 1)
         over, (x, y) = play.is_over | (play.actions == MOST_ACTIONS), play.position[BALL]
         missed_by = jnp.hypot(jnp.maximum(LINE - x, 0), jnp.maximum(jnp.abs(y) - POST, 0))
+        missed_by += 2 * POST * (self.original & (x >= LINE) & (y < -POST))
         reward = jnp.where(play.is_goal, 50, -missed_by * over)
         return play, self.observe(play), reward, over, False, {"goal": play.is_goal, "ticks": ticks}
 
@@ -104,30 +107,33 @@ class Goal(JaxEnv):
 
 def tick(play: Play, target: Array, draws: Array) -> Play:
     """`draws` [body, 3] are uniform in [-1, 1]."""
-    to_ball, speeds = play.offset(STRIKER), length(play.velocity)
+    to_ball, speed = play.offset(STRIKER), length(play.velocity[STRIKER])
     aside, kicks = wrapped(bearing(to_ball) - play.facing[STRIKER]), length(to_ball) <= KICKABLE
     turns = ~kicks & (jnp.abs(aside) >= jnp.pi / 8)
     kick = 0.06 * (target - play.position[STRIKER]) - play.velocity[BALL]
     ease = 1 - jnp.abs(aside) / jnp.pi / 4 - length(to_ball) / KICKABLE / 4
+    facing, strength = play.facing[STRIKER], jnp.minimum(length(kick), 2.7 * ease)
+    play = _pushed(play, STRIKER, ~kicks & ~turns, 0.06, facing, draws)
+    play = _pushed(play, BALL, kicks, strength, bearing(kick), draws)
+    # The keeper answers a kick in the tick that it is made.
     keeper_angle, keeper_power = _keeping(play)
-
-    pushing = jnp.array([~kicks & ~turns, True, kicks])[:, None]
-    sizes = jnp.array([0.06, 0.006 * keeper_power, jnp.minimum(length(kick), 2.7 * ease)])
-    angles = jnp.array([play.facing[STRIKER], keeper_angle, bearing(kick)])
-    pushes = sizes[:, None] * heading(angles * (1 + NOISE * draws[:, 0]))
-    pushes += (NOISE * speeds)[:, None] * draws[:, 1:]
-    top = TOP_SPEED[:, None]
-    velocity = jnp.clip(play.velocity + jnp.clip(pushes, -top, top), -top, top)
-    velocity = jnp.where(pushing, velocity, play.velocity)
-    position, velocity = play.position + velocity, DECAY[:, None] * velocity
+    play = _pushed(play, KEEPER, True, 0.006 * keeper_power, keeper_angle, draws)
+    position, velocity = play.position + play.velocity, DECAY[:, None] * play.velocity
 
     for pair in (STRIKER, KEEPER), (STRIKER, BALL), (KEEPER, BALL):
         apart, sides = position[pair[1]] - position[pair[0]], np.zeros((3, 1), np.float32)
         overlap, sides[pair, 0] = RADIUS[[*pair]].sum() - length(apart), (-1, 1)
         parted = position + sides * overlap / 2 * unit(apart), (1 - 2 * sides**2) * velocity
         position, velocity = either(overlap > 0, parted, (position, velocity))
-    facing = wrapped(play.facing[STRIKER] + turns * aside / (1 + 5 * speeds[STRIKER]))
+    facing = wrapped(facing + turns * aside / (1 + 5 * speed))
     return Play(position, velocity, jnp.array([facing, keeper_angle]), play.actions)
+
+
+def _pushed(play: Play, body: int, wanted: Any, size: Any, angle: Array, draws: Array) -> Play:
+    old, noise, top = play.velocity[body], NOISE[body] * draws[body], TOP_SPEED[body]
+    push = size * heading(angle * (1 + noise[0])) + length(old) * noise[1:]
+    new = jnp.clip(old + jnp.clip(push, -top, top), -top, top)
+    return play._replace(velocity=play.velocity.at[body].set(jnp.where(wanted, new, old)))
 
 
 def _keeping(play: Play) -> tuple[Array, Array]:
