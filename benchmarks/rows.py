@@ -43,7 +43,7 @@ ROWS = {
     "ddpg:Pendulum-v1 from pixels": Row(-400, 20, {"pixels": True}),
     **{f"{x}:mpe/simple_spread-v4": Row(-15, 100, UNEVALUATED) for x in ("maddpg", "mappo")},
     **{
-        f"{x}:mpe/simple_spread-v4 N=5": Row(None, 100, UNEVALUATED, {"N": 5})
+        f"{x}:mpe/simple_spread-v4 N=5": Row(-23.6, 100, UNEVALUATED, {"N": 5})
         for x in ("maddpg", "mappo")
     },
     **{
@@ -52,8 +52,8 @@ ROWS = {
         )
         for x in ("maddpg", "mappo")
     },
-    "maddpg:rollick/Tennis-v0": Row(0.5, 100, UNEVALUATED | {"stop_at": 0.5}),
-    "ddpg:rollick/Tennis-v0 joint": Row(None, 100, UNEVALUATED | {"stop_at": 0.5, "joint": True}),
+    "maddpg:rollick/Tennis-v0": Row(0.5, 100, UNEVALUATED | {"stop_at": 1}),
+    "ddpg:rollick/Tennis-v0 joint": Row(None, 100, UNEVALUATED | {"stop_at": 1, "joint": True}),
     "ppo:slimevolleygym:SlimeVolleyEnv": Row(-2, 20),
     "maddpg:citylearn.citylearn:CityLearnEnv": Row(
         episodes=1,
@@ -62,6 +62,10 @@ ROWS = {
         metrics=("total", "cost"),
         metrics_function=f"{DISTRICT}:costs",
     ),
+    "erl:Pendulum-v1": Row(-180),
+    "erl:MountainCarContinuous-v0": Row(90),
+    "erl:Swimmer-v5": Row(250, 10, {"eval_episodes": 2, "eval_every": 55_000}),
+    "erl:HalfCheetah-v5": Row(4000, 10, {"stop_at": 4300, "window": 5, "eval_every": 30_000}),
     **{
         f"{x}:rollick/{task}-v0": Row(None, 1000, UNEVALUATED, {}, metrics)
         for task, metrics in [

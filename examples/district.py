@@ -1,4 +1,4 @@
-"""A reward and the cost terms for CityLearn's 2022 challenge. See docs/teams.md."""
+"""A reward and the cost terms for CityLearn's 2022 challenge. See docs/citylearn.md."""
 
 from typing import Any
 

@@ -23,6 +23,9 @@ RUNNABLE = [
 
 @pytest.mark.parametrize("page", RUNNABLE)
 def test_the_examples_run(page):
+    if page.name == "citylearn.md":
+        pytest.importorskip("citylearn")
+    Path("examples").symlink_to(ROOT / "examples")
     for language, title, code in BLOCK.findall(page.read_text("utf-8")):
         if title or language == "toml":
             Path(title or "example.toml").write_text(code)
@@ -30,7 +33,7 @@ def test_the_examples_run(page):
             assert main(["train", "--config", "example.toml", "--steps", "100"]) == 0
         elif language == "python" and not title:
             exec(code, {})
-        for line in code.splitlines() if language == "sh" else ():
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
             if line.startswith("rollick "):
                 assert main(shlex.split(line, comments=True)[1:]) == 0, line
     assert list(Path("runs").glob("*/policy.safetensors"))

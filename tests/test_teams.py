@@ -71,7 +71,7 @@ def test_gumbel_softmax_is_one_hot_with_the_soft_samples_gradient():
     assert masked == approx(np.array([1, 0, 0]), abs=1e-6)
 
 
-@pytest.mark.parametrize(("local", "inputs"), [((), [40, 40, 40]), (("rival",), [13, 40, 40])])
+@pytest.mark.parametrize(("local", "inputs"), [(None, [40, 40, 40]), (("rival",), [13, 40, 40])])
 def test_a_central_critic_reads_every_observation_and_action(local, inputs):
     agent, spec = rollick.MADDPG(local_critics=local), spec_of((8, 10, 10), (5, 5, 2))
     groups = jax.eval_shape(lambda: agent.init(spec, KEY)).critic.model.critics.groups

@@ -92,14 +92,12 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             return DeterministicActor(mlp)
 
         def critic_head(member: Member, inputs: int, key: Array) -> Critics:
-            is_local = member.index in local
-            inputs += member.actions.size * (is_local or self.share_critics)
-            inputs += spec.actions.size * (not is_local)
-            return Critics.create(1, inputs, self.critic_architecture, key)
+            actions = member.actions if member.index in local else spec.actions
+            return Critics.create(1, inputs + actions.size, self.critic_architecture, key)
 
         actor = TeamActor(self.actors(spec, actor_head, actor_key))
         critics = Groups.create(
-            [x if x.index in local else central(x, state, self.share_critics) for x in members],
+            [x if x.index in local else central(x, state) for x in members],
             spec,
             self.critic_architecture,
             self.share_critics,

@@ -49,9 +49,7 @@ class TeamPPO(WithTeam, WithClipping):
             return StateValue(MLP.create(inputs, 1, self.critic_architecture, key))
 
         actors = self.actors(spec, lambda x, *rest: self.actor_head(x.actions, *rest), actor_key)
-        viewers = [
-            central(x, state, self.share_critics) if self.reads_state else x for x in members
-        ]
+        viewers = [central(x, state) for x in members] if self.reads_state else members
         critics = Groups.create(
             viewers, spec, self.critic_architecture, self.share_critics, value_head, critic_key
         )

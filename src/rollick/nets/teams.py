@@ -200,16 +200,13 @@ class TeamCritics(eqx.Module):
         self, seen: Observation, actions: Sequence[Array], own: Sequence[Array] | None = None
     ) -> Float[Array, "*batch member"]:
         """With `own`, each critic sees that in place of its own member's action."""
-        joint, shared = jnp.concatenate(list(actions), -1), self.critics.groups[0].shared
+        joint = jnp.concatenate(list(actions), -1)
 
         def shown(member: Member) -> Array:
-            mine = (own or actions)[member.index]
             if member.index in self.local:
-                return mine
-            place = joint.at[..., member.option : member.option + member.actions.size]
-            if shared:
-                return jnp.concatenate([mine, place.set(0)], -1)
-            return place.set(mine) if own else joint
+                return (own or actions)[member.index]
+            place = slice(member.option, member.option + member.actions.size)
+            return joint.at[..., place].set(own[member.index]) if own else joint
 
         values = self.critics.each(lambda head, *inputs: head.value(*inputs), seen, shown)
         return jnp.stack(values, -1)
@@ -222,12 +219,5 @@ class TeamCritics(eqx.Module):
         return self(seen, self.encode(action, jnp.equal(seen.status, PLAYING)))  # type: ignore[arg-type]
 
 
-def central(member: Member, state: View, shared: bool) -> Member:
-    """The member as its central critic has it.
-
-    A critic that several share gets the member's own observation first, so that what it learns of
-    one serves the rest (the agent-specific state of Yu et al. 2022).
-    """
-    own = member.view if shared else View((), ())
-    view = View(own.runs + state.runs, own.images + state.images)
-    return dataclasses.replace(member, view=view)
+def central(member: Member, state: View) -> Member:
+    return dataclasses.replace(member, view=state)
