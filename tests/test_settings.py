@@ -70,6 +70,21 @@ def test_a_default_is_kept_whichever_group_of_settings_sets_it(kind):
     assert (rollick.DQN().batch_size, rollick.C51().batch_size) == (32, 32)
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "env", "arguments", "preset"),
+    [
+        ("mappo", "mpe/simple_spread-v4", {"max_cycles": 35, "N": 5}, "spread-5"),
+        ("mappo", "mpe2.simple_spread_v4:parallel_env", {"N": 50}, "spread"),
+        ("dqn", "CartPole-v1", {"sutton_barto_reward": True}, "CartPole-v1"),
+        ("dqn", "ALE/Pong-v5", {}, "ALE/Pong-v5"),
+        ("c51", "ALE/Pong-v5", {}, "atari"),
+        ("dqn", "ALE/Pong-v5", {"obs_type": "ram"}, "default"),
+    ],
+)
+def test_a_preset_is_found_by_id_factory_or_argument(algorithm, env, arguments, preset):
+    assert Request.of(algorithm, Source.of(env, arguments), True).preset == preset
+
+
 def test_a_presets_rollout_keeps_its_size_on_fewer_copies():
     assert resolved(num_envs=1).agent.rollout_steps == 16 * 64
 

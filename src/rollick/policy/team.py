@@ -48,13 +48,12 @@ class TeamPolicy(Policy):
         return {agent: np.transpose(values)[self._index(agent)] for agent in observation}
 
     def _known(self, observation: Any, mask: Any) -> Mapping:
-        if not (isinstance(observation, Mapping) and observation and isinstance(mask or {}, dict)):
+        named = observation.keys() if isinstance(observation, Mapping) else set()
+        if not (named and named <= set(self.agents) and isinstance(mask, Mapping | None)):
             raise Refused(
                 f"A team's policy takes dicts by agent, with any of {self.agents}. For one agent's "
                 "own policy, use rollick.load(path, agent=NAME)."
             )
-        for agent in observation:
-            self._index(agent)
         return observation
 
     def _index(self, agent: Any) -> int:

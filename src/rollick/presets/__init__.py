@@ -2,6 +2,7 @@
 
 A table is named for its environment or family. `envs` lists further ids that it serves, with * as
 a wildcard, and `base` names a table to start from. `default` serves every other environment.
+The first table that matches wins.
 """
 
 import fnmatch

@@ -116,8 +116,8 @@ def _fitting_preset(algorithm: str, source: Source, layers: tuple[Layer, ...]) -
         wanted = [f"pixels/{source.id}", "pixels"]
     else:
         name = source.id or str(source.name)
-        # A preset may be for one value of an argument, as in "rollick/Spread-v0 N=5".
-        wanted = [*(f"{name} {key}={value}" for key, value in source.arguments.items()), name]
+        # A preset may be for one value of an argument, by a pattern such as "*Spread* N=5 *".
+        wanted = [" ".join([name, *(f"{k}={v}" for k, v in source.arguments.items()), ""]), name]
         if games.is_atari(source.recipe, {}):
             wanted = [name, "atari"] if source.is_atari else []
     return next(
