@@ -182,7 +182,11 @@ def test_every_action_sent_is_in_the_space_or_the_pair_is_refused(algorithm, spa
 
 @pytest.mark.parametrize(
     ("rollout", "batch"),
-    [(65, 64), pytest.param(4, 1, marks=slow), pytest.param(1, 64, marks=slow)],
+    [
+        pytest.param(65, 64, marks=slow),
+        pytest.param(4, 1, marks=slow),
+        pytest.param(1, 64, marks=slow),
+    ],
 )
 def test_ppo_stays_finite_with_odd_minibatches_and_equal_advantages(rollout, batch):
     env = probes.Cue(spaces.Discrete(1), lambda *_: 0, right=lambda _: None)

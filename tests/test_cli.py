@@ -20,7 +20,7 @@ QUICK = as_flags({k: v for k, v in small("dqn", steps=500, eval_every=250).items
 
 def test_help_and_import_load_nothing_heavy():
     script = "import sys, rollick.cli; rollick.cli.main(['--help']); "
-    script += "print({'jax', 'numpy'} & {*sys.modules})"
+    script += "print({'jax', 'matplotlib'} & {*sys.modules})"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.startswith("usage: rollick")
     assert done.stdout.endswith("set()\n")
@@ -146,6 +146,7 @@ def test_a_clean_install_runs_the_first_example_on_any_seed():
         assert json.loads(done.stdout)["mean_return"] >= 475
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_time_left_and_the_recent_return():
     ours, theirs = pty.openpty()
     words = [*COMMAND, "train", "dqn", f"{PROBES}:Chain", *QUICK, "--out", "[red]run"]

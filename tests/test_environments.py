@@ -70,6 +70,7 @@ def test_a_reused_array_trains_exactly_as_fresh_ones_do(nested, workers):
     assert same_weights(fresh.path, reused.path)
 
 
+@pytest.mark.slow
 def test_every_way_to_give_an_environment_gives_the_same_run():
     gymnasium.register("ProbeChain-v0", probes.Chain)
     ways = [probes.Chain(), lambda: probes.Chain(), f"{PROBES}:Chain", "probes:Chain"]
@@ -321,7 +322,7 @@ class Recall(probes.Probe):
         return 2, float(ended and action == self.cue), ended, False
 
 
-@pytest.mark.parametrize("algorithm", cases(["dqn", "ppo"], ["dqn"]))
+@pytest.mark.parametrize("algorithm", cases(["dqn", "ppo"], []))
 def test_stacked_frames_are_learned_from_and_belong_to_the_policy(algorithm):
     policy = train(algorithm, Recall, steps=2000, frame_stack=2).policy
     assert rollick.evaluate(policy, Recall, num_envs=3).mean_return == 1

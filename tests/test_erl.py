@@ -243,6 +243,7 @@ class Endless(Aim):
         return probes.one_hot(0, 4), 1.0, False, False
 
 
+@slow
 def test_episodes_that_never_end_are_capped_and_it_says_so(capsys):
     run = train("erl", Endless, steps=5100, quiet=False, learning_starts=200, **FEW)
     assert "cut at 1,000 steps (--max-episode-steps" in capsys.readouterr().out

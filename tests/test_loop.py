@@ -67,7 +67,9 @@ def test_a_rate_that_ends_before_the_budget_is_pointed_out(capsys):
     assert "The learning_rate reaches 0 before the budget ends" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])
+@pytest.mark.parametrize(
+    "env", cases([probes.Wander, "CartPole-v1"], [probes.Wander]), ids=["host", "compiled"]
+)
 def test_a_budget_in_episodes_is_kept_exactly(env):
     run = train("dqn", env, steps=None, episodes=37, num_envs=1, log_every=10**6)
     (line,) = run.metrics

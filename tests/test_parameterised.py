@@ -217,7 +217,7 @@ def test_other_algorithms_point_to_these():
     ("algorithm", "form"),
     cases(
         [*itertools.product(PARAMETERISED, ["nested", "dict"]), ("mpdqn", "one of")],
-        [("paddpg", "dict"), ("mpdqn", "one of")],
+        [("mpdqn", "one of")],
     ),
 )
 def test_the_best_choice_is_found_with_its_best_parameter(algorithm, form):
@@ -239,7 +239,7 @@ def test_an_illegal_choice_is_never_taken(algorithm):
     assert min(result.returns) == approx(0.2) and max(result.returns) > 0.9
 
 
-@pytest.mark.parametrize("algorithm", cases(PARAMETERISED, ["paddpg", "mpdqn"]))
+@pytest.mark.parametrize("algorithm", cases(PARAMETERISED, ["paddpg"]))
 def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm):
     train(algorithm, Trail, out="whole", steps=700)
     with pytest.raises(KeyboardInterrupt):

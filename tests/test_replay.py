@@ -71,7 +71,7 @@ def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
     batch, steps = play(Ring(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
     assert batch.weight.mean() == approx(1.0 if steps else 0.0, abs=0.05)
     for stack, number, reward, discount, following, _ in zip(
-        *(x[batch.weight > 0] for x in batch), strict=True
+        *(x[batch.weight > 0] for x in batch[:6]), strict=True
     ):
         assert stack.tolist() == steps[number][0]
         total, scale = 0.0, 1.0

@@ -64,7 +64,7 @@ def test_a_run_stopped_in_mid_episode_ends_as_if_it_never_was(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "driver"),
-    cases(itertools.product(SOLO, ["host", "compiled"]), [("dqn", "compiled")]),
+    cases(itertools.product(SOLO, ["host", "compiled"]), []),
 )
 def test_so_it_does_in_a_new_process_with_everything_on_under_either_driver(algorithm, driver):
     settings = busy_settings(algorithm)

@@ -221,7 +221,7 @@ def test_integers_that_do_not_start_at_zero_keep_their_meaning():
 @pytest.mark.parametrize(
     ("algorithm", "space"),
     [
-        ("ppo", spaces.MultiDiscrete([2, 3])),
+        pytest.param("ppo", spaces.MultiDiscrete([2, 3]), marks=slow),
         pytest.param("dqn", spaces.MultiBinary(2), marks=slow),
         pytest.param("td3", spaces.MultiBinary(2), marks=slow),
         pytest.param("ppo", spaces.MultiBinary(2), marks=slow),

@@ -101,6 +101,7 @@ def test_maddpg_gives_each_agent_its_own_target(status, second):
     )
 
 
+@slow
 def test_an_absent_agent_adds_no_loss_and_its_networks_stay_as_they_are():
     agent = rollick.MADDPG(hidden=(4,))
     state = jax.jit(lambda: agent.init(spec_of((3, 3, 3), (2, 2, 2)), KEY))()
