@@ -233,8 +233,7 @@ def test_the_best_choice_is_found_with_its_best_parameter(algorithm, form):
 @slow
 @pytest.mark.parametrize("algorithm", PARAMETERISED)
 def test_an_illegal_choice_is_never_taken(algorithm):
-    settings = {} if algorithm == "ppo" else {"bounding": "squash"}
-    run = train(algorithm, Strength, env_args={"masked": True}, **settings)
+    run = train(algorithm, Strength, env_args={"masked": True})
     result = rollick.evaluate(run.policy, Strength(masked=True), 40)
     assert min(result.returns) == approx(0.2) and max(result.returns) > 0.9
 

@@ -308,7 +308,7 @@ def test_check_plays_a_team():
 @slow
 def test_slimevolley_runs_against_its_own_opponent_and_with_both_players_learning():
     pytest.importorskip("slimevolleygym")
-    duel = train("maddpg", "rollick/SlimeDuel-v0", steps=2000, epsilon=0.2)
+    duel = train("maddpg", "rollick/SlimeDuel-v0", steps=2000, num_envs=1, epsilon=0.2)
     last = next(line for line in reversed(duel.metrics) if "train/return" in line)
     assert last["train/return/agent_0"] == -last["train/return/agent_1"] != 0
     env = rollick.make("slimevolleygym:SlimeVolleyEnv")
