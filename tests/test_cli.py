@@ -158,3 +158,12 @@ def test_a_terminal_gets_a_bar_with_the_time_left_and_the_recent_return():
             shown += os.read(ours, 4096)
     assert process.wait() == 0
     assert all(part in shown.decode() for part in ("━", "-:--:--", "return 3", "[red]run"))
+
+
+def test_a_command_whose_reader_has_gone_ends_without_a_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+    done = subprocess.run([*COMMAND, "list"], stdout=writer, stderr=subprocess.PIPE, env=unbuffered)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

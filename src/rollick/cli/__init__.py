@@ -1,5 +1,6 @@
-"""The command line. Exit status: 0 done, 1 failed, 2 refused, 130 or 143 stopped by a signal."""
+"""The command line. Exit status: 0 done, 1 failed, 2 refused, over 128 stopped by a signal."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -51,4 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("rollick: interrupted from the keyboard.", file=sys.stderr)
         return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Without this, Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
