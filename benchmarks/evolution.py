@@ -39,7 +39,8 @@ def halves(runs: Path) -> None:
         axes.plot([x["step"] for x in lines], [x["eval/return"] for x in lines], label=label)
         print(f"{label}: {lines[-1]['eval/return']:.0f} at step {lines[-1]['step']:,}")
     axes.set(title=f"{ENV}, seed 0", xlabel="steps, over all actors", ylabel="evaluation return")
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="center left")
+    axes.xaxis.set_major_formatter(lambda steps, _: f"{steps / 1000:.0f}k")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(runs / "erl-swimmer.png", dpi=110)
 

@@ -285,3 +285,4 @@ def test_gym_soccer_is_sent_a_flat_vector_and_its_status_gives_the_goal_rate():
         env.reset()
         ends.append([env.step(np.zeros(4))[2:4] for _ in range(length)][-1])
     assert ends == [(True, False), (False, True)]
+    assert rollick.evaluate(policy, gymnasium.Wrapper(env), 1).lengths == [4]

@@ -186,6 +186,9 @@ class ERL(WithNoise, WithCritic, WithReplay):
         fitness = fitness.reshape(self.population, -1).mean(-1)
         # Between equals, the learner's newcomer goes first, and then a proven elite.
         ranking = jnp.lexsort((~old.protected, ~old.synced, -fitness))
+        # A key that depends on `old` stays inside the loop of `observe`. XLA would lift the draws
+        # of any other out of it, and make them at every step.
+        key = jax.random.fold_in(key, generations)
         mutate = self.mutation, self.mutation_share, self.mutation_strength
         population, fates, protected = evolved(
             old.population, ranking, self.elites, self.crossover, mutate, key

@@ -40,7 +40,9 @@ def converted(space: Any) -> Any:
 
 
 def needs_adapter(env: Any) -> bool:
-    return not isinstance(env, gymnasium.Env) or not _takes_seed(env)
+    while isinstance(env, gymnasium.Wrapper):
+        env = env.env
+    return not isinstance(env, Legacy) and not (isinstance(env, gymnasium.Env) and _takes_seed(env))
 
 
 def _takes_seed(env: Any) -> bool:
