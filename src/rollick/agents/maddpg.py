@@ -20,6 +20,7 @@ from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
 from rollick.agents.critic import SUMMARY
+from rollick.agents.delayed import Delayed
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.agents.team import WithTeam, by_member, means_where
 from rollick.core import GONE, PLAYING, Batch, Choices, Member, Observation, Spec
@@ -28,19 +29,10 @@ from rollick.maths.counting import Clock
 from rollick.maths.distributions import gumbel_softmax
 from rollick.nets.heads import Behaviour, CategoricalActor, Critics, DeterministicActor
 from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Target, Trainable, once_in
+from rollick.nets.optimiser import Trainable
 from rollick.nets.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
 from rollick.schedules import Schedule
 from rollick.settings import setting
-
-
-class Delayed(NamedTuple):
-    """Everything that moves only at every `actor_every`-th update."""
-
-    actor: Trainable[TeamActor]
-    target_actor: Target[TeamActor]
-    target_critic: Target[TeamCritics]
-    actor_loss: Array  # [member]
 
 
 class State(NamedTuple):
@@ -120,10 +112,9 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         """A discrete action explores by being sampled, and a continuous one by noise."""
         actor, (action_key, noise_key) = state.delayed.actor.model, jax.random.split(key)
         action = actor.distribution(seen, seen.mask).sample(action_key)
-        noisy = self.with_noise(action, carry, clock, noise_key)
         parts = [member.actions for member in actor.actors.members]
         discrete = np.repeat([isinstance(x, Choices) for x in parts], [x.columns for x in parts])
-        return noisy._replace(action=jnp.where(discrete, action, noisy.action))
+        return self.with_noise(action, carry, clock, noise_key, discrete)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, "batch member"]:
         """Equation 6. A member that has terminated has no future, though the others play on."""
@@ -166,13 +157,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             losses = means_where(penalty - critic.model(seen, taken, own), playing)
             return losses.sum(), losses
 
-        def catch_up(old: Delayed) -> Delayed:
-            actor, _, losses = old.actor.minimise(actor_loss, clock)
-            target_actor = old.target_actor.following(actor.model, self.actor_every)
-            target_critic = old.target_critic.following(critic.model, self.actor_every)
-            return Delayed(actor, target_actor, target_critic, losses)
-
-        delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
+        delayed = state.delayed.every(self.actor_every, actor_loss, critic.model, clock)
         errors = playing * jnp.abs(target - values)
         metrics = {
             **by_member("value_loss", value_losses, members),

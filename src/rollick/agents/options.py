@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -213,7 +213,11 @@ class WithNoise(Agent):
     def carry(self, spec: Spec) -> Array:
         return jnp.zeros((spec.copies, spec.actions.columns), jnp.float32)
 
-    def with_noise(self, action: Array, noise: Array, clock: Clock, key: Array) -> Decision:
+    def with_noise(
+        self, action: Array, noise: Array, clock: Clock, key: Array, spared: Any = None
+    ) -> Decision:
+        """`spared` flags the columns that stand for a choice, which noise leaves alone."""
         theta = self.noise_theta if self.noise_kind == "ou" else 1.0
         noise = ornstein_uhlenbeck(noise, normal(key, noise.shape), theta)
-        return Decision(jnp.clip(action + clock.read(self.noise) * noise, -1, 1), noise)
+        noisy = jnp.clip(action + clock.read(self.noise) * noise, -1, 1)
+        return Decision(noisy if spared is None else jnp.where(spared, action, noisy), noise)

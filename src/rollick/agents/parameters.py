@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -78,9 +77,7 @@ class WithParameters(WithNoise, WithCritic, WithReplay):
         self, action: Array, choices: int, carry: Array, clock: Clock, key: Array
     ) -> Decision:
         """Noise moves the parameters. The choice explores by `epsilon`."""
-        noisy = self.with_noise(action, carry, clock, key)
-        is_score = np.arange(action.shape[-1]) < choices
-        return noisy._replace(action=jnp.where(is_score, action, noisy.action))
+        return self.with_noise(action, carry, clock, key, np.arange(action.shape[-1]) < choices)
 
     def mixed_targets(
         self, batch: Batch, value: Callable[[Observation], Array]

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
 from rollick.agents.critic import create_critics, fit_critics
+from rollick.agents.delayed import Delayed
 from rollick.agents.options import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
@@ -25,17 +26,8 @@ from rollick.maths.keys import normal
 from rollick.maths.noise import smoothed
 from rollick.nets.heads import Behaviour, DeterministicActor, Network
 from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Target, Trainable, once_in
+from rollick.nets.optimiser import Trainable
 from rollick.settings import setting
-
-
-class Delayed(NamedTuple):
-    """Everything that moves only at every `actor_every`-th update."""
-
-    actor: Trainable[DeterministicActor]
-    target_actor: Target[DeterministicActor]
-    target_critic: Target[Network]
-    actor_loss: Array
 
 
 class State(NamedTuple):
@@ -87,15 +79,9 @@ class TD3(WithNoise, WithCritic, WithReplay):
         target = self.targets(state, batch, key)
         critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
 
-        def loss(actor: DeterministicActor) -> tuple[Array, None]:
+        def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             first_critic = critic.model.head.members[0]
-            return -first_critic(jnp.concatenate([features, actor(features)], -1)).mean(), None
+            return (-first_critic(jnp.concatenate([features, actor(features)], -1)).mean(),) * 2
 
-        def catch_up(old: Delayed) -> Delayed:
-            actor, actor_loss, _ = old.actor.minimise(loss, clock)
-            target_actor = old.target_actor.following(actor.model, self.actor_every)
-            target_critic = old.target_critic.following(critic.model, self.actor_every)
-            return Delayed(actor, target_actor, target_critic, actor_loss)
-
-        delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
+        delayed = state.delayed.every(self.actor_every, loss, critic.model, clock)
         return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

@@ -36,11 +36,17 @@ class Gaussian(NamedTuple):
         return self.mean + jnp.exp(self.log_std) * normal(key, self.mean.shape)
 
     def log_probability(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
+        return self.log_densities(action).sum(-1)
+
+    def log_densities(self, action: Array) -> Array:
         draw = (action - self.mean) * jnp.exp(-self.log_std)
-        return (-(draw**2) / 2 - self.log_std - LOG_ROOT_TWO_PI).sum(-1)
+        return -(draw**2) / 2 - self.log_std - LOG_ROOT_TWO_PI
+
+    def entropies(self) -> Array:
+        return self.log_std + 0.5 + LOG_ROOT_TWO_PI
 
     def entropy(self) -> Array:
-        return jnp.broadcast_to(self.log_std + 0.5 + LOG_ROOT_TWO_PI, self.mean.shape).sum(-1)
+        return jnp.broadcast_to(self.entropies(), self.mean.shape).sum(-1)
 
 
 class SquashedGaussian(NamedTuple):

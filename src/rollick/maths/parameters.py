@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from rollick.maths.distributions import LOG_ROOT_TWO_PI, Categorical, Gaussian
+from rollick.maths.distributions import Categorical, Gaussian
 
 
 def ownership(sizes: tuple[int, ...]) -> np.ndarray:
@@ -67,8 +67,7 @@ class Hybrid(NamedTuple):
     def log_probability(self, action: Array) -> Float[Array, "*batch 2"]:
         """Of the choice, and of its parameters. The others were not used, so they do not count."""
         scores, parameters = jnp.split(action, [len(self.owners)], -1)
-        mean, log_std = self.parameters
-        each = -(((parameters - mean) * jnp.exp(-log_std)) ** 2) / 2 - log_std - LOG_ROOT_TWO_PI
+        each = self.parameters.log_densities(parameters)
         chosen = self.choice.log_probability(scores.argmax(-1, keepdims=True))
         return jnp.stack([chosen, (scores @ self.owners * each).sum(-1)], -1)
 
@@ -77,5 +76,4 @@ class Hybrid(NamedTuple):
         used = (
             jax.lax.stop_gradient(jnp.exp(self.choice.log_probabilities[..., 0, :])) @ self.owners
         )
-        own = self.parameters.log_std + 0.5 + LOG_ROOT_TWO_PI
-        return self.choice.entropy() + (used * own).sum(-1)
+        return self.choice.entropy() + (used * self.parameters.entropies()).sum(-1)
