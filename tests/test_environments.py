@@ -337,3 +337,12 @@ def test_a_policy_holds_each_action_as_long_as_training_did():
     env = probes.Cue(spaces.Discrete(2), lambda cue, _: cue)
     policy = train("dqn", env, steps=1000, action_repeat=2).policy
     assert [policy(cue) for cue in (0, 1, 1, 0, 0)] == [0, 0, 1, 1, 0]
+
+
+def test_make_refuses_an_old_environment_whose_space_is_not_one():
+    class Old:
+        observation_space, action_space = 4, spaces.Discrete(2)
+        reset = step = lambda self: None
+
+    with pytest.raises(rollick.Refused, match="declares a int as a space"):
+        rollick.make(Old)

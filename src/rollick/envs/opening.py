@@ -66,4 +66,4 @@ def open_plain(source: Source, options: EnvOptions) -> gymnasium.Env:
 def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
     """Open anything that `rollick train` takes, as a Gymnasium or parallel PettingZoo one."""
     opened = as_host(Source.of(env, {**(env_args or {}), **arguments}).open(EnvOptions()))
-    return opened.parallel if isinstance(opened, AsOne) else opened
+    return opened.parallel if Declared.by(opened).is_team else opened
