@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+UNITY := .venv-unity
 
 .PHONY: demo lint test test-all benchmark
 
@@ -20,7 +21,9 @@ lint: .venv/dev
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m "not slow"
 
-test-all: lint
+test-all: lint $(UNITY)/ready
+	UNITY_1_5_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/1.5/bin/python) \
+	UNITY_API_4_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/api-4/bin/python) \
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 benchmark: .venv/all $(PEERS)/ready
@@ -41,3 +44,14 @@ $(PEERS)/ready: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
 	touch $@
+
+# Unity's own clients each need an old Python. Without micromamba, the tests against them are skipped.
+$(UNITY)/ready:
+	if command -v micromamba; then \
+	micromamba create -qy -p ./$(UNITY)/1.5 -c conda-forge python=3.10.12 pip && \
+	$(UNITY)/1.5/bin/pip install --quiet --only-binary numpy,grpcio mlagents_envs==1.1.0 && \
+	micromamba create -qy -p ./$(UNITY)/api-4 -c conda-forge python=3.6 pip && \
+	$(UNITY)/api-4/bin/pip install --quiet --only-binary :all: \
+		protobuf==3.5.2 grpcio==1.11.0 numpy "pillow<9" pyyaml && \
+	$(UNITY)/api-4/bin/pip install --quiet --no-deps unityagents==0.4.0 && \
+	touch $@; fi

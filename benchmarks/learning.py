@@ -3,7 +3,7 @@
     python benchmarks/learning.py                       # every row of rows.py, on seeds 0, 1 and 2
     python benchmarks/learning.py ppo:Acrobot-v1 --seeds 10 11 --set gamma=0.98
 
-Each run has one core to itself, so the seconds are those of a one-core machine.
+Each run is kept to one core. Its seconds are processor time: the wall time on an idle core.
 """
 
 import argparse
@@ -29,11 +29,11 @@ def score(job: tuple[str, int, dict[str, str], Path | None]) -> tuple[str, float
     row, (algorithm, env) = ROWS.get(name, Row()), name.split(" ")[0].split(":", 1)
     with tempfile.TemporaryDirectory() as scratch:
         out = keep / f"{name.replace('/', '-').replace(':', '-')}-{seed}" if keep else scratch
-        started, settings = time.monotonic(), row.settings | settings
+        started, settings = time.process_time(), row.settings | settings
         run = rollick.train(
             algorithm, env, seed=seed, out=out, quiet=True, env_args=row.env_args, **settings
         )
-        seconds, hook = time.monotonic() - started, row.metrics_function
+        seconds, hook = time.process_time() - started, row.metrics_function
         result = rollick.evaluate(
             run.policy, env, row.episodes, env_args=row.env_args, metrics_function=hook
         )

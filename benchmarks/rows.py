@@ -32,7 +32,7 @@ PARAMETERISED = "paddpg", "pdqn", "mpdqn", "ppo"
 ROWS = {
     **{f"{x}:CartPole-v1": Row(475) for x in ("ppo", "dqn", "c51", "qrdqn", "iqn", "fqf", "pqn")},
     **{f"{x}:Acrobot-v1": Row(-90) for x in ("ppo", "dqn")},
-    **{f"{x}:Pendulum-v1": Row(-180) for x in ("sac", "td3", "ddpg")},
+    **{f"{x}:Pendulum-v1": Row(-180) for x in ("sac", "sacv", "td3", "ddpg")},
     "ppo:Pendulum-v1": Row(-220),
     **{f"{x}:MountainCarContinuous-v0": Row(90) for x in ("sac", "ddpg")},
     "ppo:LunarLander-v3": Row(200),
@@ -62,6 +62,13 @@ ROWS = {
         metrics=("total", "cost"),
         metrics_function=f"{DISTRICT}:costs",
     ),
+    # The mark for solved: 100 episodes in a row of all 20 arms.
+    "ppo:rollick/Reacher-v0": Row(30, 100, UNEVALUATED | {"stop_at": 30, "window": 2000}),
+    "ddpg:rollick/Reacher-v0": Row(30, 100, UNEVALUATED),
+    **{
+        f"{x}:rollick/Race-v0": Row(None, 100, UNEVALUATED, {}, ("lap", "lap_time"))
+        for x in ("sac", "sacv")
+    },
     "erl:Pendulum-v1": Row(-180),
     "erl:MountainCarContinuous-v0": Row(90),
     "erl:Swimmer-v5": Row(250, 10, {"eval_episodes": 2, "eval_every": 55_000}),

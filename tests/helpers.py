@@ -1,6 +1,8 @@
 import dataclasses
 import json
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +30,22 @@ SOLO = [
     for name, kind in ALGORITHMS.items()
     if {"choice", "continuous"} & {*kind.accepts} and not kind.gives_orders
 ]
+
+
+def isolated(*words, **options):
+    """Run a command that would reach or listen beyond loopback, where loopback is all there is."""
+    prefix = ["unshare", "--net", *["--user", "--map-root-user"] * (os.geteuid() != 0)]
+    prefix += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this needs a network namespace, from util-linux and iproute2")
+    return subprocess.run([*prefix, *map(str, words)], check=True, **options)
+
+
+def launcher(name, *words):
+    """An executable that runs these words and then its own arguments."""
+    Path(name).write_text(f'#!/bin/sh\n{shlex.join(map(str, words))} "$@"\n')
+    Path(name).chmod(0o755)
+    return name
 
 
 def cases(names, quick=REPRESENTATIVES):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         PQN,
         QRDQN,
         SAC,
+        SACV,
         TD3,
     )
     from rollick.envs.opening import make
@@ -52,6 +53,7 @@ __all__ = [
     "PQN",
     "QRDQN",
     "SAC",
+    "SACV",
     "TD3",
     "Evaluation",
     "Exponential",

@@ -15,6 +15,7 @@ from rollick.agents.ppo import PPO
 from rollick.agents.pqn import PQN
 from rollick.agents.qrdqn import QRDQN
 from rollick.agents.sac import SAC
+from rollick.agents.sacv import SACV
 from rollick.agents.td3 import TD3
 
 ALGORITHMS: dict[str, type[Agent]] = {
@@ -27,6 +28,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "ddpg": DDPG,
     "td3": TD3,
     "sac": SAC,
+    "sacv": SACV,
     "ppo": PPO,
     "maddpg": MADDPG,
     "mappo": MAPPO,

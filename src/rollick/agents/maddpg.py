@@ -110,11 +110,11 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
         """A discrete action explores by being sampled, and a continuous one by noise."""
-        actor, (action_key, noise_key) = state.delayed.actor.model, jax.random.split(key)
-        action = actor.distribution(seen, seen.mask).sample(action_key)
+        actor = state.delayed.actor.model
+        distribution = actor.distribution(seen, seen.mask)
         parts = [member.actions for member in actor.actors.members]
         discrete = np.repeat([isinstance(x, Choices) for x in parts], [x.columns for x in parts])
-        return self.with_noise(action, carry, clock, noise_key, discrete)
+        return self.sample_with_noise(distribution, carry, clock, key, discrete)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, "batch member"]:
         """Equation 6. A member that has terminated has no future, though the others play on."""

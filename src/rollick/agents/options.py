@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -221,3 +222,9 @@ class WithNoise(Agent):
         noise = ornstein_uhlenbeck(noise, normal(key, noise.shape), theta)
         noisy = jnp.clip(action + clock.read(self.noise) * noise, -1, 1)
         return Decision(noisy if spared is None else jnp.where(spared, action, noisy), noise)
+
+    def sample_with_noise(
+        self, distribution: Any, noise: Array, clock: Clock, key: Array, spared: Any = None
+    ) -> Decision:
+        action_key, noise_key = jax.random.split(key)
+        return self.with_noise(distribution.sample(action_key), noise, clock, noise_key, spared)

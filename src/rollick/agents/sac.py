@@ -95,9 +95,8 @@ class SAC(WithNoise, WithCritic, WithReplay):
     def act(
         self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        action_key, noise_key = jax.random.split(key)
         distribution = state.policy.actor.model.distribution(state.critic.model.torso(seen))
-        return self.with_noise(distribution.sample(action_key), carry, clock, noise_key)
+        return self.sample_with_noise(distribution, carry, clock, key)
 
     def price(self, policy: Improved) -> Array | float:
         return jnp.exp(policy.log_temperature.model) if self.learn_temperature else self.temperature

@@ -19,7 +19,7 @@ from rollick.training.check import check
 from rollick.training.evaluation import EvalOptions, evaluate
 from rollick.training.options import EVALUATION, RunOptions
 
-ENV_HELP = "A Gymnasium id, module:id, file.py:name or package.module:name."
+ENV_HELP = "A Gymnasium id, module:id, file.py:name, package.module:name, unity:PATH or torcs:PATH."
 ENV_HOOKS = "max_episode_steps", "metrics_function"
 ACTION_WORDS = {
     "continuous": "continuous",

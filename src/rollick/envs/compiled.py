@@ -1,5 +1,6 @@
 """Copies of a JAX environment as one batch, with auto-reset, inside compiled code."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,7 +89,7 @@ class CompiledEnv:
         numbers = jnp.stack([*rewards, *(info[name] for name in self.info)], -1, dtype=jnp.float32)
         each = numbers[:, : self.earners]
         reward = each if isinstance(actions.spec, Several) else each.sum(-1)
-        playing = Playing(state, before.length + 1, before.sums + numbers)
+        playing = Playing(state, before.length + 1, before.sums + jnp.nan_to_num(numbers))
         limit = self.protocol.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
         terminated, truncated = (
             terminated.astype(bool),
@@ -141,7 +142,8 @@ class CompiledEnv:
             scored(self.protocol, returns) if self.protocol.is_team else (returns[0], {})
         )
         for index, (name, flag) in enumerate(self.info.items()):
-            metrics[name] = numbers[len(self.info) + index]
+            if math.isfinite(last := numbers[len(self.info) + index]):
+                metrics[name] = last
             if not flag:
                 metrics[name + SUMMED] = numbers[index]
         return episode_of(score, int(length), metrics)

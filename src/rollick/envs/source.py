@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rollick.envs import games, importing, legacy, registry
 from rollick.envs.options import EnvOptions
+from rollick.envs.simulators import Simulator
 from rollick.envs.teams import parallel
 from rollick.errors import Refused, RunFailed, missing_extra, nearest
 
@@ -33,6 +34,8 @@ class Source:
     def of(env: Any, arguments: Mapping[str, Any] | None = None) -> "Source":
         if isinstance(env, Source):
             return env
+        if isinstance(env, str) and (game := Simulator.named(env.strip())):
+            return Source(game, dict(arguments or {}), game.name)
         if isinstance(env, str | os.PathLike):
             name = importing.absolute(os.fspath(env).strip())
             source = Source(registry.find(name), dict(arguments or {}), name)
@@ -63,6 +66,8 @@ class Source:
 
     @property
     def label(self) -> str:
+        if isinstance(self.recipe, Simulator):
+            return self.recipe.label
         own_name = getattr(self.recipe, "__name__", type(self.recipe).__name__)
         place, _, name = (self.name or own_name).rpartition(":")
         # Every PettingZoo module has the same few factories.
@@ -79,6 +84,8 @@ class Source:
         """Settings that this environment is usually given, under any preset."""
         if self.is_atari:
             return games.ATARI_OPTIONS
+        if isinstance(self.recipe, Simulator):
+            return {"single_instance": True}
         if score := getattr(self.recipe, "team_score", None):
             return {"team_score": score}
         if usual := legacy.USUAL.get(re.split("[.:]", str(self.name))[0]):
@@ -89,6 +96,15 @@ class Source:
     @property
     def is_atari(self) -> bool:
         return games.is_atari(self.recipe, self.arguments)
+
+    def as_team(self) -> "Source":
+        """The same, with its agents as a team where they could also be copies."""
+        is_unity = isinstance(self.recipe, Simulator) and self.recipe.kind == "unity"
+        return (
+            dataclasses.replace(self, arguments={"team": True, **self.arguments})
+            if is_unity
+            else self
+        )
 
     def portable(self) -> "Source":
         """A form that works once pickled to a worker, which has not run the user's script."""
@@ -119,7 +135,7 @@ class Source:
     def rendering(self) -> "Source":
         """The same, asked to render arrays if it has a way to be asked."""
         recipe = self._recipe
-        takes_mode = not self.is_instance and (
+        takes_mode = not (self.is_instance or isinstance(recipe, Simulator)) and (
             isinstance(recipe, EnvSpec)
             or is_jax_class(recipe)
             or any(

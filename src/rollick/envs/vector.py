@@ -21,6 +21,9 @@ PER_COPY_OPTIONS = (
     "metrics_function",
     "end_on_life_loss",
 )
+# In a game whose agents keep their own time, `info` says for each whether it finished a step,
+# whether it now starts an episode, and whether its last observation was never sent.
+STEPPED, STARTED, LOST = "<stepped>", "<started>", "<lost>"
 
 
 class VectorCopies:
@@ -67,11 +70,16 @@ class VectorCopies:
         self, index: int, observation: Any, info: Any, reward: Any, terminated: Any, truncated: Any
     ) -> Step:
         reader = self.readers[index]
-        if self.resetting[index]:
-            frame = reader.begin(observation, info)
-            return Step(frame, first_frame=frame)
         ended = bool(terminated or truncated)
         already_reset = ended and self.mode is AutoresetMode.SAME_STEP
+        started = info.pop(STARTED, already_reset or self.resetting[index])
+        # A cut with nothing to bootstrap from has no target, and only ends the step before it.
+        valid = not (info.pop(LOST, False) and truncated)
+        if not info.pop(STEPPED, not self.resetting[index]):
+            if not started:
+                return Step(reader.frame(observation, info, live=False), score=reader.score)
+            frame = reader.begin(observation, info)
+            return Step(frame, first_frame=frame)
         if already_reset and "final_obs" not in info:
             raise reader.failure("a same-step vector environment must give info['final_obs']")
         last = (
@@ -83,7 +91,7 @@ class VectorCopies:
         reader.length += 1
         reward = reader.clipped(reader.tally(reward, last[1]))
         frame = reader.frame(*last, live=not ended)
-        step = Step(frame, reward, bool(terminated), bool(truncated), True, score=reader.score)
+        step = Step(frame, reward, bool(terminated), bool(truncated), valid, score=reader.score)
         if ended or reader.length >= (self.plan.cap or np.inf):
             # No copy can be stopped alone, so its episodes past its share are only left uncounted.
             step = step._replace(
@@ -91,7 +99,7 @@ class VectorCopies:
             )
             self.episodes_left[index] -= 1
             reader.score, reader.length, reader.metrics = 0.0, 0, {}
-        return step._replace(first_frame=reader.begin(observation, info)) if already_reset else step
+        return step._replace(first_frame=reader.begin(observation, info)) if started else step
 
     def obey(self, orders: Sequence[tuple[int, np.ndarray]]) -> list[Any]:
         raise NotImplementedError("The copies of a vector environment cannot be ordered apart.")

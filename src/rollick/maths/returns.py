@@ -17,10 +17,11 @@ def advantages(
 ) -> Float[Array, "time *copy"]:
     """Generalised advantage estimates (Schulman et al. 2016, equation 16).
 
-    Adding `value` gives the lambda-return. A step that is not valid is passed over.
+    Adding `value` gives the lambda-return. A step that is not valid is passed over, unless it
+    is a cut.
     """
     error = jnp.where(valid, reward + gamma * ~terminated * next_value - value, 0.0)
-    decay = jnp.where(valid, gamma * gae_lambda * ~(terminated | truncated), 1.0)
+    decay = jnp.where(valid, gamma * gae_lambda * ~terminated, 1.0) * ~truncated
 
     def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         error, decay = step

@@ -76,6 +76,16 @@ class Critics(eqx.Module):
         return self(features, action).mean(0)
 
 
+class SoftCritics(eqx.Module):
+    """Critics, and the value network that their targets come from, which a warm start needs."""
+
+    critics: Critics
+    state_value: StateValue
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self.critics.value(features, action)
+
+
 class Network(NamedTuple):
     """A torso and the head whose loss trains it."""
 

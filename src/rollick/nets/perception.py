@@ -17,7 +17,7 @@ from rollick.maths.moments import Moments
 Tree = TypeVar("Tree")
 
 
-def per_copy(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+def per_copy(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` along the first axis of every array in two like trees."""
 
     def select(chosen: Any, otherwise: Any) -> Array:

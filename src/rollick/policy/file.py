@@ -39,7 +39,7 @@ PARTS: dict[str, Any] = {
         *(Model, Perception, Moments, Count),
         *(layers.MLP, layers.Dense, layers.LayerNorm),
         *(torso.Torso, torso.ImageEncoder, torso.Convolution),
-        *(heads.Behaviour, heads.Critics, heads.StateValue),
+        *(heads.Behaviour, heads.Critics, heads.SoftCritics, heads.StateValue),
         *(values.Greedy, values.PerAction, values.ActionValues, values.AtomValues),
         *(values.QuantileValues, values.QuantileFunction),
         *(values.ImplicitValues, values.ProposedValues),

@@ -80,7 +80,7 @@ class Ring:
         self, state: RingState, transition: Transition[Frame], perceive: Perceive, clock: Clock
     ) -> tuple[RingState, Array]:
         valid = transition.valid
-        ended = valid & (transition.terminated | transition.truncated)
+        ended = (transition.terminated | transition.truncated) & (valid | (state.age > 0))
         step = Slots(
             _newest(transition.observation),
             transition.action,

@@ -12,6 +12,8 @@ SOLO = {
     "rollick/ScoreGoal-v0": "rollick.tasks.score_goal:ScoreGoal",
     "rollick/Platform-v0": "rollick.tasks.platform:Platform",
     "rollick/Goal-v0": "rollick.tasks.goal:Goal",
+    "rollick/Reacher-v0": "rollick.tasks.reacher:Reacher",
+    "rollick/Race-v0": "rollick.tasks.race:Race",
 }
 # Gymnasium's registry cannot hold these.
 TEAMS = {

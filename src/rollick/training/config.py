@@ -70,13 +70,18 @@ class Request:
                 )
             kind = type(algorithm)
             name = next((k for k, known in ALGORITHMS.items() if known is kind), kind.__name__)
-            return Request(name, kind, source, None, (algorithm.values(), *layers))
+            return Request(name, kind, source, None, (algorithm.values(), *layers))._seated()
         name = algorithm_named(algorithm)
         if isinstance(preset, str):
             table = None if preset.lower() == "none" else presets.named(name, preset)
         else:
             table = _fitting_preset(name, source, layers) if preset else None
-        return Request(name, ALGORITHMS[name], source, table, layers)
+        return Request(name, ALGORITHMS[name], source, table, layers)._seated()
+
+    def _seated(self) -> "Request":
+        asked = self.asked
+        is_team = "team" in self.kind.accepts or asked.get("joint") or asked.get("same_action")
+        return dataclasses.replace(self, source=self.source.as_team()) if is_team else self
 
     @property
     def asked(self) -> dict[str, Any]:

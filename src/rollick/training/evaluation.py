@@ -21,6 +21,7 @@ from rollick.envs.source import Source
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
+from rollick.nets.perception import per_copy
 from rollick.policy.policy import Policy
 from rollick.settings import Function, Settings, setting
 
@@ -92,6 +93,7 @@ class Evaluator:
     def open(
         source: Source, protocol: Protocol, options: EvalOptions, opened: contextlib.ExitStack
     ) -> "Evaluator":
+        source = source.as_team() if protocol.is_team else source
         copies = options.num_envs or (MOST_COPIES if source.is_known_to_be_plain else 1)
         envs = open_copies(source, min(copies, options.episodes), protocol.options, opened)
         return Evaluator(envs, source, protocol)
@@ -119,12 +121,14 @@ class Evaluator:
         played: dict[int, Episode] = {}
         numbers = [itertools.count(copy, copies) for copy in range(copies)]
         random = np.random.default_rng(options.seed)
-        frame, stack, first = env.frame, None, None
+        frame, stack, first, new = env.frame, None, None, [True]
         while len(played) < options.episodes:
             if interrupted():
                 raise Interrupted
             words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
-            action, stack = policy._act(policy._arrays, stack, frame, first, words)
+            action, later = policy._act(policy._arrays, stack, frame, first, words)
+            # A copy with no new frame has nothing more to remember.
+            stack = later if stack is None or all(new) else per_copy(np.array(new), later, stack)
             action = np.array(action)
             if options.epsilon and (slips := random.random(copies) < options.epsilon).any():
                 key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
@@ -134,6 +138,7 @@ class Evaluator:
             steps = env.step(action)
             frame = env.frame
             first = None if stack is None else np.array([bool(x.first_frame) for x in steps])
+            new = [step.valid or bool(step.first_frame) for step in steps]
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
         return _summary([played[number] for number in sorted(played)], cap)
 

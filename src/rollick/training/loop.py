@@ -98,7 +98,10 @@ class Loop:
             tally=jnp.zeros(1 + metrics, jnp.float32),
         )
         state = state._replace(agent=agent.init(self.spec, state.key(Purpose.INIT, state.rounds)))
-        shapes = jax.eval_shape(lambda: self._choose(state, state.stack, ~no, no).decision)
+        seen, key = perception(state.stack), state.key(Purpose.ACT, state.rounds)
+        shapes = jax.eval_shape(
+            lambda: agent.act(state.agent, seen, state.decision.carry, state.clock, key)
+        )
         decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         stack = state.stack
         example = Transition(stack, decision.action, zeros, stack, no, no, no, decision.extras)
@@ -140,7 +143,8 @@ class Loop:
             clock=clock, agent=agent, experience=experience, owed=state.owed + due
         )
         if state.return_scale is not None:
-            discounted = self.agent.gamma * state.return_scale.discounted + timestep.reward
+            before = state.return_scale.discounted
+            discounted = per_copy(valid, self.agent.gamma * before + timestep.reward, before)
             paid = valid[:, None] & _playing(state.stack) if self.spec.team else valid
             moments = state.return_scale.moments.including(discounted, paid)
             state = state._replace(return_scale=ReturnScale(discounted, moments))
@@ -151,10 +155,11 @@ class Loop:
     def _choose(self, state: RunState, stack: Frame, first: Array, new: Array) -> RunState:
         """`first` flags the copies that begin an episode, and `new` those that see a new frame."""
         agent, rounds = self.agent, state.rounds
+        counted = new
         if self.owners is not None:
             present = jnp.pad(_playing(stack), ((0, 0), (0, 1)), constant_values=True)
-            new = new[:, None] & present[:, np.array(self.owners, int)]
-        perception = state.perception.including(stack, new)
+            counted = new[:, None] & present[:, np.array(self.owners, int)]
+        perception = state.perception.including(stack, counted)
         seen = perception(stack)
         carry = per_copy(first, agent.carry(self.spec), state.decision.carry)
         decision = agent.act(state.agent, seen, carry, state.clock, state.key(Purpose.ACT, rounds))
@@ -166,6 +171,9 @@ class Loop:
                 draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.copies, 1))
                 instead |= draws < state.clock.read(agent.slips())
             decision = decision._replace(action=jnp.where(instead, random, decision.action))
+        if not agent.gives_orders:
+            # A copy with no new frame is still carrying out what was decided before.
+            decision = per_copy(new, decision, state.decision)
         if (scale := state.return_scale) is not None:
             discounted = per_copy(first, jnp.zeros_like(scale.discounted), scale.discounted)
             state = state._replace(return_scale=scale._replace(discounted=discounted))

@@ -1,0 +1,1 @@
+"""TORCS, over the UDP protocol of the Simulated Car Racing championship (SCR)."""
