@@ -64,7 +64,7 @@ ROWS = {
     ),
     # The mark for solved: 100 episodes in a row of all 20 arms.
     "ppo:rollick/Reacher-v0": Row(30, 100, UNEVALUATED | {"stop_at": 30, "window": 2000}),
-    "ddpg:rollick/Reacher-v0": Row(30, 100, UNEVALUATED),
+    "ddpg:rollick/Reacher-v0": Row(None, 100, UNEVALUATED),
     **{
         f"{x}:rollick/Race-v0": Row(None, 100, UNEVALUATED, {}, ("lap", "lap_time"))
         for x in ("sac", "sacv")

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from rollick.envs.opening import make
     from rollick.errors import Refused, RunFailed
+    from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
     from rollick.results.returns import plot_returns
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from rollick.tasks.interface import JaxEnv
     from rollick.training.api import Run, resume, train
     from rollick.training.evaluation import Evaluation, evaluate
+    from rollick.training.playing import play
 
 __all__ = [
     "C51",
@@ -65,8 +67,10 @@ __all__ = [
     "Run",
     "RunFailed",
     "evaluate",
+    "export_onnx",
     "load",
     "make",
+    "play",
     "plot_returns",
     "resume",
     "train",
@@ -77,6 +81,7 @@ __all__ = [
 _HOMES = {
     "envs.opening": ("make",),
     "errors": ("Refused", "RunFailed"),
+    "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),
     "results.returns": ("plot_returns",),
@@ -84,6 +89,7 @@ _HOMES = {
     "tasks.interface": ("JaxEnv",),
     "training.api": ("Run", "resume", "train"),
     "training.evaluation": ("Evaluation", "evaluate"),
+    "training.playing": ("play",),
 }
 
 

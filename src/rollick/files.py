@@ -44,6 +44,15 @@ def write_atomically(path: Path, content: bytes) -> None:
                 os.close(directory)
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """A file that a command was asked for, as opposed to a part of a run."""
+    try:
+        write_atomically(path, content)
+    except RunFailed as failure:
+        reason = getattr(failure.__context__, "strerror", None) or failure.__context__
+        raise Refused(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
 def check_format(path: Path, found: Any, newest: int) -> None:
     if type(found) is not int or found < 1:
         raise Refused(f"{path} has the format version {found!r}, which rollick never wrote.")

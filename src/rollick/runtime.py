@@ -1,11 +1,19 @@
 """Process-wide JAX settings, applied at first use so that importing rollick changes nothing."""
 
+import contextlib
 import functools
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import platformdirs
+
+from rollick.errors import Refused
+
+# XLA sizes its pool of threads by this variable when it first computes, or else by the cores.
+THREADS = "PJRT_NPROC"
 
 
 @functools.cache
@@ -21,10 +29,56 @@ def prepare() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threads() -> int:
+    return int(os.environ.get(THREADS) or cores())
+
+
+def device() -> Any:
+    return jax.config.values["jax_default_device"] or jax.local_devices()[0]
+
+
+@contextlib.contextmanager
+def using(device_name: str | None, thread_count: int | None) -> Iterator[None]:
+    """Compute on this device, such as gpu:1, and with this many threads for good."""
+    if thread_count and thread_count != threads():
+        if prepare.cache_info().currsize:
+            raise Refused(
+                f"JAX has already started with {threads()} threads in this process, and cannot "
+                f"change to {thread_count}. Ask in the first call of a new one."
+            )
+        os.environ[THREADS] = str(thread_count)
+    prepare()
+    before = jax.config.values["jax_default_device"]
+    # Not jax.default_device, which the thread that learns beside a slow environment would miss.
+    jax.config.update("jax_default_device", _find(device_name) if device_name else before)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_default_device", before)
+
+
+def _find(name: str) -> Any:
+    known = {
+        f"{x.platform}:{index}": x
+        for kind in ("cpu", None)
+        for index, x in enumerate(jax.local_devices(backend=kind))
+    }
+    spelled = re.sub(r"^cuda", "gpu", name.lower())
+    if (found := known.get(spelled if ":" in spelled else f"{spelled}:0")) is None:
+        raise Refused(
+            f"There is no device {name}. JAX sees: {', '.join(known)}. For a GPU, install "
+            '"jax[cuda13]"; to let JAX choose, give --device none.'
+        )
+    return found
+
+
 def arithmetic() -> str:
-    """What decides how sums are rounded: XLA splits a matrix product among the cores it may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"JAX {jax.__version__} on {jax.default_backend()} with {cores} core(s)"
+    """What decides how sums are rounded: XLA splits a matrix product among its threads."""
+    return f"JAX {jax.__version__} on {device().platform} with {threads()} core(s)"
 
 
 @functools.cache

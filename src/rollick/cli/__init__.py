@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 failed, 2 refused, over 128 stopped by a signal."""
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -11,8 +12,18 @@ COMMANDS = {
     "train": "train an agent",
     "resume": "continue a run, or extend it",
     "eval": "score a run's policy",
+    "play": "show a policy in a window, or as a video",
+    "export": "write a policy as an ONNX model",
+    "report": "compare runs on one page",
+    "sweep": "train every combination of some algorithms, environments and settings",
+    "tune": "search for good settings",
     "check": "test an environment, and say which algorithms fit it",
     "list": "show the algorithms and their presets",
+}
+HOMES = {
+    "training": ("train", "resume", "check", "list"),
+    "policies": ("eval", "play", "export"),
+    "studies": ("report", "sweep", "tune"),
 }
 
 HELP = """usage: rollick COMMAND ...
@@ -43,9 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 f"The commands are: {', '.join(COMMANDS)}."
             )
         # Imported only now, so that help does not wait for JAX.
-        from rollick.cli import commands
-
-        getattr(commands, f"run_{command}")(rest)
+        home = next(home for home, names in HOMES.items() if command in names)
+        getattr(importlib.import_module(f"{__name__}.{home}"), f"run_{command}")(rest)
     except (Refused, RunFailed) as error:
         print(f"rollick: {error}", file=sys.stderr)
         return 2 if isinstance(error, Refused) else 1

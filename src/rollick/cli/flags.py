@@ -11,6 +11,7 @@ from rollick.errors import Refused, flag, nearest
 from rollick.schedules import Schedule
 from rollick.settings import Function, Setting
 
+ENV_HELP = "A Gymnasium id, module:id, file.py:name, package.module:name, unity:PATH or torcs:PATH."
 METAVARS = {int: "N", float: "X", bool: "BOOL", Schedule: "SCHEDULE", Function: "FILE:NAME"}
 
 

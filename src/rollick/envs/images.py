@@ -11,6 +11,8 @@ from rollick.core import Array
 ImageLayout = Literal["auto", "channels-first", "channels-last", "flat"]
 
 SMALLEST_SIDE = 5
+# The same weights as Pillow's, which are ITU-R 601's.
+GREY = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 def is_image(space: spaces.Box, layout: ImageLayout) -> bool:
@@ -43,16 +45,34 @@ def channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: Any) ->
     return xp.moveaxis(image, -4, -2).reshape(*batch, *shape[-3:-1], -1)
 
 
-def reduced(image: np.ndarray, grey: bool, size: tuple[int, int] | None) -> np.ndarray:
+def reduced(image: Array, grey: bool, size: tuple[int, int] | None, xp: Any = np) -> Array:
     """A channels-last image, or a batch of them, made grey and then resized by averaging areas."""
+    if xp is not np:
+        return _reduced_by_products(image, grey, size, xp)
     if image.ndim > 3:
         return np.stack([reduced(each, grey, size) for each in image])
     if grey and image.dtype == np.uint8:
         planes = [Image.fromarray(image).convert("L")]
     else:
-        # The same weights as Pillow's, which are ITU-R 601's.
-        image = image @ np.array([[0.299], [0.587], [0.114]], np.float32) if grey else image
+        image = image @ GREY if grey else image
         planes = [Image.fromarray(image[..., channel]) for channel in range(image.shape[-1])]
     if size is not None:
         planes = [plane.resize(size[::-1], Image.Resampling.BOX) for plane in planes]
     return np.stack([np.asarray(plane) for plane in planes], -1)
+
+
+def _reduced_by_products(image: Array, grey: bool, size: tuple[int, int] | None, xp: Any) -> Array:
+    """What Pillow does, for a traced image. Like Pillow, it rounds bytes after every pass."""
+
+    def rounded(x: Array) -> Array:
+        return xp.floor(x + 0.5) if image.dtype == np.uint8 else x
+
+    def averaging(old: int, new: int) -> np.ndarray:
+        return reduced(np.eye(old, dtype=np.float32)[..., None], False, (old, new))[..., 0]
+
+    x = image.astype(np.float32)
+    x = rounded(x @ GREY) if grey else x
+    if size is not None:
+        x = rounded(xp.einsum("...hwc,wv->...hvc", x, averaging(x.shape[-2], size[1])))
+        x = rounded(xp.einsum("...hwc,hv->...vwc", x, averaging(x.shape[-3], size[0])))
+    return x.astype(image.dtype)

@@ -51,7 +51,9 @@ class ObservedLeaf:
     def as_image(self, value: Array, xp: Any) -> Array:
         value = images.channels_last(value, self.shape, self.kind == "channels-first", xp)
         return (
-            images.reduced(value, self.grey, self.resized) if self.grey or self.resized else value
+            images.reduced(value, self.grey, self.resized, xp)
+            if self.grey or self.resized
+            else value
         )
 
 

@@ -77,10 +77,21 @@ class ParameterisedLayout:
 
     def decode(self, action: Array, xp: Any = np) -> Any:
         """Any leading axes are kept, except that a batch of OneOf actions is a tuple of them."""
-        if self.chooser is None and xp is not np:
+        if self.chooser is None and xp is not np and not self.flat:
             raise Refused(f"A JAX environment cannot take a OneOf. Declare a space like {EXAMPLE}.")
         if self.chooser is None and action.ndim > 1 and not self.flat:
             return tuple(self.decode_each(action))
+        choice, values = self.parts(action, xp)
+        if self.flat:
+            first = choice if self.chooser is None else values.pop(self.chooser)
+            rows = [x.reshape(*action.shape[:-1], -1) for x in (first, *values) if x.size]
+            return xp.concatenate(rows, -1).astype(np.float32)
+        if self.chooser is None:
+            return choice, values[choice][()]
+        return structure.assemble(self.outline, (value[()] for value in values))
+
+    def parts(self, action: Array, xp: Any) -> tuple[Array, list[Array]]:
+        """The index of the choice, and the value of every leaf."""
         start, action = len(self.sizes), action.astype(float)
         choice, values = action[..., :start].argmax(-1), []
         for index, leaf in enumerate(self.leaves):
@@ -91,13 +102,7 @@ class ParameterisedLayout:
             else:
                 part = action[..., start : (start := start + len(leaf.low))]
                 values.append(leaf.decode(part, True, xp))
-        if self.flat:
-            first = choice if self.chooser is None else values.pop(self.chooser)
-            rows = [x.reshape(*action.shape[:-1], -1) for x in (first, *values) if x.size]
-            return xp.concatenate(rows, -1).astype(np.float32)
-        if self.chooser is None:
-            return choice, values[choice][()]
-        return structure.assemble(self.outline, (value[()] for value in values))
+        return choice, values
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         return [self.decode(row) for row in actions]

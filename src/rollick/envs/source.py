@@ -1,5 +1,6 @@
 """Every way to give an environment, reduced to one thing that can open it."""
 
+import copy
 import dataclasses
 import inspect
 import os
@@ -97,6 +98,10 @@ class Source:
     def is_atari(self) -> bool:
         return games.is_atari(self.recipe, self.arguments)
 
+    @property
+    def is_in_a_file(self) -> bool:
+        return str(self.name).rpartition(":")[0].lower().endswith(".py")
+
     def as_team(self) -> "Source":
         """The same, with its agents as a team where they could also be copies."""
         is_unity = isinstance(self.recipe, Simulator) and self.recipe.kind == "unity"
@@ -108,7 +113,7 @@ class Source:
 
     def portable(self) -> "Source":
         """A form that works once pickled to a worker, which has not run the user's script."""
-        if self.name is not None and self.name.rpartition(":")[0].lower().endswith(".py"):
+        if self.is_in_a_file:
             return dataclasses.replace(self, recipe=self.name)
         entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
         if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
@@ -134,7 +139,13 @@ class Source:
 
     def rendering(self) -> "Source":
         """The same, asked to render arrays if it has a way to be asked."""
+        if not has_display():
+            os.environ.setdefault("MUJOCO_GL", "egl")
         recipe = self._recipe
+        if is_jax_env(recipe):
+            recipe = copy.copy(recipe)
+            recipe.render_mode = "rgb_array"
+            return dataclasses.replace(self, recipe=recipe)
         takes_mode = not (self.is_instance or isinstance(recipe, Simulator)) and (
             isinstance(recipe, EnvSpec)
             or is_jax_class(recipe)
@@ -223,6 +234,12 @@ class Source:
                 f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: "
                 f"{takes}."
             ) from None
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(
+        os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )
 
 
 def is_jax_env(env: Any) -> bool:

@@ -176,9 +176,13 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
             answer(importing.user_failure("it raised", error))
 
 
-if __name__ == "__main__":
-    # The streams are taken over, so that an environment's prints go to standard error.
+def own_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Take over standard input and output, so that an environment's prints go to standard error."""
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    serve(*streams)
+    return streams
+
+
+if __name__ == "__main__":
+    serve(*own_streams())

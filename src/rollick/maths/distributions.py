@@ -91,9 +91,9 @@ class Categorical(NamedTuple):
         impossible = -1e9
         if mask is not None:
             logits = jnp.where(mask, logits, impossible)
-        padding = [(0, 0)] * (logits.ndim - 1)
+        padding = jnp.full((*logits.shape[:-1], max(sizes)), impossible)
         rows = [
-            jnp.pad(row, [*padding, (0, max(sizes) - row.shape[-1])], constant_values=impossible)
+            jnp.concatenate([row, padding[..., row.shape[-1] :]], -1)
             for row in jnp.split(logits, np.cumsum(sizes)[:-1], axis=-1)
         ]
         return Categorical(jax.nn.log_softmax(jnp.stack(rows, axis=-2)))

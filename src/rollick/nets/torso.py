@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rollick import runtime
 from rollick.core import Observation, Picture, Spec
 from rollick.nets.layers import Architecture, Dense, LayerNorm
 
@@ -31,7 +32,7 @@ class Convolution(eqx.Module):
     def __call__(
         self, x: Float[Array, "batch height width channel"]
     ) -> Float[Array, "batch new_height new_width filter"]:
-        if jax.default_backend() == "cpu":
+        if runtime.device().platform == "cpu":
             return self.by_products(x)
         return self.natively(x)
 

@@ -5,10 +5,10 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import jax
 
@@ -19,10 +19,12 @@ from rollick.errors import Refused, flag
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.results import curve
+from rollick.results.notify import Notifier
 from rollick.training import config_file, folder, warm_start
+from rollick.training import seeds as seed_runs
 from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
-from rollick.training.display import Display, introduction
+from rollick.training.display import Display, introduction, warn
 from rollick.training.driver import Driver
 from rollick.training.loop import seeds_from
 from rollick.training.progress import Progress
@@ -44,7 +46,13 @@ class Run:
     exact: bool  # false if this call resumed it, but not exactly
 
 
+@overload
+def train(algorithm: Any = ..., env: Any = ..., *, seeds: None = ..., **settings: Any) -> Run: ...
+@overload
 def train(
+    algorithm: Any = ..., env: Any = ..., *, seeds: Iterable[int], **settings: Any
+) -> list[Run]: ...
+def train(  # type: ignore[misc]
     algorithm: str | Agent | None = None,
     env: Any = None,
     *,
@@ -52,19 +60,46 @@ def train(
     config: PathLike | None = None,
     preset: str | bool | None = True,
     env_args: Mapping[str, Any] | None = None,
+    seeds: Iterable[int] | None = None,
     callback: Callback | Sequence[Callback] = (),
     quiet: bool = False,
     debug: bool = False,
     **settings: Any,
-) -> Run:
+) -> Run | list[Run]:
     """Train an agent, and leave the run in `out` or in a new folder under runs/.
 
     An algorithm's name takes the environment's preset, or the one named by `preset`; with
     `preset=False`, or an instance, the class's defaults hold. `settings` are the flags of
     `rollick train`, and win over the `config` file, which wins over the preset. Each `callback`
     is given every line of metrics, and ends the run by returning True. `debug` turns compilation
-    off, so that breakpoints work.
+    off, so that breakpoints work. With `seeds`, it gives a run for each, trained side by side.
     """
+    arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
+    arguments |= {"env_args": env_args, **settings}
+    request = request_for(**arguments)
+    out = out or (config_file.read(config).out if config else None)
+    path, callbacks = Path(out) if out else None, _listed(callback)
+    if path:
+        folder.check_free(path)
+    if seeds is None:
+        with contextlib.ExitStack() as opened:
+            return _sit(request, path, None, opened, callbacks, quiet, debug)
+    if debug or "seed" in settings:
+        raise Refused("--seeds runs in other processes, and goes with neither --seed nor --debug.")
+    numbers, options = seed_runs.read(seeds), request.resolve().run
+    path = folder.create(path, request.label, request.source.label)
+    paths = seed_runs.run(path, numbers, arguments, options, None, callbacks, quiet)
+    return [_left_in(each) for each in paths]
+
+
+def request_for(
+    algorithm: str | Agent | None = None,
+    env: Any = None,
+    config: PathLike | None = None,
+    preset: str | bool | None = True,
+    env_args: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Request:
     written = config_file.read(config) if config else config_file.Written(None, {}, {})
     algorithm = written.algorithm if algorithm is None else algorithm
     if algorithm is None or (env is None and written.env is None):
@@ -73,14 +108,9 @@ def train(
         )
     source = _source(written, env, env_args, settings)
     stored = {name: value for name, value in written.settings.items() if name not in settings}
-    request = Request.of(
+    return Request.of(
         algorithm, source, written.preset if preset is True else preset, stored, settings
     )
-    out = out or written.out
-    if out:
-        folder.check_free(Path(out))
-    with contextlib.ExitStack() as opened:
-        return _sit(request, Path(out) if out else None, None, opened, callback, quiet, debug)
 
 
 def resume(
@@ -92,15 +122,23 @@ def resume(
     quiet: bool = False,
     debug: bool = False,
     **settings: Any,
-) -> Run:
-    """Continue a run from its last checkpoint, as if it had never stopped.
+) -> Any:
+    """Continue a run from its last checkpoint, as if it had never stopped, and give its `Run`.
 
     `steps` is the new total. Other `settings` may change where that is safe. Give `env` where
-    the run could not name its own.
+    the run could not name its own. The folder of several seeds gives a list of runs.
     """
-    path = Path(path)
+    path, callbacks = Path(path), _listed(callback)
     if not path.is_dir():
         raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
+    if numbers := seed_runs.found_in(path):
+        # A seed that had not yet started takes the settings of one that had.
+        model = next(path.glob(f"seed-*/{config_file.NAME}"), path)
+        arguments = {"config": model, "env": env, "env_args": env_args}
+        request = request_for(**arguments | settings)
+        options = request.resolve().run
+        paths = seed_runs.run(path, numbers, arguments, options, settings, callbacks, quiet)
+        return [_left_in(each) for each in paths]
     written = config_file.read(path)
     source = _source(written, env, env_args, settings)
     stored = {k: v for k, v in written.settings.items() if v != config_file.NOT_SAVED}
@@ -111,7 +149,15 @@ def resume(
         saved = Checkpoint.open(path / folder.CHECKPOINT)
         progress = Progress(**saved.facts["progress"]) if saved else Progress()
         _check_changes(before.resolve(), request.resolve(), progress)
-        return _sit(request, path, (saved, progress), opened, callback, quiet, debug)
+        return _sit(request, path, (saved, progress), opened, callbacks, quiet, debug)
+
+
+def _listed(callback: Callback | Sequence[Callback]) -> list[Callback]:
+    return [callback] if callable(callback) else list(callback or ())
+
+
+def _left_in(path: Path, exact: bool = True) -> Run:
+    return Run(path, policy_file.load(path), folder.read_metrics(path), exact)
 
 
 def _source(
@@ -177,15 +223,19 @@ def _sit(
     path: Path | None,
     earlier: tuple[Checkpoint | None, Progress] | None,
     opened: contextlib.ExitStack,
-    callback: Callback | Sequence[Callback],
+    callbacks: Sequence[Callback],
     quiet: bool,
     debug: bool,
 ) -> Run:
     """Run until the budget is spent: from the start, or from what an `earlier` sitting left."""
     saved, progress = earlier or (None, Progress())
     started = time.monotonic() - progress.seconds
-    runtime.prepare()
-    budget, longest = request.resolve().run.steps, progress.longest_budget
+    options = request.resolve().run
+    opened.enter_context(runtime.using(options.device, options.threads))
+    notifier = Notifier(warn) if options.notify or options.notify_every else None
+    if notifier:
+        opened.callback(notifier.close)
+    budget, longest = options.steps, progress.longest_budget
     progress.longest_budget = None if budget is None or longest is None else max(budget, longest)
     setup, blank = prepare(request, progress.longest_budget, opened)
     config, seeds = setup.config, seeds_from(setup.config.run.seed)
@@ -194,7 +244,7 @@ def _sit(
     if origin:
         warm_start.check_fits(setup.loop, shapes, origin, str(config.run.init_from))
     if path is None or earlier is None:
-        path = folder.create(path, config.algorithm, config.source.label)
+        path = folder.create(path, request.label, config.source.label)
         opened.enter_context(folder.locked(path))
         folder.check_free(path)
         config_file.write(config, path)
@@ -217,8 +267,9 @@ def _sit(
         config_file.write(config, path)
 
     logs = opened.enter_context(contextlib.closing(folder.Logs(path, progress.log_sizes)))
-    callbacks = [callback] if callable(callback) else list(callback or ())
-    session = Session(setup, driver, path, logs, display, signals, callbacks, progress, started)
+    session = Session(
+        setup, driver, path, logs, display, signals, callbacks, progress, notifier, started
+    )
     if (path / policy_file.BEST).exists():
         session.best = policy_file.load(path, best=True).about["score"]
     session.run()
@@ -235,4 +286,4 @@ def _sit(
         f"{session.seconds:.1f} s.{best}\n"
         f"Results are in {path}. Score the policy with: rollick eval {path}"
     )
-    return Run(path, policy_file.load(path), folder.read_metrics(path), exact)
+    return _left_in(path, exact)

@@ -71,17 +71,21 @@ class Request:
             kind = type(algorithm)
             name = next((k for k, known in ALGORITHMS.items() if known is kind), kind.__name__)
             return Request(name, kind, source, None, (algorithm.values(), *layers))._seated()
-        name = algorithm_named(algorithm)
+        name, kind = algorithm_named(algorithm)
         if isinstance(preset, str):
             table = None if preset.lower() == "none" else presets.named(name, preset)
         else:
             table = _fitting_preset(name, source, layers) if preset else None
-        return Request(name, ALGORITHMS[name], source, table, layers)._seated()
+        return Request(name, kind, source, table, layers)._seated()
 
     def _seated(self) -> "Request":
         asked = self.asked
         is_team = "team" in self.kind.accepts or asked.get("joint") or asked.get("same_action")
         return dataclasses.replace(self, source=self.source.as_team()) if is_team else self
+
+    @property
+    def label(self) -> str:
+        return self.algorithm.rpartition(":")[2]
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -130,14 +134,14 @@ def _fitting_preset(algorithm: str, source: Source, layers: tuple[Layer, ...]) -
     )
 
 
-def algorithm_named(name: Any) -> str:
+def algorithm_named(name: Any) -> tuple[str, type[Agent]]:
     spelled = str(name).strip().lower()
     if spelled not in ALGORITHMS:
         raise Refused(
             f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
             f"The algorithms are: {', '.join(ALGORITHMS)}."
         )
-    return spelled
+    return spelled, ALGORITHMS[spelled]
 
 
 def all_settings(kind: type[Agent]) -> dict[str, Setting]:

@@ -133,6 +133,11 @@ def write(config: Config, folder: Path) -> None:
     write_atomically(folder / NAME, (origin + tomli_w.dumps(table)).encode())
 
 
+def plain(name: str, value: Any) -> Any:
+    """A setting or an argument as the file would hold it."""
+    return _argument(name, value) if isinstance(value, list | dict) else _setting(name, value)
+
+
 def _setting(name: str, value: Any) -> Any:
     if value is None:
         return "none"

@@ -4,12 +4,14 @@ import math
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any, Self
 
 import jax
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
+from rollick import runtime
 from rollick.envs.compiled import CompiledEnv
 from rollick.settings import settings_of
 from rollick.training.setup import Setup
@@ -56,10 +58,6 @@ class Display:
     def say(self, text: str) -> None:
         self.console.print(text)
 
-    def warn(self, text: str) -> None:
-        """On standard error, and even when quiet."""
-        print(f"rollick: warning: {text}", file=sys.stderr)
-
     def progress(self, fraction: float, status: str) -> None:
         now = time.monotonic()
         if now - self.drawn >= (SECONDS_BETWEEN_LINES if self.bar.disable else 0.2):
@@ -67,6 +65,43 @@ class Display:
             self.bar.update(self.task, completed=fraction, description=status, refresh=True)
             if self.bar.disable:
                 self.say(f"{fraction:4.0%}  {status}")
+
+
+class Overview(Display):
+    """Many runs at once: a bar for each that is running, under one for them all."""
+
+    def __init__(self, count: int, quiet: bool) -> None:
+        super().__init__(quiet)
+        self.count, self.ended = count, 0
+        self.runs: dict[Path, tuple[TaskID, float, str]] = {}
+
+    def update(self, path: Path, budget: tuple[int | None, ...], line: dict[str, Any]) -> None:
+        task, _, status = self.runs.get(path) or (self.bar.add_task("", total=1), 0, "")
+        shares = (
+            line[name] / (most or math.inf)
+            for name, most in zip(("step", "episodes"), budget, strict=True)
+        )
+        if (score := line.get("train/recent_return")) is not None or not status:
+            status = f"step {line['step']:,}" + ("" if score is None else f"  return {score:.5g}")
+        self.runs[path] = task, (fraction := min(max(shares), 1)), status
+        self.bar.update(task, completed=fraction, description=f"{status}  {path}")
+
+    def end(self, path: Path, how: str) -> None:
+        self.ended += 1
+        if run := self.runs.pop(path, None):
+            self.bar.remove_task(run[0])
+        self.say(f"{path} {how}" + (f" at {run[2]}" if run else ""))
+
+    def refresh(self) -> None:
+        running = list(self.runs.values())
+        status = f"{self.ended} of {self.count} runs ended"
+        status += "".join(f" | {text}" for *_, text in running[:4] if self.bar.disable)
+        self.progress((self.ended + sum(share for _, share, _ in running)) / self.count, status)
+
+
+def warn(text: str) -> None:
+    """On standard error, and even when quiet."""
+    print(f"rollick: warning: {text}", file=sys.stderr)
 
 
 def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
@@ -85,7 +120,7 @@ def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
     weights = sum(leaf.size for leaf in jax.tree.leaves(loop.agent.behaviour(shapes.agent)))
     rows = {
         "budget": f"{' or '.join(budget)}, seed {run.seed}",
-        "copies": f"{run.num_envs}, {where}, learning on {jax.default_backend()}",
+        "copies": f"{run.num_envs}, {where}, learning on {runtime.device().platform}",
         "observes": str(setup.protocol.observations),
         "actions": str(setup.protocol.actions),
         "networks": f"{weights:,} weights",

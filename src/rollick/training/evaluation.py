@@ -1,5 +1,6 @@
 """Scoring a policy on the real environment."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -28,6 +29,7 @@ from rollick.settings import Function, Settings, setting
 DEFAULT_CAP = 10_000
 # Enough copies that choosing their actions together costs little beside stepping them.
 MOST_COPIES = 16
+KEPT_ACTIONS = 10_000  # rounds of the latest evaluation, for histograms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +83,7 @@ class Evaluator:
     def __init__(self, envs: list[Any], source: Source, protocol: Protocol) -> None:
         self.envs, self.declared = envs, Declared.by(envs[0])
         _check_fit(protocol, self.declared, source.label)
+        self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
         self.usual = games.ATARI_EVALUATION if source.is_atari else {}
         unshaped = dataclasses.replace(
             protocol.options, reward_function=None, end_on_life_loss=False
@@ -120,6 +123,7 @@ class Evaluator:
         env = HostEnv(in_process(envs, self.protocol, plan), copies)
         played: dict[int, Episode] = {}
         numbers = [itertools.count(copy, copies) for copy in range(copies)]
+        self.actions.clear()
         random = np.random.default_rng(options.seed)
         frame, stack, first, new = env.frame, None, None, [True]
         while len(played) < options.episodes:
@@ -136,6 +140,7 @@ class Evaluator:
                     uniform_action(policy._actions.spec, copies, frame.mask, key)
                 )[slips]
             steps = env.step(action)
+            self.actions.append(action[[step.valid for step in steps]])
             frame = env.frame
             first = None if stack is None else np.array([bool(x.first_frame) for x in steps])
             new = [step.valid or bool(step.first_frame) for step in steps]
@@ -165,8 +170,6 @@ def evaluate(
     `epsilon` is the chance of a random action, and `stall_steps` cuts an episode that goes that
     long with no reward. They are off, except on Atari, where they are 0.01 and 2,000.
     """
-    if not isinstance(policy, Policy):
-        raise Refused("evaluate takes a policy first, such as run.policy or rollick.load(path).")
     options = EvalOptions(
         episodes=episodes,
         seed=seed,
@@ -176,14 +179,20 @@ def evaluate(
         epsilon=epsilon,
         stall_steps=stall_steps,
     )
-    env_options = dataclasses.replace(
-        policy._options,
-        max_episode_steps=max_episode_steps,
-        metrics_function=metrics_function,
-    )
-    protocol = Protocol(policy._observations, policy._actions, env_options)
+    protocol = protocol_of(policy, max_episode_steps, metrics_function)
     with contextlib.ExitStack() as opened:
         return Evaluator.open(Source.of(env, env_args), protocol, options, opened)(policy, options)
+
+
+def protocol_of(
+    policy: Policy, max_episode_steps: int | None, metrics_function: Function | None = None
+) -> Protocol:
+    if not isinstance(policy, Policy):
+        raise Refused("Give a policy first, such as run.policy or rollick.load(path).")
+    options = dataclasses.replace(
+        policy._options, max_episode_steps=max_episode_steps, metrics_function=metrics_function
+    )
+    return Protocol(policy._observations, policy._actions, options)
 
 
 def _summary(episodes: list[Episode], cap: int | None) -> Evaluation:

@@ -3,41 +3,51 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from rollick.errors import Refused
 from rollick.files import PARTIAL, writing
 from rollick.policy.file import BEST, LATEST
 from rollick.training import config_file
+from rollick.training.checkpoint import Checkpoint
 
 METRICS, CHECKPOINT, TENSORBOARD, CURVE = "metrics.jsonl", "checkpoint", "tensorboard", "curve.png"
-POLICIES = "policies"
+POLICIES, VIDEOS = "policies", "videos"
 CONTENTS = config_file.NAME, METRICS, CHECKPOINT, TENSORBOARD, CURVE, LATEST, BEST
 
 
 def check_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise Refused(f"{folder} is a file. Give --out a folder.")
-    if any((folder / name).exists() for name in CONTENTS):
+    if any((folder / name).exists() for name in CONTENTS) or any(
+        folder.glob(f"seed-*/{config_file.NAME}")
+    ):
         raise Refused(
             f"{folder} already holds a run. Continue it with `rollick resume {folder}`, or choose "
             "another --out."
         )
 
 
-def create(out: Path | None, algorithm: str, env: str) -> Path:
-    """Make `out`, or else the first of runs/ALGORITHM-ENV, -2, -3 and so on that is not there."""
-    stem = re.sub(r"[^\w.-]+", "-", f"{algorithm}-{env}").strip("-")[:100]
-    numbered = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+def stem(*words: str) -> str:
+    """A folder's name from these words."""
+    return re.sub(r"[^\w.=-]+", "-", "-".join(words)).strip("-")[:200]
+
+
+def create(out: Path | None, *words: str) -> Path:
+    """Make `out`, or else the first of runs/WORDS, -2, -3 and so on that is not there."""
+    name = stem(*words)
+    numbered = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
     for folder in [out] if out else numbered:
         try:
             folder.mkdir(parents=True, exist_ok=out is not None)
@@ -72,8 +82,27 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    # The text after the last line end is either nothing or a line that a crash cut short.
-    return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
+    """Every line up to the first that a crash cut short or garbled."""
+    lines = []
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        for line in (folder / METRICS).read_text("utf-8-sig", "replace").splitlines():
+            lines.append(json.loads(line))
+    return lines
+
+
+def progress_of(folder: Path) -> dict[str, Any]:
+    """As its checkpoint has it. Empty if none can be read."""
+    with contextlib.suppress(Refused):
+        if saved := Checkpoint.open(folder / CHECKPOINT):
+            return saved.facts["progress"]
+    return {}
+
+
+def is_finished(folder: Path) -> bool:
+    progress = progress_of(folder)
+    # Older checkpoints do not say, but know their budget.
+    spent = progress.get("steps", 0) >= (progress.get("longest_budget") or math.inf)
+    return progress.get("finished", spent or bool(progress.get("reached")))
 
 
 class Logs:
@@ -112,6 +141,12 @@ class Logs:
         with writing(self.folder / METRICS):
             self.metrics.write(json.dumps(line).encode() + b"\n")
             self.metrics.flush()
+            self.events.write(event.SerializeToString())
+
+    def show(self, step: int, values: Iterable[Summary.Value]) -> None:
+        """For TensorBoard alone."""
+        event = Event(wall_time=time.time(), step=step, summary=Summary(value=values))
+        with writing(self.events_path):
             self.events.write(event.SerializeToString())
 
     def sync(self) -> dict[str, int]:

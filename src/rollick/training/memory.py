@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import psutil
 
+from rollick import runtime
 from rollick.errors import Refused, in_bytes
 from rollick.training.config import Config
 from rollick.training.loop import RunState
@@ -17,7 +18,7 @@ USABLE = 0.9
 
 
 def available() -> int:
-    device = jax.local_devices()[0].memory_stats() or {}
+    device = runtime.device().memory_stats() or {}
     if "bytes_limit" in device:
         return device["bytes_limit"] - device["bytes_in_use"]
     limits = [path.read_text().strip() for path in map(Path, LIMIT_FILES) if path.exists()]

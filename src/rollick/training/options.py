@@ -1,7 +1,7 @@
 """The settings of a run that belong to neither the algorithm nor the environment."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rollick.errors import Refused
 from rollick.schedules import pin
@@ -69,6 +69,18 @@ class RunOptions(Settings):
     keep_policies: bool = setting(False, "Keep the policy of every checkpoint in policies/.")
     keep_at: tuple[float, ...] = setting(
         (), "Keep the first policy whose evaluation reaches each of these returns."
+    )
+    video_every: int = setting(0, "Steps between videos of an episode, in videos/.", least=0)
+    video_format: Literal["gif", "mp4"] = setting("gif", "The form of those videos.")
+    watch_every: int = setting(0, "Steps between episodes shown live in a window.", least=0)
+    notify: bool = setting(False, "Send the curve to $ROLLICK_NOTIFY at the end or on a failure.")
+    notify_every: int = setting(0, "Steps between such messages on the way.", least=0)
+    device: str | None = setting(None, "Where to learn: cpu, gpu or gpu:N; JAX's choice if unset.")
+    threads: int | None = setting(
+        None,
+        "CPU threads for learning; if unset, every core, or one for each of many runs.",
+        least=1,
+        most=4096,
     )
     init_from: str | None = setting(
         None, "Start from the weights of this run or policy file.", fixed=True

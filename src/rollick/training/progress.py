@@ -11,6 +11,8 @@ from rollick.envs.reader import episode_means, logged_as
 from rollick.training.driver import Finished
 from rollick.training.options import RunOptions
 
+SHOWINGS = "video", "watch", "notify"
+
 
 @dataclass
 class Progress:
@@ -25,6 +27,8 @@ class Progress:
     reached: str | None = None  # when `stop_at` was met, in words
     longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
+    shown_at: dict[str, int] = field(default_factory=dict)  # the last step of each of `SHOWINGS`
+    finished: bool = False
 
     def marks(self, options: RunOptions) -> dict[str, float]:
         """The step at which each periodic task is next due."""
@@ -32,6 +36,7 @@ class Progress:
             "log": (options.log_every, self.logged_at),
             "evaluate": (options.eval_every, self.evaluated_at),
             "save": (options.checkpoint_every, self.saved_at),
+            **{x: (getattr(options, f"{x}_every"), self.shown_at.get(x, 0)) for x in SHOWINGS},
         }
         return {
             task: (last // every + 1) * every if every else math.inf

@@ -1,6 +1,7 @@
 """One sitting of a run: advance, log, evaluate and save, until it is over or told to stop."""
 
 import contextlib
+import contextvars
 import dataclasses
 import math
 import time
@@ -19,17 +20,21 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.results import curve
+from rollick.results.notify import Notifier
 from rollick.schedules import value_at
-from rollick.training import checkpoint, folder
-from rollick.training.display import Display
+from rollick.training import boards, checkpoint, folder
+from rollick.training.display import Display, warn
 from rollick.training.driver import Driver
 from rollick.training.evaluation import EvalOptions, Evaluation, Interrupted
 from rollick.training.loop import Purpose, seeds_from
-from rollick.training.progress import Progress
+from rollick.training.progress import SHOWINGS, Progress
 from rollick.training.setup import Setup
 from rollick.training.signals import Signals
 
 Callback = Callable[[dict[str, Any]], bool | None]
+
+# Called whenever the run's folder is whole, by whoever must copy it elsewhere.
+AFTER_SAVE = contextvars.ContextVar[Callable[[], None]]("after_save", default=lambda: None)
 
 DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
 
@@ -58,6 +63,7 @@ class Session:
     signals: Signals
     callbacks: Sequence[Callback]
     progress: Progress
+    notifier: Notifier | None
     started: float  # when the run would have begun, had it never paused
     best: float = -math.inf
     told_to_stop: bool = False
@@ -66,7 +72,7 @@ class Session:
     def run(self) -> None:
         options = self.setup.config.run
         saving, drawing = Timer(options.checkpoint_seconds), Timer(10)
-        self.pace_from = self.driver.steps, time.monotonic()
+        self.pace_from, self.progress.finished = (self.driver.steps, time.monotonic()), False
         try:
             while not self.signals.received and not self.is_over:
                 self.driver.advance(*self.next_stop())
@@ -78,11 +84,13 @@ class Session:
                 self.finish()
         except Interrupted:
             pass
-        except Exception:
+        except Exception as error:
+            self.notify("failed", str(error))
             self.rescue()
             raise
         self.save()
         self.draw()
+        self.notify("finished" if self.progress.finished else "was stopped")
 
     @property
     def is_over(self) -> bool:
@@ -122,6 +130,8 @@ class Session:
             self.log_training()
         if "evaluate" in due and self.may_evaluate:
             self.evaluate()
+        for task in due.intersection(SHOWINGS):
+            self.show(task)
         if "save" in due:
             self.progress.saved_at = self.driver.steps
             self.save()
@@ -131,6 +141,28 @@ class Session:
             self.log_training()
         if self.setup.evaluator and self.progress.evaluated_at < self.driver.steps:
             self.evaluate()
+        self.progress.finished = True
+
+    def show(self, task: str) -> None:
+        options, step = self.setup.config.run, self.driver.steps
+        self.progress.shown_at[task] = step
+        if task == "notify":
+            if not self.is_over:
+                self.notify("is running")
+            return
+        assert self.setup.stage
+        video = self.path / folder.VIDEOS / f"step-{step:012}.{options.video_format}"
+        self.setup.stage.show(
+            self.policy(),
+            EvalOptions(episodes=1, seed=options.seed, **options.for_evaluation),
+            video if task == "video" else None,
+            lambda: self.signals.received is not None,
+        )
+
+    def notify(self, news: str, detail: str = "") -> None:
+        if self.notifier:
+            body = f"{self.path}: {self.status()[1]}\n{detail}".strip()
+            self.notifier.send(f"rollick: {self.title} {news}", body, self.curve())
 
     def take_episodes(self) -> None:
         self.progress.seconds = self.seconds
@@ -158,7 +190,7 @@ class Session:
         learning |= self.setup.config.agent.report(state.agent)
         if not self.advised and (advice := self.setup.config.agent.advice(learning)):
             self.advised = True
-            self.display.warn(advice)
+            warn(advice)
         counts = np.float64(self.driver.steps), np.float64(self.driver.episodes)
         learning |= {
             k: float(value_at(v, *counts)) for k, v in self.setup.config.schedules().items()
@@ -189,6 +221,7 @@ class Session:
         seed, other_seed = seeds_from(options.seed)[Purpose.EVALUATE].tolist()
         result = self.play(policy, options.eval_episodes, seed)
         score = policy.about["score"] = result.mean_return
+        self.illustrate()
         if options.stop_at is not None and score >= options.stop_at and not self.progress.reached:
             whole = options.eval_episodes >= options.window
             confirmed = result if whole else self.play(policy, options.window, other_seed)
@@ -222,9 +255,18 @@ class Session:
             }
         )
 
+    def illustrate(self) -> None:
+        assert self.setup.evaluator
+        actions, pictures = (
+            np.vstack(self.setup.evaluator.actions),
+            self.setup.protocol.observations.pictures,
+        )
+        frames = boards.frames(self.driver.store.state.stack, pictures)
+        self.logs.show(self.driver.steps, [*boards.histograms(actions), *frames])
+
     def policy(self) -> Policy:
         config, protocol = self.setup.config, self.setup.protocol
-        model = self.setup.loop.model(self.driver.store.state)
+        model = self.setup.loop.model(state := self.driver.store.state)
         for name, array in checkpoint.named(model).items():
             if not np.isfinite(array).all():
                 raise RunFailed(
@@ -235,6 +277,8 @@ class Session:
             "algorithm": config.algorithm,
             "env": config.source.label,
             "step": self.driver.steps,
+            # A team's frames have a mask whether or not its environment gave one.
+            **({} if state.stack.mask is None or protocol.is_team else {"masked": True}),
         }
         return policy_of(model, protocol.observations, protocol.actions, config.env, about)
 
@@ -254,6 +298,7 @@ class Session:
             policy_file.save(
                 policy, self.path / folder.POLICIES / f"step-{progress.steps:012}.safetensors"
             )
+        AFTER_SAVE.get()()
 
     def rescue(self) -> None:
         """After a failure, save what was learned up to it, unless the failure got into it."""
@@ -265,10 +310,14 @@ class Session:
                 self.display.say(f"Saved at step {self.driver.steps:,}.")
 
     def draw(self) -> None:
-        title = f"{self.setup.config.algorithm} on {self.setup.config.source.label}"
-        write_atomically(
-            self.path / folder.CURVE, curve.draw(folder.read_metrics(self.path), title)
-        )
+        write_atomically(self.path / folder.CURVE, self.curve())
+
+    def curve(self) -> bytes:
+        return curve.draw(folder.read_metrics(self.path), self.title)
+
+    @property
+    def title(self) -> str:
+        return f"{self.setup.config.algorithm} on {self.setup.config.source.label}"
 
     @property
     def seconds(self) -> float:

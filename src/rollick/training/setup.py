@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from rollick.envs.reader import Protocol
 from rollick.envs.source import Source, is_jax_env
 from rollick.envs.workers import Workers
 from rollick.errors import Refused, RunFailed, flag
+from rollick.results import screens
 from rollick.tasks.twins import twin_of
 from rollick.training import memory
 from rollick.training.compiled_driver import CompiledDriver
@@ -25,6 +27,7 @@ from rollick.training.driver import Driver
 from rollick.training.evaluation import EvalOptions, Evaluator
 from rollick.training.host_driver import HostDriver
 from rollick.training.loop import Loop, RunState, seeds_from
+from rollick.training.playing import Stage, open_stage
 from rollick.training.protocol import protocol_for, spec_for
 from rollick.training.store import Store, firmly_typed
 
@@ -39,6 +42,7 @@ class Setup:
     env: HostEnv | CompiledEnv
     evaluator: Evaluator | None
     shares_env: bool  # evaluation borrows the environment that training uses
+    stage: Stage | None  # where episodes are filmed or shown
     notes: list[str]  # for the user, on what was decided for them
 
     @property
@@ -100,9 +104,8 @@ def prepare(
         config = dataclasses.replace(config, run=dataclasses.replace(config.run, eval_every=0))
     shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
 
-    setup = Setup(
-        config, protocol, _loop(config, protocol, most_steps), env, evaluator, shares_env, notes
-    )
+    loop, stage = _loop(config, protocol, most_steps), _stage(config, protocol, envs, opened)
+    setup = Setup(config, protocol, loop, env, evaluator, shares_env, stage, notes)
     blank = jax.jit(setup.blank)
     memory.check_fits(blank.eval_shape(seeds_from(0)), config)
     return setup, blank
@@ -201,6 +204,26 @@ def _evaluator(
         return None
     notes.append("There is one instance only, so evaluations wait for the end of an episode.")
     return Evaluator(envs, source, protocol)
+
+
+def _stage(
+    config: Config, protocol: Protocol, envs: list[Any], opened: contextlib.ExitStack
+) -> Stage | None:
+    run, source = config.run, config.source
+    if run.video_every:
+        screens.check(Path(f"video.{run.video_format}"))
+    if run.watch_every:
+        screens.check(None)
+    if not (run.video_every or run.watch_every):
+        return None
+    if run.eval_env is not None:
+        source = Source.of(run.eval_env)
+    elif config.env.single_instance or any(source.recipe is env for env in envs):
+        raise Refused(
+            "Episodes are shown on a copy of their own, and this environment is a single instance. "
+            "Give a class or function that makes one, or an --eval-env."
+        )
+    return open_stage(source, protocol, opened)
 
 
 def _loop(config: Config, protocol: Protocol, most_steps: int | None) -> Loop:

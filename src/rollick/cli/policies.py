@@ -1,0 +1,129 @@
+"""The commands that take a trained policy."""
+
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick.cli.flags import ENV_HELP, Parser
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused
+from rollick.policy.export import export_onnx
+from rollick.policy.file import load
+from rollick.policy.policy import Policy
+from rollick.settings import Setting, settings_of
+from rollick.training import config_file
+from rollick.training.evaluation import EvalOptions, evaluate
+from rollick.training.options import EVALUATION
+from rollick.training.playing import play
+
+ENV_HOOKS = "max_episode_steps", "metrics_function"
+
+
+def run_eval(words: list[str]) -> None:
+    parser = Parser("eval", "RUN [settings]", "Score a policy on the real environment.")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    policy, given = _policy_and_env(parser, words, settings_of(EvalOptions), ENV_HOOKS)
+    as_json = given.pop("json", False)
+    result = evaluate(policy, **given)
+    if as_json:
+        metrics = {
+            k: [None if math.isnan(x) else x for x in xs] for k, xs in result.metrics.items()
+        }
+        figures = {"mean_return": result.mean_return, "std_return": np.std(result.returns)}
+        print(json.dumps(figures | vars(result) | {"metrics": metrics}))
+        return
+    print(
+        f"mean return {result.mean_return:.6g} +- {np.std(result.returns):.3g} over "
+        f"{len(result.returns):,} episodes, from {min(result.returns):.6g} to "
+        f"{max(result.returns):.6g}"
+    )
+    for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
+        print(f"mean {name} {mean:.6g}")
+    if result.cut:
+        print(f"{result.cut} were cut at {max(result.lengths):,} steps; --max-steps changes that.")
+
+
+def run_play(words: list[str]) -> None:
+    parser = Parser("play", "RUN [--video FILE] [settings]", "Show a policy at play.")
+    parser.add_argument(
+        "--video", metavar="FILE", help="A .gif or .mp4 to write, in place of a window."
+    )
+    parser.add_argument(
+        "--log", metavar="FILE", help="Write each action and reward as a line of JSON."
+    )
+    settings = {k: x for k, x in settings_of(EvalOptions).items() if k != "num_envs"}
+    settings["episodes"] = dataclasses.replace(settings["episodes"], default=1)
+    policy, given = _policy_and_env(parser, words, settings, ENV_HOOKS[:1])
+    steps = play(policy, **given)
+    for episode, own in itertools.groupby(steps, lambda step: step["episode"]):
+        rewards = [step["reward"] for step in own]
+        total = sum(np.sum(jax.tree.leaves(reward)) for reward in rewards)
+        print(f"episode {episode}: {len(rewards):,} steps, with rewards that sum to {total:.6g}")
+    for name in ("video", "log"):
+        if name in given:
+            print(f"The {name} is {given[name]}")
+
+
+def run_export(words: list[str]) -> None:
+    parser = Parser("export", "RUN --onnx FILE", "Write a policy for use outside Python.")
+    _add_policy_flags(parser)
+    parser.add_argument("--onnx", metavar="FILE", required=True, help="The model to write.")
+    parser.add_argument(
+        "--mask", action="store_true", help="Take a mask, though trained with none."
+    )
+    given = parser.read(words)
+    export_onnx(_policy(given), given["onnx"], mask=given.get("mask", False))
+    print(f"The model is {given['onnx']}")
+
+
+def _add_policy_flags(parser: Parser) -> None:
+    parser.add_argument("path", metavar="RUN", help="A run's folder, or a policy file.")
+    parser.add_argument(
+        "--best", action="store_true", help="The best evaluated policy, not the latest."
+    )
+    parser.add_argument("--agent", help="One agent of a team, alone.")
+
+
+def _policy(given: dict[str, Any]) -> Policy:
+    return load(given["path"], **{x: given.pop(x) for x in ("best", "agent") if x in given})
+
+
+def _policy_and_env(
+    parser: Parser, words: list[str], settings: dict[str, Setting], hooks: Sequence[str]
+) -> tuple[Policy, dict[str, Any]]:
+    _add_policy_flags(parser)
+    parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
+    parser.add_env_args()
+    parser.add_settings("settings", settings | {x: settings_of(EnvOptions)[x] for x in hooks})
+    given = parser.read(words)
+    return _policy(given), _as_the_run_had_it(Path(given.pop("path")), given, hooks)
+
+
+def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
+    """What was typed, over what the run's config says."""
+    folder = next((x for x in (path, *path.parents[:2]) if (x / config_file.NAME).is_file()), None)
+    if folder is None:
+        if "env" not in given:
+            raise Refused(
+                f"{path} has no {config_file.NAME} beside it to name its environment. Give --env."
+            )
+        return given
+    written = config_file.read(folder)
+    stored = {name: written.settings.get(name) for name in hooks}
+    stored |= {name: written.settings.get(f"eval_{name}") for name in EVALUATION}
+    stored = {name: value for name, value in stored.items() if value != config_file.NOT_SAVED}
+    if "env" in given:
+        return stored | given if written.env == config_file.NOT_SAVED else given
+    written.need(None, given.get("env_args", {}), written.settings)
+    return (
+        stored
+        | given
+        | {"env": written.env, "env_args": written.env_args | given.get("env_args", {})}
+    )

@@ -1,0 +1,98 @@
+"""The commands that train, and those that say what can be trained."""
+
+from rollick import presets
+from rollick.agents import ALGORITHMS
+from rollick.cli.flags import ENV_HELP, Parser
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused
+from rollick.settings import Setting, settings_of
+from rollick.training import api
+from rollick.training.check import check
+from rollick.training.options import RunOptions
+
+DEBUG_HELP = "Turn compilation off, for breakpoints."
+ACTION_WORDS = {
+    "continuous": "continuous",
+    "choice": "discrete",
+    "choices": "multi-discrete",
+    "parameterised": "a choice with parameters",
+    "team": "a team's, of any of these kinds",
+}
+
+
+def run_train(words: list[str]) -> None:
+    parser = Parser(
+        "train",
+        "ALGORITHM ENV [settings]",
+        "Train an agent. A flag wins over --config, which wins over the preset, which wins over "
+        "the default in brackets. A BOOL may be left out for true, and --no-NAME means false. A "
+        "SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
+        "`exponential START DECAY [FLOOR]`. `none` unsets a setting.",
+    )
+    parser.add_argument("algorithm", nargs="?", default=None, help=", ".join(ALGORITHMS))
+    parser.add_argument("env", nargs="?", default=None, help=ENV_HELP)
+    parser.add_argument("--out", metavar="FOLDER", help="Where the run goes; under runs/ if unset.")
+    parser.add_argument("--config", metavar="FILE", help="Read settings from this TOML file.")
+    parser.add_argument("--seeds", nargs="+", metavar="N", help="A run for each, one to a core.")
+    parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
+    add_preset_flags(parser)
+    add_training_flags(parser, words)
+    api.train(**parser.read(words))
+
+
+def run_resume(words: list[str]) -> None:
+    parser = Parser(
+        "resume",
+        "RUN [--steps TOTAL] [settings]",
+        "Continue a run from its last checkpoint. Settings may change where that is safe.",
+    )
+    parser.add_argument("path", metavar="RUN", help="The folder of a run, or of several seeds.")
+    parser.add_argument("--env", help="Where the environment is now, if the run cannot find it.")
+    parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
+    add_training_flags(parser, [])
+    api.resume(**parser.read(words))
+
+
+def add_preset_flags(parser: Parser) -> None:
+    parser.add_argument("--preset", metavar="NAME", help="Borrow another task's preset.")
+    parser.add_argument(
+        "--no-preset", dest="preset", action="store_false", help="Use the paper's defaults."
+    )
+
+
+def add_training_flags(parser: Parser, words: list[str]) -> None:
+    parser.add_env_args()
+    parser.add_argument("--quiet", action="store_true", help="Print nothing but errors.")
+    parser.add_settings("the run", settings_of(RunOptions))
+    parser.add_settings("the environment", settings_of(EnvOptions))
+    named = next((word.lower() for word in words if word.lower() in ALGORITHMS), None)
+    if named and {"-h", "--help"} & set(words):
+        parser.add_settings(named, settings_of(ALGORITHMS[named]))
+    else:
+        # Every algorithm's flags, since a config file may be what names the algorithm.
+        every: dict[str, Setting] = {}
+        for kind in ALGORITHMS.values():
+            every |= settings_of(kind)
+        parser.add_settings(
+            "algorithms (name one before --help for its own)", every, defaults=False
+        )
+
+
+def run_check(words: list[str]) -> None:
+    parser = Parser("check", "ENV", "Run an environment briefly, and say what is wrong with it.")
+    parser.add_argument("env", help=ENV_HELP)
+    parser.add_env_args()
+    report = check(**parser.read(words))
+    print(report)
+    if report.faults:
+        raise Refused(f"{report.label} has the {len(report.faults)} fault(s) above.")
+
+
+def run_list(words: list[str]) -> None:
+    Parser("list", "", "Show the algorithms, the actions that each takes, and its presets.").read(
+        words
+    )
+    for name, kind in ALGORITHMS.items():
+        print(f"{name:<6} {kind.__doc__}")
+        print(f"       actions: {', '.join(ACTION_WORDS[each] for each in kind.accepts)}")
+        print(f"       presets: {', '.join(presets.tables(name))}")

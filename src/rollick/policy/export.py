@@ -1,0 +1,209 @@
+"""A policy as an ONNX model, which needs no Python. docs/export.md lists its inputs and outputs."""
+
+import contextlib
+import importlib.util
+import json
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from rollick.core import STATE
+from rollick.envs import structure
+from rollick.envs.observations import MASK, ObservedLeaf
+from rollick.envs.parameterised import ParameterisedLayout
+from rollick.envs.teams.layouts import TeamActions
+from rollick.errors import Refused, missing_extra
+from rollick.files import write_output
+from rollick.policy.policy import Policy
+
+OPSET, BATCH = 18, "batch"
+
+
+class Kept(NamedTuple):
+    """What a policy keeps between calls. It travels as one row of floats, all zero at a start."""
+
+    calls: Any  # 0 at first, and then 1 plus the calls since it last decided
+    action: Any
+    past: Any
+
+
+def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = False) -> None:
+    """Write the greedy policy, from a batch of raw observations to the environment's actions.
+
+    It takes a mask of legal moves if it was trained with them, or if `mask` is set.
+    """
+    if importlib.util.find_spec("jax2onnx") is None:
+        raise missing_extra("Exporting to ONNX", "onnx")
+    if mask and not policy._actions.takes_mask:
+        raise Refused("This policy's actions are continuous, so it takes no mask. Leave that out.")
+    leaves = [leaf for leaf in policy._observations.leaves if leaf.path[:1] != (STATE,)]
+    inputs = {_name("observation", leaf.path): _example(leaf) for leaf in leaves}
+    is_observed = (
+        policy._observations.mask_in(_nested(leaves, inputs))
+        if any(MASK in x.path for x in leaves)
+        else None
+    )
+    if mask or (policy.about.get("masked") and is_observed is None):
+        inputs[MASK] = np.ones(_options(policy._actions), bool)
+
+    def decide(given: dict[str, Any], past: Any, first: Any) -> tuple[Any, Any]:
+        observation, actions = _nested(leaves, given), policy._actions
+        frame = policy._observations.encode(observation, (1,), jnp)
+        if MASK in given:
+            frame = frame._replace(
+                mask=actions.encode_mask(_flags(actions, given[MASK]), (1,), jnp)
+            )
+        elif is_observed is not None and actions.takes_mask:
+            legal = policy._observations.mask_in(observation)
+            frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
+        return policy._model.act(past, frame, first, None)
+
+    blank = Kept(jax.ShapeDtypeStruct((1,), np.int32), *jax.eval_shape(decide, inputs, None, None))
+    repeat = policy._options.action_repeat
+    if blank.past is not None or repeat > 1:
+        inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
+    names: list[str] = []
+
+    def call(*arrays: Any) -> list[Any]:
+        given, following = dict(zip(inputs, arrays, strict=True)), {}
+        if "state" in given:
+            old = _unpacked(given["state"], blank)
+            new = decide(given, old.past, old.calls == 0)
+            holds = (old.calls > 0) & (old.calls < repeat)
+            kept = jax.tree.map(
+                lambda x, y: jnp.where(holds[0], x, y),
+                old._replace(calls=old.calls + 1),
+                Kept(1, *new),
+            )
+            action, rows = (
+                kept.action,
+                (x.ravel().astype(np.float32) for x in jax.tree.leaves(kept)),
+            )
+            following = {"next_state": jnp.concatenate(list(rows))}
+        else:
+            action = decide(given, None, None)[0]
+        outputs = dict(_decoded(policy._actions, action[0])) | following
+        names[:] = outputs
+        return list(outputs.values())
+
+    model = _converted(call, inputs, names)
+    model.metadata_props.add(key="rollick", value=json.dumps(policy.about))
+    write_output(Path(path), model.SerializeToString())
+
+
+def _name(stem: str, path: Any) -> str:
+    return structure.dotted((stem, *path))
+
+
+def _example(leaf: ObservedLeaf) -> np.ndarray:
+    return np.zeros(leaf.shape, np.int32 if leaf.kind == "categories" else leaf.dtype)
+
+
+def _nested(leaves: list[ObservedLeaf], given: dict[str, Any]) -> Any:
+    """The observation again, with dicts standing for its tuples too."""
+    root: dict[Any, Any] = {}
+    for leaf in leaves:
+        *parents, last = "observation", *leaf.path
+        place = root
+        for key in parents:
+            place = place.setdefault(key, {})
+        place[last] = given[_name("observation", leaf.path)]
+    return _with_tuples(root["observation"], ())
+
+
+def _with_tuples(node: Any, path: structure.Path) -> Any:
+    """A mask in several parts is read as a tuple."""
+    if not isinstance(node, dict):
+        return node
+    parts = {key: _with_tuples(part, (*path, key)) for key, part in node.items()}
+    return tuple(parts.values()) if path[-1:] == (MASK,) else parts
+
+
+def _options(actions: Any) -> int:
+    if isinstance(actions, TeamActions):
+        return sum(_options(member) for member in actions.members if member.takes_mask)
+    return len(actions.sizes) if isinstance(actions, ParameterisedLayout) else sum(actions.sizes)
+
+
+def _flags(actions: Any, mask: Any) -> Any:
+    if not isinstance(actions, TeamActions):
+        return mask
+    sizes = {
+        k: _options(x) for k, x in zip(actions.agents, actions.members, strict=True) if x.takes_mask
+    }
+    return dict(zip(sizes, jnp.split(mask, np.cumsum([*sizes.values()])[:-1]), strict=True))
+
+
+def _unpacked(row: Any, blank: Kept) -> Kept:
+    forms, tree = jax.tree.flatten(blank)
+    parts = jnp.split(row, np.cumsum([math.prod(form.shape) for form in forms])[:-1])
+    pairs = zip(parts, forms, strict=True)
+    return jax.tree.unflatten(tree, (x.reshape(form.shape).astype(form.dtype) for x, form in pairs))
+
+
+def _decoded(actions: Any, action: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(actions, ParameterisedLayout) and actions.chooser is None and not actions.flat:
+        # A OneOf is its choice and that choice's parameters. A model gives every choice's.
+        choice, values = actions.parts(action, jnp)
+        decoded: Any = choice, dict(enumerate(values))
+    else:
+        decoded = actions.decode(action, jnp)
+    for path, value in jax.tree.leaves_with_path(decoded):
+        yield _name("action", [getattr(key, "key", getattr(key, "idx", 0)) for key in path]), value
+
+
+def _converted(call: Callable[..., Any], inputs: dict[str, Any], outputs: list[str]) -> Any:
+    # Traced first, so that the converter's own stand-ins for jax.numpy are never called.
+    traced = jax.vmap(jaxpr_as_fun(jax.make_jaxpr(call)(*inputs.values())))
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    forms = [jax.ShapeDtypeStruct((BATCH, *x.shape), x.dtype) for x in inputs.values()]
+    try:
+        with _contained():
+            import jax2onnx
+
+            model = jax2onnx.to_onnx(
+                traced, forms, opset=OPSET, input_names=list(inputs), output_names=outputs
+            )
+    except NotImplementedError as error:
+        raise Refused(f"The policy's network does something that ONNX cannot: {error}") from None
+    _widen_integers(model.graph)
+    return model
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """The converter warns of shapes that a runtime infers, and leaves jax.numpy patched."""
+    untouched = dict(vars(jnp))
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+        vars(jnp).update(untouched)
+
+
+def _widen_integers(graph: Any) -> None:
+    """Gymnasium's whole numbers have 64 bits, and JAX's 32."""
+    from onnx import TensorProto, helper
+
+    for value in (*graph.input, *graph.output):
+        tensor, inner = value.type.tensor_type, f"{value.name}/int32"
+        if tensor.elem_type == TensorProto.INT32:
+            tensor.elem_type = TensorProto.INT64
+            for names in (each for node in graph.node for each in (node.input, node.output)):
+                names[:] = [inner if name == value.name else name for name in names]
+            if value in graph.input:
+                cast = helper.make_node("Cast", [value.name], [inner], to=TensorProto.INT32)
+                graph.node.insert(0, cast)
+            else:
+                graph.node.append(
+                    helper.make_node("Cast", [inner], [value.name], to=tensor.elem_type)
+                )

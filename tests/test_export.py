@@ -1,0 +1,179 @@
+"""Exported models, through onnxruntime alone, against the policies that they came from."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnxruntime
+import probes
+import pytest
+from gymnasium import spaces
+from helpers import cases, slow, small, train
+from pytest import approx
+
+import rollick
+from rollick.agents import ALGORITHMS
+from rollick.cli import main
+
+STORED = Path(__file__).with_name("fixtures") / "format-1"
+
+
+class Model:
+    def __init__(self, path="policy.onnx"):
+        self.session = onnxruntime.InferenceSession(path)
+        self.inputs = {x.name: x for x in self.session.get_inputs()}
+
+    def __call__(self, feed):
+        names = [x.name for x in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(None, feed), strict=True))
+
+
+def exported(policy, **options):
+    rollick.export_onnx(policy, "policy.onnx", **options)
+    return Model()
+
+
+def flat(stem, tree):
+    return {
+        ".".join([stem, *filter(None, [jax.tree_util.keystr(path, simple=True, separator=".")])]): x
+        for path, x in jax.tree.leaves_with_path(tree)
+    }
+
+
+def assert_same(answer, actions, span=1):
+    expected = flat("action", actions)
+    assert answer.keys() - {"next_state"} == expected.keys()
+    for name, value in expected.items():
+        assert answer[name].shape == value.shape
+        assert (np.abs(answer[name] - value) <= 1e-5 * np.array(span)).all(), name
+
+
+def assert_agree(policy, observations, span=1, count=1000):
+    model = exported(policy)
+    for size in (1, 7):
+        for start in range(0, count - size + 1, size):
+            part = jax.tree.map(lambda x: x[start : start + size], observations)  # noqa: B023
+            assert_same(model(flat("observation", part)), policy(part), span)
+
+
+@pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["ppo", "sac", "fqf", "maddpg", "mpdqn"]))
+def test_every_algorithm_exports_with_its_normaliser_and_scaling(algorithm):
+    policy = rollick.load(STORED / algorithm)
+    size = policy._observations.leaves[0].size
+    seen = np.random.default_rng(0).normal(size=(2, 1000, size)).astype(np.float32)
+    observations = (
+        dict(zip(policy.agents, seen, strict=True)) if hasattr(policy, "agents") else seen[0]
+    )
+    assert_agree(policy, observations, span=30 if size == 9 else 2)
+
+
+@slow
+def test_a_policy_that_needs_its_normaliser_still_names_the_cue():
+    run = train("ppo", probes.far_from_zero, steps=2000)
+    assert main(["export", str(run.path), "--onnx", "policy.onnx"]) == 0
+    assert Model()({"observation": np.float32([[999], [1001]])})["action"].tolist() == [0, 1]
+
+
+@slow
+def test_lopsided_bounds_come_out_in_the_environments_units():
+    policy = train("sac", probes.Skills, env_args={"continuous": True}).policy
+    assert_agree(policy, np.random.default_rng(0).normal(size=(1000, 4)).astype("f"), (5, 0.02))
+
+
+def untrained(space, actions=None, algorithm="ppo", **settings):
+    """With weights large enough that its actions follow what it sees."""
+    env = probes.Cue(space, lambda *_: space.sample(), actions or spaces.Box(-3, 5, (2,)))
+    env.step = lambda action: (space.sample(), 0.0, False, False, {})
+    policy = rollick.train(algorithm, env, **small(algorithm, steps=1, **settings)).policy
+    model = dataclasses.replace(
+        policy._model, behaviour=jax.tree.map(lambda x: 2 * x, policy._model.behaviour)
+    )
+    return type(policy)(model, policy._observations, policy._actions, policy._options, policy.about)
+
+
+def samples(space, count):
+    space.seed(0)
+    return jax.tree.map(lambda *each: np.stack(each), *(space.sample() for _ in range(count)))
+
+
+IMAGES = {"first": (3, 64, 64), "last": (64, 64, 3), "absent": (40, 40), "tiny": (7, 7, 3)}
+
+
+@pytest.mark.parametrize("layout", cases(IMAGES, []))
+def test_images_go_in_raw(layout):
+    space = spaces.Box(0, 255, IMAGES[layout], np.uint8)
+    assert_agree(untrained(space), samples(space, 1000), span=8)
+
+
+@slow
+def test_making_grey_and_resizing_are_inside_the_model():
+    space = spaces.Box(0, 255, (50, 70, 3), np.uint8)
+    policy, images = untrained(space, greyscale=True, image_size=20), samples(space, 20)
+    # Pillow's fixed-point weights can round a pixel that is halfway the other way.
+    assert exported(policy)({"observation": images})["action"] == approx(policy(images), abs=2e-3)
+    assert np.ptp(policy(images), axis=0).min() > 2e-2
+
+
+NESTED = spaces.Dict(
+    arm=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 3])]),
+    cards=spaces.MultiDiscrete([2, 4]),
+)
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+def test_nested_spaces_have_an_input_and_an_output_for_each_leaf(algorithm):
+    actions = spaces.Dict(gear=spaces.Discrete(3, start=-1), lights=spaces.MultiDiscrete([2, 3]))
+    seen = samples(NESTED, 100)
+    seen["arm"] = seen["arm"][0], seen["arm"][1].astype(np.float32)
+    assert_agree(untrained(NESTED, actions, algorithm), seen, count=100)
+
+
+@slow
+def test_a_one_of_gives_its_choice_and_every_choices_parameters():
+    space, actions = (
+        spaces.Box(-1, 1, (3,)),
+        spaces.OneOf([spaces.Box(0, 1, (2,)), spaces.Box(5, 9, (1,))]),
+    )
+    policy, seen = untrained(space, actions), samples(space, 20)
+    answer = exported(policy)({"observation": seen})
+    for row, (choice, parameters) in enumerate(policy(seen)):
+        assert answer["action.0"][row] == choice
+        assert answer[f"action.1.{choice}"][row] == approx(parameters, abs=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("through", ["info", "leaf"])
+def test_no_illegal_move_comes_out(through):
+    policy = train("dqn", probes.LegalMoves, env_args={"through": through}, steps=1).policy
+    masks = np.eye(5, dtype=np.float32)
+    feed = (
+        {"observation.action_mask": masks}
+        if through == "leaf"
+        else {"observation": masks, "action_mask": masks > 0}
+    )
+    assert exported(policy)(feed)["action"].tolist() == [0, 1, 2, 3, 4]
+
+
+@slow
+def test_stacked_frames_and_held_actions_travel_in_the_state():
+    space = spaces.Box(-1, 1, (3,))
+    policy = untrained(space, frame_stack=3, action_repeat=2)
+    model = exported(policy)
+    for _ in range(2):
+        state = np.zeros((4, model.inputs["state"].shape[1]), np.float32)
+        policy.reset()
+        for seen in samples(space, 40).reshape(10, 4, 3):
+            answer = model({"observation": seen, "state": state})
+            assert_same(answer, policy(seen), 8)
+            state = answer["next_state"]
+
+
+def test_one_member_of_a_team_exports_alone_and_a_mask_needs_discrete_actions(capsys):
+    words = ["export", str(STORED / "mappo"), "--onnx", "policy.onnx", "--agent"]
+    name = rollick.load(STORED / "mappo").agents[1]
+    assert main([*words, name]) == 0
+    seen = np.ones((1, 24), np.float32)
+    assert_same(Model()({"observation": seen}), rollick.load(STORED / "mappo", agent=name)(seen))
+    assert main([*words, name, "--mask"]) == 2 and "takes no mask" in capsys.readouterr().err

@@ -1,0 +1,250 @@
+"""Several seeds, sweeps and searches, on processes and on Ray."""
+
+import csv
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import optuna
+import probes
+import pytest
+from helpers import (
+    PROBES,
+    as_flags,
+    command,
+    interrupt_at,
+    isolated,
+    same_weights,
+    slow,
+    small,
+    train,
+)
+
+import rollick
+from rollick import runtime
+from rollick.cli import main
+from rollick.settings import settings_of
+from rollick.studies import cluster, sweep, tune
+from rollick.training import config_file, folder
+
+WANDER = f"{PROBES}:Wander"
+SHORT = as_flags({k: x for k, x in small("ppo", steps=384).items() if k not in ("gamma", "quiet")})
+
+
+@slow
+def test_each_seed_is_the_run_that_it_would_be_alone_and_the_group_resumes():
+    heard = []
+    runs = train("ppo", WANDER, steps=384, seeds=[3, 5], out="whole", callback=heard.append)
+    assert [run.path for run in runs] == [Path("whole/seed-3"), Path("whole/seed-5")]
+    assert {line["seed"] for line in heard} == {3, 5} and not same_weights(*(x.path for x in runs))
+    flags = as_flags(small("ppo", steps=384, seed=5, threads=1, out="alone"))
+    assert command("train", "ppo", WANDER, *flags).returncode == 0
+    assert same_weights("alone", "whole/seed-5")
+    with pytest.raises(KeyboardInterrupt):
+        train(
+            "ppo",
+            WANDER,
+            steps=384,
+            seeds=[3, 5],
+            out="cut",
+            callback=lambda x: x["seed"] == 3 and interrupt_at(100)(x),
+        )
+    shutil.rmtree("cut/seed-5")
+    Path("cut/seed-5").mkdir()
+    assert main(["resume", "cut"]) == 0
+    assert all(same_weights(f"cut/seed-{n}", f"whole/seed-{n}") for n in (3, 5))
+    with pytest.raises(rollick.Refused, match="whole already holds a run"):
+        train("ppo", WANDER, seeds=[7], out="whole")
+
+
+def test_one_failed_trial_ends_no_other_and_what_is_finished_is_skipped(capsys):
+    Path("envs.py").write_text(
+        "import probes\ndef good(): return probes.Wander()\ndef bad(): raise OSError('no licence')"
+    )
+    words = [
+        "sweep",
+        "ppo",
+        "envs.py:bad",
+        "envs.py:good",
+        "--out",
+        "grid",
+        "--gamma",
+        "0.9",
+        *SHORT,
+    ]
+    assert main(words) == 1
+    said = capsys.readouterr()
+    assert "1 of 2 runs failed" in said.err and "no licence" in said.err
+    assert folder.is_finished(Path("grid/ppo-good/seed-0")) and Path("grid/report.html").exists()
+    words.remove("envs.py:bad")
+    assert main(words) == 0 and "seed-0 was already finished" in capsys.readouterr().out
+    assert main([*words, "--epochs", "2"]) == 2
+    assert "holds a run whose epochs is 6, not 2" in capsys.readouterr().err
+
+
+def test_a_grid_gives_a_setting_to_the_algorithms_that_have_it():
+    axes = {"tau": ["0.1", "0.2"], "hidden": ["8,8"]}
+    trials = sweep.grid(Path("out"), ["PPO", "sac"], ["Pendulum-v1"], axes, [0, 1], {"epochs": 3})
+    names = [
+        "ppo-Pendulum-v1-hidden=8-8",
+        *(f"sac-Pendulum-v1-tau={x}-hidden=8-8" for x in axes["tau"]),
+    ]
+    assert [str(x.path) for x in trials] == [
+        f"out/{name}/seed-{n}" for n in (0, 1) for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("sweep ppo CartPole-v1 --vary gama 1 2", "no setting gama"),
+        ("sweep ppo CartPole-v1 --vary gamma 0.5 2", "gamma (--gamma) cannot be 2"),
+        ("sweep ppo CartPole-v1 --vary gamma 0.5 --gamma 1", "given twice"),
+        ("sweep ppo CartPole-v1 --seeds 1 1", "different seeds"),
+        ("tune ppo CartPole-v1 --vary gamma 0.9..0.5", "no range of gamma"),
+        ("tune ppo CartPole-v1 --vary gamma 0.9..2", "gamma (--gamma) cannot be 2"),
+        ("tune ppo CartPole-v1", "needs a --vary"),
+        ("train ppo CartPole-v1 --seeds 1 2 --seed 1", "neither --seed"),
+        ("train ppo CartPole-v1 --device tpu:3", "no device tpu:3. JAX sees: cpu:0"),
+    ],
+)
+def test_a_bad_study_is_refused_before_it_starts(words, message, capsys):
+    assert main([*words.split(), "--out", "out"]) == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_threads_cannot_change_once_jax_has_started():
+    runtime.prepare()
+    with pytest.raises(rollick.Refused, match="already started"):
+        train("ppo", probes.Chain, threads=runtime.threads() + 1)
+
+
+def test_a_range_is_logarithmic_if_it_spans_a_factor_of_ten():
+    known, kinds = settings_of(rollick.PPO), optuna.distributions
+    assert tune.distribution(known["learning_rate"], ["1e-4..1e-2"]) == kinds.FloatDistribution(
+        1e-4, 1e-2, True
+    )
+    assert tune.distribution(known["epochs"], ["2..8"]) == kinds.IntDistribution(2, 8)
+    assert tune.distribution(known["hidden"], ["8,8", "16"]).choices == ("8,8", "16")
+
+
+def test_a_search_prunes_a_trial_behind_the_median_and_takes_up_one_that_was_cut_short():
+    common = {"algorithm": "ppo", "env": "CartPole-v1", "steps": 3000, "eval_every": 1000}
+    search = tune.Search(Path("out"), {"gamma": ["0.5..0.9"]}, common)
+    assert search.take_up() == 0
+    *ended, behind, ahead = search.trials(6)
+    for trial in ended:
+        assert not trial.watch({"step": 1000, "eval/return": 5})
+        search.study.tell(search.running[trial.path], 5)
+    assert behind.watch({"step": 1000, "eval/return": 4})
+    assert not ahead.watch({"step": 1000, "eval/return": 6})
+    search.ended(behind, None)
+    later = tune.Search(Path("out"), {"gamma": ["0.5..0.9"]}, common)
+    assert later.take_up() == 5
+    again, new = later.trials(2)
+    assert (again.path, again.arguments) == (ahead.path, ahead.arguments)
+    assert new.arguments["gamma"] not in [trial.arguments["gamma"] for trial in ended]
+
+
+@slow
+def test_a_search_writes_a_config_that_train_takes():
+    flags = as_flags(
+        {k: x for k, x in small("ppo", steps=1000, eval_every=1000).items() if k != "learning_rate"}
+    )
+    words = [
+        "tune",
+        "ppo",
+        f"{PROBES}:far_from_zero",
+        "--vary",
+        "learning_rate",
+        "0",
+        "5e-3",
+        "--out",
+        "search",
+    ]
+    assert main([*words, *flags, "--trials", "5", "--eval-episodes", "40"]) == 0
+    assert config_file.read("search/best.toml").settings["learning_rate"] == 5e-3
+    run = rollick.train(config="search/best.toml", seed=99, quiet=True)
+    assert run.metrics[-1]["eval/return"] == 1
+
+
+def test_a_mirror_sends_what_changed_and_drops_blocks_last(tmp_path):
+    there, here = tmp_path / "there", tmp_path / "here"
+    cluster.apply({"checkpoint/a": b"1", "config.toml": b"2"}, there)
+    mirror = cluster.Mirror(there)
+    cluster.apply(mirror.changes(), here)
+    cluster.apply({"checkpoint/a": None, "checkpoint/b": b"3"}, there)
+    assert mirror.changes() == {"checkpoint/a": None, "checkpoint/b": b"3"}
+    with pytest.raises(rollick.RunFailed, match="outside the run's folder"):
+        cluster.apply({"../escaped": b""}, here)
+
+
+ON_RAY = """
+import socket, subprocess, sys
+assert socket.if_nameindex() == [(1, "lo")]
+import ray
+quiet = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+ray.init("local", num_cpus=2, **quiet)
+address = ray.get_runtime_context().gcs_address
+try:
+    subprocess.run([sys.executable, "-m", "rollick", *sys.argv[1:], "--ray", address], check=True)
+finally:
+    ray.shutdown()
+"""
+MORTAL = """
+import os, pathlib, signal, gymnasium, numpy as np
+
+class Mortal(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-9, 9, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, folder):
+        self.folder, self.steps = pathlib.Path(folder), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.normal(size=4), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 300 and (self.folder / "doomed").exists():
+            while not list(self.folder.glob("ray/*/*/checkpoint/manifest.json")):
+                pass
+            (self.folder / "doomed").rename(self.folder / "killed")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.np_random.normal(size=4), float(action), self.steps % 10 == 0, False, {}
+"""
+
+
+@slow
+def test_a_sweep_on_ray_survives_a_killed_worker_with_the_weights_of_a_local_one(tmp_path):
+    Path("mortal.py").write_text(MORTAL)
+    words = ["sweep", "ppo", "mortal.py:Mortal", "--env-args", f"folder={tmp_path}", *SHORT]
+    words += ["--vary", "gamma", "0.8", "0.9", "--checkpoint-every", "100", "--jobs", "1"]
+    assert main([*words, "--out", "local"]) == 0
+    Path("doomed").touch()
+    Path("ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "HOME": str(tmp_path),
+    }
+    done = isolated(
+        sys.executable,
+        "-P",
+        "-c",
+        ON_RAY,
+        *words,
+        "--out",
+        "ray",
+        env=os.environ | quiet,
+        stdout=-1,
+        text=True,
+        timeout=600,
+    )
+    assert Path("killed").exists() and "Resuming from its last checkpoint" in done.stdout
+    with Path("ray/report.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["finished"] for row in rows] == ["True"] * 2
+    assert all(same_weights(row["run"], row["run"].replace("ray", "local", 1)) for row in rows)
