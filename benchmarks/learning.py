@@ -37,7 +37,8 @@ def score(job: tuple[str, int, dict[str, str], Path | None]) -> tuple[str, float
         result = rollick.evaluate(
             run.policy, env, row.episodes, env_args=row.env_args, metrics_function=hook
         )
-    means = result.means()
+    # In MiniGrid, only success pays.
+    means = {"success": sum(x > 0 for x in result.returns) / row.episodes} | result.means()
     extras = ", ".join(f"{means.get(metric, float('nan')):.3g}" for metric in row.metrics)
     text = f"{result.mean_return:.4g}" + (f" ({extras})" if extras else "")
     return text, result.mean_return, run.metrics[-1]["step"], seconds

@@ -1,5 +1,6 @@
 """The presets that `learning.py` measures, each named ALGORITHM:ENV and then any variant."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,14 +26,15 @@ def on_target(env: Any) -> dict[str, bool]:
     return {"allies": any(near[1:]), "adversary": bool(near[0])}
 
 
-DISTRICT = Path(__file__).parents[1] / "examples" / "district.py"
+EXAMPLES = os.path.relpath(Path(__file__).parents[1] / "examples")
+DISTRICT = f"{EXAMPLES}/district.py"
 UNEVALUATED = {"eval_every": 0}
 PARAMETERISED = "paddpg", "pdqn", "mpdqn", "ppo"
 
 ROWS = {
     **{f"{x}:CartPole-v1": Row(475) for x in ("ppo", "dqn", "c51", "qrdqn", "iqn", "fqf", "pqn")},
     **{f"{x}:Acrobot-v1": Row(-90) for x in ("ppo", "dqn")},
-    **{f"{x}:Pendulum-v1": Row(-180) for x in ("sac", "sacv", "td3", "ddpg")},
+    **{f"{x}:Pendulum-v1": Row(-180) for x in ("sac", "sacv", "tqc", "td3", "ddpg")},
     "ppo:Pendulum-v1": Row(-220),
     **{f"{x}:MountainCarContinuous-v0": Row(90) for x in ("sac", "ddpg")},
     "ppo:LunarLander-v3": Row(200),
@@ -69,6 +71,12 @@ ROWS = {
         f"{x}:rollick/Race-v0": Row(None, 100, UNEVALUATED, {}, ("lap", "lap_time"))
         for x in ("sac", "sacv")
     },
+    f"ppo:{EXAMPLES}/blind.py:blind_cartpole": Row(475, 100, UNEVALUATED),
+    f"ppo:{EXAMPLES}/blind.py:blind_cartpole without memory": Row(
+        None, 100, UNEVALUATED | {"memory": None}
+    ),
+    "ppo:MiniGrid-MemoryS7-v0": Row(None, 200, UNEVALUATED, {}, ("success",)),
+    "sac:FetchReach-v4": Row(None, 100, UNEVALUATED, {}, ("is_success",)),
     "erl:Pendulum-v1": Row(-180),
     "erl:MountainCarContinuous-v0": Row(90),
     "erl:Swimmer-v5": Row(250, 10, {"eval_episodes": 2, "eval_every": 55_000}),

@@ -86,6 +86,8 @@ def small(algorithm, **changes):
     }
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     run = {"steps": 4000, "eval_every": 0, "quiet": True}
+    if "dropped_quantiles" in fields:
+        known |= {"critics": 2, "quantiles": 5, "dropped_quantiles": 0, "critic_hidden": "none"}
     if "noise" in fields and algorithm not in PARAMETERISED:
         known["epsilon"] = 0
     return run | {name: value for name, value in known.items() if name in fields} | changes

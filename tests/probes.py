@@ -202,3 +202,65 @@ class Lean(Wander):
         assert os.environ["JAX_PLATFORMS"] == "cpu"
         print("an environment may print")
         return super().start()
+
+
+class Recollect(gymnasium.Env):
+    """A cue at the first step and blanks after it. Naming the cue at the fifth pays 1.
+
+    With `masked`, four moves are two for each cue, and only one of each pair is legal.
+    """
+
+    observation_space = spaces.Box(0, 1, (4,))
+
+    def __init__(self, continuous=False, masked=False):
+        self.action_space = spaces.Discrete(4) if masked else actions(continuous)
+        self.masked = masked
+
+    def answer(self):
+        seen = one_hot(self.cue if self.time == 1 else 3 if self.time == 5 else 2, 4)
+        self.mask = np.tile(one_hot(self.np_random.integers(2), 2), 2).astype(bool)
+        return seen, {"action_mask": self.mask} if self.masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 1
+        return self.answer()
+
+    def step(self, action):
+        assert not self.masked or self.mask[action], "an illegal move"
+        named = action // 2 if self.masked else np.ravel(action)[0] > 0
+        reward, self.time = float(self.time == 5 and named == self.cue), self.time + 1
+        seen, info = self.answer()
+        return seen, reward, self.time == 6, False, info
+
+
+class Bits(gymnasium.Env):
+    """Flip bits to match a goal. A step costs 1, but a match is free and ends the episode."""
+
+    def __init__(self, size=12, continuous=False):
+        self.size, bits = size, spaces.MultiBinary(size)
+        self.observation_space = spaces.Dict(achieved_goal=bits, desired_goal=bits)
+        self.action_space = spaces.Box(-1, 1, (size,)) if continuous else spaces.Discrete(size)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (achieved_goal != desired_goal).any(-1)
+
+    def observe(self):
+        return {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.bits, self.goal), self.steps = self.np_random.integers(2, size=(2, self.size)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.bits[np.argmax(action) if np.ndim(action) else action] ^= 1
+        self.steps += 1
+        reward = self.compute_reward(self.bits, self.goal, {})
+        return (
+            self.observe(),
+            reward,
+            reward == 0,
+            self.steps == self.size,
+            {"success": reward == 0},
+        )

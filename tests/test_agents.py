@@ -99,6 +99,26 @@ def test_sac_adds_the_price_of_entropy_and_lowers_it_when_there_is_entropy_to_sp
     assert agent.price(improved) < 0.2
 
 
+def test_sacv_targets_its_slow_value_network():
+    agent = rollick.SACV(hidden=())
+    state = agent.init(Spec(3, (), Continuous(2), 1), KEY)
+    slow_value = dataclasses.replace(state.value.model, mlp=giving(state.value.model.mlp, 4.0))
+    state = state._replace(target_value=dataclasses.replace(state.target_value, model=slow_value))
+    assert agent.targets(state, one_step([0.0, 0], 0.5)) == approx(3)
+
+
+def test_tqc_drops_the_highest_of_all_its_critics_quantiles():
+    agent = rollick.TQC(
+        hidden=(), critic_hidden=(), critics=2, quantiles=3, dropped_quantiles=1, temperature=0
+    )
+    state = agent.init(Spec(3, (), Continuous(2), 1), KEY)
+    members = state.target_critic.model.head.members
+    members = giving(members[0], 5.0, 4.0, 6.0), giving(members[1], 2.0, 3.0, 2.0)
+    state = state._replace(target_critic=with_head(state.target_critic, members=members))
+    targets = agent.targets(state, one_step([0.0, 0], 0.9), jnp.zeros((1, 2)))
+    assert targets[0] == approx(1 + 0.9 * np.array([2, 2, 3, 4]))
+
+
 def test_ou_noise_has_its_stationary_spread_and_correlation():
     agent, spec = rollick.DDPG(noise=0.2), Spec(3, (), Continuous(2), 500)
 

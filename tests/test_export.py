@@ -3,8 +3,10 @@
 import dataclasses
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
+import onnx
 import onnxruntime
 import probes
 import pytest
@@ -21,6 +23,7 @@ STORED = Path(__file__).with_name("fixtures") / "format-1"
 
 class Model:
     def __init__(self, path="policy.onnx"):
+        onnx.checker.check_model(path, full_check=True)
         self.session = onnxruntime.InferenceSession(path)
         self.inputs = {x.name: x for x in self.session.get_inputs()}
 
@@ -113,6 +116,29 @@ def test_making_grey_and_resizing_are_inside_the_model():
     # Pillow's fixed-point weights can round a pixel that is halfway the other way.
     assert exported(policy)({"observation": images})["action"] == approx(policy(images), abs=2e-3)
     assert np.ptp(policy(images), axis=0).min() > 2e-2
+
+
+@slow
+def test_a_network_of_ones_own_exports_with_its_convolutions_and_pooling():
+    def network(shape, key):
+        activations = [
+            eqx.nn.Lambda(x) for x in (jax.nn.gelu, jax.nn.elu, jax.nn.softplus, jax.numpy.ravel)
+        ]
+        layers = [
+            eqx.nn.Conv2d(3, 4, 3, padding=1, key=key),
+            eqx.nn.MaxPool2d(2, 2),
+            eqx.nn.AvgPool2d(2),
+            eqx.nn.GroupNorm(2, 4),
+        ]
+        return eqx.nn.Sequential([*layers, *activations, eqx.nn.LayerNorm(48)])
+
+    space = spaces.Box(0, 255, (8, 10, 3), np.uint8)
+    assert_agree(untrained(space, network=network), samples(space, 14), span=8, count=14)
+    policy = untrained(
+        spaces.Box(0, 1, (4,)), network=lambda shape, key: eqx.nn.Lambda(jax.numpy.sort)
+    )
+    with pytest.raises(rollick.Refused, match="uses JAX's sort"):
+        exported(policy)
 
 
 NESTED = spaces.Dict(

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         SAC,
         SACV,
         TD3,
+        TQC,
     )
     from rollick.envs.opening import make
     from rollick.errors import Refused, RunFailed
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from rollick.training.api import Run, resume, train
     from rollick.training.evaluation import Evaluation, evaluate
     from rollick.training.playing import play
+    from rollick.training.recording import record
 
 __all__ = [
     "C51",
@@ -57,6 +59,7 @@ __all__ = [
     "SAC",
     "SACV",
     "TD3",
+    "TQC",
     "Evaluation",
     "Exponential",
     "JaxEnv",
@@ -72,6 +75,7 @@ __all__ = [
     "make",
     "play",
     "plot_returns",
+    "record",
     "resume",
     "train",
 ]
@@ -90,6 +94,7 @@ _HOMES = {
     "training.api": ("Run", "resume", "train"),
     "training.evaluation": ("Evaluation", "evaluate"),
     "training.playing": ("play",),
+    "training.recording": ("record",),
 }
 
 

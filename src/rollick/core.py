@@ -6,6 +6,7 @@ arrays are NumPy's in an adapter and JAX's in the loop.
 
 import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -39,6 +40,7 @@ class Observation(NamedTuple):
     images: tuple[Array, ...]
     mask: Array | None
     status: Array | None = None
+    memory: Any = None  # a `Recall`, if the torso remembers
 
 
 class Timestep(NamedTuple):
@@ -65,6 +67,7 @@ class Transition(NamedTuple, Generic[Seen]):
     truncated: Array
     valid: Array
     extras: Any  # what the agent asked to keep, such as a log-probability
+    memory: Any = None  # beside frames: the `Recall` of each of the two observations
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -214,6 +217,18 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Goals:
+    """Where a frame's numbers hold the goals, and what the environment makes of other goals."""
+
+    achieved: tuple[int, int]
+    desired: tuple[int, int]
+    # From (achieved, new goal, old goal): the new reward, and whether each goal ends the episode.
+    judge: Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+    prize: float  # the reward for being exactly at a goal
+    knows_endings: bool  # if not, `judge` says that nothing ends
+
+
+@dataclass(frozen=True)
 class Spec:
     """All that an agent may know of its environment."""
 
@@ -222,6 +237,7 @@ class Spec:
     actions: Actions
     copies: int
     team: Team | None = None
+    goals: Goals | None = None
 
     @property
     def rewards(self) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from rollick.agents.qrdqn import QRDQN
 from rollick.agents.sac import SAC
 from rollick.agents.sacv import SACV
 from rollick.agents.td3 import TD3
+from rollick.agents.tqc import TQC
 
 ALGORITHMS: dict[str, type[Agent]] = {
     "dqn": DQN,
@@ -29,6 +30,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "td3": TD3,
     "sac": SAC,
     "sacv": SACV,
+    "tqc": TQC,
     "ppo": PPO,
     "maddpg": MADDPG,
     "mappo": MAPPO,

@@ -6,14 +6,16 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from jaxtyping import Array
 
+from rollick import importing
 from rollick.core import Observation, Spec, Timestep
+from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.nets.heads import Behaviour
 from rollick.nets.layers import Activation, Architecture, Initialisation
 from rollick.nets.optimiser import Optimiser
 from rollick.replay import Experience
 from rollick.schedules import Schedule
-from rollick.settings import Settings, setting
+from rollick.settings import Function, Settings, setting
 
 Metrics = dict[str, Array]
 
@@ -41,6 +43,7 @@ class Agent(Settings, abc.ABC):
     accepts: ClassVar[tuple[ActionKind, ...]]
     reads_state: ClassVar[bool] = False  # a team's global state, where there is one
     gives_orders: ClassVar[bool] = False  # it idles and restarts copies, and waits for episodes
+    can_remember: ClassVar[bool] = True
 
     gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
     learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)
@@ -51,6 +54,14 @@ class Agent(Settings, abc.ABC):
     activation: Activation = setting("relu", "Activation of the hidden layers.", fixed=True)
     initialisation: Initialisation = setting("fan-in", "How weights are drawn.", fixed=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer.", fixed=True)
+    network: Function | None = setting(None, "Your own torso: network(shape, key) gives a module.")
+    memory: Literal["gru", "lstm"] | None = setting(
+        None, "Remember the episode so far.", fixed=True
+    )
+    memory_size: int = setting(64, "Units of that memory.", least=1, most=2**14, fixed=True)
+    sequence_length: int = setting(
+        16, "Steps that its gradient flows back through.", least=1, most=10_000
+    )
     adam_betas: tuple[float, float] = setting(
         (0.9, 0.999), "Decay of Adam's two averages.", least=0, below=1
     )
@@ -65,6 +76,11 @@ class Agent(Settings, abc.ABC):
         False, "Divide rewards by the running size of the discounted return.", fixed=True
     )
     reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory and not self.can_remember:
+            raise Refused(f"{type(self).__name__} has no memory. Use --frame-stack instead.")
 
     @abc.abstractmethod
     def init(self, spec: Spec, key: Array) -> Any:
@@ -102,6 +118,10 @@ class Agent(Settings, abc.ABC):
         """The state after the networks of its `behaviour` have been replaced by another run's."""
         return state
 
+    def reads_goals(self) -> bool:
+        """Whether its `Spec` must have the environment's goals."""
+        return False
+
     def usual_copies(self) -> int:
         """How many copies of the environment it has when nothing else says."""
         return 1
@@ -131,7 +151,15 @@ class Agent(Settings, abc.ABC):
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(self.hidden, self.activation, self.initialisation, self.layer_norm)
+        return Architecture(
+            self.hidden,
+            self.activation,
+            self.initialisation,
+            self.layer_norm,
+            self.memory,
+            self.memory_size,
+            importing.load_function(self.network),
+        )
 
     @property
     def optimiser(self) -> Optimiser:

@@ -55,7 +55,9 @@ class C51(WithEpsilon, WithAtariReplay):
             raise Refused(f"--support takes the lowest return first, not {self.support}.")
 
     def init(self, spec: Spec, key: Array) -> State:
-        network = self.network(spec, self.atoms, lambda net: AtomValues(net, self.support), key)
+        network = self.value_network(
+            spec, self.atoms, lambda net: AtomValues(net, self.support), key
+        )
         return State(self.optimiser.start(network), self.target_of(network))
 
     def behaviour(self, state: State) -> Behaviour:

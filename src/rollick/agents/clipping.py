@@ -16,16 +16,9 @@ from rollick.maths.losses import clipped_surrogate, estimated_kl
 from rollick.maths.returns import advantages
 from rollick.nets.heads import CategoricalActor, GaussianActor
 from rollick.nets.layers import MLP, Activation, Initialisation
-from rollick.nets.optimiser import Trainable
 from rollick.nets.parameters import HybridActor
-from rollick.replay.rollout import over_epochs
 from rollick.schedules import Schedule
 from rollick.settings import setting
-
-
-class State(NamedTuple):
-    actor: Trainable
-    critic: Trainable
 
 
 class Sample(NamedTuple):
@@ -108,19 +101,23 @@ class WithClipping(WithCritic, WithRollouts):
     def descend(
         self,
         loss: Callable[[Any, Any, Sample, Clock], tuple[Array, Metrics]],
-        state: State,
+        state: Any,
         samples: Sample,
         clock: Clock,
         key: Array,
     ) -> Learned:
-        """Every epoch's minibatch updates of `loss(actor, critic, minibatch, clock)`."""
+        """Every epoch's minibatch updates of `loss(actor, critic, minibatch, clock)`.
 
-        def update(state: State, minibatch: Sample) -> tuple[State, Metrics]:
+        `state` is a named tuple with an `actor` and a `critic`.
+        """
+
+        def update(state: Any, minibatch: Sample) -> tuple[Any, Metrics]:
             differentiate = jax.grad(loss, argnums=(0, 1), has_aux=True)
             gradients, metrics = differentiate(
                 state.actor.model, state.critic.model, minibatch, clock
             )
             actor = state.actor.descend(gradients[0], clock)
-            return State(actor, state.critic.descend(gradients[1], clock)), metrics
+            critic = state.critic.descend(gradients[1], clock)
+            return state._replace(actor=actor, critic=critic), metrics
 
-        return Learned(*over_epochs(update, state, samples, self.epochs, self.batch_size, key))
+        return self.over_epochs(update, state, samples, key)

@@ -17,15 +17,26 @@ from typing import Literal, NamedTuple
 import jax
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import create_critics, fit_critics
-from rollick.agents.options import WithCritic, WithNoise, WithReplay
-from rollick.core import Batch, Observation, Spec
-from rollick.maths.counting import Clock
-from rollick.nets.heads import Behaviour, DeterministicActor, Network
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Target, Trainable
-from rollick.schedules import Schedule
+from rollick.agents.parts import (
+    MLP,
+    Batch,
+    Behaviour,
+    Clock,
+    Decision,
+    DeterministicActor,
+    Learned,
+    Network,
+    Observation,
+    Schedule,
+    Spec,
+    Target,
+    Trainable,
+    WithCritic,
+    WithNoise,
+    WithReplay,
+    create_critics,
+    fit_critics,
+)
 
 
 class State(NamedTuple):

@@ -10,28 +10,37 @@ Departure from the paper: Adam replaces centred RMSProp, as in most later work.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.greedy import (
-    State,
+from rollick.agents.parts import (
+    ActionValues,
+    Batch,
+    Behaviour,
+    Clock,
+    Decision,
+    Learned,
+    Linear,
+    Network,
+    Observation,
+    Schedule,
+    Spec,
+    Target,
+    Trainable,
     WithAtariReplay,
     WithEpsilon,
+    WithRegression,
     action_values,
     greedy_behaviour,
+    pick,
 )
-from rollick.agents.options import WithRegression
-from rollick.core import Batch, Observation, Spec
-from rollick.maths.counting import Clock
-from rollick.maths.distributions import pick
-from rollick.nets.heads import Behaviour, Network
-from rollick.nets.values import (
-    ActionValues,
-)
-from rollick.schedules import Linear, Schedule
+
+
+class State(NamedTuple):
+    online: Trainable[Network]
+    target: Target[Network]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +52,7 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
     epsilon: Schedule = Linear(1, 0.1, 1e6)
 
     def init(self, spec: Spec, key: Array) -> State:
-        network = self.network(spec, 1, ActionValues, key)
+        network = self.value_network(spec, 1, ActionValues, key)
         return State(self.optimiser.start(network), self.target_of(network))
 
     def behaviour(self, state: State) -> Behaviour:

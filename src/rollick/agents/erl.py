@@ -58,7 +58,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
     """Evolutionary RL: a population of actors and a gradient learner that help each other."""
 
     accepts = ("continuous",)
-    gives_orders = True
+    gives_orders, can_remember = True, False
 
     learning_rate: Schedule = 5e-5
     critic_learning_rate: Schedule | None = 5e-4

@@ -33,7 +33,7 @@ class WithEpsilon(Agent):
         False, "Learn a state's value and each action's advantage apart.", fixed=True
     )
 
-    def network(
+    def value_network(
         self, spec: Spec, outputs: int, head: Callable[[PerAction], Any], key: Array
     ) -> Network:
         """A torso, under a head with this many outputs for each action."""

@@ -44,7 +44,7 @@ class State(NamedTuple):
 class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
     """Multi-agent DDPG: actors that see their own view, and critics that see everything."""
 
-    reads_state = True
+    reads_state, can_remember = True, False
 
     gamma: float = 0.95
     learning_rate: Schedule = 1e-2

@@ -6,26 +6,32 @@ member runs PPO on its own reward, with its own probability ratio. The two diffe
 critic sees: the whole state in MAPPO, and the member's own observation in IPPO.
 
 Departures from the papers: rewards are scaled in place of value targets; the value loss is neither
-clipped nor Huber's unless asked; the networks have no memory.
+clipped nor Huber's unless asked; with memory, a critic reads its actor's and has none of its own.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.clipping import Sample, State, WithClipping
+from rollick.agents.clipping import Sample, WithClipping
 from rollick.agents.team import WithTeam, by_member, means_where
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.losses import standardised
 from rollick.nets.heads import Behaviour, StateValue
 from rollick.nets.layers import MLP
+from rollick.nets.optimiser import Trainable
 from rollick.nets.teams import Groups, TeamActor, TeamValues, Whole, central
 from rollick.replay.rollout import values_along
 from rollick.schedules import Schedule
+
+
+class State(NamedTuple):
+    actor: Trainable[TeamActor]
+    critic: Trainable[TeamValues]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +56,10 @@ class TeamPPO(WithTeam, WithClipping):
 
         actors = self.actors(spec, lambda x, *rest: self.actor_head(x.actions, *rest), actor_key)
         viewers = [central(x, state) for x in members] if self.reads_state else members
+        # A central critic's own memory would need the global state at every step of play.
+        architecture = replace(self.critic_architecture, memory="borrowed" if self.memory else None)
         critics = Groups.create(
-            viewers, spec, self.critic_architecture, self.share_critics, value_head, critic_key
+            viewers, spec, architecture, self.share_critics, value_head, critic_key
         )
         return State(
             self.optimiser.start(TeamActor(actors)),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.base import Agent, Decision
+from rollick.agents.base import Agent, Decision, Learned
 from rollick.core import Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
@@ -19,9 +20,11 @@ from rollick.maths.noise import ornstein_uhlenbeck
 from rollick.nets.layers import Activation, Architecture, Initialisation
 from rollick.nets.optimiser import Optimiser, Target
 from rollick.replay.cadence import Cadence
+from rollick.replay.hindsight import Hindsight
 from rollick.replay.priorities import Prioritising
 from rollick.replay.ring import Ring
-from rollick.replay.rollout import Rollout, minibatches
+from rollick.replay.rollout import Rollout, minibatches, over_epochs
+from rollick.replay.sequences import Sequences
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -61,6 +64,13 @@ class WithReplay(Agent):
     random_shift: int = setting(
         0, "Move sampled images by up to this many pixels.", least=0, most=64
     )
+    burn_in: int = setting(
+        8, "Steps before a sequence that only warm the memory up.", least=0, most=1000
+    )
+    hindsight: Literal["future", "final"] | None = setting(
+        None, "Relabel goals with what was achieved later, or at the episode's end.", fixed=True
+    )
+    hindsight_share: float = setting(0.8, "Share of samples that are relabelled.", least=0, most=1)
     tau: float | None = setting(
         0.005,
         "Soft targets: how far each update moves them.",
@@ -87,6 +97,12 @@ class WithReplay(Agent):
     def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Ring:
         rows = math.ceil(self.buffer_size / spec.copies)
         least_rows = frames + self.n_step + 2
+        sequences = hindsight = None
+        if self.memory:
+            sequences = Sequences(self.sequence_length, self.burn_in, self.architecture.carried)
+            least_rows += 2 * (self.sequence_length + self.burn_in)
+        if spec.goals:
+            hindsight = Hindsight(spec.goals, self.hindsight_share, self.hindsight == "final")
         if rows < least_rows:
             raise Refused(
                 f"A buffer_size of {self.buffer_size} is too small for {spec.copies} copies. "
@@ -115,7 +131,13 @@ class WithReplay(Agent):
             cadence,
             prioritising if self.prioritised else None,
             self.random_shift,
+            whole_episodes=hindsight is not None,
+            sequences=sequences,
+            hindsight=hindsight,
         )
+
+    def reads_goals(self) -> bool:
+        return self.hindsight is not None
 
     def warm_up(self) -> int:
         return self.learning_starts if self.random_steps is None else self.random_steps
@@ -138,13 +160,32 @@ class WithRollouts(Agent):
     epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000)
 
     def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Rollout:
+        if self.rollout_steps % self.together:
+            raise Refused(
+                f"A rollout of {self.rollout_steps} steps does not split into sequences of "
+                f"{self.together}. Change --rollout-steps or --sequence-length."
+            )
         return Rollout(self.rollout_steps)
+
+    @property
+    def together(self) -> int:
+        """How many consecutive steps stay together in a minibatch."""
+        return min(self.sequence_length, self.rollout_steps) if self.memory else 1
+
+    def over_epochs(
+        self, update: Callable[[Any, Any], Any], state: Any, samples: Any, key: Array
+    ) -> Learned:
+        """`update(state, minibatch)` gives a new state and metrics. Samples are [time, copy]."""
+        return Learned(
+            *over_epochs(update, state, samples, self.epochs, self.batch_size, self.together, key)
+        )
 
     def first_update(self, spec: Spec) -> int:
         return self.rollout_steps * spec.copies
 
     def updates_per_batch(self, spec: Spec) -> int:
-        return self.epochs * minibatches(self.rollout_steps * spec.copies, self.batch_size)
+        sequences = self.rollout_steps * spec.copies // self.together
+        return self.epochs * minibatches(sequences, max(self.batch_size // self.together, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,7 +231,8 @@ class WithCritic(WithRegression):
 
     def _set_apart(self, part: Part) -> Part:
         own = {
-            field.name: getattr(self, f"critic_{field.name}") for field in dataclasses.fields(part)
+            field.name: getattr(self, f"critic_{field.name}", None)
+            for field in dataclasses.fields(part)
         }
         return dataclasses.replace(part, **{k: v for k, v in own.items() if v is not None})
 

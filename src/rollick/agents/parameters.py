@@ -57,7 +57,11 @@ class WithParameters(WithNoise, WithCritic, WithReplay):
 
     def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Ring:
         ring = super().experience(spec, frames, most_steps)
-        return dataclasses.replace(ring, whole_episodes=self.monte_carlo > 0)
+        if self.monte_carlo and (self.memory or self.hindsight):
+            raise Refused(
+                "Whole returns go with neither memory nor hindsight. Add --monte-carlo 0."
+            )
+        return dataclasses.replace(ring, whole_episodes=True) if self.monte_carlo else ring
 
     def start(self, spec: Spec, scores: int, critic: Network, key: Array) -> State:
         """With an actor that gives this many scores, and then every parameter."""

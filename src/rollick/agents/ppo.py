@@ -13,20 +13,38 @@ runs, and its stored probability keeps its ratio right.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.clipping import Sample, State, WithClipping
-from rollick.core import Observation, Spec, Transition
-from rollick.maths.counting import Clock
-from rollick.maths.losses import mean_where, standardised
-from rollick.nets.heads import Behaviour, Network, StateValue
-from rollick.nets.layers import MLP
-from rollick.nets.torso import Torso
-from rollick.replay.rollout import values_along
-from rollick.schedules import Linear, Schedule
+from rollick.agents.parts import (
+    MLP,
+    Behaviour,
+    Clock,
+    Decision,
+    Learned,
+    Linear,
+    Metrics,
+    Network,
+    Observation,
+    Sample,
+    Schedule,
+    Spec,
+    StateValue,
+    Torso,
+    Trainable,
+    Transition,
+    WithClipping,
+    mean_where,
+    standardised,
+    values_along,
+)
+
+
+class State(NamedTuple):
+    actor: Trainable[Network]
+    critic: Trainable[StateValue]
 
 
 @dataclass(frozen=True, kw_only=True)

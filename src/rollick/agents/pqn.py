@@ -28,7 +28,7 @@ from rollick.nets.optimiser import Trainable
 from rollick.nets.values import (
     ActionValues,
 )
-from rollick.replay.rollout import over_epochs, values_along
+from rollick.replay.rollout import values_along
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -56,7 +56,7 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
     q_lambda: float = setting(0.65, "Reach of a target: 0 is one step.", least=0, most=1)
 
     def init(self, spec: Spec, key: Array) -> State:
-        return self.optimiser.start(self.network(spec, 1, ActionValues, key))
+        return self.optimiser.start(self.value_network(spec, 1, ActionValues, key))
 
     def behaviour(self, state: State) -> Behaviour:
         return greedy_behaviour(state.model)
@@ -99,4 +99,4 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
         samples = Sample(
             batch.observation, batch.action, self.targets(state.model, batch), batch.valid
         )
-        return Learned(*over_epochs(update, state, samples, self.epochs, self.batch_size, key))
+        return self.over_epochs(update, state, samples, key)

@@ -40,7 +40,7 @@ class QRDQN(WithEpsilon, WithQuantiles):
     quantiles: int = 200
 
     def init(self, spec: Spec, key: Array) -> State:
-        network = self.network(spec, self.quantiles, QuantileValues, key)
+        network = self.value_network(spec, self.quantiles, QuantileValues, key)
         return State(self.optimiser.start(network), self.target_of(network))
 
     def behaviour(self, state: State) -> Behaviour:

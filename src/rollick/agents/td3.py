@@ -16,18 +16,28 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import create_critics, fit_critics
-from rollick.agents.delayed import Delayed
-from rollick.agents.options import WithCritic, WithNoise, WithReplay
-from rollick.core import Batch, Observation, Spec
-from rollick.maths.counting import Clock
-from rollick.maths.keys import normal
-from rollick.maths.noise import smoothed
-from rollick.nets.heads import Behaviour, DeterministicActor, Network
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Trainable
-from rollick.settings import setting
+from rollick.agents.parts import (
+    MLP,
+    Batch,
+    Behaviour,
+    Clock,
+    Decision,
+    Delayed,
+    DeterministicActor,
+    Learned,
+    Network,
+    Observation,
+    Spec,
+    Trainable,
+    WithCritic,
+    WithNoise,
+    WithReplay,
+    create_critics,
+    fit_critics,
+    normal,
+    setting,
+    smoothed,
+)
 
 
 class State(NamedTuple):

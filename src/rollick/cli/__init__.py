@@ -14,6 +14,7 @@ COMMANDS = {
     "eval": "score a run's policy",
     "play": "show a policy in a window, or as a video",
     "export": "write a policy as an ONNX model",
+    "record": "write a policy's episodes as a data set of demonstrations",
     "report": "compare runs on one page",
     "sweep": "train every combination of some algorithms, environments and settings",
     "tune": "search for good settings",
@@ -22,7 +23,7 @@ COMMANDS = {
 }
 HOMES = {
     "training": ("train", "resume", "check", "list"),
-    "policies": ("eval", "play", "export"),
+    "policies": ("eval", "play", "export", "record"),
     "studies": ("report", "sweep", "tune"),
 }
 

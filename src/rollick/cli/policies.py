@@ -22,6 +22,7 @@ from rollick.training import config_file
 from rollick.training.evaluation import EvalOptions, evaluate
 from rollick.training.options import EVALUATION
 from rollick.training.playing import play
+from rollick.training.recording import record
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
 
@@ -71,6 +72,19 @@ def run_play(words: list[str]) -> None:
             print(f"The {name} is {given[name]}")
 
 
+def run_record(words: list[str]) -> None:
+    parser = Parser(
+        "record", "RUN --dataset ID [settings]", "Record a policy's episodes for Minari."
+    )
+    parser.add_argument(
+        "--dataset", metavar="ID", required=True, help="Such as cartpole/expert-v0."
+    )
+    settings = {x: settings_of(EvalOptions)[x] for x in ("episodes", "seed", "stochastic")}
+    policy, given = _policy_and_env(parser, words, settings, ENV_HOOKS[:1])
+    given = {name: value for name, value in given.items() if name not in EVALUATION}
+    print(f"The data set is in {record(policy, **given)}")
+
+
 def run_export(words: list[str]) -> None:
     parser = Parser("export", "RUN --onnx FILE", "Write a policy for use outside Python.")
     _add_policy_flags(parser)
@@ -89,10 +103,15 @@ def _add_policy_flags(parser: Parser) -> None:
         "--best", action="store_true", help="The best evaluated policy, not the latest."
     )
     parser.add_argument("--agent", help="One agent of a team, alone.")
+    parser.add_argument(
+        "--network", metavar="FILE:NAME", help="The network of your own that it has."
+    )
 
 
 def _policy(given: dict[str, Any]) -> Policy:
-    return load(given["path"], **{x: given.pop(x) for x in ("best", "agent") if x in given})
+    return load(
+        given["path"], **{x: given.pop(x) for x in ("best", "agent", "network") if x in given}
+    )
 
 
 def _policy_and_env(

@@ -1,13 +1,18 @@
 """The commands that train, and those that say what can be trained."""
 
+import itertools
+from pathlib import Path
+
 from rollick import presets
 from rollick.agents import ALGORITHMS
+from rollick.agents.base import Agent
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.settings import Setting, settings_of
-from rollick.training import api
+from rollick.training import api, config_file
 from rollick.training.check import check
+from rollick.training.config import algorithm_named
 from rollick.training.options import RunOptions
 
 DEBUG_HELP = "Turn compilation off, for breakpoints."
@@ -29,7 +34,9 @@ def run_train(words: list[str]) -> None:
         "SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
         "`exponential START DECAY [FLOOR]`. `none` unsets a setting.",
     )
-    parser.add_argument("algorithm", nargs="?", default=None, help=", ".join(ALGORITHMS))
+    parser.add_argument(
+        "algorithm", nargs="?", default=None, help=", ".join(ALGORITHMS) + " or file.py:Name"
+    )
     parser.add_argument("env", nargs="?", default=None, help=ENV_HELP)
     parser.add_argument("--out", metavar="FOLDER", help="Where the run goes; under runs/ if unset.")
     parser.add_argument("--config", metavar="FILE", help="Read settings from this TOML file.")
@@ -49,7 +56,7 @@ def run_resume(words: list[str]) -> None:
     parser.add_argument("path", metavar="RUN", help="The folder of a run, or of several seeds.")
     parser.add_argument("--env", help="Where the environment is now, if the run cannot find it.")
     parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
-    add_training_flags(parser, [])
+    add_training_flags(parser, words)
     api.resume(**parser.read(words))
 
 
@@ -65,17 +72,29 @@ def add_training_flags(parser: Parser, words: list[str]) -> None:
     parser.add_argument("--quiet", action="store_true", help="Print nothing but errors.")
     parser.add_settings("the run", settings_of(RunOptions))
     parser.add_settings("the environment", settings_of(EnvOptions))
-    named = next((word.lower() for word in words if word.lower() in ALGORITHMS), None)
+    kinds = ALGORITHMS | _own_algorithms(words)
+    named = next((x for word in words for x in (word, word.lower()) if x in kinds), None)
     if named and {"-h", "--help"} & set(words):
-        parser.add_settings(named, settings_of(ALGORITHMS[named]))
+        parser.add_settings(named, settings_of(kinds[named]))
     else:
         # Every algorithm's flags, since a config file may be what names the algorithm.
         every: dict[str, Setting] = {}
-        for kind in ALGORITHMS.values():
+        for kind in kinds.values():
             every |= settings_of(kind)
         parser.add_settings(
             "algorithms (name one before --help for its own)", every, defaults=False
         )
+
+
+def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
+    """A user's own, whose settings need flags: named first, or by a run or a config file."""
+    names = words[0].split(",") if words else []
+    configs = [Path(path) for flag, path in itertools.pairwise(words) if flag == "--config"]
+    configs += [x for run in words[:1] for x in Path(run).glob(config_file.NAME)]
+    configs += [x for run in words[:1] for x in Path(run).glob(f"seed-*/{config_file.NAME}")][:1]
+    names += [str(config_file.read(path).algorithm) for path in configs]
+    own = (name for name in names if ":" in name and not Path(name).is_dir())
+    return {name: algorithm_named(name)[1] for name in own}
 
 
 def run_check(words: list[str]) -> None:

@@ -1,8 +1,9 @@
 """Turns an agent's action, in [-1, 1] or as indices, into a member of the action space."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,6 +47,19 @@ class ActionLeaf:
             value = value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
         dtype = self.dtype if xp is np else self.dtype.replace("64", "32")
         return value.astype(dtype).reshape(action.shape[:-1] + self.shape)
+
+    def encode(self, value: Any, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
+        low, high, middle, half = self.span
+        given = np.asarray(value, float)
+        if given.size not in (len(low), math.prod(batch) * len(low)):
+            raise ValueError(f"a part of it has the shape {given.shape}, not {batch + self.shape}")
+        given = given.reshape(*(batch if given.size > len(low) else ()), len(low))
+        # A bound that was rounded to float32 is still inside.
+        inside = np.abs(given - middle) <= half + 1e-6 * np.maximum(np.abs(low), np.abs(high))
+        if not (inside & (continuous or given % 1 == 0)).all():
+            raise ValueError("it is outside the action space")
+        own = (given - middle) / np.where(half > 0, half, 1) if continuous else given - low
+        return np.broadcast_to(own, (*batch, len(low)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,19 @@ class ActionLayout:
         """Any leading axes are kept. `xp` is NumPy or jax.numpy."""
         return structure.assemble(self.outline, (value[()] for value in self._values(action, xp)))
 
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The reverse of `decode`. With a `batch`, one action may stand for them all."""
+        with reading_an_action():
+            pairs = zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
+            row = np.concatenate(
+                [x.encode(value, self.kind == "continuous", batch) for x, value in pairs], -1
+            )
+        if self.kind == "continuous":
+            return row.astype(np.float32)
+        if self.kind == "choice":
+            row = np.ravel_multi_index(np.unstack(row.astype(int), axis=-1), self.sizes)[..., None]
+        return row.astype(np.int32)
+
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         """One action for each row, at little more than the cost of one."""
         if self._members:
@@ -129,7 +156,7 @@ class ActionLayout:
 
     def _values(self, action: Array, xp: Any) -> list[Array]:
         if self.kind == "choice" and len(self.sizes) > 1:
-            action = xp.asarray(self.combinations)[action[..., 0]]
+            action = action // np.cumprod((1, *self.sizes[:0:-1]))[::-1] % np.array(self.sizes)
         # In NumPy this is float64, which holds any bounds, and spares a cast in each operation.
         action, values, start = action.astype(float), [], 0
         for leaf in self.leaves:
@@ -150,7 +177,11 @@ class ActionLayout:
         mask = mask.reshape(*batch, -1)
         if self.kind == "choice" and len(self.sizes) > 1:
             starts = np.cumsum((0, *self.sizes[:-1]))
-            return mask[..., self.combinations + starts].all(-1)
+            if xp is np:
+                return mask[..., self.combinations + starts].all(-1)
+            # Without a gather, which is slow when compiled and cannot be exported.
+            uses = np.eye(mask.shape[-1], dtype=np.float32)[self.combinations + starts].sum(1)
+            return mask @ uses.T == len(self.sizes)
         return mask
 
     def has_a_move(self, mask: Array, xp: Any = np) -> Array:
@@ -164,6 +195,14 @@ class ActionLayout:
         if self.kind == "continuous":
             return f"{len(self.sizes)} continuous"
         return " x ".join(map(str, self.sizes)) + " discrete"
+
+
+@contextlib.contextmanager
+def reading_an_action() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise Refused(f"an action cannot be read: {error}. Give a member of the space.") from None
 
 
 def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:

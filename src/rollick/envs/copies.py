@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rollick import importing
 from rollick.core import ACT, IDLE, Frame
-from rollick.envs import importing
 from rollick.envs.reader import Protocol, Reader, Step, mask_method
 from rollick.envs.teams.reader import TeamReader
 from rollick.errors import RunFailed

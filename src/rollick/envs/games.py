@@ -24,8 +24,15 @@ ATARI_EVALUATION: dict[str, Any] = {"epsilon": 0.01, "stall_steps": 2000}
 FRAME_SKIP, MOST_NO_OPS = 4, 30
 
 
+# Packages that register these ids when they are imported.
+PLAIN_IMPORTS = {
+    "minigrid": "MiniGrid-|BabyAI-",
+    "gymnasium_robotics": "Fetch|Hand|Adroit|(Point|Ant)Maze",
+}
+
+
 def register(name: str) -> None:
-    """Import the package that this id belongs to, if it is one of these two."""
+    """Import the package that this id belongs to, if it is one of these."""
     if name.lower().startswith("minatar/"):
         if importlib.util.find_spec("minatar") is None:
             raise Refused(f"{name} needs the MinAtar package. Install it with: pip install minatar")
@@ -36,6 +43,9 @@ def register(name: str) -> None:
             raise missing_extra(name, "atari")
         ale = importlib.import_module("ale_py")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+    for package, ids in PLAIN_IMPORTS.items():
+        if re.match(ids, name) and importlib.util.find_spec(package):
+            importlib.import_module(package)
 
 
 def is_atari(recipe: Any, arguments: Any) -> bool:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rollick.core import Array, Parameterised
 from rollick.envs import structure
-from rollick.envs.actions import ActionLayout, ActionLeaf, read_leaf
+from rollick.envs.actions import ActionLayout, ActionLeaf, read_leaf, reading_an_action
 from rollick.errors import Refused
 
 EXAMPLE = (
@@ -103,6 +103,27 @@ class ParameterisedLayout:
                 part = action[..., start : (start := start + len(leaf.low))]
                 values.append(leaf.decode(part, True, xp))
         return choice, values
+
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The reverse of `decode`, with a score of 1 for the choice and -1 for the others."""
+        if self.flat or (self.chooser is None and batch):
+            raise Refused("only a single OneOf action, or those of a Tuple or Dict, can be read.")
+        with reading_an_action():
+            if self.chooser is None:
+                choice = self._choice.encode(action[0])
+                own = self.leaves[choice[0]].encode(action[1], True, ())
+                parts = [
+                    own[:size] if k == choice else np.zeros(size)
+                    for k, size in enumerate(self.sizes)
+                ]
+            else:
+                pairs = enumerate(
+                    zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
+                )
+                parts = [leaf.encode(x, k != self.chooser, batch) for k, (leaf, x) in pairs]
+                choice = parts.pop(self.chooser)
+        scores = np.where(np.arange(len(self.sizes)) == choice, 1, -1)
+        return np.concatenate([scores, *parts], -1).astype(np.float32)
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         return [self.decode(row) for row in actions]

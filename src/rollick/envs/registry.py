@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from rollick import tasks
-from rollick.envs import games, importing
+from rollick import importing, tasks
+from rollick.envs import games
 from rollick.errors import Refused, missing_extra, nearest
 
 OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.teams.slime:SlimeDuel"}

@@ -13,7 +13,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollick.envs import games, importing, legacy, registry
+from rollick import importing
+from rollick.envs import games, legacy, registry
 from rollick.envs.options import EnvOptions
 from rollick.envs.simulators import Simulator
 from rollick.envs.teams import parallel
@@ -21,7 +22,16 @@ from rollick.errors import Refused, RunFailed, missing_extra, nearest
 
 # The extra that an id needs, by the start of its entry point.
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
-PLAIN = "gymnasium.envs.", "ale_py.", "minatar.", "mpe/", "mpe2.", "rollick/", "rollick.tasks."
+PLAIN = (
+    "gymnasium.envs.",
+    "ale_py.",
+    "minatar.",
+    "minigrid.",
+    "mpe/",
+    "mpe2.",
+    "rollick/",
+    "rollick.tasks.",
+)
 QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
 
 

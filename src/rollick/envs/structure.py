@@ -57,6 +57,15 @@ def assemble(shape: Any, values: Iterator[Any]) -> Any:
     return tuple(assemble(part, values) for _, part in shape["tuple"])
 
 
+def taken_apart(shape: Any, value: Any) -> Iterator[Any]:
+    """The reverse of `assemble`."""
+    if shape is None:
+        yield value
+    else:
+        for key, part in shape.get("dict") or shape["tuple"]:
+            yield from taken_apart(part, value[key])
+
+
 def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
     """Each element's first value and number of values, if the space is of whole numbers."""
     if isinstance(space, spaces.Discrete):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from rollick.envs import importing
+from rollick import importing
 from rollick.envs.copies import Plan
 from rollick.envs.observations import MASK
 from rollick.envs.reader import Protocol, Reader, Step

@@ -19,7 +19,7 @@ from typing import IO, Any
 import cloudpickle
 import numpy as np
 
-from rollick.envs import importing
+from rollick import importing
 from rollick.envs.copies import Copies, Copy, Plan
 from rollick.envs.opening import Declared, open_plain
 from rollick.envs.options import EnvOptions

@@ -91,9 +91,9 @@ class Categorical(NamedTuple):
         impossible = -1e9
         if mask is not None:
             logits = jnp.where(mask, logits, impossible)
-        padding = jnp.full((*logits.shape[:-1], max(sizes)), impossible)
+        padding = [(0, 0)] * (logits.ndim - 1)
         rows = [
-            jnp.concatenate([row, padding[..., row.shape[-1] :]], -1)
+            jnp.pad(row, [*padding, (0, max(sizes) - row.shape[-1])], constant_values=impossible)
             for row in jnp.split(logits, np.cumsum(sizes)[:-1], axis=-1)
         ]
         return Categorical(jax.nn.log_softmax(jnp.stack(rows, axis=-2)))

@@ -42,6 +42,13 @@ def quantile_huber(
     return (each.mean(-1) if chances is None else (each * chances[..., None, :]).sum(-1)).sum(-1)
 
 
+def lowest(values: Float[Array, "*batch sample"], count: int) -> Float[Array, "*batch kept"]:
+    """In rising order. By ranks, since on a CPU that is quicker than sorting so few."""
+    index, own, other = jnp.arange(values.shape[-1]), values[..., :, None], values[..., None, :]
+    ranks = ((other < own) | ((other == own) & (index < index[:, None]))).sum(-1)
+    return jnp.where(ranks[..., None, :] == index[:count, None], other, 0.0).sum(-1)
+
+
 def cosines(fractions: Float[Array, "*batch"], count: int) -> Float[Array, "*batch cosine"]:
     return jnp.cos(jnp.pi * jnp.arange(1, count + 1) * fractions[..., None])
 

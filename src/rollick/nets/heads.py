@@ -76,6 +76,26 @@ class Critics(eqx.Module):
         return self(features, action).mean(0)
 
 
+class QuantileCritics(eqx.Module):
+    """Independent estimates of the quantiles of a continuous action's return."""
+
+    members: tuple[MLP, ...]
+
+    @staticmethod
+    def create(
+        count: int, inputs: int, quantiles: int, architecture: Architecture, key: Array
+    ) -> "QuantileCritics":
+        keys = jax.random.split(key, count)
+        return QuantileCritics(tuple(MLP.create(inputs, quantiles, architecture, x) for x in keys))
+
+    def __call__(self, features: Features, action: Array) -> Float[Array, "*batch critic quantile"]:
+        inputs = jnp.concatenate([features, action], -1)
+        return jnp.stack([member(inputs) for member in self.members], -2)
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self(features, action).mean((-2, -1))
+
+
 class SoftCritics(eqx.Module):
     """Critics, and the value network that their targets come from, which a warm start needs."""
 
@@ -99,3 +119,8 @@ class Behaviour(eqx.Module):
     torso: Any
     actor: Any
     critic: Any = None
+
+    @property
+    def keeper(self) -> Any:
+        """What has any memory: the torso, or in a team, the actors with their own torsos."""
+        return self.torso if isinstance(self.torso, Torso) else self.actor

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -31,6 +31,14 @@ class Architecture:
     activation: Activation
     initialisation: Initialisation
     layer_norm: bool
+    memory: Literal["gru", "lstm", "borrowed"] | None = None  # these three are for its torso
+    memory_size: int = 0
+    network: Callable[..., Any] | None = None
+
+    @property
+    def carried(self) -> int:
+        """An LSTM carries its output, and then its cell."""
+        return self.memory_size * (2 if self.memory == "lstm" else 1)
 
 
 class Dense(eqx.Module):

@@ -19,6 +19,7 @@ Extra = TypeVar("Extra")
 
 # Arrays of up to this many entries share one vector, since each costs more to visit than to update.
 SMALL = 8192
+MOST_CALLS = 2**23  # that float32 counts exactly
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Optimiser:
         return optax.scale_by_adam(*self.adam_betas, eps=self.adam_epsilon)
 
     def start(self, model: Model) -> "Trainable[Model]":
-        return Trainable(model, self.adam.init(_fused(model)[0]), self)
+        return Trainable(model, self.adam.init(_fused(_learned(model))[0]), self)
 
     def clipped(self, gradient: Model) -> Model:
         if (limit := self.max_grad_value) is not None:
@@ -44,6 +45,33 @@ class Optimiser:
             shrink = self.max_grad_norm / jnp.maximum(optax.tree.norm(gradient), self.max_grad_norm)
             gradient = optax.tree.scale(shrink, gradient)
         return gradient
+
+
+class Statistics(eqx.Module):
+    """Arrays of a model that are measured, not learned. Their gradient stands for their change."""
+
+    values: tuple[Array, ...]
+    calls: Array  # seeds dropout; in a change, how many calls it is the sum of
+
+    @staticmethod
+    def starting(values: tuple[Array, ...], key: Array) -> "Statistics":
+        return Statistics(values, jnp.floor(jax.random.uniform(key) * MOST_CALLS))
+
+    def after(self, change: "Statistics") -> "Statistics":
+        def moved(old: Array, by: Array) -> Array:
+            # Transposed, so that the members of a team lie along the last axis, as in `calls`.
+            return old + (by.T / jnp.maximum(change.calls, 1)).T
+
+        values = jax.tree.map(moved, self.values, change.values)
+        return Statistics(values, (self.calls + 1) % MOST_CALLS)
+
+
+def _is_measured(node: Any) -> bool:
+    return isinstance(node, Statistics)
+
+
+def _learned(model: Any) -> Any:
+    return eqx.filter(model, _is_measured, inverse=True, is_leaf=_is_measured)
 
 
 class Trainable(eqx.Module, Generic[Model]):
@@ -62,13 +90,20 @@ class Trainable(eqx.Module, Generic[Model]):
 
     def descend(self, gradient: Model, clock: Clock) -> "Trainable[Model]":
         optimiser = self.optimiser
-        fused, unfuse = _fused(gradient)
+        fused, unfuse = _fused(_learned(gradient))
         fused, adam = optimiser.adam.update(optimiser.clipped(fused), self.adam)
         direction = unfuse(fused)
         if optimiser.weight_decay:
-            direction = optax.tree.add_scale(direction, optimiser.weight_decay, self.model)
+            direction = optax.tree.add_scale(
+                direction, optimiser.weight_decay, _learned(self.model)
+            )
         rate = clock.read(optimiser.learning_rate)
-        return Trainable(optax.tree.add_scale(self.model, -rate, direction), adam, optimiser)
+
+        def moved(old: Any, change: Any, direction: Any) -> Any:
+            return old.after(change) if _is_measured(old) else old - rate * direction
+
+        model = jax.tree.map(moved, self.model, gradient, direction, is_leaf=_is_measured)
+        return Trainable(model, adam, optimiser)
 
 
 def _fused(model: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:

@@ -22,7 +22,8 @@ class BoundedActor(eqx.Module):
         outputs = (jnp.tanh if self.squash else inverting)(self.mlp(features))
         if mask is None or not self.scores:
             return outputs
-        return outputs.at[..., : self.scores].set(demoted(outputs[..., : self.scores], mask))
+        scores, parameters = jnp.split(outputs, [self.scores], -1)
+        return jnp.concatenate([demoted(scores, mask), parameters], -1)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
         return Certain(self(features, mask))

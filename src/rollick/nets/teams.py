@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.core import PLAYING, Choices, Member, Observation, Spec, View
+from rollick.core import GONE, PLAYING, Choices, Member, Observation, Spec, View
 from rollick.nets.heads import Network
 from rollick.nets.layers import Architecture, Dense
 from rollick.nets.torso import Torso
@@ -18,11 +18,13 @@ from rollick.nets.torso import Torso
 MakeHead = Callable[[Member, int, Array], Any]
 
 
-def seen_by(view: View, seen: Observation) -> Observation:
+def seen_by(member: Member, seen: Observation) -> Observation:
+    view, recall = member.view, seen.memory
     vector: Any = seen.vector
     runs = [vector[..., start:stop] for start, stop in view.runs]
     images = tuple(seen.images[index] for index in view.images)
-    return Observation(jnp.concatenate(runs, -1) if runs else None, images, None)
+    memory = recall and dataclasses.replace(recall, carry=recall.carry[..., member.index, :])
+    return Observation(jnp.concatenate(runs, -1) if runs else None, images, None, None, memory)
 
 
 def mask_of(member: Member, mask: Array | None) -> Array | None:
@@ -65,11 +67,16 @@ class Group(eqx.Module):
                 features = jnp.concatenate([features, identity], -1)
             return function(network.head, features, *arguments)
 
-        views = [member.view for member in self.members]
-        common = len(set(views)) == 1
-        own = seen_by(views[0], seen) if common else _stacked([seen_by(x, seen) for x in views])
-        axes = None if self.shared else 0, None if common else 0, *[0] * (1 + len(each))
-        return jax.vmap(one, axes)(self.network, own, jnp.eye(len(views)), *each)
+        return self.over(one, seen, jnp.eye(len(self.members)), *each)
+
+    def over(self, function: Callable[..., Any], seen: Observation, *each: Any) -> Any:
+        """`function(network, observation, *each)` of every member, along a first axis."""
+        common = len({member.view for member in self.members}) == 1 and seen.memory is None
+        views = [seen_by(member, seen) for member in self.members[: 1 if common else None]]
+        axes = None if self.shared else 0, None if common else 0, *[0] * len(each)
+        return jax.vmap(function, axes)(
+            self.network, views[0] if common else _stacked(views), *each
+        )
 
     def alone(self, place: int) -> Network:
         """The network of the member at this place, as an ordinary one."""
@@ -145,6 +152,19 @@ class TeamActor(eqx.Module):
 
     def distribution(self, seen: Observation, mask: Array | None = None) -> "Independent":
         return Independent(self.actors, seen._replace(mask=mask))
+
+    def blank(self, copies: int) -> Array | None:
+        own = self.actors.groups[0].network.torso.blank(copies)
+        return None if own is None else jnp.stack([own] * len(self.actors.members), 1)
+
+    def remembered(self, seen: Observation) -> Float[Array, "copy member unit"]:
+        """A member that is not there remembers nothing."""
+        carries: dict[int, Array] = {}
+        for group in self.actors.groups:
+            each = group.over(lambda network, own: network.torso.remembered(own), seen)
+            carries |= {member.index: each[place] for place, member in enumerate(group.members)}
+        there: Any = seen.status != GONE
+        return jnp.stack([carries[index] for index in sorted(carries)], 1) * there[..., None]
 
 
 class Independent(NamedTuple):

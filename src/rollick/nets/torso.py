@@ -10,7 +10,9 @@ from jaxtyping import Array, Float
 
 from rollick import runtime
 from rollick.core import Observation, Picture, Spec
+from rollick.nets.custom import Custom
 from rollick.nets.layers import Architecture, Dense, LayerNorm
+from rollick.nets.memory import Borrowed, Memory
 
 # Filters, kernel and stride of each convolution, by the least image side that they suit.
 CONVOLUTIONS = {
@@ -103,24 +105,55 @@ class ImageEncoder(eqx.Module):
 
 
 class Torso(eqx.Module):
-    """Convolutions for each image, beside the vector as it is. Without images it has no weights."""
+    """Convolutions for each image beside the vector, or a user's network; and then any memory."""
 
     encoders: tuple[ImageEncoder, ...]
     size: int = eqx.field(static=True)
+    custom: Custom | None = None
+    memory: Memory | Borrowed | None = None
 
     @staticmethod
     def create(
         spec: Spec, architecture: Architecture, key: Array, summary: int | None = None
     ) -> "Torso":
         """With a `summary`, each image is brought down to that many features in [-1, 1]."""
-        encoders = tuple(
-            ImageEncoder.create(picture, architecture, summary, jax.random.fold_in(key, index))
-            for index, picture in enumerate(spec.pictures)
-        )
-        return Torso(encoders, spec.vector + sum(encoder.size for encoder in encoders))
+        encoders, custom = tuple[ImageEncoder, ...](), None
+        if architecture.network:
+            custom, size = Custom.create(architecture.network, spec, key)
+        else:
+            encoders = tuple(
+                ImageEncoder.create(picture, architecture, summary, jax.random.fold_in(key, index))
+                for index, picture in enumerate(spec.pictures)
+            )
+            size = spec.vector + sum(encoder.size for encoder in encoders)
+        if (kind := architecture.memory) is None:
+            return Torso(encoders, size, custom)
+        units, key = architecture.memory_size, jax.random.fold_in(key, 1 + len(spec.pictures))
+        if kind == "borrowed":
+            return Torso(encoders, size + units, custom, Borrowed(units))
+        memory = Memory.create(kind, size, units, architecture.initialisation, key)
+        return Torso(encoders, size + units, custom, memory)
 
-    def __call__(self, observation: Observation) -> Float[Array, "*batch feature"]:
+    def encoded(self, observation: Observation) -> Array:
+        if self.custom:
+            return self.custom(observation)
         parts = [encode(x) for encode, x in zip(self.encoders, observation.images, strict=True)]
         if observation.vector is not None:
             parts.append(observation.vector)
         return jnp.concatenate(parts, -1)
+
+    def __call__(self, observation: Observation) -> Float[Array, "*batch feature"]:
+        features = self.encoded(observation)
+        return self.memory(features, observation.memory) if self.memory else features
+
+    def blank(self, copies: int) -> Array | None:
+        """The carry at an episode's start, if it has memory."""
+        if not isinstance(self.memory, Memory):
+            return None
+        return jnp.zeros((copies, self.memory.size * (1 + (self.memory.kind == "lstm"))))
+
+    def remembered(self, observation: Observation) -> Array:
+        """The carry after this observation. Compiled beside a call, it costs nothing more."""
+        assert isinstance(self.memory, Memory)
+        gates = self.memory.gates(self.encoded(observation))
+        return self.memory.advanced(observation.memory.carry, gates)

@@ -1,19 +1,16 @@
 """A policy as an ONNX model, which needs no Python. docs/export.md lists its inputs and outputs."""
 
-import contextlib
 import importlib.util
 import json
-import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from rollick.core import STATE
 from rollick.envs import structure
@@ -23,8 +20,6 @@ from rollick.envs.teams.layouts import TeamActions
 from rollick.errors import Refused, missing_extra
 from rollick.files import write_output
 from rollick.policy.policy import Policy
-
-OPSET, BATCH = 18, "batch"
 
 
 class Kept(NamedTuple):
@@ -40,8 +35,10 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
 
     It takes a mask of legal moves if it was trained with them, or if `mask` is set.
     """
-    if importlib.util.find_spec("jax2onnx") is None:
+    if importlib.util.find_spec("onnx") is None:
         raise missing_extra("Exporting to ONNX", "onnx")
+    from rollick.policy.onnx_graph import converted
+
     if mask and not policy._actions.takes_mask:
         raise Refused("This policy's actions are continuous, so it takes no mask. Leave that out.")
     leaves = [leaf for leaf in policy._observations.leaves if leaf.path[:1] != (STATE,)]
@@ -70,10 +67,9 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
     repeat = policy._options.action_repeat
     if blank.past is not None or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
-    names: list[str] = []
 
-    def call(*arrays: Any) -> list[Any]:
-        given, following = dict(zip(inputs, arrays, strict=True)), {}
+    def call(given: dict[str, Any]) -> dict[str, Any]:
+        following = {}
         if "state" in given:
             old = _unpacked(given["state"], blank)
             new = decide(given, old.past, old.calls == 0)
@@ -90,11 +86,9 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
             following = {"next_state": jnp.concatenate(list(rows))}
         else:
             action = decide(given, None, None)[0]
-        outputs = dict(_decoded(policy._actions, action[0])) | following
-        names[:] = outputs
-        return list(outputs.values())
+        return dict(_decoded(policy._actions, action[0])) | following
 
-    model = _converted(call, inputs, names)
+    model = converted(call, inputs)
     model.metadata_props.add(key="rollick", value=json.dumps(policy.about))
     write_output(Path(path), model.SerializeToString())
 
@@ -158,52 +152,3 @@ def _decoded(actions: Any, action: Any) -> Iterator[tuple[str, Any]]:
         decoded = actions.decode(action, jnp)
     for path, value in jax.tree.leaves_with_path(decoded):
         yield _name("action", [getattr(key, "key", getattr(key, "idx", 0)) for key in path]), value
-
-
-def _converted(call: Callable[..., Any], inputs: dict[str, Any], outputs: list[str]) -> Any:
-    # Traced first, so that the converter's own stand-ins for jax.numpy are never called.
-    traced = jax.vmap(jaxpr_as_fun(jax.make_jaxpr(call)(*inputs.values())))
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    forms = [jax.ShapeDtypeStruct((BATCH, *x.shape), x.dtype) for x in inputs.values()]
-    try:
-        with _contained():
-            import jax2onnx
-
-            model = jax2onnx.to_onnx(
-                traced, forms, opset=OPSET, input_names=list(inputs), output_names=outputs
-            )
-    except NotImplementedError as error:
-        raise Refused(f"The policy's network does something that ONNX cannot: {error}") from None
-    _widen_integers(model.graph)
-    return model
-
-
-@contextlib.contextmanager
-def _contained() -> Iterator[None]:
-    """The converter warns of shapes that a runtime infers, and leaves jax.numpy patched."""
-    untouched = dict(vars(jnp))
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-        vars(jnp).update(untouched)
-
-
-def _widen_integers(graph: Any) -> None:
-    """Gymnasium's whole numbers have 64 bits, and JAX's 32."""
-    from onnx import TensorProto, helper
-
-    for value in (*graph.input, *graph.output):
-        tensor, inner = value.type.tensor_type, f"{value.name}/int32"
-        if tensor.elem_type == TensorProto.INT32:
-            tensor.elem_type = TensorProto.INT64
-            for names in (each for node in graph.node for each in (node.input, node.output)):
-                names[:] = [inner if name == value.name else name for name in names]
-            if value in graph.input:
-                cast = helper.make_node("Cast", [value.name], [inner], to=TensorProto.INT32)
-                graph.node.insert(0, cast)
-            else:
-                graph.node.append(
-                    helper.make_node("Cast", [inner], [value.name], to=tensor.elem_type)
-                )

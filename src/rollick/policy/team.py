@@ -32,20 +32,26 @@ class TeamPolicy(Policy):
         actions = super().__call__(self._known(observation, mask), mask=mask, seed=seed)
         return {agent: actions[agent] for agent in observation}
 
-    def value(self, observation: Any, *, mask: Any = None, state: Any = None) -> Any:
-        """Each agent's value of the greedy actions; one number for a joint controller.
+    def value(
+        self, observation: Any, *, mask: Any = None, action: Any = None, state: Any = None
+    ) -> Any:
+        """Each agent's value of the team's `action`, or the greedy one.
 
-        Critics that were trained on the environment's global state need `state=env.state()`.
+        A joint controller gives one number. Critics that were trained on the environment's global
+        state need `state=env.state()`.
         """
         given = self._known(observation, mask)
         if self._observations.has_state:
             if state is None:
                 raise Refused("These critics read the global state. Pass state=env.state().")
             given = {**given, STATE: state}
-        values = super().value(given, mask=mask)
+        values = super().value(given, mask=mask, action=action)
         if self._actions.joint:
             return values
         return {agent: np.transpose(values)[self._index(agent)] for agent in observation}
+
+    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
+        raise Refused("Ask one agent's own policy, from rollick.load(path, agent=NAME).")
 
     def _known(self, observation: Any, mask: Any) -> Mapping:
         named = observation.keys() if isinstance(observation, Mapping) else set()

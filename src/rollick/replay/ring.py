@@ -7,7 +7,6 @@ rebuilt when they are sampled. Each copy has its own cursor, since their episode
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,37 +18,15 @@ from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
 from rollick.replay import Perceive
-from rollick.replay.cadence import Cadence, Debt
+from rollick.replay.cadence import Cadence
 from rollick.replay.endings import Endings
+from rollick.replay.hindsight import Aim, Hindsight
 from rollick.replay.priorities import Priorities, Prioritising, importance
+from rollick.replay.sequences import Sequences
+from rollick.replay.slots import Drawn, RingState, Slots
 
 # At least half of a copy's slots hold a step, so a draw almost never misses this often.
 MOST_REDRAWS = 40
-
-
-class Slots(NamedTuple):
-    frame: Frame
-    action: Array
-    reward: Array
-    terminated: Array
-    age: Array  # steps since the episode began; -1 where the slot holds no step
-
-
-class RingState(NamedTuple):
-    slots: Slots  # [row, copy, ...]
-    cursor: Array  # [copy] the row of the next step
-    size: Array  # [copy] rows in use behind the cursor
-    age: Array  # [copy] steps in the episode in progress
-    score: Array  # [copy] and the sum of their rewards
-    debt: Debt
-    priorities: Priorities | None  # of the slots, numbered row by row
-    endings: Endings | None = None
-
-
-class Drawn(NamedTuple):
-    row: Array
-    copy: Array
-    found: Array  # false where every draw missed; such a sample has no weight
 
 
 @dataclass(frozen=True)
@@ -64,6 +41,8 @@ class Ring:
     prioritising: Prioritising | None = None
     shift: int = 0
     whole_episodes: bool = False  # sample finished episodes only, and give their endings
+    sequences: Sequences | None = None
+    hindsight: Hindsight | None = None  # which needs whole episodes
 
     def init(self, example: Transition[Frame], perceive: Perceive) -> RingState:
         zero = jnp.zeros(example.valid.shape, jnp.int32)
@@ -74,7 +53,8 @@ class Ring:
             priorities = Priorities.empty(self.rows * len(zero), self.prioritising.capacity)
         endings = Endings.empty(self.rows, len(zero)) if self.whole_episodes else None
         score, debt = zero.astype(jnp.float32), self.cadence.init()
-        return RingState(slots, zero, zero, zero, score, debt, priorities, endings)
+        outlives = jnp.bool_(False) if self.hindsight else None
+        return RingState(slots, zero, zero, zero, score, debt, priorities, endings, outlives)
 
     def add(
         self, state: RingState, transition: Transition[Frame], perceive: Perceive, clock: Clock
@@ -105,7 +85,12 @@ class Ring:
                 (rows * len(valid) + copies).ravel(), fresh, jnp.tile(valid, 2)
             )
         debt, due = self.cadence.advance(state.debt, valid.sum(), ended.sum(), clock)
-        state = RingState(
+        if self.hindsight:
+            went_on = (
+                valid & (transition.reward == self.hindsight.goals.prize) & ~transition.terminated
+            )
+            state = state._replace(outlives_goals=state.outlives_goals | went_on.any())
+        state = state._replace(
             slots=jax.tree.map(write, state.slots, step, result),
             cursor=state.cursor + valid,
             size=state.size + valid,
@@ -113,7 +98,6 @@ class Ring:
             score=state.score + valid * transition.reward.reshape(len(valid), -1).sum(-1),
             debt=debt,
             priorities=priorities,
-            endings=state.endings,
         )
         state = self._close(state, ended)
         return state, jnp.where((state.size > self._held_back(state)).any(), due, 0)
@@ -146,49 +130,88 @@ class Ring:
     def sample(
         self, state: RingState, perceive: Perceive, clock: Clock, key: Array
     ) -> tuple[Batch, Drawn]:
-        drawn = self._draw(state, key)
+        drawn = first = self._draw(state, key)
+        weight = drawn.found.astype(jnp.float32)
+        if self.prioritising and state.priorities:
+            priority = state.priorities.of(drawn.row * len(state.size) + drawn.copy)
+            weight = importance(priority, clock.read(self.prioritising.beta), drawn.found)
+        if self.sequences:
+            drawn = self.sequences.each_step(first, self.rows)
+            drawn = drawn._replace(found=drawn.found & self._is_usable(state, *drawn[:2]))
+            weight = jnp.repeat(weight, self.sequences.steps) * drawn.found
+        keys = [jax.random.fold_in(key, MOST_REDRAWS + stream) for stream in range(4)]
+        aim = self.hindsight.aim(first.row, keys[3]) if self.hindsight else None
+
+        def observation(ahead: Array | None, key: Array) -> Observation:
+            """What was seen this many steps after each that was drawn."""
+            row = (drawn.row if ahead is None else drawn.row + ahead)[:, None] % self.rows
+            if not self.sequences:
+                return self._seen(state, perceive, row, drawn.copy[:, None], aim, key)
+            window, recall = self.sequences.window(
+                state, first, 0 if ahead is None else self.n_step, ahead
+            )
+            seen = self._seen(state, perceive, window, first.copy[:, None], aim, key)
+            seen = jax.tree.map(lambda x: x.reshape(*window.shape, *x.shape[1:]), seen)
+            mask = state.slots.frame.mask
+            return seen._replace(
+                mask=None if mask is None else mask[row[:, 0], drawn.copy], memory=recall
+            )
+
+        reward, discount, taken = self._returns(state, drawn, aim)
+        action = state.slots.action[drawn.row, drawn.copy]
+        seen, following = observation(None, keys[0]), observation(taken, keys[1])
+        batch = Batch(seen, action, reward, discount, following, weight)
+        if state.endings is not None and not self.hindsight:
+            total, steps = (column[drawn.row, drawn.copy] for column in state.endings)
+            terminated = state.slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.copy]
+            ending = Ending(total, self.gamma**steps * ~terminated, observation(steps, keys[2]))
+            batch = batch._replace(ending=ending)
+        return batch, drawn
+
+    def _returns(
+        self, state: RingState, drawn: Drawn, aim: Aim | None
+    ) -> tuple[Array, Array, Array]:
+        """Each step's sum of up to `n_step` rewards, the discount after it, and its length."""
         slots, row, copy = state.slots, drawn.row[:, None], drawn.copy[:, None]
         window = (row + jnp.arange(self.n_step)) % self.rows
+        rewards, terminated = slots.reward[window, copy], slots.terminated[window, copy]
         stops, summed = slots.age[window, copy] < 0, n_step_return
+        if self.hindsight and aim:
+            aim = jax.tree.map(lambda x: jnp.repeat(x, len(row) // len(x), 0), aim)
+            rewards, terminated = self.hindsight.outcomes(state, aim, window, copy)
+            stops |= jnp.cumsum(terminated, axis=1) > terminated
         if (status := slots.frame.status) is not None:
             # A member that leaves is valued at the last frame that it saw.
             stops |= (status[window, copy] != status[row, copy]).any(-1)
         if slots.reward.ndim > 2:
             summed = jax.vmap(n_step_return, (-1, None, None, None), (-1, None))
         taken = jnp.cumsum(stops, axis=1) == 0
-        reward, discount = summed(
-            slots.reward[window, copy], slots.terminated[window, copy], taken, self.gamma
-        )
+        return *summed(rewards, terminated, taken, self.gamma), taken.sum(1)
 
-        def observation(ahead: Array, stream: int) -> Observation:
-            age = jnp.maximum(slots.age[row, copy] + ahead, 0)
-            rows = (row + ahead - jnp.minimum(jnp.arange(self.frames)[::-1], age)) % self.rows
-            seen = perceive(jax.tree.map(lambda column: column[rows, copy], slots.frame))
-            if not self.shift:
-                return seen
-            shift_key = jax.random.fold_in(key, MOST_REDRAWS + stream)
-            return seen._replace(
-                images=tuple(random_shift(x, self.shift, shift_key) for x in seen.images)
-            )
-
-        weight = drawn.found.astype(jnp.float32)
-        if self.prioritising and state.priorities:
-            priority = state.priorities.of(drawn.row * len(state.size) + drawn.copy)
-            weight = importance(priority, clock.read(self.prioritising.beta), drawn.found)
-        batch = Batch(
-            observation=observation(jnp.int32(0), 0),
-            action=slots.action[drawn.row, drawn.copy],
-            reward=reward,
-            discount=discount,
-            next_observation=observation(taken.sum(1, keepdims=True), 1),
-            weight=weight,
-        )
-        if state.endings is not None:
-            total, steps = (column[drawn.row, drawn.copy] for column in state.endings)
-            terminated = slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.copy]
-            last = observation(steps[:, None], 2)
-            batch = batch._replace(ending=Ending(total, self.gamma**steps * ~terminated, last))
-        return batch, drawn
+    def _seen(
+        self,
+        state: RingState,
+        perceive: Perceive,
+        row: Array,
+        copy: Array,
+        aim: Aim | None,
+        key: Array,
+    ) -> Observation:
+        """The observations at the rows [draw, time], with their stacks rebuilt, as one batch."""
+        slots, back = state.slots, jnp.arange(self.frames)[::-1]
+        if self.frames > 1:
+            # An episode's last frame is one step older than the slot before it.
+            age = slots.age[row, copy]
+            age = jnp.where(age < 0, slots.age[(row - 1) % self.rows, copy] + 1, age)
+            back = jnp.minimum(back, age[..., None])
+        rows = (row[..., None] - back) % self.rows
+        stack = jax.tree.map(lambda column: column[rows, copy[..., None]], slots.frame)
+        if self.hindsight and aim:
+            stack = self.hindsight.shown(stack, self.hindsight.goal(state, aim, row, copy))
+        seen = perceive(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stack))
+        if not self.shift:
+            return seen
+        return seen._replace(images=tuple(random_shift(x, self.shift, key) for x in seen.images))
 
     def rank(self, state: RingState, origin: Drawn, errors: Array | None) -> RingState:
         if not (self.prioritising and state.priorities) or errors is None:
@@ -205,32 +228,41 @@ class Ring:
         def redraw(carry: tuple[Array, Drawn]) -> tuple[Array, Drawn]:
             tries, old = carry
             row, copy = self._propose(state, tries, jax.random.fold_in(key, tries))
-            behind, age = (state.cursor[copy] - row) % self.rows, state.slots.age[row, copy]
-            # The frames stacked under a step must not have been overwritten either.
-            is_kept = behind + jnp.minimum(age, self.frames - 1) <= state.size[copy]
-            usable = (age >= 0) & (behind > self._held_back(state)[copy]) & is_kept
+            usable = self._is_usable(state, row, copy)
             row, copy = jnp.where(old.found, old.row, row), jnp.where(old.found, old.copy, copy)
             return tries + 1, Drawn(row, copy, old.found | usable)
 
-        zero = jnp.zeros(self.batch_size, jnp.int32)
+        zero = jnp.zeros(self.draws, jnp.int32)
         return jax.lax.while_loop(
             lambda carry: (carry[0] < MOST_REDRAWS) & ~carry[1].found.all(),
             redraw,
             (jnp.int32(0), Drawn(zero, zero, zero > 0)),
         )[1]
 
+    def _is_usable(self, state: RingState, row: Array, copy: Array) -> Array:
+        behind, age = (state.cursor[copy] - row) % self.rows, state.slots.age[row, copy]
+        # The frames stacked under a step must not have been overwritten either.
+        is_kept = behind + jnp.minimum(age, self.frames - 1) <= state.size[copy]
+        return (age >= 0) & (behind > self._held_back(state)[copy]) & is_kept
+
+    @property
+    def draws(self) -> int:
+        return (
+            max(self.batch_size // self.sequences.steps, 1) if self.sequences else self.batch_size
+        )
+
     def _propose(self, state: RingState, tries: Array, key: Array) -> tuple[Array, Array]:
         """Rows and copies, uniformly or by priority."""
         if state.priorities:
             # At first, one from each equal slice of the total priority.
-            draws = jax.random.uniform(key, (self.batch_size,))
-            sliced = (jnp.arange(self.batch_size) + draws) / self.batch_size
+            draws = jax.random.uniform(key, (self.draws,))
+            sliced = (jnp.arange(self.draws) + draws) / self.draws
             return jnp.divmod(
                 state.priorities.find(jnp.where(tries == 0, sliced, draws)), len(state.size)
             )
         held_back = self._held_back(state)
         ranges = jnp.stack([jnp.maximum((state.size - held_back).max(), 1), len(state.size)])
-        bits = jax.random.bits(key, (2, self.batch_size))
+        bits = jax.random.bits(key, (2, self.draws))
         offset, copy = (bits % ranges[:, None].astype(jnp.uint32)).astype(jnp.int32)
         return (state.cursor[copy] - held_back[copy] - offset - 1) % self.rows, copy
 

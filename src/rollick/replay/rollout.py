@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -67,8 +67,10 @@ def _written(state: RolloutState, step: Transition[Observation], time: Array) ->
 
 
 def _as_seen(transition: Transition[Frame], perceive: Perceive) -> Transition[Observation]:
-    observation, action, reward, next_observation, *rest = transition
-    return Transition(perceive(observation), action, reward, perceive(next_observation), *rest)
+    now, action, reward, following, *rest, recalls = transition
+    pairs = zip((now, following), recalls or (None, None), strict=True)
+    seen, next_seen = (perceive(stack)._replace(memory=recall) for stack, recall in pairs)
+    return Transition(seen, action, reward, next_seen, *rest)
 
 
 def values_along(
@@ -92,12 +94,18 @@ def over_epochs(
     samples: Samples,
     epochs: int,
     batch_size: int,
+    steps: int,
     key: Array,
 ) -> tuple[State, dict[str, Array]]:
     """Apply `update` to shuffled minibatches of [time, copy] samples, and average its metrics.
 
-    Every minibatch is whole. Samples left over sit an epoch out, and differ in the next.
+    Every minibatch is whole. Samples left over sit an epoch out, and differ in the next. With
+    memory, what is shuffled is sequences of this many `steps`.
     """
+    remembers = samples.observation.memory is not None  # type: ignore[attr-defined]
+    if remembers:
+        batch_size = max(batch_size // steps, 1)
+        samples = jax.tree.map(lambda x: x.reshape(-1, steps, *x.shape[1:]).swapaxes(1, 2), samples)
     samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
     total = len(jax.tree.leaves(samples)[0])
     size = min(batch_size, total)
@@ -105,10 +113,22 @@ def over_epochs(
     indices = orders[:, : minibatches(total, size) * size].reshape(-1, size)
 
     def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
-        return update(state, jax.tree.map(lambda x: x[index], samples))
+        minibatch = jax.tree.map(lambda x: x[index], samples)
+        return update(state, _as_sequences(minibatch, steps) if remembers else minibatch)
 
     state, metrics = jax.lax.scan(on_minibatch, state, indices)
     return state, jax.tree.map(jnp.mean, metrics)
+
+
+def _as_sequences(minibatch: Any, steps: int) -> Any:
+    """One flat batch, but for the [sequence, time] arrays that the torso runs along."""
+    seen, flat = (
+        minibatch.observation,
+        jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch),
+    )
+    memory = replace(seen.memory, steps=steps)
+    along = flat.observation._replace(vector=seen.vector, images=seen.images, memory=memory)
+    return flat._replace(observation=along)
 
 
 def _shuffles(count: int, total: int, key: Array) -> Array:

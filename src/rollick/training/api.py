@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import time
@@ -20,7 +21,7 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.results import curve
 from rollick.results.notify import Notifier
-from rollick.training import config_file, folder, warm_start
+from rollick.training import config_file, demonstrations, folder, warm_start
 from rollick.training import seeds as seed_runs
 from rollick.training.checkpoint import Checkpoint
 from rollick.training.config import Config, Request, all_settings
@@ -89,7 +90,7 @@ def train(  # type: ignore[misc]
     numbers, options = seed_runs.read(seeds), request.resolve().run
     path = folder.create(path, request.label, request.source.label)
     paths = seed_runs.run(path, numbers, arguments, options, None, callbacks, quiet)
-    return [_left_in(each) for each in paths]
+    return [_left_in(each, request) for each in paths]
 
 
 def request_for(
@@ -116,6 +117,7 @@ def request_for(
 def resume(
     path: PathLike,
     *,
+    algorithm: str | type[Agent] | None = None,
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     callback: Callback | Sequence[Callback] = (),
@@ -125,8 +127,8 @@ def resume(
 ) -> Any:
     """Continue a run from its last checkpoint, as if it had never stopped, and give its `Run`.
 
-    `steps` is the new total. Other `settings` may change where that is safe. Give `env` where
-    the run could not name its own. The folder of several seeds gives a list of runs.
+    `steps` is the new total. Other `settings` may change where that is safe. Give `env` or
+    `algorithm` where the run could not name its own. A folder of seeds gives a list of runs.
     """
     path, callbacks = Path(path), _listed(callback)
     if not path.is_dir():
@@ -134,15 +136,15 @@ def resume(
     if numbers := seed_runs.found_in(path):
         # A seed that had not yet started takes the settings of one that had.
         model = next(path.glob(f"seed-*/{config_file.NAME}"), path)
-        arguments = {"config": model, "env": env, "env_args": env_args}
+        arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
         request = request_for(**arguments | settings)
         options = request.resolve().run
         paths = seed_runs.run(path, numbers, arguments, options, settings, callbacks, quiet)
-        return [_left_in(each) for each in paths]
+        return [_left_in(each, request) for each in paths]
     written = config_file.read(path)
     source = _source(written, env, env_args, settings)
     stored = {k: v for k, v in written.settings.items() if v != config_file.NOT_SAVED}
-    before = Request.of(written.algorithm, source, False, stored)
+    before = Request.of(algorithm or written.algorithm, source, False, stored)
     request = before.also(**settings)
     with contextlib.ExitStack() as opened:
         opened.enter_context(folder.locked(path))
@@ -156,8 +158,9 @@ def _listed(callback: Callback | Sequence[Callback]) -> list[Callback]:
     return [callback] if callable(callback) else list(callback or ())
 
 
-def _left_in(path: Path, exact: bool = True) -> Run:
-    return Run(path, policy_file.load(path), folder.read_metrics(path), exact)
+def _left_in(path: Path, request: Request, exact: bool = True) -> Run:
+    policy = policy_file.load(path, network=request.resolve().agent.network)
+    return Run(path, policy, folder.read_metrics(path), exact)
 
 
 def _source(
@@ -237,10 +240,11 @@ def _sit(
         opened.callback(notifier.close)
     budget, longest = options.steps, progress.longest_budget
     progress.longest_budget = None if budget is None or longest is None else max(budget, longest)
-    setup, blank = prepare(request, progress.longest_budget, opened)
+    setup, blank = prepare(request, progress, opened)
     config, seeds = setup.config, seeds_from(setup.config.run.seed)
     shapes = blank.eval_shape(seeds)
-    origin = policy_file.load(config.run.init_from) if config.run.init_from and not saved else None
+    load = functools.partial(policy_file.load, network=config.agent.network)
+    origin = load(config.run.init_from) if config.run.init_from and not saved else None
     if origin:
         warm_start.check_fits(setup.loop, shapes, origin, str(config.run.init_from))
     if path is None or earlier is None:
@@ -255,7 +259,14 @@ def _sit(
     curve.preload()
     state = blank(seeds)
     if origin:
-        state = warm_start.adopt(setup.loop, state, origin)
+        state = warm_start.adopt(
+            setup.loop, state, origin._model.perception, origin._model.behaviour
+        )
+    if setup.logged and not saved:
+        state = demonstrations.preloaded(setup.loop, state, setup.logged)
+        if updates := config.run.clone_updates:
+            state, loss = demonstrations.cloned(setup.loop, state, setup.logged, updates)
+            display.say(f"Cloned {progress.preloaded:,} steps, down to a loss of {loss:.3g}.")
     if saved:
         state, logged_actions = saved.load_into(state)
     opened.enter_context(jax.disable_jit(debug))
@@ -271,7 +282,7 @@ def _sit(
         setup, driver, path, logs, display, signals, callbacks, progress, notifier, started
     )
     if (path / policy_file.BEST).exists():
-        session.best = policy_file.load(path, best=True).about["score"]
+        session.best = load(path, best=True).about["score"]
     session.run()
     if signals.received:
         display.say(
@@ -286,4 +297,4 @@ def _sit(
         f"{session.seconds:.1f} s.{best}\n"
         f"Results are in {path}. Score the policy with: rollick eval {path}"
     )
-    return _left_in(path, exact)
+    return _left_in(path, request, exact)

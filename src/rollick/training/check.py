@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from rollick.envs import importing, structure
+from rollick import importing
+from rollick.envs import structure
 from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.observations import MASK, ObservationLayout
 from rollick.envs.opening import Declared, as_host

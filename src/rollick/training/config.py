@@ -1,6 +1,7 @@
 """Every setting of a run, resolved from its layers: default, preset, config file, then flags."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick import presets, schedules
+from rollick import importing, presets, schedules
 from rollick.agents import ALGORITHMS
 from rollick.agents.base import Agent
 from rollick.envs import games
@@ -21,6 +22,8 @@ from rollick.training.options import RunOptions
 
 Layer = Mapping[str, Any]
 
+UNNAMED = "<not saved>"
+
 
 @dataclass(frozen=True)
 class Config:
@@ -30,6 +33,10 @@ class Config:
     run: RunOptions
     env: EnvOptions
     preset: str | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.algorithm.rpartition(':')[2]} on {self.source.label}"
 
     def values(self) -> dict[str, Any]:
         return self.run.values() | self.env.values() | self.agent.values()
@@ -64,16 +71,19 @@ class Request:
         if isinstance(algorithm, type) and issubclass(algorithm, Agent):
             algorithm = algorithm()
         if isinstance(algorithm, Agent):
+            known = (k for k, kind in ALGORITHMS.items() if kind is type(algorithm))
+            kind, layers = type(algorithm), (algorithm.values(), *layers)
+            name = next(known, None) or importing.name_of(kind) or f"{UNNAMED}:{kind.__name__}"
+        else:
+            name, kind = algorithm_named(algorithm)
+        if isinstance(preset, str) and preset.lower() == "none":
+            preset = False
+        if isinstance(algorithm, Agent) or name not in ALGORITHMS:
             if isinstance(preset, str):
-                raise Refused(
-                    "A preset goes with an algorithm's name; an instance is used as given."
-                )
-            kind = type(algorithm)
-            name = next((k for k, known in ALGORITHMS.items() if known is kind), kind.__name__)
-            return Request(name, kind, source, None, (algorithm.values(), *layers))._seated()
-        name, kind = algorithm_named(algorithm)
-        if isinstance(preset, str):
-            table = None if preset.lower() == "none" else presets.named(name, preset)
+                raise Refused("A preset goes with the name of one of rollick's own algorithms.")
+            table = None
+        elif isinstance(preset, str):
+            table = presets.named(name, preset)
         else:
             table = _fitting_preset(name, source, layers) if preset else None
         return Request(name, kind, source, table, layers)._seated()
@@ -102,6 +112,8 @@ class Request:
         usual = self.source.defaults((preset | asked).get("pixels", False))
         values = _merged([usual, preset, asked], self.algorithm, self.kind)
         tuned_copies = preset.get("num_envs", 1)
+        if values.get("clone_updates") and "random_steps" in known.keys() - asked.keys():
+            values["random_steps"] = 0
 
         def group(kind: Any) -> Any:
             return kind(**{name: values[name] for name in settings_of(kind) if name in values})
@@ -135,11 +147,22 @@ def _fitting_preset(algorithm: str, source: Source, layers: tuple[Layer, ...]) -
 
 
 def algorithm_named(name: Any) -> tuple[str, type[Agent]]:
+    """One of rollick's, or a user's own as file.py:Name."""
+    if str(name).startswith(f"{UNNAMED}:"):
+        raise Refused(
+            f"The algorithm {name.partition(':')[2]} has no importable name. Give its class again: "
+            "rollick.resume(path, algorithm=...)."
+        )
+    if ":" in str(name):
+        kind = importing.load_object(name := importing.absolute(str(name).strip()))
+        if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
+            raise Refused(f"{name} is no algorithm. Start from a copy of one in rollick/agents.")
+        return name, kind
     spelled = str(name).strip().lower()
     if spelled not in ALGORITHMS:
         raise Refused(
             f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
-            f"The algorithms are: {', '.join(ALGORITHMS)}."
+            f"The algorithms are: {', '.join(ALGORITHMS)}, or your own as file.py:Name."
         )
     return spelled, ALGORITHMS[spelled]
 

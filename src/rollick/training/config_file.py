@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from rollick.envs import importing
+from rollick import importing
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.schedules import Exponential, Linear, Piecewise

@@ -139,7 +139,7 @@ def introduction(setup: Setup, shapes: Any, folder: Any) -> str:
     for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
         notes.append(f"The {name} reaches 0 before the budget ends, and learning stops there.")
     lines = [f"  {name:<9} {text}" for name, text in rows.items()]
-    return "\n".join([f"{config.algorithm} on {config.source.label}", *lines, *notes])
+    return "\n".join([config.title, *lines, *notes])
 
 
 def _short(value: Any) -> str:

@@ -82,7 +82,7 @@ class Evaluator:
 
     def __init__(self, envs: list[Any], source: Source, protocol: Protocol) -> None:
         self.envs, self.declared = envs, Declared.by(envs[0])
-        _check_fit(protocol, self.declared, source.label)
+        check_fit(protocol, self.declared, source.label)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
         self.usual = games.ATARI_EVALUATION if source.is_atari else {}
         unshaped = dataclasses.replace(
@@ -125,14 +125,14 @@ class Evaluator:
         numbers = [itertools.count(copy, copies) for copy in range(copies)]
         self.actions.clear()
         random = np.random.default_rng(options.seed)
-        frame, stack, first, new = env.frame, None, None, [True]
+        frame, past, first, new = env.frame, None, None, [True]
         while len(played) < options.episodes:
             if interrupted():
                 raise Interrupted
             words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
-            action, later = policy._act(policy._arrays, stack, frame, first, words)
+            action, later = policy._act(policy._arrays, past, frame, first, words)
             # A copy with no new frame has nothing more to remember.
-            stack = later if stack is None or all(new) else per_copy(np.array(new), later, stack)
+            past = later if past is None or all(new) else per_copy(np.array(new), later, past)
             action = np.array(action)
             if options.epsilon and (slips := random.random(copies) < options.epsilon).any():
                 key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
@@ -142,7 +142,7 @@ class Evaluator:
             steps = env.step(action)
             self.actions.append(action[[step.valid for step in steps]])
             frame = env.frame
-            first = None if stack is None else np.array([bool(x.first_frame) for x in steps])
+            first = None if past is None else np.array([bool(x.first_frame) for x in steps])
             new = [step.valid or bool(step.first_frame) for step in steps]
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
         return _summary([played[number] for number in sorted(played)], cap)
@@ -208,7 +208,7 @@ def _summary(episodes: list[Episode], cap: int | None) -> Evaluation:
     )
 
 
-def _check_fit(protocol: Protocol, declared: Declared, label: str) -> None:
+def check_fit(protocol: Protocol, declared: Declared, label: str) -> None:
     observations, actions = protocol.observations, protocol.actions
     fits = actions.fits(declared.action_space) and observations.fits(declared.observation_space)
     if not fits or declared.is_team != protocol.is_team:

@@ -20,6 +20,7 @@ from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments
 from rollick.maths.noise import uniform_action
+from rollick.nets.memory import Recall
 from rollick.nets.perception import Perception, per_copy
 from rollick.policy.policy import Model
 from rollick.replay import Experience
@@ -42,6 +43,11 @@ class ReturnScale(NamedTuple):
     moments: Moments
 
 
+class Remembering(NamedTuple):
+    before: Recall  # the frame that each copy sees now
+    after: Array  # the carry once it has
+
+
 class RunState(NamedTuple):
     seeds: Array
     clock: Clock
@@ -55,6 +61,7 @@ class RunState(NamedTuple):
     owed: Array  # batches still to be learned from
     tally: Array  # batches learned from since the last log line, then each metric's sum
     env: Any = None  # a compiled environment's state
+    memory: Remembering | None = None
 
     def key(self, purpose: Purpose, count: Count) -> Array:
         return key_from(self.seeds[purpose] ^ count.words)
@@ -62,6 +69,13 @@ class RunState(NamedTuple):
 
 def _playing(stack: Any) -> Array:
     return stack.status[:, -1] == PLAYING
+
+
+def _recalls(state: RunState) -> tuple[Recall, Recall] | None:
+    if state.memory is None:
+        return None
+    before, after = state.memory
+    return before, Recall(after, jnp.zeros_like(before.restart))
 
 
 @dataclass(frozen=True)
@@ -99,12 +113,17 @@ class Loop:
         )
         state = state._replace(agent=agent.init(self.spec, state.key(Purpose.INIT, state.rounds)))
         seen, key = perception(state.stack), state.key(Purpose.ACT, state.rounds)
+        if (blank := agent.behaviour(state.agent).keeper.blank(copies)) is not None:
+            seen = seen._replace(memory=Recall(blank, ~no))
+            state = state._replace(memory=Remembering(seen.memory, blank))
         shapes = jax.eval_shape(
             lambda: agent.act(state.agent, seen, state.decision.carry, state.clock, key)
         )
         decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         stack = state.stack
-        example = Transition(stack, decision.action, zeros, stack, no, no, no, decision.extras)
+        example = Transition(
+            stack, decision.action, zeros, stack, no, no, no, decision.extras, _recalls(state)
+        )
         return state._replace(
             decision=decision, experience=self.experience.init(example, perception)
         )
@@ -135,6 +154,7 @@ class Loop:
             truncated=timestep.truncated,
             valid=valid,
             extras=state.decision.extras,
+            memory=_recalls(state),
         )
         experience, due = self.experience.add(state.experience, transition, perception, clock)
         key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
@@ -161,6 +181,12 @@ class Loop:
             counted = new[:, None] & present[:, np.array(self.owners, int)]
         perception = state.perception.including(stack, counted)
         seen = perception(stack)
+        if state.memory is not None:
+            held = per_copy(new, state.memory.after, state.memory.before.carry)
+            recall = Recall(per_copy(first, jnp.zeros_like(held), held), first | ~new)
+            seen = seen._replace(memory=recall)
+            after = agent.behaviour(state.agent).keeper.remembered(seen)
+            state = state._replace(memory=Remembering(recall, after))
         carry = per_copy(first, agent.carry(self.spec), state.decision.carry)
         decision = agent.act(state.agent, seen, carry, state.clock, state.key(Purpose.ACT, rounds))
         if agent.warm_up() or agent.slips():

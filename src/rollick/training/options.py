@@ -70,6 +70,16 @@ class RunOptions(Settings):
     keep_at: tuple[float, ...] = setting(
         (), "Keep the first policy whose evaluation reaches each of these returns."
     )
+    demonstrations: str | None = setting(
+        None, "A Minari data set, by id or folder, to fill replay with at the start.", fixed=True
+    )
+    clone_updates: int = setting(
+        0,
+        "Updates that teach the policy to act as those demonstrations do, first.",
+        least=0,
+        most=10**7,
+        fixed=True,
+    )
     video_every: int = setting(0, "Steps between videos of an episode, in videos/.", least=0)
     video_format: Literal["gif", "mp4"] = setting("gif", "The form of those videos.")
     watch_every: int = setting(0, "Steps between episodes shown live in a window.", least=0)
@@ -109,5 +119,7 @@ class RunOptions(Settings):
                 f"{self.workers} workers need at least as many copies, not {self.num_envs}. "
                 f"Use --num-envs {self.workers}."
             )
+        if self.clone_updates and not self.demonstrations:
+            raise Refused("--clone-updates needs episodes to clone. Give --demonstrations.")
         if self.keep_at and not self.eval_every:
             raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

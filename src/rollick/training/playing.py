@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollick.envs import importing
+from rollick import importing
 from rollick.envs.reader import Protocol
 from rollick.envs.source import Source
 from rollick.envs.watched import Watched

@@ -28,6 +28,7 @@ class Progress:
     longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
     shown_at: dict[str, int] = field(default_factory=dict)  # the last step of each of `SHOWINGS`
+    preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
 
     def marks(self, options: RunOptions) -> dict[str, float]:

@@ -162,7 +162,7 @@ class Session:
     def notify(self, news: str, detail: str = "") -> None:
         if self.notifier:
             body = f"{self.path}: {self.status()[1]}\n{detail}".strip()
-            self.notifier.send(f"rollick: {self.title} {news}", body, self.curve())
+            self.notifier.send(f"rollick: {self.setup.config.title} {news}", body, self.curve())
 
     def take_episodes(self) -> None:
         self.progress.seconds = self.seconds
@@ -274,7 +274,7 @@ class Session:
                     f"{DIVERGED}"
                 )
         about = {
-            "algorithm": config.algorithm,
+            "algorithm": config.algorithm.rpartition(":")[2],
             "env": config.source.label,
             "step": self.driver.steps,
             # A team's frames have a mask whether or not its environment gave one.
@@ -313,11 +313,7 @@ class Session:
         write_atomically(self.path / folder.CURVE, self.curve())
 
     def curve(self) -> bytes:
-        return curve.draw(folder.read_metrics(self.path), self.title)
-
-    @property
-    def title(self) -> str:
-        return f"{self.setup.config.algorithm} on {self.setup.config.source.label}"
+        return curve.draw(folder.read_metrics(self.path), self.setup.config.title)
 
     @property
     def seconds(self) -> float:

@@ -9,15 +9,19 @@ from typing import Any
 import jax
 from gymnasium.vector import VectorEnv
 
-from rollick.envs import importing
+from rollick import importing
+from rollick.core import Parameterised, Spec
+from rollick.envs import datasets
 from rollick.envs.compiled import CompiledEnv
 from rollick.envs.copies import Backend, Plan
+from rollick.envs.goals import goals_of
 from rollick.envs.host import HostEnv, in_process, open_copies, open_one
 from rollick.envs.opening import Declared
 from rollick.envs.reader import Protocol
 from rollick.envs.source import Source, is_jax_env
 from rollick.envs.workers import Workers
 from rollick.errors import Refused, RunFailed, flag
+from rollick.policy import file as policy_file
 from rollick.results import screens
 from rollick.tasks.twins import twin_of
 from rollick.training import memory
@@ -28,6 +32,7 @@ from rollick.training.evaluation import EvalOptions, Evaluator
 from rollick.training.host_driver import HostDriver
 from rollick.training.loop import Loop, RunState, seeds_from
 from rollick.training.playing import Stage, open_stage
+from rollick.training.progress import Progress
 from rollick.training.protocol import protocol_for, spec_for
 from rollick.training.store import Store, firmly_typed
 
@@ -43,6 +48,7 @@ class Setup:
     evaluator: Evaluator | None
     shares_env: bool  # evaluation borrows the environment that training uses
     stage: Stage | None  # where episodes are filmed or shown
+    logged: list[datasets.Logged]  # the demonstrations, at a run's start
     notes: list[str]  # for the user, on what was decided for them
 
     @property
@@ -57,7 +63,7 @@ class Setup:
 
 
 def prepare(
-    request: Request, most_steps: int | None, opened: contextlib.ExitStack
+    request: Request, progress: Progress, opened: contextlib.ExitStack
 ) -> tuple[Setup, Any]:
     """Also gives the function that makes the blank state, traced but not yet compiled."""
     config, source, notes = request.resolve(), request.source, list[str]()
@@ -104,10 +110,18 @@ def prepare(
         config = dataclasses.replace(config, run=dataclasses.replace(config.run, eval_every=0))
     shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
 
-    loop, stage = _loop(config, protocol, most_steps), _stage(config, protocol, envs, opened)
-    setup = Setup(config, protocol, loop, env, evaluator, shares_env, stage, notes)
+    logged = _logged(config, protocol, declared) if not progress.steps else []
+    progress.preloaded = max(progress.preloaded, sum(len(each.rewards) for each in logged))
+    most_steps = progress.longest_budget and progress.longest_budget + copies * progress.preloaded
+    spec = spec_for(protocol, copies)
+    if config.agent.reads_goals():
+        owner = open_one(source, config.env, opened) if first is None else first
+        spec = dataclasses.replace(spec, goals=goals_of(owner, protocol, source.label))
+    loop, stage = _loop(config, protocol, spec, most_steps), _stage(config, protocol, envs, opened)
+    setup = Setup(config, protocol, loop, env, evaluator, shares_env, stage, logged, notes)
     blank = jax.jit(setup.blank)
-    memory.check_fits(blank.eval_shape(seeds_from(0)), config)
+    memory.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
+    policy_file.check_storable(config.agent.behaviour(shapes.agent))
     return setup, blank
 
 
@@ -226,9 +240,30 @@ def _stage(
     return open_stage(source, protocol, opened)
 
 
-def _loop(config: Config, protocol: Protocol, most_steps: int | None) -> Loop:
+def _logged(config: Config, protocol: Protocol, declared: Declared) -> list[datasets.Logged]:
+    run, capacity = config.run, getattr(config.agent, "buffer_size", None)
+    if run.demonstrations is None:
+        return []
+    if capacity is None and not run.clone_updates:
+        raise Refused(
+            f"{config.algorithm} has no replay for demonstrations. Add --clone-updates 2000."
+        )
+    if run.clone_updates and isinstance(protocol.actions.spec, Parameterised):
+        raise Refused("A choice with parameters cannot be cloned. Leave out --clone-updates.")
+    episodes = datasets.read(run.demonstrations, protocol, declared)
+    if limit := config.env.reward_clip:
+        episodes = [x._replace(rewards=x.rewards.clip(-limit, limit)) for x in episodes]
+    frames = [len(episode.rewards) + 1 for episode in episodes]
+    if capacity and (needed := sum(frames) + run.num_envs * max(frames)) > capacity:
+        raise Refused(
+            f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
+            "Raise --buffer-size."
+        )
+    return episodes
+
+
+def _loop(config: Config, protocol: Protocol, spec: Spec, most_steps: int | None) -> Loop:
     layout, frames = protocol.observations, config.env.frame_stack
-    spec = spec_for(protocol, config.run.num_envs)
     experience = config.agent.experience(spec, frames, most_steps)
     owners = getattr(layout, "owners", None)
     return Loop(config.agent, spec, experience, layout.category_sizes, frames, owners)

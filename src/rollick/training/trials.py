@@ -39,7 +39,6 @@ class Trial:
         needed = {
             k: x for k, x in self.arguments.items() if k in ("env", "env_args") or callable(x)
         }
-        needed.pop("algorithm", None)
         return "resume", needed | {"path": path} | (self.changes or {})
 
 

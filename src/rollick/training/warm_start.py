@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from rollick.errors import Refused
+from rollick.nets.heads import Behaviour
 from rollick.nets.optimiser import Target, Trainable
+from rollick.nets.perception import Perception
 from rollick.policy.policy import Policy
 from rollick.training.checkpoint import named
 from rollick.training.loop import Loop, RunState
@@ -34,12 +36,9 @@ def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Non
     )
 
 
-def adopt(loop: Loop, state: RunState, policy: Policy) -> RunState:
-    """The state with the policy's weights and normalisers. Optimisers and replay start afresh."""
-    model = policy._model
-    ours, theirs = (
-        jax.tree.leaves(x) for x in (loop.agent.behaviour(state.agent), model.behaviour)
-    )
+def adopt(loop: Loop, state: RunState, perception: Perception, behaviour: Behaviour) -> RunState:
+    """The state with these weights and normalisers. Optimisers and replay stay as they are."""
+    ours, theirs = (jax.tree.leaves(x) for x in (loop.agent.behaviour(state.agent), behaviour))
     replacements = {id(old): new for old, new in zip(ours, theirs, strict=True)}
     agent = jax.tree.map(lambda leaf: jnp.array(replacements.get(id(leaf), leaf)), state.agent)
     agent = loop.agent.adopted(agent)
@@ -58,5 +57,5 @@ def adopt(loop: Loop, state: RunState, policy: Policy) -> RunState:
 
     return state._replace(
         agent=jax.tree.map(caught_up, agent, is_leaf=is_holder),
-        perception=jax.tree.map(jnp.array, model.perception),
+        perception=jax.tree.map(jnp.array, perception),
     )

@@ -23,7 +23,7 @@ from rollick.core import (
     Team,
     View,
 )
-from rollick.envs.actions import ActionLayout, fitting_kind
+from rollick.envs.actions import ActionLayout, fitting_kind, reading_an_action
 from rollick.envs.observations import ObservationLayout, ObservedLeaf
 from rollick.envs.options import EnvOptions
 from rollick.envs.structure import Path
@@ -176,6 +176,15 @@ class TeamActions:
         if self.joint and not self.same:
             return self.joint.decode(action, xp)
         return {x: layout.decode(part, xp) for x, layout, part in self._split(action)}
+
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """From a dict with every agent's action."""
+        with reading_an_action():
+            own = [action[agent] for agent in self.agents]
+        if self.joint:
+            return self.joint.encode(own[0] if self.same else action, batch)
+        parts = map(ActionLayout.encode, self.members, own, itertools.repeat(batch))
+        return np.concatenate(list(parts), -1, dtype=np.float32)
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         if self.joint and not self.same:

@@ -15,7 +15,7 @@ import xxhash
 from rollick.errors import Refused, RunFailed, nearest
 from rollick.settings import Function
 
-PACKAGE = str(Path(__file__).parents[1])
+PACKAGE = str(Path(__file__).parent)
 
 
 def user_failure(what: str, error: BaseException) -> RunFailed:
