@@ -10,7 +10,7 @@ import rollick
 from rollick.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 # The page on environments is in the quick tests. The rest train whole presets.
 QUICK = ("environments.md",)
@@ -22,7 +22,8 @@ RUNNABLE = [
 
 
 @pytest.mark.parametrize("page", RUNNABLE)
-def test_the_examples_run(page):
+def test_the_examples_run(page, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     if page.name == "citylearn.md":
         pytest.importorskip("citylearn")
     Path("examples").symlink_to(ROOT / "examples")
@@ -36,7 +37,7 @@ def test_the_examples_run(page):
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
             if line.startswith("rollick "):
                 assert main(shlex.split(line, comments=True)[1:]) == 0, line
-    assert list(Path("runs").glob("*/policy.safetensors"))
+    assert list(Path("runs").rglob("policy.safetensors"))
     if page.name == "environments.md":
         result = rollick.evaluate(
             rollick.load("runs/corridor"), "corridor.py:Corridor", env_args={"length": 8}

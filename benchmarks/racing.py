@@ -1,0 +1,83 @@
+"""Train one library until an evaluation reaches a score, then print the step and exit at once.
+
+python benchmarks/racing.py rollick|sb3 RACE SEED
+"""
+
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Race:
+    algorithm: str
+    env: str
+    score: float
+    episodes: int  # in an evaluation
+    every: tuple[int, int]  # steps between evaluations: rollick's, then SB3's
+    zoo: dict[str, Any]  # RL Baselines3 Zoo's settings
+
+
+CARTPOLE = {"n_envs": 8, "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98}
+CARTPOLE |= {"n_epochs": 20, "learning_rate": lambda x: 1e-3 * x, "clip_range": lambda x: 0.2 * x}
+LANDER = {"n_envs": 16, "n_steps": 1024, "batch_size": 64, "gae_lambda": 0.98, "gamma": 0.999}
+LANDER |= {"n_epochs": 4, "ent_coef": 0.01}
+
+RACES = {
+    "cartpole": Race("ppo", "CartPole-v1", 475, 10, (10_240, 2560), CARTPOLE | {"steps": 1e5}),
+    "pendulum": Race("sac", "Pendulum-v1", -200, 10, (1000, 500), {"learning_rate": 1e-3}),
+    "lander": Race("ppo", "LunarLander-v3", 200, 10, (32_768, 16_384), LANDER),
+    "cheetah": Race("sac", "HalfCheetah-v5", 4000, 3, (8000, 4000), {"learning_starts": 10_000}),
+}
+
+
+def finish(step: int, uncounted: float = 0) -> None:
+    print("reached", step, uncounted, flush=True)
+    os._exit(0)
+
+
+def run_rollick(race: Race, seed: int) -> None:
+    import rollick
+
+    def judge(line: dict[str, Any]) -> None:
+        if line.get("eval/return", race.score - 1) >= race.score:
+            scratch.cleanup()
+            finish(line["step"])
+
+    scratch = tempfile.TemporaryDirectory()
+    watching = {"eval_every": race.every[0], "eval_episodes": race.episodes, "callback": judge}
+    rollick.train(race.algorithm, race.env, seed=seed, out=scratch.name, quiet=True, **watching)
+
+
+def run_sb3(race: Race, seed: int) -> None:
+    """The time that its evaluations take is not counted against it."""
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    settings, uncounted = dict(race.zoo), 0.0
+    steps, env = settings.pop("steps", 1e6), make_vec_env(race.env, settings.pop("n_envs", 1), seed)
+    model = getattr(stable_baselines3, race.algorithm.upper())(
+        "MlpPolicy", env, seed=seed, **settings
+    )
+    judges = make_vec_env(race.env, race.episodes, seed + 1000)
+
+    def judge(*_: Any) -> bool:
+        nonlocal uncounted
+        if model.num_timesteps % race.every[1] == 0:
+            started = time.monotonic()
+            score = evaluate_policy(model, judges, race.episodes)[0]
+            uncounted += time.monotonic() - started
+            print("at", model.num_timesteps, uncounted, score, flush=True)
+            if score >= race.score:
+                finish(model.num_timesteps, uncounted)
+        return True
+
+    model.learn(int(steps), judge)
+
+
+if __name__ == "__main__":
+    {"rollick": run_rollick, "sb3": run_sb3}[sys.argv[1]](RACES[sys.argv[2]], int(sys.argv[3]))
