@@ -16,16 +16,33 @@ class Case:
     settings: dict[str, Any] = field(default_factory=dict)
     has_twin: bool = False
     peers: tuple[str, ...] = ("sb3", "sbx")
+    flops: float | None = None  # in one step's matrix products, where those are the limit
 
 
 CHEETAH = {"learning_starts": 300, "updates_per_step": 1, "buffer_size": 1_000_000}
 
 CASES = {
     "sac-cheetah": Case(
-        "sac", "HalfCheetah-v5", 1, (256, 256), 256, 400, 100, CHEETAH | {"actor_every": 1}
+        "sac",
+        "HalfCheetah-v5",
+        1,
+        (256, 256),
+        256,
+        400,
+        100,
+        CHEETAH | {"actor_every": 1},
+        flops=590e6,
     ),
     "td3-cheetah": Case(
-        "td3", "HalfCheetah-v5", 1, (256, 256), 256, 400, 100, CHEETAH | {"actor_every": 2}
+        "td3",
+        "HalfCheetah-v5",
+        1,
+        (256, 256),
+        256,
+        400,
+        100,
+        CHEETAH | {"actor_every": 2},
+        flops=415e6,
     ),
     "ppo-cartpole": Case(
         "ppo",

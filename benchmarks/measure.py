@@ -1,6 +1,6 @@
 """Time one library on one case, in this process. Prints a JSON object as its last line.
 
-python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx|agilerl CASE SECONDS
+python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx|agilerl|limit CASE SECONDS
 """
 
 import json
@@ -134,11 +134,24 @@ def run_agilerl(case: Case, watch: Stopwatch) -> None:
             agent.learn(memory.sample(case.batch_size))
 
 
+def run_limit(case: Case, watch: Stopwatch) -> None:
+    """A step that is nothing but its arithmetic, in the same 256-wide products."""
+    import jax
+
+    assert case.flops
+    products, x, step = round(case.lap * case.flops / (2 * 256**3)), jax.numpy.ones((256, 256)), 0
+    lap = jax.jit(lambda x, weight: jax.lax.fori_loop(0, products, lambda _, x: x @ weight, x))
+    while not watch.is_done(step := step + case.lap):
+        lap(x, x / 256).block_until_ready()
+
+
 def main(library: str, name: str, seconds: str) -> None:
     case = CASES[name]
     watch = Stopwatch(case, float(seconds))
     if library.startswith("rollick"):
         run_rollick(case, watch, twin=library == "rollick")
+    elif library == "limit":
+        run_limit(case, watch)
     elif library == "agilerl":
         run_agilerl(case, watch)
     else:

@@ -35,6 +35,8 @@ def main() -> None:
         if CASES[case].has_twin:
             ours["rollick-gymnasium"] = f"{case}, the real environment"
         pythons = dict.fromkeys(ours, sys.executable) | dict.fromkeys(peers, options.peers)
+        if CASES[case].flops:
+            peers, pythons["limit"] = (*peers, "limit"), sys.executable
         rounds = [
             {
                 library: measure(python, library, case, options.seconds)
@@ -52,7 +54,7 @@ def main() -> None:
         for library, label in ours.items():
             cells = [label, f"{rate[library]:,.0f}"]
             cells.append(", ".join(f"{peer} {rate[peer]:,.0f}" for peer in peers))
-            cells.append(", ".join(f"{rate[library] / rate[peer]:.1f}x" for peer in peers))
+            cells.append(", ".join(f"{rate[library] / rate[peer]:.2f}x" for peer in peers))
             cells.append(", ".join(f"{start_up[each]:.1f}" for each in (library, *peers)))
             print(f"| {' | '.join(cells)} |", flush=True)
 

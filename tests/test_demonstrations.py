@@ -47,6 +47,7 @@ def test_cloning_gives_the_logged_action_in_the_environments_units(algorithm):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
 @pytest.mark.parametrize(("algorithm", "continuous"), [("sac", True), ("dqn", False)])
 def test_logged_steps_lie_in_replay_exactly_as_live_ones_did(algorithm, continuous):
     arguments, live = {"continuous": continuous}, minari.DataCollector(probes.Wander(continuous))

@@ -1,4 +1,4 @@
-"""The two ways in which rollick gives up, and help with wording them."""
+"""The ways in which rollick gives up, and help with wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class Refused(ValueError):
 
 class RunFailed(RuntimeError):
     """The environment, the numbers or the disk failed. The last good checkpoint is kept."""
+
+
+class Lost(RunFailed):
+    """A run's process or machine went away. The run itself may be sound."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

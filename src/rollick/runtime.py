@@ -1,8 +1,10 @@
 """Process-wide JAX settings, applied at first use so that importing rollick changes nothing."""
 
 import contextlib
+import ctypes
 import functools
 import os
+import platform
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from rollick.errors import Refused
 
 # XLA sizes its pool of threads by this variable when it first computes, or else by the cores.
 THREADS = "PJRT_NPROC"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**28
 
 
 @functools.cache
@@ -23,10 +26,21 @@ def prepare() -> None:
     # Handing a call to another thread and waiting for it costs more than choosing an action does.
     # This takes effect only if JAX has computed nothing yet, and results are the same either way.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    _keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
         jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _keep_freed_memory() -> None:
+    """XLA frees its scratch space after each call. glibc would hand a large one back to the system,
+    and every page of it would then fault at the next update: a fifth of the time on Atari.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            libc.mallopt(option, KEPT_BYTES)
 
 
 def cores() -> int:

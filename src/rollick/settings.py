@@ -158,6 +158,10 @@ class Settings:
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in settings_of(type(self))}
 
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that differ from their defaults."""
+        return [name for name in names if getattr(self, name) != getattr(type(self), name)]
+
 
 def settings_of(group: type) -> dict[str, Setting]:
     return _declared(group)

@@ -13,25 +13,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.greedy import (
-    State,
-    WithAtariReplay,
-    WithEpsilon,
-    fit,
-    greedy_behaviour,
-)
-from rollick.core import Batch, Observation, Spec
+from rollick.agents.base import Learned
+from rollick.agents.greedy import State, WithAtariReplay, WithEpsilon, fit
+from rollick.core import Batch, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
-from rollick.maths.quantiles import (
-    project,
-)
-from rollick.nets.heads import Behaviour, Network
-from rollick.nets.values import (
-    AtomValues,
-    of_action,
-)
+from rollick.maths.quantiles import project
+from rollick.nets.heads import Network
+from rollick.nets.values import AtomValues, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -59,14 +48,6 @@ class C51(WithEpsilon, WithAtariReplay):
             spec, self.atoms, lambda net: AtomValues(net, self.support), key
         )
         return State(self.optimiser.start(network), self.target_of(network))
-
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.online.model)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.online.model, seen, clock, key)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""

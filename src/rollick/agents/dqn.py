@@ -18,13 +18,10 @@ from jaxtyping import Array, Float
 from rollick.agents.parts import (
     ActionValues,
     Batch,
-    Behaviour,
     Clock,
-    Decision,
     Learned,
     Linear,
     Network,
-    Observation,
     Schedule,
     Spec,
     Target,
@@ -33,7 +30,6 @@ from rollick.agents.parts import (
     WithEpsilon,
     WithRegression,
     action_values,
-    greedy_behaviour,
     pick,
 )
 
@@ -54,14 +50,6 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
     def init(self, spec: Spec, key: Array) -> State:
         network = self.value_network(spec, 1, ActionValues, key)
         return State(self.optimiser.start(network), self.target_of(network))
-
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.online.model)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.online.model, seen, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
         """Algorithm 1."""

@@ -18,24 +18,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.greedy import WithEpsilon, WithQuantiles, greedy_behaviour
-from rollick.core import Batch, Observation, Spec
+from rollick.agents.base import Learned
+from rollick.agents.greedy import WithEpsilon, WithQuantiles
+from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
-from rollick.maths.quantiles import (
-    edges_and_midpoints,
-    quantile_huber,
-    wasserstein_gradient,
-)
-from rollick.nets.heads import Behaviour, Network
+from rollick.maths.quantiles import edges_and_midpoints, quantile_huber, wasserstein_gradient
+from rollick.nets.heads import Network
 from rollick.nets.layers import Dense
 from rollick.nets.optimiser import Optimiser, Target, Trainable
 from rollick.nets.torso import Torso
-from rollick.nets.values import (
-    ProposedValues,
-    QuantileFunction,
-    of_action,
-)
+from rollick.nets.values import ProposedValues, QuantileFunction, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -75,13 +67,8 @@ class FQF(WithEpsilon, WithQuantiles):
             self.optimiser.start(network), self.target_of(network), proposing.start(proposal)
         )
 
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.whole)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.whole, seen, clock, key)
+    def online(self, state: State) -> Network:
+        return state.whole
 
     def fraction_loss(self, logits: Array, gradient: Array, weight: Array) -> tuple[Array, Array]:
         """A loss whose slope in each edge is the Wasserstein error's, less the entropy bonus."""

@@ -44,8 +44,16 @@ class WithEpsilon(Agent):
         )
         return Network(torso, head(net))
 
-    def explore(self, network: Network, seen: Observation, clock: Clock, key: Array) -> Decision:
-        values = action_values(network, seen)
+    def online(self, state: Any) -> Network:
+        """The network that acts."""
+        return state.online.model
+
+    def behaviour(self, state: Any) -> Behaviour:
+        torso, head = self.online(state)
+        return Behaviour(torso, Greedy(head))
+
+    def act(self, state: Any, seen: Observation, carry: None, clock: Clock, key: Array) -> Decision:
+        values = action_values(self.online(state), seen)
         return Decision(epsilon_greedy(values, seen.mask, clock.read(self.epsilon), key))
 
 
@@ -87,10 +95,6 @@ class State(NamedTuple):
 
 def action_values(network: Network, seen: Observation) -> Float[Array, "*batch option"]:
     return network.head(network.torso(seen))
-
-
-def greedy_behaviour(network: Network) -> Behaviour:
-    return Behaviour(network.torso, Greedy(network.head))
 
 
 def fit(

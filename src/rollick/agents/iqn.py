@@ -14,26 +14,14 @@ from dataclasses import dataclass
 import jax
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.greedy import (
-    State,
-    WithEpsilon,
-    WithQuantiles,
-    fit,
-    greedy_behaviour,
-)
-from rollick.core import Batch, Observation, Spec
+from rollick.agents.base import Learned
+from rollick.agents.greedy import State, WithEpsilon, WithQuantiles, fit
+from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
-from rollick.maths.quantiles import (
-    quantile_huber,
-)
-from rollick.nets.heads import Behaviour, Network
+from rollick.maths.quantiles import quantile_huber
+from rollick.nets.heads import Network
 from rollick.nets.torso import Torso
-from rollick.nets.values import (
-    ImplicitValues,
-    QuantileFunction,
-    of_action,
-)
+from rollick.nets.values import ImplicitValues, QuantileFunction, of_action
 from rollick.settings import setting
 
 
@@ -54,14 +42,6 @@ class IQN(WithEpsilon, WithQuantiles):
         )
         network = Network(torso, ImplicitValues(function, self.quantiles, self.risk))
         return State(self.optimiser.start(network), self.target_of(network))
-
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.online.model)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.online.model, seen, clock, key)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Equations 2 and 3."""

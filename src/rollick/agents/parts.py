@@ -4,7 +4,7 @@ from rollick.agents.base import Agent, Decision, Learned, Metrics
 from rollick.agents.clipping import Sample, WithClipping
 from rollick.agents.critic import create_critics, fit_critics
 from rollick.agents.delayed import Delayed
-from rollick.agents.greedy import WithAtariReplay, WithEpsilon, action_values, greedy_behaviour
+from rollick.agents.greedy import WithAtariReplay, WithEpsilon, action_values
 from rollick.agents.options import WithCritic, WithNoise, WithRegression, WithReplay, WithRollouts
 from rollick.agents.temperature import Improved, WithTemperature
 from rollick.core import Batch, Observation, Spec, Transition
@@ -67,7 +67,6 @@ __all__ = [
     "action_values",
     "create_critics",
     "fit_critics",
-    "greedy_behaviour",
     "mean_where",
     "normal",
     "once_in",

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.greedy import WithEpsilon, action_values, greedy_behaviour
+from rollick.agents.base import Learned, Metrics
+from rollick.agents.greedy import WithEpsilon, action_values
 from rollick.agents.options import WithRegression, WithRollouts
 from rollick.core import Observation, Spec, Transition
 from rollick.maths.counting import Clock
@@ -23,11 +23,9 @@ from rollick.maths.distributions import pick
 from rollick.maths.losses import mean_where
 from rollick.maths.noise import best_legal
 from rollick.maths.returns import advantages
-from rollick.nets.heads import Behaviour, Network
+from rollick.nets.heads import Network
 from rollick.nets.optimiser import Trainable
-from rollick.nets.values import (
-    ActionValues,
-)
+from rollick.nets.values import ActionValues
 from rollick.replay.rollout import values_along
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
@@ -58,13 +56,8 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
     def init(self, spec: Spec, key: Array) -> State:
         return self.optimiser.start(self.value_network(spec, 1, ActionValues, key))
 
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.model)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.model, seen, clock, key)
+    def online(self, state: State) -> Network:
+        return state.model
 
     def targets(
         self, network: Network, rollout: Transition[Observation]

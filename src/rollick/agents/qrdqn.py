@@ -12,25 +12,13 @@ from dataclasses import dataclass
 
 from jaxtyping import Array
 
-from rollick.agents.base import Decision, Learned
-from rollick.agents.greedy import (
-    State,
-    WithEpsilon,
-    WithQuantiles,
-    fit,
-    greedy_behaviour,
-)
-from rollick.core import Batch, Observation, Spec
+from rollick.agents.base import Learned
+from rollick.agents.greedy import State, WithEpsilon, WithQuantiles, fit
+from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
-from rollick.maths.quantiles import (
-    midpoints,
-    quantile_huber,
-)
-from rollick.nets.heads import Behaviour, Network
-from rollick.nets.values import (
-    QuantileValues,
-    of_action,
-)
+from rollick.maths.quantiles import midpoints, quantile_huber
+from rollick.nets.heads import Network
+from rollick.nets.values import QuantileValues, of_action
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +30,6 @@ class QRDQN(WithEpsilon, WithQuantiles):
     def init(self, spec: Spec, key: Array) -> State:
         network = self.value_network(spec, self.quantiles, QuantileValues, key)
         return State(self.optimiser.start(network), self.target_of(network))
-
-    def behaviour(self, state: State) -> Behaviour:
-        return greedy_behaviour(state.online.model)
-
-    def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
-    ) -> Decision:
-        return self.explore(state.online.model, seen, clock, key)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""

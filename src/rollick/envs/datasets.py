@@ -83,11 +83,8 @@ def _stacked(values: Any) -> Any:
 
 
 def read(name: str, protocol: Protocol, declared: Declared) -> list[Logged]:
-    for option in NOT_LOGGED:
-        if getattr(protocol.options, option) != getattr(type(protocol.options), option):
-            raise Refused(
-                f"Demonstrations are learned as logged, so cannot go with {flag(option)}."
-            )
+    for option in protocol.options.changed(NOT_LOGGED):
+        raise Refused(f"Demonstrations are learned as logged, so cannot go with {flag(option)}.")
     if declared.is_team:
         raise Refused("Minari's data sets hold one agent, so a team cannot start from them.")
     dataset = _opened(name)

@@ -21,9 +21,8 @@ RESHAPING = "reward_function", "reward_clip", "action_repeat", "end_on_life_loss
 
 
 def goals_of(env: Any, protocol: Protocol, label: str) -> Goals:
-    for name in RESHAPING:
-        if getattr(protocol.options, name) != getattr(type(protocol.options), name):
-            raise Refused(f"Hindsight pays by compute_reward, so it cannot go with {flag(name)}.")
+    for name in protocol.options.changed(RESHAPING):
+        raise Refused(f"Hindsight pays by compute_reward, so it cannot go with {flag(name)}.")
     space: Any = Declared.by(env).observation_space
     places, start = {}, 0
     for leaf in protocol.observations.leaves:

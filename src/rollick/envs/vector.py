@@ -28,12 +28,11 @@ STEPPED, STARTED, LOST = "<stepped>", "<started>", "<lost>"
 
 class VectorCopies:
     def __init__(self, env: VectorEnv, protocol: Protocol, plan: Plan) -> None:
-        for name in PER_COPY_OPTIONS:
-            if getattr(protocol.options, name) != getattr(type(protocol.options), name):
-                raise Refused(
-                    f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
-                    "single environment instead, with --num-envs."
-                )
+        for name in protocol.options.changed(PER_COPY_OPTIONS):
+            raise Refused(
+                f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
+                "single environment instead, with --num-envs."
+            )
         if plan.stall_steps:
             raise Refused("A stalled episode cannot be cut inside a vector environment.")
         self.env, self.protocol, self.plan = env, protocol, plan

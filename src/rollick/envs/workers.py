@@ -70,7 +70,7 @@ class Worker:
 class Workers:
     def __init__(self, source: Source, copies: int, workers: int, options: EnvOptions) -> None:
         shares = np.array_split(np.arange(copies), workers)
-        opening = _packed((source.portable(), options))
+        opening = packed((source.portable(), options))
         self.workers = [Worker(n, range(s[0], s[-1] + 1)) for n, s in enumerate(shares)]
         self.ended: list[Worker] = []  # in the order that they did
         for worker in self.workers:
@@ -112,7 +112,7 @@ class Workers:
 
     def start(self, protocol: Protocol, plan: Plan) -> None:
         for worker in self.workers:
-            worker.send(_packed((protocol, plan)))
+            worker.send(packed((protocol, plan)))
 
     def reset(self, seedings: Sequence[int]) -> list[Step]:
         return self._call("reset", seedings)
@@ -139,13 +139,13 @@ class Workers:
         self._end_all()
 
 
-def _packed(thing: Any) -> bytes:
+def packed(thing: Any) -> bytes:
     try:
         return cloudpickle.dumps(thing)
     except Exception as error:
         raise Refused(
-            f"The environment cannot be sent to a worker ({error}). Make such objects inside the "
-            "factory, or leave out --workers."
+            f"The environment cannot be sent to a worker ({error}). Give a class or function that "
+            "makes it, with any such objects made inside."
         ) from None
 
 

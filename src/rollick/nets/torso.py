@@ -48,19 +48,28 @@ class Convolution(eqx.Module):
         """The same by matrix products: inside a loop, XLA's CPU convolution is ten times slower.
 
         Folding each stride-by-stride cell into the channels leaves a stride of 1 and a small
-        kernel. Each position in it is one product, shifted into place, and no patch is copied.
+        kernel. Each position in it is one product, shifted into place. Where the shifts would throw
+        much of each product away, the patches are copied out for a single one instead.
         """
         stride, reach = self.stride, self.kernel // self.stride
         batch, rows, columns = x.shape[0], x.shape[1] // stride, x.shape[2] // stride
         cells = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
-        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch * rows * columns, -1)
+        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch, rows, columns, -1)
         weight = self.filters.weight.reshape(reach, stride, reach, -1, len(self.filters.bias))
-        out = self.filters.bias
-        for down, across in itertools.product(range(reach), repeat=2):
-            product = cells @ weight[down, :, across].reshape(cells.shape[1], -1)
-            product = product.reshape(batch, rows, columns, -1)[:, down:, across:]
-            out += product[:, : rows - reach + 1, : columns - reach + 1]
-        return out
+        positions = list(itertools.product(range(reach), repeat=2))
+
+        def shifted(x: Array, down: int, across: int) -> Array:
+            return x[:, down : down + rows - reach + 1, across : across + columns - reach + 1]
+
+        def times(x: Array, weight: Array) -> Array:
+            product = x.reshape(-1, x.shape[-1]) @ weight.reshape(x.shape[-1], -1)
+            return product.reshape(*x.shape[:-1], -1)
+
+        if stride == 1:
+            patches = jnp.concatenate([shifted(cells, *at) for at in positions], -1)
+            return times(patches, weight) + self.filters.bias
+        products = (shifted(times(cells, weight[at[0], :, at[1]]), *at) for at in positions)
+        return sum(products, self.filters.bias)
 
 
 class ImageEncoder(eqx.Module):

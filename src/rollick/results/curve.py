@@ -1,14 +1,7 @@
 """The learning curve, as a picture."""
 
-import importlib
 import io
-import threading
 from typing import Any
-
-
-def preload() -> None:
-    """Import matplotlib on another thread, in time that compiling leaves the interpreter idle."""
-    threading.Thread(target=importlib.import_module, args=("matplotlib.figure",)).start()
 
 
 def draw(metrics: list[dict[str, Any]], title: str) -> bytes:

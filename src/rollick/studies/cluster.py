@@ -15,12 +15,12 @@ import ray
 
 import rollick
 from rollick.envs.source import Source
-from rollick.errors import Refused, RunFailed
+from rollick.envs.workers import packed
+from rollick.errors import Lost, Refused, RunFailed
 from rollick.files import PARTIAL, write_atomically
 from rollick.runtime import THREADS
 from rollick.training import checkpoint, folder, session
-from rollick.training.processes import packed
-from rollick.training.trials import Lost, Trial, Watch
+from rollick.training.trials import Trial, Watch
 
 # A file's new content by its name in the run's folder, or None if it has gone.
 Changes = dict[str, bytes | None]

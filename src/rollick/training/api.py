@@ -19,7 +19,6 @@ from rollick.envs.source import Source
 from rollick.errors import Refused, flag
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
-from rollick.results import curve
 from rollick.results.notify import Notifier
 from rollick.training import config_file, demonstrations, folder, warm_start
 from rollick.training import seeds as seed_runs
@@ -256,7 +255,6 @@ def _sit(
     signals = opened.enter_context(Signals())
     display = opened.enter_context(Display(quiet))
     display.say(introduction(setup, shapes, path))
-    curve.preload()
     state = blank(seeds)
     if origin:
         state = warm_start.adopt(

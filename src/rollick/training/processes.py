@@ -1,4 +1,4 @@
-"""Running each trial in a process of its own, on one thread. As a program, this is that process."""
+"""Running each trial in a process of its own, on one thread."""
 
 import contextlib
 import os
@@ -7,16 +7,13 @@ import signal
 import subprocess
 import sys
 import threading
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
 
-import cloudpickle
-
-from rollick.envs.workers import own_streams
-from rollick.errors import Refused, RunFailed
+import rollick
+from rollick.envs.workers import own_streams, packed
+from rollick.errors import Lost, Refused, RunFailed
 from rollick.runtime import THREADS, cores
-
-if TYPE_CHECKING:
-    from rollick.training.trials import Trial, Watch
+from rollick.training.trials import Trial, Watch
 
 
 class Processes:
@@ -25,13 +22,11 @@ class Processes:
         self.slots = slots or max(cores() // self.threads, 1)
         self.running: set[subprocess.Popen] = set()
 
-    def run(self, trial: "Trial", watch: "Watch") -> None:
-        from rollick.training.trials import Lost
-
+    def run(self, trial: Trial, watch: Watch) -> None:
         request = packed(trial.call(trial.path))
         variables = {THREADS: str(self.threads), "PYTHONPATH": os.pathsep.join(sys.path)}
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"import {__name__} as trial; trial.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | variables,
@@ -61,18 +56,9 @@ class Processes:
             self.running.pop().terminate()
 
 
-def packed(thing: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(thing)
-    except Exception as error:
-        raise Refused(
-            f"The run cannot be sent to another process ({error}). Give the environment as a name, "
-            "or as a class or function that makes it."
-        ) from None
-
-
-def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
-    import rollick
+def serve() -> None:
+    """What that process does."""
+    requests, answers = own_streams()
 
     def answer(message: Any) -> None:
         answers.write(pickle.dumps(message))
@@ -96,7 +82,3 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
         answer(error)
     else:
         answer(None)
-
-
-if __name__ == "__main__":
-    serve(*own_streams())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from rollick.errors import Refused, RunFailed
+from rollick.errors import Lost, Refused, RunFailed
 from rollick.training import config_file, folder
 from rollick.training.display import Overview
 from rollick.training.signals import Signals
@@ -17,10 +17,6 @@ from rollick.training.signals import Signals
 Watch = Callable[[dict[str, Any]], bool | None]
 
 ATTEMPTS = 3
-
-
-class Lost(RunFailed):
-    """A trial's process or machine went away. The trial itself may be sound."""
 
 
 @dataclass(frozen=True)

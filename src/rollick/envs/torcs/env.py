@@ -85,7 +85,7 @@ class Torcs(gymnasium.Env):
 
 
 def _check(options: TorcsOptions, launches: bool) -> None:
-    given = [x for x in FOR_LAUNCHING if getattr(options, x) != getattr(TorcsOptions, x)]
+    given = options.changed(FOR_LAUNCHING)
     if not launches:
         if given:
             raise Refused(f"{given[0]} is for a game that rollick launches. Name it: torcs:PATH.")
