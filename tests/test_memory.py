@@ -100,12 +100,14 @@ CUED = [(name, "gru") for name in SOLO] + [("ppo", "lstm"), ("dqn", "lstm")]
 def test_a_cue_is_remembered_for_its_own_episode_only(algorithm, kind):
     arguments = {"continuous": not is_discrete(algorithm)}
     steps = 12_000 if algorithm in ("ppo", "pqn") else 3000
+    # Noise alone would never take an actor that has settled at one bound over to the other.
+    more = {"epsilon": 0.3} if algorithm in ("ddpg", "td3") else {}
     run = train(
         algorithm,
         probes.Recollect,
         env_args=arguments,
         steps=steps,
-        **SMALL | {"memory": kind},
+        **SMALL | {"memory": kind} | more,
         learning_rate=3e-3,
     )
     policy = rollick.load(run.path)

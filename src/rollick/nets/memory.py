@@ -70,7 +70,7 @@ class Memory(eqx.Module):
             carries = self.advanced(recall.carry, gates)
         else:
             carries = self._along(gates, recall)
-        return _picked(jnp.concatenate([features, carries[..., : self.size]], -1), recall)
+        return _joined(features, carries[..., : self.size], recall)
 
     def _along(self, gates: Array, recall: Recall) -> Array:
         def step(carry: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -92,10 +92,13 @@ class Borrowed(eqx.Module):
     size: int = eqx.field(static=True)
 
     def __call__(self, features: Array, recall: Recall) -> Array:
-        return _picked(jnp.concatenate([features, recall.carry[..., : self.size]], -1), recall)
+        return _joined(features, recall.carry[..., : self.size], recall)
 
 
-def _picked(features: Array, recall: Recall) -> Array:
+def _joined(features: Array, output: Array, recall: Recall) -> Array:
+    # A new cell's output is so faint beside the features that a policy would settle without it.
+    output *= jax.lax.rsqrt((output**2).mean(-1, keepdims=True) + 1e-3)
+    features = jnp.concatenate([features, output], -1)
     if not recall.steps:
         return features
     if recall.ahead is None:
