@@ -15,6 +15,7 @@ import rollick
 from rollick.envs import structure
 from rollick.envs.actions import ActionLayout, fitting_kind
 from rollick.envs.observations import ObservationLayout
+from rollick.envs.options import EnvOptions
 from rollick.policy import file as policy_file
 
 SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
@@ -256,3 +257,12 @@ def test_an_unbounded_action_is_refused_until_bounds_are_given(bound):
         train("sac", Aim(bound))
     run = train("sac", Aim(bound), steps=2000, action_bounds=(-5, 5), eval_every=2000)
     assert run.policy(np.ones(4)) == approx(np.array([3, 2]), abs=0.3)
+
+
+def test_codes_are_read_one_hot_and_one_out_of_range_is_named():
+    layout = ObservationLayout.of(spaces.Box(0, 255, (2, 1), np.uint8), EnvOptions(codes=3))
+    assert layout.encode([[2], [0]]).numbers.tolist() == [0, 0, 1, 1, 0, 0] and layout.numbers == 6
+    with pytest.raises(ValueError, match="outside 0 to 2"):
+        layout.encode([[3], [0]])
+    with pytest.raises(rollick.Refused, match="--codes reads a Box of integers"):
+        ObservationLayout.of(spaces.Box(0, 1, (2,)), EnvOptions(codes=3))

@@ -16,8 +16,8 @@ from rollick.errors import Refused, flag
 
 LEAVES = "achieved_goal", "desired_goal"
 METHOD = "compute_reward(achieved_goal, desired_goal, info)"
-# Each would give the real steps another reward than the relabelled ones get.
-RESHAPING = "reward_function", "reward_clip", "action_repeat", "end_on_life_loss"
+# Each would come between compute_reward and the rewards or goals that replay holds.
+RESHAPING = "reward_function", "reward_clip", "action_repeat", "end_on_life_loss", "codes"
 
 
 def goals_of(env: Any, protocol: Protocol, label: str) -> Goals:
@@ -26,8 +26,8 @@ def goals_of(env: Any, protocol: Protocol, label: str) -> Goals:
     space: Any = Declared.by(env).observation_space
     places, start = {}, 0
     for leaf in protocol.observations.leaves:
-        if leaf.kind == "numbers":
-            places[leaf.path] = start, (start := start + leaf.size)
+        if leaf.width:
+            places[leaf.path] = start, (start := start + leaf.width)
     owner = getattr(env.unwrapped, "envs", [env])[0] if isinstance(env, VectorEnv) else env
     reward, terminated = _method(owner, "compute_reward"), _method(owner, "compute_terminated")
     achieved, desired = (places.get((name,)) for name in LEAVES)

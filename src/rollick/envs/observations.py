@@ -31,10 +31,25 @@ class ObservedLeaf:
     brightest: float = 1.0
     grey: bool = False
     resized: tuple[int, int] | None = None
+    codes: int | None = None  # each number is spread over this many, one-hot
 
     @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        """How many of a frame's numbers it makes."""
+        return self.size * (self.codes or 1) if self.kind == "numbers" else 0
+
+    def as_numbers(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
+        numbers = xp.array(value, np.float32).reshape(*batch, self.size)
+        if self.codes is None:
+            return numbers
+        flags = numbers[..., None] == np.arange(self.codes, dtype=np.float32)
+        if xp is np and np.count_nonzero(flags) < numbers.size:
+            raise ValueError(f"{self.name} holds a value outside 0 to {self.codes - 1} (--codes)")
+        return flags.astype(np.float32).reshape(*batch, self.width)
 
     @property
     def name(self) -> str:
@@ -76,12 +91,14 @@ class ObservationLayout:
                 "--greyscale and --image-size change images, and this observation has none. To "
                 "learn from rendered frames, add --pixels."
             )
+        if options.codes and not any(leaf.codes for leaf in leaves):
+            raise Refused("--codes reads a Box of integers, and this observation has none.")
         mask = next((path[: path.index(MASK) + 1] for path in found if MASK in path), None)
         return ObservationLayout(tuple(leaves), mask)
 
     @property
     def numbers(self) -> int:
-        return sum(leaf.size for leaf in self.leaves if leaf.kind == "numbers")
+        return sum(leaf.width for leaf in self.leaves)
 
     @property
     def category_sizes(self) -> tuple[int, ...]:
@@ -102,7 +119,7 @@ class ObservationLayout:
         for leaf in self.leaves:
             value = self.value_at(observation, leaf, batch)
             if leaf.kind == "numbers":
-                numbers.append(xp.array(value, np.float32).reshape(*batch, leaf.size))
+                numbers.append(leaf.as_numbers(value, batch, xp))
             elif leaf.kind == "categories":
                 offsets = xp.asarray(value).reshape(*batch, leaf.size) - np.array(leaf.starts)
                 categories.append(offsets.astype(np.int32))
@@ -122,7 +139,7 @@ class ObservationLayout:
     def _lone_vector(self) -> int:
         """The size of an observation that is one plain array: the usual case, worth a short cut."""
         leaf = self.leaves[0]
-        return leaf.size if leaf.path == () and leaf.kind == "numbers" else 0
+        return leaf.size if leaf.path == () and leaf.width == leaf.size else 0
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether observations from this space have every leaf that is read, in the same form."""
@@ -204,6 +221,9 @@ def _read(path: Path, space: spaces.Space, options: EnvOptions) -> ObservedLeaf:
         raise Refused(
             f"{name} is a {type(space).__name__} space, but rollick reads {SUPPORTED}. {cure}."
         )
+    if options.codes and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
+        dtype = "uint8" if space.dtype == np.uint8 else "int32"
+        return ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
     if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
         return _read_image(path, space, options)
     return ObservedLeaf(path, space.shape, "numbers")

@@ -25,6 +25,13 @@ class EnvOptions(Settings):
     image_layout: ImageLayout = setting(
         "auto", "Where an image has its channels; flat reads it as plain numbers.", fixed=True
     )
+    codes: int | None = setting(
+        None,
+        "Read each entry of a Box of integers as one of this many codes, from 0.",
+        least=2,
+        most=256,
+        fixed=True,
+    )
     pixels: bool = setting(False, "Observe the rendered frames instead.", fixed=True)
     greyscale: bool = setting(False, "Turn colour images grey.", fixed=True)
     image_size: tuple[int, ...] | None = setting(

@@ -60,7 +60,7 @@ PARTS: dict[str, Any] = {
         *(parameters.ChoiceValues, parameters.Chooser),
     )
 }
-ADDED = "custom", "memory"
+ADDED = "codes", "custom", "memory"
 
 
 def save(policy: Policy, path: Path) -> None:

@@ -91,7 +91,7 @@ class TeamObservations(ObservationLayout):
 
     def view(self, names: Collection[Name], frames: int) -> View:
         """Where these members are in an `Observation`: per frame, numbers and then categories."""
-        widths = [(leaf, leaf.size) for leaf in self.leaves if leaf.kind == "numbers"]
+        widths = [(leaf, leaf.width) for leaf in self.leaves if leaf.width]
         widths += [(leaf, sum(leaf.sizes)) for leaf in self.leaves if leaf.sizes]
         runs, start = [], 0
         for wanted, run in itertools.groupby(widths * frames, lambda x: x[0].path[0] in names):
@@ -105,8 +105,7 @@ class TeamObservations(ObservationLayout):
     def owners(self) -> tuple[int, ...]:
         """The member that each number belongs to; -1 for the global state."""
         index = {agent: index for index, agent in enumerate(self.agents)}
-        numbers = (leaf for leaf in self.leaves if leaf.kind == "numbers")
-        return tuple(index.get(leaf.path[0], -1) for leaf in numbers for _ in range(leaf.size))
+        return tuple(index.get(x.path[0], -1) for x in self.leaves for _ in range(x.width))
 
     def team(self, actions: Several, frames: int) -> Team:
         members = tuple(
