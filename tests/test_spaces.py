@@ -50,7 +50,9 @@ def nested(leaves):
 
 
 def through_a_file(layout):
-    return policy_file._build(json.loads(json.dumps(policy_file._describe(layout, "", {}))), None, None)
+    return policy_file._build(
+        json.loads(json.dumps(policy_file._describe(layout, "", {}))), None, None
+    )
 
 
 def flat(space, value):

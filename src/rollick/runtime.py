@@ -17,6 +17,15 @@ from rollick.errors import Refused
 # XLA sizes its pool of threads by this variable when it first computes, or else by the cores.
 THREADS = "PJRT_NPROC"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**28
+QUICKER = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Without this, weights are copied before they are updated in place.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
+ON_ONE_THREAD = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_multi_thread_eigen": False,
+}
 
 
 @functools.cache
@@ -96,17 +105,19 @@ def arithmetic() -> str:
 
 
 @functools.cache
-def on_one_thread() -> dict[str, Any]:
-    """Compiler options for a function so small that waking XLA's threads would outweigh it.
+def compiler_options(tiny: bool) -> dict[str, Any]:
+    """They are not a stable part of XLA, so each is used only if this version takes it.
 
-    They are not a stable part of XLA, so they are used only if this version takes them.
+    A `tiny` function is so small that waking XLA's threads would outweigh it.
     """
-    options = {
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        "xla_cpu_multi_thread_eigen": False,
-    }
+    wanted = QUICKER | ON_ONE_THREAD if tiny else QUICKER
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(option: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+        jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return False
+    return True

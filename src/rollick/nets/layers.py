@@ -10,8 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rollick import runtime
+
 Activation = Literal["relu", "tanh", "elu", "leaky-relu", "silu", "gelu"]
 Initialisation = Literal["fan-in", "orthogonal", "kaiming", "glorot"]
+
+# The widest layer for which transposing its input repays the copy.
+SMALL = 64
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -62,7 +67,24 @@ class Dense(eqx.Module):
         return Dense(gain * draw(key, (inputs, outputs)), jnp.zeros(outputs, jnp.float32))
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return x @ self.weight + self.bias
+        is_small = max(self.weight.shape) <= SMALL and runtime.device().platform == "cpu"
+        return (_small_product(x, self.weight) if is_small else x @ self.weight) + self.bias
+
+
+@jax.custom_jvp
+def _small_product(x: Array, weight: Array) -> Array:
+    return x @ weight
+
+
+@_small_product.defjvp
+def _change_in_product(inputs: Any, changes: Any) -> tuple[Array, Array]:
+    """The product rule, arranged so that the weight's gradient is a plain product too.
+
+    XLA would fold the transpose into it, and on a CPU its quick kernels would then not apply.
+    """
+    (x, weight), (x_change, weight_change) = inputs, changes
+    columns = jax.lax.optimization_barrier(jnp.moveaxis(x, -1, 0))
+    return x @ weight, x_change @ weight + jnp.tensordot(columns, weight_change, (0, 0))
 
 
 class LayerNorm(eqx.Module):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -67,6 +68,7 @@ class Search:
         )
         self.running: dict[Path, optuna.Trial] = {}
         self.pruned: set[Path] = set()
+        self.reported: set[tuple[Path, int]] = set()
 
     def take_up(self) -> int:
         """Queue again the trials that an earlier sitting left unfinished. Gives how many ended."""
@@ -105,8 +107,12 @@ class Search:
 
     def judge(self, path: Path, line: dict[str, Any]) -> bool:
         asked, options = self.running[path], self.options
-        if "eval/return" in line and line["step"] < (options.steps or line["step"] + 1):
-            asked.report(line["eval/return"], round(line["step"] / (options.eval_every or 1)))
+        turn = line["step"] // (options.eval_every or 1)
+        # A run's last evaluation is out of turn, and there is nothing left of it to prune.
+        is_last = line["step"] >= (options.steps or math.inf) or (path, turn) in self.reported
+        if "eval/return" in line and not is_last:
+            self.reported.add((path, turn))
+            asked.report(line["eval/return"], turn)
             if asked.should_prune():
                 self.pruned.add(path)
         return path in self.pruned

@@ -77,7 +77,7 @@ class Store:
             return whole(arrays, *args)
 
         compiled = jax.jit(
-            trimmed, donate_argnums=0, compiler_options=runtime.on_one_thread() if tiny else None
+            trimmed, donate_argnums=0, compiler_options=runtime.compiler_options(tiny)
         )
 
         def call(*args: Any) -> Any:
