@@ -24,10 +24,10 @@ def floats(*values):
     return jnp.array(values, jnp.float32)
 
 
-def worked_advantages(gae_lambda, valid=(1, 1, 1, 1, 1)):
+def worked_advantages(gae_lambda, valid=(1, 1, 1, 1, 1), limit=1):
     """Five steps at gamma 0.9: a time limit at the second, and a termination at the fourth."""
     value = floats(0.5, 1, 1.5, 2, 2.5)
-    ends = jnp.arange(5) == 3, jnp.arange(5) == 1, jnp.array(valid, bool)
+    ends = jnp.arange(5) == 3, jnp.arange(5) == limit, jnp.array(valid, bool)
     estimate = advantages(
         floats(1, 2, 3, 4, 5), value, floats(1, 4, 2, 9, 3), *ends, 0.9, gae_lambda
     )
@@ -49,7 +49,11 @@ def test_lambda_one_gives_the_plain_discounted_return():
 
 
 def test_advantages_pass_over_a_step_that_was_not_taken():
-    assert worked_advantages(0.8, valid=(1, 0, 1, 1, 1))[0][0] == close(1.4 + 0.72 * 4.74)
+    assert worked_advantages(0.8, (1, 0, 1, 1, 1), limit=4)[0][0] == close(1.4 + 0.72 * 4.74)
+
+
+def test_a_cut_that_came_without_a_step_still_stops_the_sum():
+    assert worked_advantages(0.8, (1, 0, 1, 1, 1))[0][0] == close(1.4)
 
 
 def test_clipping_takes_the_pessimistic_side():

@@ -46,7 +46,7 @@ def test_the_critic_takes_the_actors_settings_except_its_own():
         weight_decay=0.1, critic_learning_rate=0.5, critic_hidden=(7,), layer_norm=True
     )
     assert (agent.critic_optimiser.learning_rate, agent.critic_optimiser.weight_decay) == (0.5, 0.1)
-    assert agent.critic_architecture == Architecture((7,), "relu", "fan-in", True)
+    assert agent.critic_architecture == Architecture((7,), "relu", "fan-in", True, memory_size=64)
     assert (agent.optimiser.learning_rate, agent.architecture.hidden) == (3e-4, (256, 256))
 
 
@@ -61,3 +61,12 @@ def test_convolution_by_products_equals_the_ordinary_one(kernel, stride):
     images = jax.random.normal(jax.random.key(1), (2, 21, 18, 3))
     with jax.default_matmul_precision("highest"):
         assert layer.by_products(images) == approx(np.array(layer.natively(images)), abs=1e-5)
+
+
+def test_a_small_layer_has_the_derivatives_of_a_plain_product():
+    layer = Dense(jnp.array([[1.0, 2], [3, 4]]), jnp.zeros(2))
+    x = jnp.array([[[1.0, 0]], [[2, 5]]])
+    by_layer, by_x = jax.grad(lambda f, x: (f(x) @ jnp.array([1.0, 10])).sum(), (0, 1))(layer, x)
+    assert by_layer.weight.tolist() == [[3, 30], [5, 50]]
+    assert by_x.tolist() == [[[21, 43]]] * 2
+    assert jax.jvp(layer, (x,), (x,))[1].tolist() == [[[1, 2]], [[17, 24]]]

@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 failed, 2 refused, over 128 stopped by a signal."""
 
+import gc
 import importlib
 import os
 import sys
@@ -48,6 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help", "help", "--version"):
         print(rollick.__version__ if command == "--version" else HELP)
         return 0
+    if arguments is None:
+        # Importing and tracing make many objects and little garbage: this saves a tenth of start-up.
+        gc.set_threshold(100_000)
     try:
         if command not in COMMANDS:
             raise Refused(
