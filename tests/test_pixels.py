@@ -23,8 +23,8 @@ from rollick.envs.source import Source
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.nets.perception import Perception
+from rollick.training.capacity import size_of
 from rollick.training.config import Request
-from rollick.training.memory import size_of
 
 LAYOUTS = {
     "first": (spaces.Box(0, 255, (3, 64, 64), np.uint8), 2, (64, 64, 3)),

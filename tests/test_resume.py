@@ -37,7 +37,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rollick
 from rollick import runtime
 from rollick.agents import ALGORITHMS
-from rollick.training import checkpoint, memory
+from rollick.training import capacity, checkpoint
 
 
 def busy_settings(algorithm):
@@ -328,7 +328,7 @@ def test_a_loss_that_diverges_is_named_and_the_last_good_checkpoint_stays(env):
 
 def test_a_replay_that_cannot_fit_is_refused_with_a_size_that_does():
     env = probes.Cue(spaces.Box(0, 255, (84, 84, 3), np.uint8), lambda *_: np.zeros((84, 84, 3)))
-    frames = 10 * memory.available() // (84 * 84 * 3)
+    frames = 10 * capacity.available() // (84 * 84 * 3)
     with pytest.raises(
         rollick.Refused, match=r"needs [\d,.]+ GB .* [GM]B is available.*--buffer-size \d+"
     ) as refusal:

@@ -35,10 +35,11 @@ if TYPE_CHECKING:
     from rollick.results.returns import plot_returns
     from rollick.schedules import Exponential, Linear, Piecewise
     from rollick.tasks.interface import JaxEnv
-    from rollick.training.api import Run, resume, train
+    from rollick.training.api import resume, train
     from rollick.training.evaluation import Evaluation, evaluate
     from rollick.training.playing import play
     from rollick.training.recording import record
+    from rollick.training.sitting import Run
 
 __all__ = [
     "C51",
@@ -91,7 +92,8 @@ _HOMES = {
     "results.returns": ("plot_returns",),
     "schedules": ("Exponential", "Linear", "Piecewise"),
     "tasks.interface": ("JaxEnv",),
-    "training.api": ("Run", "resume", "train"),
+    "training.api": ("resume", "train"),
+    "training.sitting": ("Run",),
     "training.evaluation": ("Evaluation", "evaluate"),
     "training.playing": ("play",),
     "training.recording": ("record",),

@@ -59,13 +59,10 @@ class FQF(WithEpsilon, WithQuantiles):
         function = QuantileFunction.create(
             torso, spec.actions.size, self.architecture, self.dueling, keys[1]
         )
-        proposal = Dense.create(
-            len(function.embedding.bias), self.quantiles, "glorot", keys[2], 0.01
-        )
-        network, proposing = Network(torso, function), Optimiser(self.fraction_learning_rate)
-        return State(
-            self.optimiser.start(network), self.target_of(network), proposing.start(proposal)
-        )
+        network, width = Network(torso, function), len(function.embedding.bias)
+        layer = Dense.create(width, self.quantiles, "glorot", keys[2], 0.01)
+        proposal = Optimiser(self.fraction_learning_rate).start(layer)
+        return State(self.optimiser.start(network), self.target_of(network), proposal)
 
     def online(self, state: State) -> Network:
         return state.whole
@@ -80,14 +77,11 @@ class FQF(WithEpsilon, WithQuantiles):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""
         torso, function = state.target.model
-        following = ProposedValues(function, state.proposal.model).returns(
-            torso(batch.next_observation)
-        )
+        head = ProposedValues(function, state.proposal.model)
+        following = head.returns(torso(batch.next_observation))
         best = self.next_action(state.whole, following.mean(), batch.next_observation)
-        targets = batch.reward[:, None] + batch.discount[:, None] * of_action(
-            following.values, best
-        )
-        chances = following.probabilities[:, 0]
+        returns, chances = of_action(following.values, best), following.probabilities[:, 0]
+        targets = batch.reward[:, None] + batch.discount[:, None] * returns
 
         def loss(network: Network) -> tuple[Array, tuple[Array, ...]]:
             embedded = network.head.embed(network.torso(batch.observation))
@@ -98,9 +92,8 @@ class FQF(WithEpsilon, WithQuantiles):
             each = quantile_huber(quantiles, middles, targets, self.huber_threshold, chances)
             return jnp.mean(batch.weight * each), (each, embedded, widths, edges, quantiles)
 
-        online, value_loss, (each, embedded, widths, edges, quantiles) = state.online.minimise(
-            loss, clock
-        )
+        online, value_loss, kept = state.online.minimise(loss, clock)
+        each, embedded, widths, edges, quantiles = kept
         at_edges = of_action(state.online.model.head.at(embedded, edges), batch.action)
         gradient = wasserstein_gradient(at_edges, quantiles)
         proposal, _, entropy = state.proposal.minimise(

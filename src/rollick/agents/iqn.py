@@ -45,9 +45,8 @@ class IQN(WithEpsilon, WithQuantiles):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Equations 2 and 3."""
-        fractions, target_fractions = jax.random.uniform(
-            key, (2, len(batch.reward), self.quantiles)
-        )
+        shape = len(batch.reward), self.quantiles
+        fractions, target_fractions = jax.random.uniform(key, (2, *shape))
         torso, head = state.target.model
         features = torso(batch.next_observation)
         best = self.next_action(state.online.model, head(features), batch.next_observation)
@@ -55,11 +54,9 @@ class IQN(WithEpsilon, WithQuantiles):
         targets = batch.reward[:, None] + batch.discount[:, None] * following
 
         def losses(network: Network) -> tuple[Array, Array]:
-            quantiles = of_action(
-                network.head.at(network.torso(batch.observation), fractions), batch.action
-            )
-            return quantile_huber(
-                quantiles, fractions, targets, self.huber_threshold
-            ), quantiles.mean(-1)
+            features = network.torso(batch.observation)
+            quantiles = of_action(network.head.at(features, fractions), batch.action)
+            each = quantile_huber(quantiles, fractions, targets, self.huber_threshold)
+            return each, quantiles.mean(-1)
 
         return fit(state, losses, targets.mean(-1), batch, clock)

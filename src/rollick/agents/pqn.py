@@ -70,9 +70,8 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
 
         value, next_value = values_along(best_value, rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
-        return value + advantages(
-            rollout.reward, value, next_value, *ends, self.gamma, self.q_lambda
-        )
+        advantage = advantages(rollout.reward, value, next_value, *ends, self.gamma, self.q_lambda)
+        return value + advantage
 
     def learn(
         self, state: State, batch: Transition[Observation], clock: Clock, key: Array
@@ -89,7 +88,6 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
                 "value_error": mean_where(jnp.abs(minibatch.target - value), minibatch.valid),
             }
 
-        samples = Sample(
-            batch.observation, batch.action, self.targets(state.model, batch), batch.valid
-        )
+        targets = self.targets(state.model, batch)
+        samples = Sample(batch.observation, batch.action, targets, batch.valid)
         return self.over_epochs(update, state, samples, key)

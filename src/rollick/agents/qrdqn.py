@@ -41,8 +41,7 @@ class QRDQN(WithEpsilon, WithQuantiles):
         def losses(network: Network) -> tuple[Array, Array]:
             quantiles = of_action(network.head.net(network.torso(batch.observation)), batch.action)
             fractions = midpoints(self.quantiles)
-            return quantile_huber(
-                quantiles, fractions, targets, self.huber_threshold
-            ), quantiles.mean(-1)
+            each = quantile_huber(quantiles, fractions, targets, self.huber_threshold)
+            return each, quantiles.mean(-1)
 
         return fit(state, losses, targets.mean(-1), batch, clock)

@@ -91,7 +91,8 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             first_critic = critic.model.head.members[0]
-            return (-first_critic(jnp.concatenate([features, actor(features)], -1)).mean(),) * 2
+            value = first_critic(jnp.concatenate([features, actor(features)], -1)).mean()
+            return -value, -value
 
         delayed = state.delayed.every(self.actor_every, loss, critic.model, clock)
         return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

@@ -59,9 +59,8 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
 
     def behaviour(self, state: State) -> Behaviour:
-        return Behaviour(
-            state.critic.model.torso, state.policy.actor.model, state.critic.model.head
-        )
+        torso, critics = state.critic.model
+        return Behaviour(torso, state.policy.actor.model, critics)
 
     def act(
         self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
@@ -96,10 +95,8 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         def actor_loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
             """Nothing is dropped here: the targets have already been pessimistic once."""
             action, log_probability = actor.distribution(features).from_draw(actor_draw)
-            soft = (
-                critic.model.head.value(features, action)
-                - self.price(state.policy) * log_probability
-            )
+            bonus = -self.price(state.policy) * log_probability
+            soft = critic.model.head.value(features, action) + bonus
             return -soft.mean(), -log_probability.mean()
 
         size = batch.action.shape[-1]

@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(rollick.__version__ if command == "--version" else HELP)
         return 0
     if arguments is None:
-        # Importing and tracing make many objects and little garbage: this saves a tenth of start-up.
+        # Importing and tracing make many objects and little garbage, which slows start-up.
         gc.set_threshold(100_000)
     try:
         if command not in COMMANDS:

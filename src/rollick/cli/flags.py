@@ -62,9 +62,8 @@ class Parser(argparse.ArgumentParser):
     def read(self, words: Sequence[str]) -> dict[str, Any]:
         parsed, unknown = self.parse_known_args(self._spelled_out(words))
         if unknown:
-            word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition(
-                "="
-            )[0]
+            word = next((word for word in unknown if word.startswith("-")), unknown[0])
+            word = word.partition("=")[0]
             if not word.startswith("-"):
                 self.error(f"did not expect {word.strip()}")
             known = [name.lstrip("-") for name in self._option_string_actions]

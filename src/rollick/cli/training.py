@@ -108,7 +108,7 @@ def run_check(words: list[str]) -> None:
 
 
 def run_list(words: list[str]) -> None:
-    Parser("list", "", "Show the algorithms, the actions that each takes, and its presets.").read(
+    Parser("list", "", "Show each algorithm, the actions that it takes and its presets.").read(
         words
     )
     for name, kind in ALGORITHMS.items():

@@ -91,10 +91,8 @@ class CompiledEnv:
         reward = each if isinstance(actions.spec, Several) else each.sum(-1)
         playing = Playing(state, before.length + 1, before.sums + jnp.nan_to_num(numbers))
         limit = self.protocol.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
-        terminated, truncated = (
-            terminated.astype(bool),
-            truncated.astype(bool) | (playing.length >= limit),
-        )
+        terminated = terminated.astype(bool)
+        truncated = truncated.astype(bool) | (playing.length >= limit)
         ended = terminated | truncated
         fresh, first_frame = self.reset(reset_key, orders)
         frame = self._frame(observation)

@@ -200,9 +200,8 @@ class Policy:
             return frame, batch
         mask = layout.mask_in(observation) if mask is None else mask
         if mask is None:
-            return frame._replace(
-                mask=np.ones((*(batch or (1,)), self._actions.spec.size), bool)
-            ), batch
+            every = np.ones((*(batch or (1,)), self._actions.spec.size), bool)
+            return frame._replace(mask=every), batch
         mask = self._actions.encode_mask(mask, batch)
         if not self._actions.has_a_move(mask).all():
             raise Refused("The action mask allows no move. At least one must be legal.")

@@ -216,10 +216,8 @@ class Ring:
     def rank(self, state: RingState, origin: Drawn, errors: Array | None) -> RingState:
         if not (self.prioritising and state.priorities) or errors is None:
             return state
-        slots, priority = (
-            origin.row * len(state.size) + origin.copy,
-            (errors + 1e-6) ** self.prioritising.alpha,
-        )
+        slots = origin.row * len(state.size) + origin.copy
+        priority = (errors + 1e-6) ** self.prioritising.alpha
         return state._replace(priorities=state.priorities.set(slots, priority, origin.found))
 
     def _draw(self, state: RingState, key: Array) -> Drawn:

@@ -122,10 +122,8 @@ def over_epochs(
 
 def _as_sequences(minibatch: Any, steps: int) -> Any:
     """One flat batch, but for the [sequence, time] arrays that the torso runs along."""
-    seen, flat = (
-        minibatch.observation,
-        jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch),
-    )
+    seen = minibatch.observation
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch)
     memory = replace(seen.memory, steps=steps)
     along = flat.observation._replace(vector=seen.vector, images=seen.images, memory=memory)
     return flat._replace(observation=along)

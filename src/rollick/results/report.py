@@ -143,9 +143,8 @@ def page(runs: Sequence[Record]) -> bytes:
         sections.append({"env": env, "groups": groups, "charts": charts, "apart": differing(own)})
     source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return template.render(
-        runs=runs, sections=sections, csv=_data_url("text/csv", table(runs))
-    ).encode()
+    scores = _data_url("text/csv", table(runs))
+    return template.render(runs=runs, sections=sections, csv=scores).encode()
 
 
 def _data_url(kind: str, content: bytes) -> str:

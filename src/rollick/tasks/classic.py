@@ -49,9 +49,8 @@ class CartPole(Twin):
         pole_mass, mass, half_length = 0.1, 1.1, 0.5
         _, speed, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
-        push = (
-            jnp.where(action == 1, 10.0, -10.0) + pole_mass * half_length * spin**2 * sin
-        ) / mass
+        force = jnp.where(action == 1, 10.0, -10.0)
+        push = (force + pole_mass * half_length * spin**2 * sin) / mass
         turning = (9.8 * sin - cos * push) / (half_length * (4 / 3 - pole_mass * cos**2 / mass))
         speeding = push - pole_mass * half_length * turning * cos / mass
         state = state + 0.02 * jnp.stack([speed, speeding, spin, turning])

@@ -27,9 +27,7 @@ class Book(NamedTuple):
     steps: Array
     batches: Array
     episodes: Array
-    records: (
-        Array  # [episode, column]: the steps taken when it ended, then the environment's record
-    )
+    records: Array  # [episode, column]: the step of its end, then the environment's record
     faults: Array  # of the latest round
 
 

@@ -136,9 +136,8 @@ class Evaluator:
             action = np.array(action)
             if options.epsilon and (slips := random.random(copies) < options.epsilon).any():
                 key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
-                action[slips] = np.array(
-                    uniform_action(policy._actions.spec, copies, frame.mask, key)
-                )[slips]
+                uniform = uniform_action(policy._actions.spec, copies, frame.mask, key)
+                action[slips] = np.array(uniform)[slips]
             steps = env.step(action)
             self.actions.append(action[[step.valid for step in steps]])
             frame = env.frame

@@ -24,6 +24,7 @@ from rollick.nets.memory import Recall
 from rollick.nets.perception import Perception, per_copy
 from rollick.policy.policy import Model
 from rollick.replay import Experience
+from rollick.training.return_scale import ReturnScale
 
 MOST_METRICS, MOST_BY_MEMBER = 31, 4
 
@@ -38,14 +39,18 @@ def seeds_from(seed: int) -> np.ndarray:
     return np.random.SeedSequence(seed).generate_state(2 * len(Purpose)).reshape(-1, 2)
 
 
-class ReturnScale(NamedTuple):
-    discounted: Array  # [copy] the discounted return of each episode so far
-    moments: Moments
-
-
 class Remembering(NamedTuple):
     before: Recall  # the frame that each copy sees now
     after: Array  # the carry once it has
+
+    def recall(self, first: Array, new: Array) -> Recall:
+        """What is remembered before the next frame. With no new one, nothing has moved on."""
+        held = per_copy(new, self.after, self.before.carry)
+        return Recall(per_copy(first, jnp.zeros_like(held), held), first | ~new)
+
+    @property
+    def around_step(self) -> tuple[Recall, Recall]:
+        return self.before, Recall(self.after, jnp.zeros_like(self.before.restart))
 
 
 class RunState(NamedTuple):
@@ -71,13 +76,6 @@ def _playing(stack: Any) -> Array:
     return stack.status[:, -1] == PLAYING
 
 
-def _recalls(state: RunState) -> tuple[Recall, Recall] | None:
-    if state.memory is None:
-        return None
-    before, after = state.memory
-    return before, Recall(after, jnp.zeros_like(before.restart))
-
-
 @dataclass(frozen=True)
 class Loop:
     agent: Agent
@@ -96,7 +94,6 @@ class Loop:
         moments = Moments.empty(shape, apart=self.owners is not None) if normalised else None
         perception = Perception(moments, self.category_sizes, self.frames)
         zeros, no = jnp.zeros(self.spec.rewards, jnp.float32), jnp.zeros(copies, bool)
-        scale = ReturnScale(zeros, Moments.empty(zeros.shape[1:], apart=team is not None))
         metrics = MOST_METRICS + (MOST_BY_MEMBER * len(team.members) if team else 0)
         state = RunState(
             seeds=seeds,
@@ -105,7 +102,7 @@ class Loop:
             agent=None,
             experience=None,
             perception=perception,
-            return_scale=scale if agent.normalise_rewards else None,
+            return_scale=ReturnScale.empty(self.spec) if agent.normalise_rewards else None,
             stack=perception.filled(frame),
             decision=Decision(zeros, agent.carry(self.spec)),
             owed=jnp.int32(0),
@@ -120,22 +117,16 @@ class Loop:
             lambda: agent.act(state.agent, seen, state.decision.carry, state.clock, key)
         )
         decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        stack = state.stack
-        example = Transition(
-            stack, decision.action, zeros, stack, no, no, no, decision.extras, _recalls(state)
-        )
-        return state._replace(
-            decision=decision, experience=self.experience.init(example, perception)
-        )
+        stack, kept = state.stack, (decision.extras, state.memory and state.memory.around_step)
+        example = Transition(stack, decision.action, zeros, stack, no, no, no, *kept)
+        experience = self.experience.init(example, perception)
+        return state._replace(decision=decision, experience=experience)
 
     def begin(self, state: RunState, frame: Frame) -> RunState:
         """Start a new episode in every copy, cutting short any that was in progress."""
         everywhere = jnp.ones(self.spec.copies, bool)
-        experience, agent = (
-            self.experience.cut(state.experience),
-            self.agent.interrupted(state.agent),
-        )
-        state = state._replace(experience=experience, agent=agent)
+        experience = self.experience.cut(state.experience)
+        state = state._replace(experience=experience, agent=self.agent.interrupted(state.agent))
         return self._choose(state, state.perception.filled(frame), everywhere, everywhere)
 
     def step(self, state: RunState, timestep: Timestep) -> RunState:
@@ -154,7 +145,7 @@ class Loop:
             truncated=timestep.truncated,
             valid=valid,
             extras=state.decision.extras,
-            memory=_recalls(state),
+            memory=state.memory and state.memory.around_step,
         )
         experience, due = self.experience.add(state.experience, transition, perception, clock)
         key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
@@ -162,50 +153,57 @@ class Loop:
         state = state._replace(
             clock=clock, agent=agent, experience=experience, owed=state.owed + due
         )
-        if state.return_scale is not None:
-            before = state.return_scale.discounted
-            discounted = per_copy(valid, self.agent.gamma * before + timestep.reward, before)
+        if scale := state.return_scale:
             paid = valid[:, None] & _playing(state.stack) if self.spec.team else valid
-            moments = state.return_scale.moments.including(discounted, paid)
-            state = state._replace(return_scale=ReturnScale(discounted, moments))
+            scale = scale.after(timestep.reward, self.agent.gamma, valid, paid)
+            state = state._replace(return_scale=scale)
         stack = per_copy(valid, transition.next_observation, state.stack)
         stack = per_copy(timestep.first, perception.filled(timestep.first_frame), stack)
         return self._choose(state, stack, timestep.first, valid | timestep.first)
 
     def _choose(self, state: RunState, stack: Frame, first: Array, new: Array) -> RunState:
         """`first` flags the copies that begin an episode, and `new` those that see a new frame."""
-        agent, rounds = self.agent, state.rounds
-        counted = new
-        if self.owners is not None:
-            present = jnp.pad(_playing(stack), ((0, 0), (0, 1)), constant_values=True)
-            counted = new[:, None] & present[:, np.array(self.owners, int)]
-        perception = state.perception.including(stack, counted)
+        agent, memory = self.agent, state.memory
+        perception = state.perception.including(stack, self._counted(stack, new))
         seen = perception(stack)
-        if state.memory is not None:
-            held = per_copy(new, state.memory.after, state.memory.before.carry)
-            recall = Recall(per_copy(first, jnp.zeros_like(held), held), first | ~new)
-            seen = seen._replace(memory=recall)
-            after = agent.behaviour(state.agent).keeper.remembered(seen)
-            state = state._replace(memory=Remembering(recall, after))
+        if memory:
+            seen = seen._replace(memory=memory.recall(first, new))
+            memory = Remembering(seen.memory, agent.behaviour(state.agent).keeper.remembered(seen))
         carry = per_copy(first, agent.carry(self.spec), state.decision.carry)
-        decision = agent.act(state.agent, seen, carry, state.clock, state.key(Purpose.ACT, rounds))
-        if agent.warm_up() or agent.slips():
-            key = state.key(Purpose.WARM_UP, rounds)
-            random = uniform_action(self.spec.actions, self.spec.copies, seen.mask, key)
-            instead = state.clock.steps.capped() < agent.warm_up()
-            if agent.slips():
-                draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.copies, 1))
-                instead |= draws < state.clock.read(agent.slips())
-            decision = decision._replace(action=jnp.where(instead, random, decision.action))
+        key = state.key(Purpose.ACT, state.rounds)
+        decision = agent.act(state.agent, seen, carry, state.clock, key)
+        decision = decision._replace(action=self._or_random(state, decision.action, seen.mask))
         if not agent.gives_orders:
             # A copy with no new frame is still carrying out what was decided before.
             decision = per_copy(new, decision, state.decision)
-        if (scale := state.return_scale) is not None:
-            discounted = per_copy(first, jnp.zeros_like(scale.discounted), scale.discounted)
-            state = state._replace(return_scale=scale._replace(discounted=discounted))
         return state._replace(
-            rounds=rounds.plus(1), perception=perception, stack=stack, decision=decision
+            rounds=state.rounds.plus(1),
+            perception=perception,
+            return_scale=state.return_scale and state.return_scale.restarted(first),
+            stack=stack,
+            decision=decision,
+            memory=memory,
         )
+
+    def _counted(self, stack: Frame, new: Array) -> Array:
+        """What the normaliser takes in: new frames, without the numbers of absent members."""
+        if self.owners is None:
+            return new
+        present = jnp.pad(_playing(stack), ((0, 0), (0, 1)), constant_values=True)
+        return new[:, None] & present[:, np.array(self.owners, int)]
+
+    def _or_random(self, state: RunState, action: Array, mask: Array | None) -> Array:
+        """A uniform action instead, during the agent's warm-up and whenever it slips."""
+        warm_up, slips = self.agent.warm_up(), self.agent.slips()
+        if not (warm_up or slips):
+            return action
+        key = state.key(Purpose.WARM_UP, state.rounds)
+        instead = state.clock.steps.capped() < warm_up
+        if slips:
+            draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.copies, 1))
+            instead |= draws < state.clock.read(slips)
+        random = uniform_action(self.spec.actions, self.spec.copies, mask, key)
+        return jnp.where(instead, random, action)
 
     def learn(self, state: RunState, batches: Array) -> RunState:
         """Learn from `batches` of those owed. How they are split over calls changes nothing."""
@@ -244,11 +242,7 @@ class Loop:
         return not self.spec.pictures and weights * self.agent.batch_size < 1e6
 
     def reward_scale(self, state: RunState) -> Any:
-        if state.return_scale is None:
-            return self.agent.reward_scale
-        # Not the deviation, which is 0 where every return is the same.
-        size = state.return_scale.moments.root_mean_square()
-        return self.agent.reward_scale / (size + (size < 1e-12))
+        return self.agent.reward_scale / (state.return_scale.size if state.return_scale else 1)
 
     def model(self, state: RunState) -> Model:
         """A copy of the policy's arrays, which later updates in place leave alone."""

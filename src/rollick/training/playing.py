@@ -53,9 +53,8 @@ class Stage:
         if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[-1] < 3:
             raise self._blind(f"its render() gave {getattr(frame, 'shape', type(frame).__name__)}")
         # MinAtar draws in floats from 0 to 1.
-        return (
-            frame[..., :3] * (255 if frame.dtype.kind == "f" and frame.max() <= 1 else 1)
-        ).astype(np.uint8)
+        scale = 255 if frame.dtype.kind == "f" and frame.max() <= 1 else 1
+        return (scale * frame[..., :3]).astype(np.uint8)
 
     def show(
         self,

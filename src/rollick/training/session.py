@@ -95,9 +95,8 @@ class Session:
     @property
     def is_over(self) -> bool:
         options, driver = self.setup.config.run, self.driver
-        spent = driver.steps >= (options.steps or math.inf) or driver.episodes >= (
-            options.episodes or math.inf
-        )
+        steps, episodes = options.steps or math.inf, options.episodes or math.inf
+        spent = driver.steps >= steps or driver.episodes >= episodes
         return not driver.owed and bool(spent or self.progress.reached or self.told_to_stop)
 
     def next_stop(self) -> tuple[float, float]:
@@ -257,10 +256,8 @@ class Session:
 
     def illustrate(self) -> None:
         assert self.setup.evaluator
-        actions, pictures = (
-            np.vstack(self.setup.evaluator.actions),
-            self.setup.protocol.observations.pictures,
-        )
+        actions = np.vstack(self.setup.evaluator.actions)
+        pictures = self.setup.protocol.observations.pictures
         frames = boards.frames(self.driver.store.state.stack, pictures)
         self.logs.show(self.driver.steps, [*boards.histograms(actions), *frames])
 

@@ -24,7 +24,7 @@ from rollick.errors import Refused, RunFailed, flag
 from rollick.policy import file as policy_file
 from rollick.results import screens
 from rollick.tasks.twins import twin_of
-from rollick.training import memory
+from rollick.training import capacity
 from rollick.training.compiled_driver import CompiledDriver
 from rollick.training.config import Config, Request
 from rollick.training.driver import Driver
@@ -120,7 +120,7 @@ def prepare(
     loop, stage = _loop(config, protocol, spec, most_steps), _stage(config, protocol, envs, opened)
     setup = Setup(config, protocol, loop, env, evaluator, shares_env, stage, logged, notes)
     blank = jax.jit(setup.blank)
-    memory.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
+    capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
     policy_file.check_storable(config.agent.behaviour(shapes.agent))
     return setup, blank
 

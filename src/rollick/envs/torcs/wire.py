@@ -62,9 +62,11 @@ class Link:
     def heard(self, wait: float = 0) -> list[str]:
         """All that has come, oldest first, after waiting this long for the first."""
         messages, deadline = list[str](), time.monotonic() + wait
-        while select.select(
-            [self.socket], [], [], 0 if messages else max(deadline - time.monotonic(), 0)
-        )[0]:
+
+        def patience() -> float:
+            return 0 if messages else max(deadline - time.monotonic(), 0)
+
+        while select.select([self.socket], [], [], patience())[0]:
             with contextlib.suppress(ConnectionError):
                 messages.append(self.socket.recv(LARGEST).decode(errors="replace").rstrip("\0"))
         return messages

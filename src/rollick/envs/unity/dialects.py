@@ -43,9 +43,8 @@ class Dialect(abc.ABC):
         order, lists = self.types.Order(command=STEP), dict[str, Any]()
         for entry in asking:
             if entry.behaviour not in lists:
-                lists[entry.behaviour] = order.behaviours.add(
-                    behaviour=entry.behaviour
-                ).actions.each
+                added = order.behaviours.add(behaviour=entry.behaviour)
+                lists[entry.behaviour] = added.actions.each
             parts = self.controls[entry.behaviour].split(action_for(entry), entry.mask)
             self.add_action(lists[entry.behaviour], *parts)
         return order
