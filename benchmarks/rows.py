@@ -29,6 +29,7 @@ def on_target(env: Any) -> dict[str, bool]:
 EXAMPLES = os.path.relpath(Path(__file__).parents[1] / "examples")
 DISTRICT = f"{EXAMPLES}/district.py"
 UNEVALUATED = {"eval_every": 0}
+TEAMS = "maddpg", "mappo", "ippo"
 PARAMETERISED = "paddpg", "pdqn", "mpdqn", "ppo"
 
 ROWS = {
@@ -38,12 +39,14 @@ ROWS = {
     "ppo:Pendulum-v1": Row(-220),
     **{f"{x}:MountainCarContinuous-v0": Row(90) for x in ("sac", "ddpg")},
     "ppo:LunarLander-v3": Row(200),
+    **{f"{x}:HalfCheetah-v5": Row(None, 10, UNEVALUATED) for x in ("sac", "tqc", "td3", "ppo")},
+    "sac:HalfCheetah-v5 long": Row(None, 10, {"preset": "HalfCheetah-long", "eval_episodes": 3}),
     "dqn:FrozenLake-v1": Row(0.6, 1000),
     "dqn:Taxi-v4": Row(7),
     "dqn:Blackjack-v1": Row(-0.08, 20_000),
     **{f"{x}:MinAtar/Breakout-v0": Row(10) for x in ("dqn", "c51", "fqf", "pqn")},
     "ddpg:Pendulum-v1 from pixels": Row(-400, 20, {"pixels": True}),
-    **{f"{x}:mpe/simple_spread-v4": Row(-15, 100, UNEVALUATED) for x in ("maddpg", "mappo")},
+    **{f"{x}:mpe/simple_spread-v4": Row(-15, 100, UNEVALUATED) for x in TEAMS},
     **{
         f"{x}:mpe/simple_spread-v4 N=5": Row(-23.6, 100, UNEVALUATED, {"N": 5})
         for x in ("maddpg", "mappo")
