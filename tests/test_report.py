@@ -11,6 +11,7 @@ from pytest import approx
 from scipy import stats
 
 from rollick.cli import main
+from rollick.results.report import Group, Record
 from rollick.results.statistics import interquartile_mean, interval
 
 STORED = Path(__file__).with_name("fixtures") / "format-1" / "ppo"
@@ -32,6 +33,15 @@ def test_the_interquartile_mean_and_its_interval_are_scipys():
         rng=np.random.default_rng(0),
     )
     assert np.array(interval(TABLE)) == approx(np.array(theirs.confidence_interval))
+
+
+def test_a_finished_run_keeps_its_last_return_on_the_curve_and_an_unfinished_one_leaves_it():
+    def last_point(finished):
+        quick, slow = np.array([[[0, 0, 0, 0], [9, 9, 1, 10]], [[0, 0, 0, 0], [9, 9, 5, 4]]])
+        runs = [Record("", "", "", 0, {}, finished, {}, curve, None) for curve in (quick, slow)]
+        return Group("", runs, "", "").curve("seconds")[1][0, -1]
+
+    assert (last_point(True), last_point(False)) == (7, 4)
 
 
 def made(name, score, seed=0, **changes):

@@ -62,6 +62,25 @@ class Group:
         middle = [interquartile_mean(scores)] if len(scores) else []
         return tuple(map(float, [*middle, *(interval(scores) if len(scores) > 1 else ())]))
 
+    def curve(self, axis: str) -> tuple[np.ndarray, np.ndarray]:
+        """Points on the axis, and at each the interquartile mean and the ends of its interval.
+
+        An unfinished run counts as far as it has got. A finished one keeps its last return, or the
+        curve would fall whenever a run that learned quickly came to its end.
+        """
+        logged = [run for run in self.runs if len(run.curve)]
+        curves = [run.curve[:, [list(AXES).index(axis), -1]].T for run in logged]
+        ends = np.array([x[-1] for x, _ in curves])
+        grid = np.linspace(min(x[0] for x, _ in curves), ends.max(), POINTS)
+        table = np.transpose([np.interp(grid, *curve) for curve in curves])
+        present = (grid[:, None] <= ends) | [run.finished for run in logged]
+        lines = np.zeros((3, POINTS))
+        for runs in np.unique(present, axis=0):
+            scores = table[where := (present == runs).all(1)][:, runs]
+            band = interval(scores, 500) if runs.sum() > 1 else [scores[:, 0]] * 2
+            lines[:, where] = interquartile_mean(scores), *band
+        return grid, lines
+
 
 def differing(runs: Sequence[Record]) -> list[str]:
     """The settings that have more than one value among the runs that have them."""
@@ -85,21 +104,13 @@ def grouped(runs: Sequence[Record]) -> list[Group]:
 
 
 def chart(groups: Sequence[Group], axis: str) -> str:
-    """As an SVG. Each point is over the runs that have reached it."""
-    figure, column = Figure(figsize=(4.2, 3.1)), list(AXES).index(axis)
+    """As an SVG."""
+    figure = Figure(figsize=(4.2, 3.1))
     axes = figure.add_axes((0.17, 0.16, 0.79, 0.81), xlabel=AXES[axis], ylabel="return")
     for group in groups:
-        curves = [run.curve[:, [column, -1]].T for run in group.runs if len(run.curve)]
-        if not curves:
+        if not any(len(run.curve) for run in group.runs):
             continue
-        ends = np.array([x[-1] for x, _ in curves])
-        grid = np.linspace(min(x[0] for x, _ in curves), ends.max(), POINTS)
-        table = np.transpose([np.interp(grid, *curve) for curve in curves])
-        present, lines = grid[:, None] <= ends, np.zeros((3, POINTS))
-        for runs in np.unique(present, axis=0):
-            scores = table[where := (present == runs).all(1)][:, runs]
-            band = interval(scores, 500) if runs.sum() > 1 else [scores[:, 0]] * 2
-            lines[:, where] = interquartile_mean(scores), *band
+        grid, lines = group.curve(axis)
         axes.plot(grid, lines[0], color=group.colour, linestyle=group.dash, linewidth=1.6)
         axes.fill_between(grid, *lines[1:], color=group.colour, alpha=0.16, linewidth=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
