@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 failed, 2 refused, over 128 stopped by a signal."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -50,8 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(rollick.__version__ if command == "--version" else HELP)
         return 0
     if arguments is None:
-        # Importing and tracing make many objects and little garbage, which slows start-up.
+        # Importing and tracing make many objects and little garbage. Searching them for it slows
+        # both the start and the exit.
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         if command not in COMMANDS:
             raise Refused(
