@@ -72,10 +72,16 @@ class AsGymnasium(gymnasium.Env):
         self.state, *answer = self._step(self.state, action, self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
         truncated = bool(truncated) or self.steps == self.max_episode_steps
-        return observation, jax.tree.map(float, reward), bool(terminated), truncated, info
+        return observation, jax.tree.map(float, reward), bool(terminated), truncated, present(info)
 
     def render(self) -> Any:
         return self.task.render(_to_host(self.state)) if self.render_mode else None
+
+
+def present(info: dict[str, Any]) -> dict[str, Any]:
+    """Compiled code cannot leave a number out, so it gives NaN, which Gymnasium's checks refuse."""
+    floats = float, np.floating
+    return {name: x for name, x in info.items() if not (isinstance(x, floats) and np.isnan(x))}
 
 
 def _to_host(tree: Any) -> Any:

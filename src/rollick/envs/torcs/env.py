@@ -13,6 +13,7 @@ from rollick.envs.torcs.options import FIRST_PORT, TorcsOptions
 from rollick.envs.torcs.wire import Link
 from rollick.errors import Refused, RunFailed
 from rollick.tasks import driving
+from rollick.tasks.interface import present
 
 # The game waits this many microseconds for each action, which puts the two in lock step.
 FLAGS = "-nofuel", "-nodamage", "-nolaptime", "-t", "1000000000"
@@ -75,7 +76,7 @@ class Torcs(gymnasium.Env):
         reward, lost, stalled = driving.outcome(self.sensors, damaged, self.ticks)
         info = {name: value.item() for name, value in driving.standing(self.sensors).items()}
         cut = bool(stalled) or sensors is None
-        return driving.observation(self.sensors), float(reward), bool(lost), cut, info
+        return driving.observation(self.sensors), float(reward), bool(lost), cut, present(info)
 
     def close(self) -> None:
         if self.game:
