@@ -1,4 +1,7 @@
-"""Every example in the README and the docs runs, in order, as it is written."""
+"""Every example in the README and the docs runs, in order, as it is written.
+
+Commands marked `text` need a game, a mail account or a package that conflicts with the rest.
+"""
 
 import re
 import shlex
@@ -17,7 +20,10 @@ QUICK = ("environments.md",)
 RUNNABLE = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
     for page in PAGES
-    if re.search(r"^(```python|```toml|rollick )", page.read_text("utf-8"), re.MULTILINE)
+    if any(
+        language in ("python", "toml") or (language == "sh" and "rollick " in code)
+        for language, _, code in BLOCK.findall(page.read_text("utf-8"))
+    )
 ]
 
 
