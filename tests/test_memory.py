@@ -100,8 +100,8 @@ CUED = [(name, "gru") for name in SOLO] + [("ppo", "lstm"), ("dqn", "lstm")]
 def test_a_cue_is_remembered_for_its_own_episode_only(algorithm, kind):
     arguments = {"continuous": not is_discrete(algorithm)}
     steps = 12_000 if algorithm in ("ppo", "pqn") else 3000
-    # Noise alone would never take an actor that has settled at one bound over to the other.
-    more = {"epsilon": 0.3} if algorithm in ("ddpg", "td3") else {}
+    # An actor that settles at one bound before the cue is learned must see the other, and be free.
+    more = {"epsilon": 0.3, "output_penalty": 1e-3} if algorithm in ("ddpg", "td3") else {}
     run = train(
         algorithm,
         probes.Recollect,

@@ -8,7 +8,8 @@ the exploring.
 Departures from the paper, which keep one critic for all the continuous methods: the action enters
 the critic's first layer, not its second; the critic's last layer starts at the usual size; its
 weight decay is decoupled from Adam, since the coupled kind drags values toward zero; and there is
-no batch normalisation (see `normalise_observations` and `layer_norm`).
+no batch normalisation (see `normalise_observations` and `layer_norm`). `output_penalty` is an
+addition, off by default.
 """
 
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from rollick.agents.parts import (
     WithReplay,
     create_critics,
     fit_critics,
+    setting,
 )
 
 
@@ -60,6 +62,7 @@ class DDPG(WithNoise, WithCritic, WithReplay):
     tau: float | None = 1e-3
     noise: Schedule = 0.2
     noise_kind: Literal["gaussian", "ou"] = "ou"
+    output_penalty: float = setting(0.0, "Weight on the square of the actor's outputs.", least=0)
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -94,11 +97,13 @@ class DDPG(WithNoise, WithCritic, WithReplay):
         target = self.targets(state, batch)
         critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
 
-        def loss(actor: DeterministicActor) -> tuple[Array, None]:
+        def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             """Its gradient is equation 6."""
-            return -critic.model.head.value(features, actor(features)).mean(), None
+            action, square = actor.with_square(features)
+            value = critic.model.head.value(features, action).mean()
+            return self.output_penalty * square - value, -value
 
-        actor, actor_loss, _ = state.actor.minimise(loss, clock)
+        actor, _, actor_loss = state.actor.minimise(loss, clock)
         state = State(
             actor=actor,
             critic=critic,

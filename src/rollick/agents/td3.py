@@ -6,7 +6,7 @@ trusts the lower; noise on the target's action, so that a narrow peak is worth l
 actor and targets that move only at every second update.
 
 The defaults are those of the authors' published code, which differ from the paper's runs in the
-widths, the rate and the batch size.
+widths, the rate and the batch size. `output_penalty` is an addition, off by default.
 """
 
 from dataclasses import dataclass
@@ -55,6 +55,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
     actor_every: int = setting(2, "Critic updates for each of the actor's.", least=1, most=1000)
     target_noise: float = setting(0.2, "Sigma of the noise on a target's action.", least=0)
     target_noise_clip: float = setting(0.5, "Largest size of that noise.", least=0)
+    output_penalty: float = setting(0.0, "Weight on the square of the actor's outputs.", least=0)
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -90,9 +91,10 @@ class TD3(WithNoise, WithCritic, WithReplay):
         critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
+            action, square = actor.with_square(features)
             first_critic = critic.model.head.members[0]
-            value = first_critic(jnp.concatenate([features, actor(features)], -1)).mean()
-            return -value, -value
+            value = first_critic(jnp.concatenate([features, action], -1)).mean()
+            return self.output_penalty * square - value, -value
 
         delayed = state.delayed.every(self.actor_every, loss, critic.model, clock)
         return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

@@ -20,6 +20,11 @@ class DeterministicActor(eqx.Module):
     def __call__(self, features: Features) -> Float[Array, "*batch action"]:
         return jnp.tanh(self.mlp(features))
 
+    def with_square(self, features: Features) -> tuple[Array, Array]:
+        """The action, and the mean square of what tanh was given, for a penalty on it."""
+        outputs = self.mlp(features)
+        return jnp.tanh(outputs), jnp.mean(outputs**2)
+
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
         return Certain(self(features))
 
