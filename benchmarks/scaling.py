@@ -25,14 +25,13 @@ def timed(*words: Any) -> float:
 
 
 def seeds(scratch: Path) -> None:
-    """After a first round that fills the compilation cache."""
-    task, ways = ("train", "ppo", "Acrobot-v1"), {"one": ("--seed", 0), "two": ("--seeds", 0, 1)}
-    rounds = [
-        [timed(*task, *flags, "--out", scratch / f"{name}{n}") for name, flags in ways.items()]
-        for n in range(3)
-    ]
-    one, two = map(statistics.median, zip(*rounds[1:], strict=True))
-    print(f"one seed {one:.1f} s, two seeds {two:.1f} s: {two / one:.2f}x")
+    """After a first round, which fills the compilation cache."""
+    for number, steps in enumerate((1_228_800, 1_228_800, 6_144_000)):
+        task = "train", "ppo", "Acrobot-v1", "--steps", steps, "--learning-rate", 1e-3
+        one = timed(*task, "--seed", 0, "--out", scratch / f"one{number}")
+        two = timed(*task, "--seeds", 0, 1, "--out", scratch / f"two{number}")
+        if number:
+            print(f"{steps:,} steps: one seed {one:.1f} s, two {two:.1f} s: {two / one:.2f}x")
 
 
 def report(scratch: Path) -> None:
@@ -55,33 +54,25 @@ def report(scratch: Path) -> None:
     print(f"{timed('report', scratch / 'runs', '--out', scratch / 'report.html'):.1f} s")
 
 
+def cost_of_a_step(size: int, out: Path) -> float:
+    """Microseconds, once replay is full. DQN's update is so small that replay's cost shows most."""
+    steps = 100_000
+    settings = {"buffer_size": size, "learning_starts": 1_000_000, "steps": 1_000_000 + 4 * steps}
+    settings |= {"hidden": (64, 64), "batch_size": 64, "num_envs": 8, "log_every": steps}
+    run = rollick.train(
+        "dqn", "CartPole-v1", preset=False, eval_every=0, out=out, quiet=True, **settings
+    )
+    return 1e6 * np.median(np.diff([x["seconds"] for x in run.metrics[-4:]])) / steps
+
+
 def replay(scratch: Path) -> None:
-    """DQN's small update, beside which any cost of replay would show, once each replay is full."""
-    for twin, steps in ((True, 100_000), (False, 20_000)):
-        costs = []
-        for size in (100_000, 1_000_000):
-            settings = {
-                "buffer_size": size,
-                "learning_starts": 1_000_000,
-                "steps": 1_000_000 + 4 * steps,
-            }
-            settings |= {"hidden": (64, 64), "batch_size": 64, "num_envs": 8, "log_every": steps}
-            out = scratch / f"{twin}{size}"
-            run = rollick.train(
-                "dqn",
-                "CartPole-v1",
-                preset=False,
-                twin=twin,
-                eval_every=0,
-                out=out,
-                quiet=True,
-                **settings,
-            )
-            costs.append(1e6 * np.median(np.diff([x["seconds"] for x in run.metrics[-4:]])) / steps)
-        driver = "compiled" if twin else "stepped from Python"
-        print(
-            f"{driver}: {costs[0]:.1f} and {costs[1]:.1f} us a step, {costs[1] / costs[0] - 1:+.0%}"
-        )
+    """The two sizes take turns, so that a slow spell of the machine falls on both."""
+    rounds = [
+        [cost_of_a_step(size, scratch / f"{size}-{n}") for size in (100_000, 1_000_000)]
+        for n in range(5)
+    ]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    print(f"{small:.1f} and {large:.1f} us a step: {large / small - 1:+.0%}")
 
 
 if __name__ == "__main__":
