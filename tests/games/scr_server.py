@@ -26,6 +26,8 @@ class Server:
         """`loss` is the share of datagrams lost or garbled, and `ticks` ends a race."""
         self.wait, self.loss, self.ticks, self.random = wait, loss, ticks, random.Random(0)
         self.races = self.lost = 0
+        # Like the real game, it finishes loading before it listens.
+        sensors(tick(reset(key_from(np.uint32([0, 99])))[0], np.zeros(3, np.float32)))
         self.open(port)
         self.port = self.socket.getsockname()[1]
 

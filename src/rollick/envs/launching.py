@@ -17,6 +17,7 @@ from rollick.errors import Refused, nearest
 
 LOOPBACK = "127.0.0.1"
 LAST_WORDS = 1500  # bytes of a game's output to show when it fails
+DYING = 2  # seconds to wait for a killed process to go
 
 
 def executable(candidates: Sequence[Path], what: str) -> str:
@@ -90,4 +91,6 @@ def _end(process: psutil.Popen, output: IO[bytes]) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             each.kill()
     process.wait()
+    # Until a child has gone, it holds the port that the next launch needs.
+    psutil.wait_procs(family[:-1], timeout=DYING)
     output.close()
