@@ -101,7 +101,7 @@ class DDPG(WithNoise, WithCritic, WithReplay):
             """Its gradient is equation 6."""
             action, square = actor.with_square(features)
             value = critic.model.head.value(features, action).mean()
-            return self.output_penalty * square - value, -value
+            return self.output_penalty * square.mean() - value, -value
 
         actor, _, actor_loss = state.actor.minimise(loss, clock)
         state = State(

@@ -126,9 +126,9 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
 
     def proposal(self, head: Any, features: Array, mask: Any, key: Array) -> tuple[Array, Array]:
         """A member's action as its critic reads it, with a gradient; and its outputs' square."""
-        outputs = head.mlp(features)
         if isinstance(head, DeterministicActor):
-            return jnp.tanh(outputs), (outputs**2).mean(-1)
+            return head.with_square(features)
+        outputs = head.mlp(features)
         noise = jax.random.gumbel(key, outputs.shape)
         action = gumbel_softmax(outputs, noise, head.sizes, mask, self.gumbel_temperature)
         return action, (outputs**2).mean(-1)

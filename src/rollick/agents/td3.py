@@ -94,7 +94,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
             action, square = actor.with_square(features)
             first_critic = critic.model.head.members[0]
             value = first_critic(jnp.concatenate([features, action], -1)).mean()
-            return self.output_penalty * square - value, -value
+            return self.output_penalty * square.mean() - value, -value
 
         delayed = state.delayed.every(self.actor_every, loss, critic.model, clock)
         return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

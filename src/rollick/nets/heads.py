@@ -23,7 +23,7 @@ class DeterministicActor(eqx.Module):
     def with_square(self, features: Features) -> tuple[Array, Array]:
         """The action, and the mean square of what tanh was given, for a penalty on it."""
         outputs = self.mlp(features)
-        return jnp.tanh(outputs), jnp.mean(outputs**2)
+        return jnp.tanh(outputs), (outputs**2).mean(-1)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
         return Certain(self(features))

@@ -51,9 +51,6 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
     if mask or (policy.about.get("masked") and is_observed is None):
         inputs[MASK] = np.ones(_options(policy._actions), bool)
 
-    # Mapping over a team's members fails on NumPy's arrays.
-    trained = jax.device_put(policy._model)
-
     def decide(given: dict[str, Any], past: Any, first: Any) -> tuple[Any, Any]:
         observation, actions = _nested(leaves, given), policy._actions
         frame = policy._observations.encode(observation, (1,), jnp)
@@ -64,7 +61,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
         elif is_observed is not None and actions.takes_mask:
             legal = policy._observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return trained.act(past, frame, first, None)
+        return policy._act(policy._arrays, past, frame, first, None)
 
     blank = Kept(jax.ShapeDtypeStruct((1,), np.int32), *jax.eval_shape(decide, inputs, None, None))
     repeat = policy._options.action_repeat
