@@ -20,7 +20,7 @@ import psutil
 import safetensors.numpy
 
 import rollick
-from rollick.training.session import Session
+from rollick.training.trainer import Trainer
 
 ROLLICK = [sys.executable, "-m", "rollick"]
 TRAIN = [*ROLLICK, "train", "sac", "HalfCheetah-v5", "--quiet"]
@@ -58,17 +58,17 @@ def cost(folder: Path) -> None:
     subprocess.run([*ROLLICK, "resume", folder, "--steps=1000008", "--quiet"], check=True)
     print(f"resuming, taking one step and saving again: {time.monotonic() - started:.1f} s")
 
-    saves, save = [], Session.save
+    saves, save = [], Trainer.save
 
-    def timed(session: Session) -> None:
+    def timed(trainer: Trainer) -> None:
         # Linux lets a process start its peak of resident memory afresh.
         Path("/proc/self/clear_refs").write_text("5")
         before, started = psutil.Process().memory_info().rss, time.monotonic()
-        save(session)
+        save(trainer)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         saves.append((time.monotonic() - started, peak / before - 1))
 
-    Session.save, started = timed, time.monotonic()
+    Trainer.save, started = timed, time.monotonic()
     rollick.resume(
         folder, steps=2e6, log_every=1000, quiet=True, callback=lambda _: len(saves) == 2
     )

@@ -13,18 +13,18 @@ import jax
 import matplotlib.pyplot as plt
 
 import rollick
+from rollick.config.request import Request
 from rollick.core import Continuous, Spec, Timestep
-from rollick.envs.source import Source
+from rollick.envs.factory import EnvFactory
 from rollick.maths.keys import key_from
-from rollick.training import folder
-from rollick.training.config import Request
+from rollick.storage import folder
 
 ENV = "Swimmer-v5"
 EVALUATION = {"eval_every": 55_000, "eval_episodes": 2}
 
 
 def halves(runs: Path) -> None:
-    config = Request.of("erl", Source.of(ENV), True).resolve()
+    config = Request.of("erl", EnvFactory.of(ENV), True).settings
     alone = {"steps": config.run.steps, "num_envs": config.run.num_envs}
     recipes = {
         "ERL": ("erl", f"erl-{ENV}-0", {}),
@@ -51,8 +51,8 @@ def cost(env: str, observed: int, actions: int) -> None:
         lines = rollick.train("erl", env, steps=44_000, eval_every=0, out=out, quiet=True).metrics
     middle = lines[len(lines) // 2]
     per_step = (lines[-1]["seconds"] - middle["seconds"]) / (lines[-1]["step"] - middle["step"])
-    agent = Request.of("erl", Source.of(env), True).resolve().agent
-    copies, key = agent.usual_copies(), key_from()
+    agent = Request.of("erl", EnvFactory.of(env), True).settings.agent
+    copies, key = agent.default_num_envs(), key_from()
 
     def observe(index: int, state: tuple) -> tuple:
         ones, ends = jax.numpy.ones(copies), jax.numpy.full(copies, index % 1000 == 999)

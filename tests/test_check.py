@@ -5,7 +5,7 @@ from gymnasium import spaces
 from helpers import PROBES
 
 from rollick.cli import main
-from rollick.training.check import check
+from rollick.envs.check import check
 
 
 class Outside(probes.Chain):

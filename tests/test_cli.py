@@ -13,7 +13,7 @@ from helpers import COMMAND, PROBES, as_flags, command, slow, small
 import rollick
 from rollick.agents import ALGORITHMS
 from rollick.cli import main
-from rollick.training import config_file
+from rollick.config import file as config_file
 
 QUICK = as_flags({k: v for k, v in small("dqn", steps=500, eval_every=250).items() if k != "quiet"})
 

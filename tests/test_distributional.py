@@ -20,8 +20,8 @@ from rollick.maths.quantiles import (
     quantile_huber,
     wasserstein_gradient,
 )
-from rollick.nets.heads import Network
-from rollick.nets.values import PerAction, Returns
+from rollick.networks.heads import Network
+from rollick.networks.values import PerAction, Returns
 
 ATOMS, MASS = jnp.arange(-2.0, 3), jnp.array([0.1, 0.2, 0.4, 0.2, 0.1])
 

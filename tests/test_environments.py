@@ -164,11 +164,11 @@ def test_one_instance_cannot_be_several_copies():
 
 
 def test_an_error_in_the_users_code_shows_their_traceback_and_the_copy():
-    copies = iter([probes.Wander(), probes.Wander(fail_at=50, how="raise")])
+    num_envs = iter([probes.Wander(), probes.Wander(fail_at=50, how="raise")])
     with pytest.raises(
         rollick.RunFailed, match=r"(?s)Copy 1 .* step 50.*probes.py.*simulator broke"
     ):
-        train("dqn", lambda: next(copies), num_envs=2, out="run")
+        train("dqn", lambda: next(num_envs), num_envs=2, out="run")
     assert rollick.load("run").about["step"] == 98
 
 
@@ -308,7 +308,7 @@ def test_numbers_in_info_and_from_a_users_function_are_logged_per_episode():
         assert logged == {"cost": 0.5, "cost_sum": 5, "is_success": 0.25, "clock": 10}
 
 
-class Recall(probes.Probe):
+class RecurrentState(probes.Probe):
     """The cue is shown one step before the action that must name it."""
 
     observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
@@ -324,8 +324,8 @@ class Recall(probes.Probe):
 
 @pytest.mark.parametrize("algorithm", cases(["dqn", "ppo"], []))
 def test_stacked_frames_are_learned_from_and_belong_to_the_policy(algorithm):
-    policy = train(algorithm, Recall, steps=2000, frame_stack=2).policy
-    assert rollick.evaluate(policy, Recall, num_envs=3).mean_return == 1
+    policy = train(algorithm, RecurrentState, steps=2000, frame_stack=2).policy
+    assert rollick.evaluate(policy, RecurrentState, num_envs=3).mean_return == 1
     for cue in (0, 1):
         policy.reset()
         policy(cue)

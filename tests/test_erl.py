@@ -22,7 +22,7 @@ from helpers import (
 from pytest import approx
 
 import rollick
-from rollick.agents.rota import Rota
+from rollick.agents.common.episode_queue import EpisodeQueue
 from rollick.core import ACT, IDLE, Continuous, Spec, Timestep
 from rollick.maths import evolution
 from rollick.maths.evolution import DISCARDED, ELITE, SELECTED
@@ -78,20 +78,20 @@ def test_elites_are_copied_unchanged_and_the_discarded_leave_no_trace():
 
 
 def test_copies_take_episodes_in_turn_and_steps_after_an_end_count_for_nothing():
-    def after(rota, valid, finished):
+    def after(queue, valid, finished):
         flags = jnp.array(valid, bool), jnp.array(finished, bool)
-        return rota.after(Timestep(None, jnp.array([1.0, 10]), None, None, *flags, None, None))
+        return queue.after(Timestep(None, jnp.array([1.0, 10]), None, None, *flags, None, None))
 
-    rota, seeds = Rota.of(3, 2), jnp.array([7, 8, 7])
-    assert rota.orders(seeds).tolist() == [7, 8]
-    rota = after(after(rota, [0, 0], [0, 0]), [1, 1], [0, 1])
-    assert rota.orders(seeds).tolist() == [ACT, 7]
-    assert rota.restarted().orders(seeds).tolist() == [7, 7]
-    assert rota.restarted().returns.tolist() == [0, 10, 0]
-    rota = after(rota, [1, 0], [1, 0])
-    assert rota.orders(seeds).tolist() == [IDLE, ACT]
-    rota = after(after(rota, [0, 1], [0, 0]), [0, 1], [0, 1])
-    assert rota.returns.tolist() == [2, 10, 20] and not rota.is_busy.any()
+    queue, seeds = EpisodeQueue.of(3, 2), jnp.array([7, 8, 7])
+    assert queue.orders(seeds).tolist() == [7, 8]
+    queue = after(after(queue, [0, 0], [0, 0]), [1, 1], [0, 1])
+    assert queue.orders(seeds).tolist() == [ACT, 7]
+    assert queue.restarted().orders(seeds).tolist() == [7, 7]
+    assert queue.restarted().returns.tolist() == [0, 10, 0]
+    queue = after(queue, [1, 0], [1, 0])
+    assert queue.orders(seeds).tolist() == [IDLE, ACT]
+    queue = after(after(queue, [0, 1], [0, 0]), [0, 1], [0, 1])
+    assert queue.returns.tolist() == [2, 10, 20] and not queue.is_busy.any()
 
 
 def test_the_learner_is_copied_in_by_generation_never_over_an_elite_and_is_judged_once():
@@ -104,7 +104,7 @@ def test_the_learner_is_copied_in_by_generation_never_over_an_elite_and_is_judge
 
     def played(old, fitness):
         returns = jnp.append(jnp.repeat(fitness, 2), -5)
-        return evolve(old._replace(rota=old.rota._replace(returns=returns)), actor, KEY)
+        return evolve(old._replace(queue=old.queue._replace(returns=returns)), actor, KEY)
 
     first = played(state.evolution, FITNESS)
     weight = state.evolution.population.mlp.layers[0].weight
@@ -150,19 +150,19 @@ class CompiledLottery(rollick.JaxEnv):
 
 
 @pytest.mark.parametrize(
-    ("env", "copies"),
+    ("env", "num_envs"),
     cases(
         [(Lottery, 5), (Lottery, 2), (CompiledLottery, 3), (CompiledLottery, 7)],
         [(Lottery, 5)],
     ),
 )
-def test_luck_does_not_rank_the_members_and_all_their_steps_count(env, copies):
-    run = train("erl", env, steps=1500, num_envs=copies, **FEW)
+def test_luck_does_not_rank_the_members_and_all_their_steps_count(env, num_envs):
+    run = train("erl", env, steps=1500, num_envs=num_envs, **FEW)
     best, last = column(run, "learn/best_fitness"), run.metrics[-1]
     assert len(set(best)) > 5
     assert best == approx(column(run, "learn/mean_fitness"), abs=1e-5)
     assert best == column(run, "learn/learner_fitness")
-    assert 1500 <= last["step"] < 1500 + copies
+    assert 1500 <= last["step"] < 1500 + num_envs
     assert last["episodes"] // 5 == last["learn/generations"]
     assert last["step"] / last["episodes"] == approx(4.5, abs=0.8)
     assert last["updates"] == last["step"] - 200

@@ -90,9 +90,12 @@ def untrained(space, actions=None, algorithm="ppo", **settings):
     env.step = lambda action: (space.sample(), 0.0, False, False, {})
     policy = rollick.train(algorithm, env, **small(algorithm, steps=1, **settings)).policy
     model = dataclasses.replace(
-        policy._model, behaviour=jax.tree.map(lambda x: 2 * x, policy._model.behaviour)
+        policy._contents.model,
+        policy_networks=jax.tree.map(lambda x: 2 * x, policy._contents.model.policy_networks),
     )
-    return type(policy)(model, policy._observations, policy._actions, policy._options, policy.about)
+    return type(policy)(
+        model, policy._observations, policy._actions, policy._contents.options, policy.about
+    )
 
 
 def samples(space, count):

@@ -17,8 +17,9 @@ from pytest import approx
 
 import rollick
 from rollick.agents import ALGORITHMS
+from rollick.config import file as config_file
 from rollick.policy import file as policy_file
-from rollick.training import config_file, folder
+from rollick.storage import folder
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/config.toml"))

@@ -14,13 +14,13 @@ from pytest import approx
 
 import rollick
 from rollick.core import Frame, Spec, Transition
-from rollick.envs.actions import ActionLayout
 from rollick.envs.goals import goals_of
-from rollick.envs.observations import ObservationLayout
 from rollick.envs.options import EnvOptions
-from rollick.envs.reader import Protocol
 from rollick.maths.counting import Clock
-from rollick.nets.perception import Perception
+from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.observations import ObservationLayout
 
 LINE = spaces.Box(0, 99, (1,))
 
@@ -41,13 +41,13 @@ class Endless(Line):
 
 def sampled(env, episodes=((0, 1, 2, 3), (20, 21)), goal=9, falls=False, **settings):
     """How often each (place, goal, reward, discount) is drawn. The last episode has not ended."""
-    actions, perception = ActionLayout.of(env.action_space, "choice"), Perception(None, (), 1)
-    protocol = Protocol(ObservationLayout.of(env.observation_space), actions, EnvOptions())
-    spec = Spec(2, (), actions.spec, 1, goals=goals_of(env, protocol, "Line"))
+    actions, preprocessor = ActionLayout.of(env.action_space, "choice"), Preprocessor(None, (), 1)
+    codec = SpaceCodec(ObservationLayout.of(env.observation_space), actions)
+    spec = Spec(2, (), actions.spec, 1, goals=goals_of(env, codec, EnvOptions(), "Line"))
     agent = rollick.DQN(
         **{"hindsight": "future", "gamma": 0.5, "batch_size": 6000, "buffer_size": 64} | settings
     )
-    ring, state, yes = agent.experience(spec, 1, None), None, jnp.ones(1, bool)
+    ring, state, yes = agent.buffer(spec, 1, None), None, jnp.ones(1, bool)
     add = jax.jit(ring.add)
     for places in episodes:
         stacks = [Frame(jnp.float32([[[place, goal]]]), None, (), None) for place in places]
@@ -57,8 +57,8 @@ def sampled(env, episodes=((0, 1, 2, 3), (20, 21)), goal=9, falls=False, **setti
             step = Transition(
                 stacks[time - 1], action, paid, stacks[time], ends & falls, ends, yes, None
             )
-            state = add(state or ring.init(step, perception), step, perception, Clock.at())[0]
-    batch = jax.jit(ring.sample)(state, perception, Clock.at(), jax.random.key(0))[0]
+            state = add(state or ring.init(step, preprocessor), step, preprocessor, Clock.at())[0]
+    batch = jax.jit(ring.sample)(state, preprocessor, Clock.at(), jax.random.key(0))[0]
     seen = np.array(batch.observation.vector).reshape(-1, 2)
     if "memory" not in settings:
         assert (batch.next_observation.vector[:, 1] == seen[:, 1]).all()

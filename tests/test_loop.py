@@ -32,13 +32,13 @@ from rollick.training.loop import Loop
 
 
 @pytest.mark.parametrize(
-    ("env", "copies"),
+    ("env", "num_envs"),
     cases(itertools.product([probes.Wander, "CartPole-v1"], [1, 8]), [(probes.Wander, 8)]),
 )
-def test_budgets_and_intervals_count_steps_on_any_number_of_copies(env, copies):
+def test_budgets_and_intervals_count_steps_on_any_number_of_copies(env, num_envs):
     seen, every = [], dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), 2000)
     options = {
-        "num_envs": copies,
+        "num_envs": num_envs,
         "updates_per_step": 0.1,
         "keep_policies": True,
         "eval_episodes": 2,
@@ -186,11 +186,14 @@ def test_counts_and_statistics_stay_sound_past_two_billion_steps(monkeypatch):
 
     def late(loop, seeds, frame):
         state = fresh(loop, seeds, frame)
-        perception = state.perception
-        moments = perception.moments._replace(
-            mean=frame.numbers[0] + 1800, variance=frame.numbers[0], seen=Count.of(start)
+        preprocessor = state.observer.preprocessor
+        moments = preprocessor.moments._replace(
+            mean=frame.numbers[0] + 1800, variance=frame.numbers[0], sample_count=Count.of(start)
         )
-        return state._replace(clock=Clock.at(start), perception=type(perception)(moments, (), 1))
+        return state._replace(
+            clock=Clock.at(start),
+            observer=state.observer._replace(preprocessor=type(preprocessor)(moments, (), 1)),
+        )
 
     monkeypatch.setattr(Loop, "init", late)
     env = probes.Cue(spaces.Box(0, 2000, (2,)), lambda cue, _: np.float32([1800, 1800 + cue]))

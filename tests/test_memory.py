@@ -14,10 +14,10 @@ from test_export import assert_same, exported
 import rollick
 from rollick.core import Choices, Frame, Observation, Spec, Transition
 from rollick.maths.counting import Clock
-from rollick.nets.layers import Architecture
-from rollick.nets.memory import Recall
-from rollick.nets.perception import Perception
-from rollick.nets.torso import Torso
+from rollick.networks.layers import Architecture
+from rollick.networks.preprocessor import Preprocessor
+from rollick.networks.recurrent import RecurrentState
+from rollick.networks.torso import Torso
 
 KEY, SPEC = jax.random.key(0), Spec(1, (), Choices((2,)), 1)
 SMALL = {"memory": "gru", "memory_size": 16, "sequence_length": 8}
@@ -53,7 +53,7 @@ def test_a_sampled_sequence_gives_the_features_that_acting_did(kind, frames):
         n_step=2,
         learning_starts=0,
     )
-    ring, perception = agent.experience(SPEC, frames, None), Perception(None, (), frames)
+    ring, preprocessor = agent.buffer(SPEC, frames, None), Preprocessor(None, (), frames)
     torso, add = torso_of(kind, Spec(frames, (), SPEC.actions, 1)), jax.jit(ring.add)
     act = jax.jit(lambda seen: (torso(seen), torso.remembered(seen)))
     state, features, yes = None, {}, jnp.ones(1, bool)
@@ -61,14 +61,16 @@ def test_a_sampled_sequence_gives_the_features_that_acting_did(kind, frames):
         carry, stack = torso.blank(1), None
         for number in range(start, start + 4):
             frame, before = Frame(jnp.full((1, 1), number / 9), None, (), None), stack
-            stack = perception.pushed(stack, frame) if before else perception.filled(frame)
-            seen = perception(stack)._replace(memory=Recall(carry, yes))
+            stack = preprocessor.pushed(stack, frame) if before else preprocessor.filled(frame)
+            seen = preprocessor(stack)._replace(memory=RecurrentState(carry, yes))
             features[number], carry = jax.device_get(act(seen))
             if before:
                 action, ends = jnp.full((1, 1), number - 1), yes * (number == start + 3)
                 step = Transition(before, action, jnp.ones(1), stack, ~yes, ends, yes, None)
-                state = add(state or ring.init(step, perception), step, perception, Clock.at())[0]
-    batch = jax.jit(ring.sample)(state, perception, Clock.at(), KEY)[0]
+                state = add(state or ring.init(step, preprocessor), step, preprocessor, Clock.at())[
+                    0
+                ]
+    batch = jax.jit(ring.sample)(state, preprocessor, Clock.at(), KEY)[0]
     seen, following = jax.jit(lambda: (torso(batch.observation), torso(batch.next_observation)))()
     numbers = np.array(batch.action[:, 0])
     assert 0.4 < batch.weight.mean() <= 0.75 and len(numbers) == 32
@@ -80,7 +82,7 @@ def test_a_sampled_sequence_gives_the_features_that_acting_did(kind, frames):
 
 def test_no_gradient_flows_through_a_burn_in():
     torso, restart = jax.tree.map(jnp.abs, torso_of("gru")), jnp.zeros((1, 4), bool)
-    recall = Recall(jnp.zeros((1, 4, 3)), restart, None, steps=2, burn_in=2)
+    recall = RecurrentState(jnp.zeros((1, 4, 3)), restart, None, steps=2, burn_in=2)
     last = jax.jit(jax.grad(lambda x: torso(Observation(x, (), None, None, recall))[-1, 1:].sum()))
     assert (last(jnp.full((1, 4, 1), 2.0)).ravel() != 0).tolist() == [False, False, True, True]
 

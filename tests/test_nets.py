@@ -6,9 +6,9 @@ from pytest import approx
 
 import rollick
 from rollick.maths.counting import Clock
-from rollick.nets.layers import MLP, Architecture, Dense
-from rollick.nets.optimiser import Optimiser
-from rollick.nets.torso import Convolution
+from rollick.networks.layers import MLP, Architecture, Dense
+from rollick.networks.optimiser import Optimiser
+from rollick.networks.torso import Convolution
 
 
 def test_a_soft_target_closes_its_gap_geometrically():

@@ -30,8 +30,8 @@ from test_memory import Pair
 import rollick
 from rollick.agents import ALGORITHMS, parts
 from rollick.cli import main
-from rollick.envs.actions import ActionLayout
-from rollick.envs.parameterised import ParameterisedLayout
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.parameterised import ParameterisedLayout
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"
 
@@ -111,7 +111,9 @@ def test_a_network_is_shown_the_vector_and_then_images_from_0_to_1_with_channels
     space = spaces.Dict(eye=spaces.Box(0, 255, (6, 8, 3), np.uint8), speed=spaces.Box(0, 1, (2,)))
     policy = untrained(space, network=network, normalise_observations=False)
     frame = policy._frame({"eye": np.full((6, 8, 3), (0, 51, 255)), "speed": [0.5, 0.25]}, None)[0]
-    features = policy._model.behaviour.torso(policy._model.see(None, frame, None)[0])
+    features = policy._contents.model.policy_networks.torso(
+        policy._contents.model.observer(None, frame).observation()
+    )
     assert features[0] == approx(np.array([0.5, 0.25, 0, 0.2, 1]))
 
 
@@ -161,8 +163,8 @@ def test_a_copied_algorithm_has_its_own_flags_and_learns_as_the_original_does():
 
 def test_what_is_no_algorithm_or_cannot_be_saved_is_refused():
     class Odd(rollick.DQN):
-        def behaviour(self, state):
-            return parts.Behaviour(state.online.model.torso, eqx.nn.Identity())
+        def policy_networks(self, state):
+            return parts.PolicyNetworks(state.online.model.torso, eqx.nn.Identity())
 
     with pytest.raises(rollick.Refused, match="Wander is no algorithm"):
         rollick.train(f"{probes.__file__}:Wander", "CartPole-v1")

@@ -23,15 +23,15 @@ from probes import Probe, one_hot
 from pytest import approx
 
 import rollick
-from rollick.agents.clipping import Sample
+from rollick.agents.common.ppo_loss import Sample
 from rollick.core import Frame, Observation, Parameterised, Spec, Transition
-from rollick.envs.parameterised import ParameterisedLayout
+from rollick.envs.check import check
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import Categorical, Gaussian
-from rollick.maths.parameters import Hybrid, inverting, ownership
-from rollick.nets.layers import MLP, Dense
-from rollick.nets.parameters import ChoiceValues
-from rollick.training.check import check
+from rollick.maths.parameterised import Hybrid, inverting, ownership
+from rollick.networks.layers import MLP, Dense
+from rollick.networks.parameterised import ChoiceValues
+from rollick.spaces.parameterised import ParameterisedLayout
 
 KEY = jax.random.key(0)
 
@@ -108,9 +108,9 @@ def test_a_gradient_shrinks_toward_a_bound_and_turns_round_beyond_it(output, asc
 )
 def test_a_target_is_mixed_with_the_whole_episodes_return(terminated, targets):
     agent = rollick.PADDPG(gamma=0.9, monte_carlo=0.2, buffer_size=7, learning_starts=0)
-    ring = agent.experience(Spec(1, (), Parameterised((1,)), 1), 1, None)
+    ring = agent.buffer(Spec(1, (), Parameterised((1,)), 1), 1, None)
 
-    def perceive(stack):
+    def preprocess(stack):
         return Observation(stack.numbers[:, 0], (), None)
 
     def step(place, reward, ends=False):
@@ -124,12 +124,12 @@ def test_a_target_is_mixed_with_the_whole_episodes_return(terminated, targets):
     steps = [step(7, 9.0), step(8, 9.0), step(9, 9.0), step(10, 9.0, True)]
     steps += [step(0, 1.0), step(1, 0.0), step(2, 2.0, True), step(20, 9.0), step(21, 9.0)]
     state, add = (
-        ring.init(steps[0], perceive),
-        jax.jit(lambda *x: ring.add(*x, perceive, Clock.at())),
+        ring.init(steps[0], preprocess),
+        jax.jit(lambda *x: ring.add(*x, preprocess, Clock.at())),
     )
     for each in steps:
         state = add(state, each)[0]
-    batch = jax.jit(lambda state: ring.sample(state, perceive, Clock.at(), KEY)[0])(state)
+    batch = jax.jit(lambda state: ring.sample(state, preprocess, Clock.at(), KEY)[0])(state)
     values = jnp.array([0.0, 3, 1, 5])
     mixed = agent.mixed_targets(batch, lambda seen: values[seen.vector[:, 0].astype(int)])
     places = np.array(batch.observation.vector[:, 0], int)

@@ -16,15 +16,15 @@ from pytest import approx
 
 import rollick
 from rollick.agents import ALGORITHMS
-from rollick.core import Choices, Frame, Picture, Spec, Transition
-from rollick.envs.observations import ObservationLayout
+from rollick.config.request import Request
+from rollick.core import Choices, Frame, ImageSpec, Spec, Transition
+from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
-from rollick.envs.source import Source
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
-from rollick.nets.perception import Perception
+from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.observations import ObservationLayout
 from rollick.training.capacity import size_of
-from rollick.training.config import Request
 
 LAYOUTS = {
     "first": (spaces.Box(0, 255, (3, 64, 64), np.uint8), 2, (64, 64, 3)),
@@ -113,8 +113,8 @@ def test_a_random_shift_moves_each_image_whole_by_its_own_amount():
 
 
 def frame_replay(slots):
-    agent, perception = rollick.DQN(buffer_size=slots, batch_size=256), Perception(None, (), 4)
-    ring = agent.experience(Spec(0, (Picture((84, 84, 4), 255),), Choices((2,)), 1), 4, None)
+    agent, preprocessor = rollick.DQN(buffer_size=slots, batch_size=256), Preprocessor(None, (), 4)
+    ring = agent.buffer(Spec(0, (ImageSpec((84, 84, 4), 255),), Choices((2,)), 1), 4, None)
 
     def stack(time, latest):
         """Each frame shows its step in the episode, and the episode in its first row."""
@@ -135,29 +135,29 @@ def frame_replay(slots):
             None,
         )
 
-    return ring, perception, step
+    return ring, preprocessor, step
 
 
 def test_a_million_atari_frames_take_under_seven_and_a_half_gigabytes():
-    ring, perception, step = frame_replay(1_000_000)
-    assert size_of(jax.eval_shape(lambda: ring.init(step(0), perception))) < 7.5e9
+    ring, preprocessor, step = frame_replay(1_000_000)
+    assert size_of(jax.eval_shape(lambda: ring.init(step(0), preprocessor))) < 7.5e9
 
 
 def test_stacks_from_a_ring_filled_twice_are_what_the_environment_gave():
-    ring, perception, step = frame_replay(50_000)
+    ring, preprocessor, step = frame_replay(50_000)
 
     @jax.jit
     def fill_and_sample():
         def add(time, state):
-            return ring.add(state, step(time), perception, Clock.at())[0]
+            return ring.add(state, step(time), preprocessor, Clock.at())[0]
 
-        state = jax.lax.fori_loop(0, 100_020, add, ring.init(step(0), perception))
-        batch, _ = ring.sample(state, perception, Clock.at(), jax.random.key(0))
+        state = jax.lax.fori_loop(0, 100_020, add, ring.init(step(0), preprocessor))
+        batch, _ = ring.sample(state, preprocessor, Clock.at(), jax.random.key(0))
         given = jax.tree.map(lambda x: x[:, 0], jax.vmap(step)(batch.action[:, 0]))
-        return batch, perception(given.observation), perception(given.next_observation)
+        return batch, preprocessor(given.observation), preprocessor(given.next_observation)
 
     batch, observation, next_observation = fill_and_sample()
-    assert size_of(jax.eval_shape(lambda: ring.init(step(0), perception))) < 0.45e9
+    assert size_of(jax.eval_shape(lambda: ring.init(step(0), preprocessor))) < 0.45e9
     assert np.array_equal(batch.observation.images[0], observation.images[0])
     assert np.array_equal(batch.next_observation.images[0], next_observation.images[0])
     assert batch.action.min() > 50_000
@@ -227,11 +227,9 @@ def test_rendered_frames_are_learned_from_and_evaluated_on():
 
 
 def test_an_atari_id_brings_the_standard_preprocessing_and_a_flag_overrides_it():
-    options = (
-        Request.of(rollick.DQN(), Source.of("ALE/Breakout-v5"), False, {"frame_stack": 2})
-        .resolve()
-        .env
-    )
+    options = Request.of(
+        rollick.DQN(), EnvFactory.of("ALE/Breakout-v5"), False, {"frame_stack": 2}
+    ).settings.env
     assert (options.image_size, options.greyscale, options.reward_clip) == ((84, 84), True, 1)
     assert (options.end_on_life_loss, options.frame_stack) == (True, 2)
 

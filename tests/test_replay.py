@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from rollick.buffers.priorities import Priorities, Prioritising
+from rollick.buffers.replay import Drawn, ReplayBuffer
+from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.core import Frame, Transition
 from rollick.maths.counting import Clock
-from rollick.replay.cadence import Cadence
-from rollick.replay.priorities import Priorities, Prioritising
-from rollick.replay.ring import Drawn, Ring
 
 GO_ON, TERMINATE, TRUNCATE, IDLE = range(4)
-EVERY_STEP = Cadence(0, 1.0, 1, "steps")
+EVERY_STEP = UpdateSchedule(0, 1.0, 1, "steps")
 
 
 def unchanged(stack):
@@ -35,8 +35,8 @@ def play(ring, events, rewards=None):
 
     Returns a sample, and each step as (stack, reward, next stack, event).
     """
-    copies, numbers = len(events[0]), iter(range(1, 10**6))
-    stacks, state, steps = [[next(numbers)] * ring.frames for _ in range(copies)], None, {}
+    num_envs, numbers = len(events[0]), iter(range(1, 10**6))
+    stacks, state, steps = [[next(numbers)] * ring.frames for _ in range(num_envs)], None, {}
     for time, row in enumerate(events):
         following = [[*stack[1:], next(numbers)] for stack in stacks]
         reward = [rewards[time] if rewards else stack[-1] % 7 for stack in stacks]
@@ -55,7 +55,7 @@ def play(ring, events, rewards=None):
 
 
 def test_n_step_sums_stop_at_each_end_and_at_the_newest_step():
-    ring = Ring(16, 1, 200, 0.9, 3, None, EVERY_STEP)
+    ring = ReplayBuffer(16, 1, 200, 0.9, 3, None, EVERY_STEP)
     batch, _ = play(ring, [[GO_ON], [TRUNCATE], [GO_ON], [TERMINATE], [GO_ON]], [1, 2, 3, 4, 5])
     _, first = np.unique(batch.action, return_index=True)
     assert batch.reward[first] == approx([2.8, 2, 6.6, 4, 5])
@@ -68,7 +68,7 @@ EVENTS = st.sampled_from([GO_ON] * 5 + [TERMINATE, TRUNCATE, IDLE])
 @pytest.mark.parametrize(("frames", "n_step"), [(1, 1), (4, 3)])
 @given(events=st.lists(st.tuples(EVENTS, EVENTS, EVENTS), min_size=1, max_size=60))
 def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
-    batch, steps = play(Ring(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
+    batch, steps = play(ReplayBuffer(13, frames, 64, 0.5, n_step, None, EVERY_STEP), events)
     assert batch.weight.mean() == approx(1.0 if steps else 0.0, abs=0.05)
     for stack, number, reward, discount, following, _ in zip(
         *(x[batch.weight > 0] for x in batch[:6]), strict=True
@@ -89,56 +89,62 @@ def test_every_sample_is_what_the_environment_gave(frames, n_step, events):
 
 def test_steps_are_drawn_uniformly_whatever_their_episodes_lengths():
     events = [(GO_ON, TERMINATE), (GO_ON, IDLE), (TRUNCATE, TERMINATE), (GO_ON, IDLE)]
-    batch, steps = play(Ring(16, 1, 30_000, 0.9, 1, None, EVERY_STEP), events)
+    batch, steps = play(ReplayBuffer(16, 1, 30_000, 0.9, 1, None, EVERY_STEP), events)
     numbers, counts = np.unique(batch.action, return_counts=True)
     assert numbers.tolist() == sorted(steps)
     assert counts / 30_000 == approx([1 / 6] * 6, abs=0.01)
 
 
 def test_a_full_ring_forgets_its_oldest_steps():
-    batch, steps = play(Ring(8, 1, 500, 0.9, 1, None, EVERY_STEP), [[GO_ON]] * 20)
+    batch, steps = play(ReplayBuffer(8, 1, 500, 0.9, 1, None, EVERY_STEP), [[GO_ON]] * 20)
     assert np.unique(batch.action).tolist() == sorted(steps)[-7:]
 
 
 def test_only_finished_episodes_above_the_threshold_are_sampled():
     events = [[GO_ON], [TERMINATE], [GO_ON], [TRUNCATE], [TERMINATE], [GO_ON]]
-    batch, _ = play(Ring(16, 1, 200, 0.9, 1, 4.0, EVERY_STEP), events, [2, 3, 0, 4, 6, 9])
+    batch, _ = play(ReplayBuffer(16, 1, 200, 0.9, 1, 4.0, EVERY_STEP), events, [2, 3, 0, 4, 6, 9])
     assert np.unique(batch.reward).tolist() == [2, 3, 6]
 
 
-def updates_due(cadence, copies, rounds, ends_every=10**6):
+def updates_due(schedule, num_envs, rounds, ends_every=10**6):
     def advance(carry, round):
-        debt, clock = carry
-        clock = clock._replace(steps=clock.steps.plus(copies))
-        debt, due = cadence.advance(debt, jnp.int32(copies), 1 * (round % ends_every == 0), clock)
-        return (debt, clock), due
+        schedule, clock = carry
+        clock = clock._replace(steps=clock.steps.plus(num_envs))
+        schedule, due = schedule.advance(
+            schedule, jnp.int32(num_envs), 1 * (round % ends_every == 0), clock
+        )
+        return (schedule, clock), due
 
     return np.array(
-        jax.lax.scan(advance, (cadence.init(), Clock.at()), jnp.arange(1, rounds + 1))[1]
+        jax.lax.scan(advance, (schedule.init(), Clock.at()), jnp.arange(1, rounds + 1))[1]
     )
 
 
-@pytest.mark.parametrize("copies", [1, 8])
+@pytest.mark.parametrize("num_envs", [1, 8])
 @pytest.mark.parametrize("ratio", [0.1, 1 / 3, 2.5])
-def test_updates_keep_to_their_ratio_on_any_number_of_copies(ratio, copies):
-    due = updates_due(Cadence(1000, ratio, 1, "steps"), copies, 25_000 // copies)
-    assert (due[: 1000 // copies].sum(), due.sum()) == (0, round(24_000 * ratio))
+def test_updates_keep_to_their_ratio_on_any_number_of_copies(ratio, num_envs):
+    due = updates_due(UpdateSchedule(1000, ratio, 1, "steps"), num_envs, 25_000 // num_envs)
+    assert (due[: 1000 // num_envs].sum(), due.sum()) == (0, round(24_000 * ratio))
 
 
 def test_updates_can_wait_for_the_end_of_an_episode():
-    due = updates_due(Cadence(0, 0.5, 2, "episodes"), 1, 12, ends_every=3)
+    due = updates_due(UpdateSchedule(0, 0.5, 2, "episodes"), 1, 12, ends_every=3)
     assert due.tolist() == [0, 0, 0, 0, 0, 3] * 2
 
 
 def prioritised(errors, beta=0.4, batch=40_000):
-    ring = Ring(40, 1, batch, 0.9, 1, None, EVERY_STEP, Prioritising(0.6, beta, 5000))
+    ring = ReplayBuffer(40, 1, batch, 0.9, 1, None, EVERY_STEP, Prioritising(0.6, beta, 5000))
     frame = Frame(np.zeros((1, 1, 1), np.float32), None, (), None)
     no, state = np.zeros(1, bool), None
     for index in range(len(errors)):
         step = Transition(frame, np.int32([index]), np.float32([0]), frame, no, no, ~no, None)
         state = compiled(ring)[0](state or ring.init(step, unchanged), step)
     rows = jnp.arange(len(errors))
-    return ring, ring.rank(state, Drawn(rows, 0 * rows, rows >= 0), jnp.array(errors)), step
+    return (
+        ring,
+        ring.update_priorities(state, Drawn(rows, 0 * rows, rows >= 0), jnp.array(errors)),
+        step,
+    )
 
 
 def test_priorities_set_the_chance_of_a_draw_and_weights_undo_it():

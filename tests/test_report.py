@@ -11,8 +11,8 @@ from pytest import approx
 from scipy import stats
 
 from rollick.cli import main
-from rollick.results.report import Group, Record
-from rollick.results.statistics import interquartile_mean, interval
+from rollick.reports.report import Group, Record
+from rollick.reports.statistics import interquartile_mean, interval
 
 STORED = Path(__file__).with_name("fixtures") / "format-1" / "ppo"
 TABLE = np.array(

@@ -37,7 +37,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rollick
 from rollick import runtime
 from rollick.agents import ALGORITHMS
-from rollick.training import capacity, checkpoint
+from rollick.storage import checkpoint
+from rollick.training import capacity
 
 
 def busy_settings(algorithm):
@@ -310,9 +311,9 @@ def test_a_checkpoint_cut_in_half_is_named(finished, pattern):
     ("how", "field"), [("nan", "observation holds NaN"), ("infinite", "reward is infinite")]
 )
 def test_a_bad_number_from_the_environment_is_named_and_never_saved(how, field):
-    copies = iter(probes.Wander(fail_at=137 if copy == 2 else None, how=how) for copy in range(4))
+    num_envs = iter(probes.Wander(fail_at=137 if copy == 2 else None, how=how) for copy in range(4))
     with pytest.raises(rollick.RunFailed, match=f"Copy 2 .* step 137: .*{field}"):
-        train("dqn", lambda: next(copies), num_envs=4, normalise_observations=True, out="run")
+        train("dqn", lambda: next(num_envs), num_envs=4, normalise_observations=True, out="run")
     assert rollick.load("run").about["step"] == 4 * 136
     assert all(np.isfinite(array).all() for array in saved_arrays("run").values())
 

@@ -6,15 +6,16 @@ import pytest
 from pytest import approx
 
 import rollick
-from rollick import presets, schedules
+from rollick import schedules
 from rollick.agents import ALGORITHMS
-from rollick.envs.source import Source
-from rollick.training import config_file
-from rollick.training.config import Request, all_settings
+from rollick.config import file as config_file
+from rollick.config import presets
+from rollick.config.request import Request, all_settings
+from rollick.envs.factory import EnvFactory
 
 
 def resolved(algorithm="ppo", env="CartPole-v1", preset=True, layers=(), **flags):
-    return Request.of(algorithm, Source.of(env), preset, *layers, flags).resolve()
+    return Request.of(algorithm, EnvFactory.of(env), preset, *layers, flags).settings
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_a_default_is_kept_whichever_group_of_settings_sets_it(kind):
     ],
 )
 def test_a_preset_is_found_by_id_factory_or_argument(algorithm, env, arguments, preset):
-    assert Request.of(algorithm, Source.of(env, arguments), True).preset == preset
+    assert Request.of(algorithm, EnvFactory.of(env, arguments), True).preset == preset
 
 
 def test_a_presets_rollout_keeps_its_size_on_fewer_copies():
@@ -195,7 +196,7 @@ def test_secrets_and_objects_are_not_written_and_must_be_given_again():
     arguments |= {"max_tokens": 5, "mode": None, "name": "none", "size": (2, [3])}
     config = resolved()
     config_file.write(
-        dataclasses.replace(config, source=Source.of("CartPole-v1", arguments)), Path()
+        dataclasses.replace(config, factory=EnvFactory.of("CartPole-v1", arguments)), Path()
     )
     assert "hunter2" not in Path("config.toml").read_text()
     assert (

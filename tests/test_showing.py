@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rollick
 from rollick.cli import main
-from rollick.results import notify
+from rollick.loggers import notify
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"
 

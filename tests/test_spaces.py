@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import rollick
-from rollick.envs import structure
-from rollick.envs.actions import ActionLayout, fitting_kind
-from rollick.envs.observations import ObservationLayout
 from rollick.envs.options import EnvOptions
 from rollick.policy import file as policy_file
+from rollick.spaces import structure
+from rollick.spaces.actions import ActionLayout, fitting_kind
+from rollick.spaces.observations import ObservationLayout
 
 SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
 FLOAT_BOXES = st.builds(
@@ -110,15 +110,15 @@ def test_a_discrete_action_round_trips(space, seed, kind):
 
 
 @given(FLOAT_BOXES | DISCRETES, st.integers(1, 20))
-def test_decoding_row_by_row_equals_decoding_the_batch(space, copies):
+def test_decoding_row_by_row_equals_decoding_the_batch(space, num_envs):
     layout, random = (
         ActionLayout.of(space, fitting_kind(space, ["choice", "continuous"])),
         np.random.default_rng(0),
     )
     if layout.kind == "choice":
-        actions = random.integers(layout.spec.size, size=(copies, 1))
+        actions = random.integers(layout.spec.size, size=(num_envs, 1))
     else:
-        actions = np.float32(random.normal(size=(copies, layout.spec.size)))
+        actions = np.float32(random.normal(size=(num_envs, layout.spec.size)))
     each, batch = np.array(layout.decode_each(actions)), layout.decode(actions)
     assert (each.dtype, each.tolist()) == (batch.dtype, batch.tolist())
 

@@ -24,9 +24,10 @@ from helpers import (
 import rollick
 from rollick import runtime
 from rollick.cli import main
+from rollick.config import file as config_file
+from rollick.experiments import cluster, sweep, tune
 from rollick.settings import settings_of
-from rollick.studies import cluster, sweep, tune
-from rollick.training import config_file, folder
+from rollick.storage import folder
 
 WANDER = f"{PROBES}:Wander"
 SHORT = as_flags({k: x for k, x in small("ppo", steps=384).items() if k not in ("gamma", "quiet")})

@@ -26,26 +26,26 @@ from pettingzoo.utils import parallel_to_aec
 from pytest import approx
 
 import rollick
-from rollick.agents.clipping import Sample
+from rollick.agents.common.ppo_loss import Sample
+from rollick.config.compatibility import algorithms_for, spec_for
 from rollick.core import CUT, GONE, PLAYING, Batch, Observation
+from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
-from rollick.envs.reader import Protocol
-from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import gumbel_softmax
 from rollick.maths.moments import Moments
-from rollick.nets.perception import Perception
-from rollick.training.check import check
-from rollick.training.protocol import spec_for
+from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.teams import TeamActions, TeamObservations
 
 KEY = jax.random.key(0)
 
 
-def protocol_of(observed, acted, frames=1):
+def codec_of(observed, acted, frames=1):
     observed, acted = (spaces.Dict(list(each.items())) for each in (observed, acted))
     options = EnvOptions(frame_stack=frames)
     observations = TeamObservations.by_agent(observed, None, options)
-    return Protocol(observations, TeamActions.of(acted, ["team"], False, False, None), options)
+    return SpaceCodec(observations, TeamActions.of(acted, ["team"], False, False, None))
 
 
 def spec_of(sizes, action_sizes):
@@ -54,7 +54,7 @@ def spec_of(sizes, action_sizes):
         {name: spaces.Box(-1, 1, (size,)) for name, size in zip(names, each, strict=True)}
         for each in (sizes, action_sizes)
     )
-    return spec_for(protocol_of(*boxes), 1)
+    return spec_for(codec_of(*boxes), 1, 1)
 
 
 def test_gumbel_softmax_is_one_hot_with_the_soft_samples_gradient():
@@ -127,13 +127,13 @@ def test_a_members_view_is_what_it_would_see_alone():
         "a": spaces.Dict(x=spaces.Discrete(3), y=spaces.Box(-9, 9, (2,))),
         "b": spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.MultiDiscrete([2, 4])]),
     }
-    layout = protocol_of(seen, dict.fromkeys(seen, spaces.Discrete(2)), frames=2).observations
+    layout = codec_of(seen, dict.fromkeys(seen, spaces.Discrete(2)), frames=2).observations
     frames = [spaces.Dict(seen, seed=seed).sample() for seed in range(2)]
 
     def perceived(layout, frames):
-        perception = Perception(None, layout.category_sizes, 2)
+        preprocessor = Preprocessor(None, layout.category_sizes, 2)
         first, second = (layout.encode(frame, (1,)) for frame in frames)
-        return perception(perception.pushed(perception.filled(first), second)).vector[0]
+        return preprocessor(preprocessor.pushed(preprocessor.filled(first), second)).vector[0]
 
     whole = perceived(layout, frames)
     for agent in seen:
@@ -301,7 +301,7 @@ def test_an_agent_that_was_not_declared_is_named():
 
 def test_check_plays_a_team():
     report = check(probes.Cues)
-    assert not report.faults and "maddpg, mappo, ippo" in str(report)
+    assert not report.faults and algorithms_for(report.info, EnvOptions()) == TEAMS
     assert not check(probes.Leavers).faults
 
 

@@ -14,7 +14,7 @@ from helpers import isolated, launcher, slow
 from pytest import approx
 
 import rollick
-from rollick.envs.torcs.wire import parsed
+from rollick.envs.adapters.torcs.wire import parsed
 from rollick.tasks import driving
 
 TESTS = Path(__file__).parent

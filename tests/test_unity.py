@@ -20,12 +20,12 @@ from helpers import cases, column, isolated, launcher, slow, small, train
 from pytest import approx
 
 import rollick
-from rollick.envs.unity import side_channels
-from rollick.envs.unity.copies import UnityCopies
-from rollick.envs.unity.dialects import Api4
-from rollick.envs.unity.options import UnityOptions
-from rollick.envs.unity.records import Controls, Entry
-from rollick.envs.vector import LOST, STARTED, STEPPED
+from rollick.envs.adapters.unity import side_channels
+from rollick.envs.adapters.unity.dialects import Api4
+from rollick.envs.adapters.unity.options import UnityOptions
+from rollick.envs.adapters.unity.records import Controls, Entry
+from rollick.envs.adapters.unity.vector import UnityVecEnv
+from rollick.envs.vector.gymnasium import LOST, STARTED, STEPPED
 
 TESTS = Path(__file__).parent
 TAPES, GAMES = TESTS / "fixtures" / "unity", TESTS / "games"
@@ -166,7 +166,7 @@ def agent(number, **fields):
 
 def test_a_new_agent_takes_the_place_of_one_that_has_gone_and_one_too_many_is_named():
     reports = [agent(1), agent(2)], [agent(1, terminated=True)], [agent(7)], [agent(8)]
-    env = UnityCopies(Scripted(*reports))
+    env = UnityVecEnv(Scripted(*reports))
     env.reset()
     assert env.step(np.zeros((2, 1)))[2].tolist() == [True, False]
     observations, *_, info = env.step(np.zeros((2, 1)))

@@ -12,7 +12,7 @@ import pytest
 from helpers import COMMAND, PROBES, as_flags, same_weights, slow, small, train, without_times
 
 import rollick
-from rollick.envs.copies import Plan
+from rollick.envs.vector.base import EpisodePlan
 
 SCRIPT = """
 import gymnasium, jax, numpy as np, rollick
@@ -89,7 +89,7 @@ def test_a_dead_worker_is_noticed_while_another_is_still_busy():
         def move(self, action):
             time.sleep(600) if self.stuck else os._exit(3)
 
-    stuck_seed = Plan(0, 2).seed_for(0, 0)
+    stuck_seed = EpisodePlan(0, 2).seed_for(0, 0)
     with pytest.raises(rollick.RunFailed, match="Worker 1 failed.*exit code 3"):
         train("dqn", StuckOrDead, workers=2)
     assert not psutil.Process().children()

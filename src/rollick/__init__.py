@@ -27,19 +27,18 @@ if TYPE_CHECKING:
         TD3,
         TQC,
     )
-    from rollick.envs.opening import make
+    from rollick.api import Run, resume, train
+    from rollick.envs.factory import make
     from rollick.errors import Refused, RunFailed
+    from rollick.evaluation.evaluate import Evaluation, evaluate
+    from rollick.evaluation.play import play
+    from rollick.evaluation.record import record
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
-    from rollick.results.returns import plot_returns
+    from rollick.reports.returns import plot_returns
     from rollick.schedules import Exponential, Linear, Piecewise
     from rollick.tasks.interface import JaxEnv
-    from rollick.training.api import resume, train
-    from rollick.training.evaluation import Evaluation, evaluate
-    from rollick.training.playing import play
-    from rollick.training.recording import record
-    from rollick.training.sitting import Run
 
 __all__ = [
     "C51",
@@ -84,19 +83,18 @@ __all__ = [
 # Names are imported at first use, so that `--help` and worker processes never wait for JAX.
 # Any that is not listed here is an algorithm.
 _HOMES = {
-    "envs.opening": ("make",),
+    "api": ("Run", "resume", "train"),
+    "envs.factory": ("make",),
     "errors": ("Refused", "RunFailed"),
+    "evaluation.evaluate": ("Evaluation", "evaluate"),
+    "evaluation.play": ("play",),
+    "evaluation.record": ("record",),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),
-    "results.returns": ("plot_returns",),
+    "reports.returns": ("plot_returns",),
     "schedules": ("Exponential", "Linear", "Piecewise"),
     "tasks.interface": ("JaxEnv",),
-    "training.api": ("resume", "train"),
-    "training.sitting": ("Run",),
-    "training.evaluation": ("Evaluation", "evaluate"),
-    "training.playing": ("play",),
-    "training.recording": ("record",),
 }
 
 

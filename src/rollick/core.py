@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 Array = Any
 Seen = TypeVar("Seen")
 
@@ -18,8 +20,8 @@ Seen = TypeVar("Seen")
 PLAYING, CUT, GONE = range(3)
 # Where a team's observation keeps the global state, beside the members' own.
 STATE = "<state>"
-# An order to a copy: take the action, or take no step. A number from 0 up to SEEDS is an order to
-# start an episode instead, from a seed that is the same for every copy given that number.
+# An order to an environment: take the action, or take no step. A number from 0 up to SEEDS is an
+# order to start an episode instead, from a seed that is the same for all given that number.
 ACT, IDLE, SEEDS = -1, -2, 2**24
 
 
@@ -40,17 +42,17 @@ class Observation(NamedTuple):
     images: tuple[Array, ...]
     mask: Array | None
     status: Array | None = None
-    memory: Any = None  # a `Recall`, if the torso remembers
+    memory: Any = None  # a `RecurrentState`, if the torso remembers
 
 
 class Timestep(NamedTuple):
     """What every copy of an environment answers to one action. Auto-reset is already settled."""
 
     next_frame: Frame  # the true result of the action, even at an episode's end
-    reward: Array  # [copy], or for a team [copy, member]
+    reward: Array  # [env], or for a team [env, member]
     terminated: Array
     truncated: Array
-    valid: Array  # false where the copy took no real step
+    valid: Array  # false where the environment took no real step
     finished: Array  # true where a whole episode ended, as opposed to one life
     first: Array  # true where the agent starts afresh, at `first_frame`
     first_frame: Frame
@@ -67,7 +69,7 @@ class Transition(NamedTuple, Generic[Seen]):
     truncated: Array
     valid: Array
     extras: Any  # what the agent asked to keep, such as a log-probability
-    memory: Any = None  # beside frames: the `Recall` of each of the two observations
+    memory: Any = None  # beside frames: the `RecurrentState` of each of the two observations
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -116,6 +118,11 @@ class Continuous:
         """The length of one action."""
         return self.size
 
+    @property
+    def outputs(self) -> int:
+        """How many a network gives to make one: a number for each column, or for each option."""
+        return self.size
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -132,9 +139,13 @@ class Choices:
     def columns(self) -> int:
         return len(self.sizes)
 
+    @property
+    def outputs(self) -> int:
+        return self.size
+
 
 @dataclass(frozen=True)
-class Several:
+class MixedActions:
     """Actions of either kind side by side, in one row of floats."""
 
     parts: tuple[Continuous | Choices, ...]
@@ -146,6 +157,10 @@ class Several:
     @property
     def columns(self) -> int:
         return sum(part.columns for part in self.parts)
+
+    @property
+    def outputs(self) -> int:
+        return self.size
 
     @property
     def starts(self) -> list[tuple[int, int]]:
@@ -169,8 +184,12 @@ class Parameterised:
     def columns(self) -> int:
         return len(self.sizes) + sum(self.sizes)
 
+    @property
+    def outputs(self) -> int:
+        return self.columns
 
-Actions = Continuous | Choices | Several | Parameterised
+
+Actions = Continuous | Choices | MixedActions | Parameterised
 
 
 @dataclass(frozen=True)
@@ -211,7 +230,7 @@ class Team:
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageSpec:
     shape: tuple[int, int, int]  # height, width, channels
     brightest: float
 
@@ -233,13 +252,34 @@ class Spec:
     """All that an agent may know of its environment."""
 
     vector: int  # the length of `Observation.vector`
-    pictures: tuple[Picture, ...]
+    pictures: tuple[ImageSpec, ...]
     actions: Actions
-    copies: int
+    num_envs: int
     team: Team | None = None
     goals: Goals | None = None
+    owners: tuple[int, ...] | None = None  # the member that each observed number is of, or -1
 
     @property
     def rewards(self) -> tuple[int, ...]:
         """The shape of one step's rewards."""
-        return (self.copies, len(self.team.members)) if self.team else (self.copies,)
+        return (self.num_envs, len(self.team.members)) if self.team else (self.num_envs,)
+
+    def rewarded(self, stepped: Array, stack: Frame) -> Array:
+        """Which of a step's rewards count: those of whoever was there to take it."""
+        return stepped[:, None] & _present(stack) if self.team else stepped
+
+    def observed(self, new: Array, stack: Frame) -> Array:
+        """Which of the newest frame's numbers count: not those that stand for an absent member."""
+        if self.owners is None:
+            return new
+        owners = np.array(self.owners, int)
+        return new[:, None] & (_present(stack)[:, owners] | (owners < 0))
+
+
+def _present(stack: Any) -> Array:
+    return stack.status[:, -1] == PLAYING
+
+
+class Finished(NamedTuple):
+    step: int  # of the run, when the episode ended
+    episode: Episode

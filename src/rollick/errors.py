@@ -1,6 +1,7 @@
-"""The ways in which rollick gives up, and help with wording them."""
+"""The ways in which rollick gives up or warns, and help with wording them."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 
@@ -37,3 +38,8 @@ def missing_extra(what: str, extra: str) -> Refused:
 
 def in_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def warn(text: str) -> None:
+    """On standard error, and even when quiet."""
+    print(f"rollick: warning: {text}", file=sys.stderr)

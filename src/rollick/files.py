@@ -44,6 +44,14 @@ def write_atomically(path: Path, content: bytes) -> None:
                 os.close(directory)
 
 
+def cut_back(path: Path, size: int) -> None:
+    """Drop what was added to a log after it had this size."""
+    if size == 0:
+        path.unlink(missing_ok=True)
+    elif path.exists() and path.stat().st_size > size:
+        os.truncate(path, size)
+
+
 def write_output(path: Path, content: bytes) -> None:
     """A file that a command was asked for, as opposed to a part of a run."""
     try:

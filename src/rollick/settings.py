@@ -35,16 +35,16 @@ def setting(
     below: float | None = None,
     fixed: bool = False,
     replaces: str | None = None,
-    per_copy: bool = False,
+    per_env: bool = False,
 ) -> Any:
     """Declare a setting. A subclass that wants another default writes `name: type = value`.
 
     A `fixed` setting cannot change when a run is resumed. Giving one that `replaces` another drops
-    the other's value from a preset or a file. A preset's `per_copy` setting grows to keep its
-    total when there are fewer copies than the preset has.
+    the other's value from a preset or a file. A preset's `per_env` setting grows to keep its
+    total when there are fewer environments than it has.
     """
     limits = {"least": least, "most": most, "above": above, "below": below}
-    rules = {"fixed": fixed, "replaces": replaces, "per_copy": per_copy}
+    rules = {"fixed": fixed, "replaces": replaces, "per_env": per_env}
     return dataclasses.field(default=default, metadata={"help": help, **rules, **limits})
 
 
@@ -57,7 +57,7 @@ class Setting:
     help: str = ""
     fixed: bool = False
     replaces: str | None = None
-    per_copy: bool = False
+    per_env: bool = False
     least: float | None = None
     most: float | None = None
     above: float | None = None

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import jax
 import numpy as np
 
-from rollick.envs.torcs.wire import GROUP
+from rollick.envs.adapters.torcs.wire import GROUP
 from rollick.maths.keys import key_from
 from rollick.tasks import driving, race
 

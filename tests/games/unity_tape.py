@@ -11,7 +11,7 @@ from pathlib import Path
 
 import grpc
 
-from rollick.envs.unity.dialects import Api1, Api4
+from rollick.envs.adapters.unity.dialects import Api1, Api4
 
 tape, fault = sys.argv[1:3]
 lines = gzip.decompress(Path(tape).read_bytes()).decode().splitlines()

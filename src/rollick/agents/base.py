@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from jaxtyping import Array
 
 from rollick import importing
+from rollick.buffers.base import Buffer
 from rollick.core import Observation, Spec, Timestep
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
-from rollick.nets.heads import Behaviour
-from rollick.nets.layers import Activation, Architecture, Initialisation
-from rollick.nets.optimiser import Optimiser
-from rollick.replay import Experience
+from rollick.networks.heads import PolicyNetworks
+from rollick.networks.layers import Activation, Architecture, Initialisation
+from rollick.networks.optimiser import Optimiser
 from rollick.schedules import Schedule
 from rollick.settings import Function, Settings, setting
 
@@ -24,10 +24,10 @@ ActionKind = Literal["continuous", "choice", "choices", "team", "parameterised"]
 
 
 class Decision(NamedTuple):
-    action: Array  # [copy, ...]
-    carry: Any = None  # handed to the next `act`, and cleared for a copy whose episode ends
+    action: Array  # [env, ...]
+    carry: Any = None  # handed to the next `act`, and cleared for an environment whose episode ends
     extras: Any = None  # stored with the transition
-    orders: Array | None = None  # [copy] ACT, IDLE or a seed, from an agent that `gives_orders`
+    orders: Array | None = None  # [env] ACT, IDLE or a seed, from an agent that `controls_resets`
 
 
 class Learned(NamedTuple):
@@ -42,7 +42,7 @@ class Agent(Settings, abc.ABC):
 
     accepts: ClassVar[tuple[ActionKind, ...]]
     reads_state: ClassVar[bool] = False  # a team's global state, where there is one
-    gives_orders: ClassVar[bool] = False  # it idles and restarts copies, and waits for episodes
+    controls_resets: ClassVar[bool] = False  # it idles and restarts environments
     can_remember: ClassVar[bool] = True
 
     gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
@@ -87,19 +87,21 @@ class Agent(Settings, abc.ABC):
         """The agent's state: networks, targets and optimisers."""
 
     @abc.abstractmethod
-    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Experience:
+    def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> Buffer:
         """The store that `learn` gets its batches from, for a run of at most `most_steps`."""
 
     @abc.abstractmethod
-    def act(self, state: Any, seen: Observation, carry: Any, clock: Clock, key: Array) -> Decision:
-        """An exploring action for every copy."""
+    def act(
+        self, state: Any, observation: Observation, carry: Any, clock: Clock, key: Array
+    ) -> Decision:
+        """An exploring action for every environment."""
 
     @abc.abstractmethod
     def learn(self, state: Any, batch: Any, clock: Clock, key: Array) -> Learned:
         """Learn from one batch."""
 
     @abc.abstractmethod
-    def behaviour(self, state: Any) -> Behaviour:
+    def policy_networks(self, state: Any) -> PolicyNetworks:
         """The networks to evaluate and to save."""
 
     def carry(self, spec: Spec) -> Any:
@@ -110,19 +112,19 @@ class Agent(Settings, abc.ABC):
         """The state after a step, if it keeps anything that outlives an episode."""
         return state
 
-    def interrupted(self, state: Any) -> Any:
+    def after_interruption(self, state: Any) -> Any:
         """The state after every episode in progress has been abandoned."""
         return state
 
-    def adopted(self, state: Any) -> Any:
-        """The state after the networks of its `behaviour` have been replaced by another run's."""
+    def after_warm_start(self, state: Any) -> Any:
+        """The state after its `policy_networks` have been replaced by another run's."""
         return state
 
     def reads_goals(self) -> bool:
         """Whether its `Spec` must have the environment's goals."""
         return False
 
-    def usual_copies(self) -> int:
+    def default_num_envs(self) -> int:
         """How many copies of the environment it has when nothing else says."""
         return 1
 
@@ -134,7 +136,7 @@ class Agent(Settings, abc.ABC):
         """Steps at the start of a run in which the loop acts at random instead."""
         return 0
 
-    def slips(self) -> Schedule:
+    def exploration_rate(self) -> Schedule:
         """The chance that the loop acts at random instead, at any later step."""
         return 0.0
 

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.base import Learned
-from rollick.agents.greedy import State, WithAtariReplay, WithEpsilon, fit
+from rollick.agents.common.q_learning import State, WithAtariReplay, WithEpsilon, fit
 from rollick.core import Batch, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import project
-from rollick.nets.heads import Network
-from rollick.nets.values import AtomValues, of_action
+from rollick.networks.heads import Network
+from rollick.networks.values import AtomValues, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 

@@ -21,13 +21,13 @@ from jaxtyping import Array, Float
 from rollick.agents.parts import (
     MLP,
     Batch,
-    Behaviour,
     Clock,
     Decision,
     DeterministicActor,
     Learned,
     Network,
     Observation,
+    PolicyNetworks,
     Schedule,
     Spec,
     Target,
@@ -77,13 +77,13 @@ class DDPG(WithNoise, WithCritic, WithReplay):
             target_critic=self.target_of(critic),
         )
 
-    def behaviour(self, state: State) -> Behaviour:
-        return Behaviour(state.critic.model.torso, state.actor.model, state.critic.model.head)
+    def policy_networks(self, state: State) -> PolicyNetworks:
+        return PolicyNetworks(state.critic.model.torso, state.actor.model, state.critic.model.head)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        action = state.actor.model(state.critic.model.torso(seen))
+        action = state.actor.model(state.critic.model.torso(observation))
         return self.with_noise(action, carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:

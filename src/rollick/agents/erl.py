@@ -22,17 +22,17 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick.agents.base import Agent, Decision, Learned
+from rollick.agents.common.episode_queue import EpisodeQueue
+from rollick.agents.common.settings import WithCritic, WithNoise, WithReplay
 from rollick.agents.ddpg import DDPG
-from rollick.agents.options import WithCritic, WithNoise, WithReplay
-from rollick.agents.rota import Rota
 from rollick.agents.td3 import TD3
+from rollick.buffers.replay import ReplayBuffer
 from rollick.core import SEEDS, Batch, Observation, Spec, Timestep
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.evolution import evolved, member, with_member
-from rollick.nets.heads import Behaviour, DeterministicActor
-from rollick.nets.layers import MLP, Activation
-from rollick.replay.ring import Ring
+from rollick.networks.heads import DeterministicActor, PolicyNetworks
+from rollick.networks.layers import MLP, Activation
 from rollick.schedules import Schedule
 from rollick.settings import setting, settings_of
 
@@ -40,7 +40,7 @@ from rollick.settings import setting, settings_of
 class Evolution(NamedTuple):
     population: DeterministicActor
     champion: DeterministicActor  # the fittest of the last whole generation
-    rota: Rota  # each member's episodes in turn, and then the learner's one
+    queue: EpisodeQueue  # each member's episodes in turn, and then the learner's one
     generations: Array
     fitness: Array  # the best, the mean and the learner's, in that generation
     protected: Array  # [member] is an elite's unchanged copy
@@ -58,7 +58,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
     """Evolutionary RL: a population of actors and a gradient learner that help each other."""
 
     accepts = ("continuous",)
-    gives_orders, can_remember = True, False
+    controls_resets, can_remember = True, False
 
     learning_rate: Schedule = 5e-5
     critic_learning_rate: Schedule | None = 5e-4
@@ -96,7 +96,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
                 f"of which needs a second place for its copy. Use --population {least} or more, or "
                 "lower --elite-fraction."
             )
-        if self.warm_up() or self.slips():
+        if self.warm_up() or self.exploration_rate():
             raise Refused(
                 "Random actions would spoil ERL's fitness, and its first population explores "
                 "anyway. Leave --random-steps and --epsilon at 0."
@@ -115,34 +115,39 @@ class ERL(WithNoise, WithCritic, WithReplay):
         kind: Any = TD3 if self.learner == "td3" else DDPG
         return kind(**{k: v for k, v in self.values().items() if k in settings_of(kind)})
 
-    def usual_copies(self) -> int:
+    def default_num_envs(self) -> int:
         return self.population * self.fitness_episodes + self.learns
 
-    def experience(self, spec: Spec, frames: int, most_steps: int | None) -> Ring:
+    def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> ReplayBuffer:
         if self.learns:
-            # A copy that finishes first takes the next episode, so any one may take most steps.
-            return super().experience(spec, frames, most_steps and most_steps * spec.copies)
-        ring = super().experience(spec, frames, 0)
-        return dataclasses.replace(ring, cadence=dataclasses.replace(ring.cadence, ratio=0))
+            # Whichever finishes first takes the next episode, so any one may take most steps.
+            return super().buffer(spec, frames, most_steps and most_steps * spec.num_envs)
+        replay = super().buffer(spec, frames, 0)
+        return dataclasses.replace(replay, schedule=dataclasses.replace(replay.schedule, ratio=0))
 
     def init(self, spec: Spec, key: Array) -> State:
         learner_key, *keys = jax.random.split(key, 1 + self.population)
         learner = self.inner.init(spec, learner_key)
-        sizes = self.inner.behaviour(learner).torso.size, spec.actions.size
+        sizes = self.inner.policy_networks(learner).torso.size, spec.actions.size
         mlps = jax.vmap(lambda key: MLP.create(*sizes, self.architecture, key))(jnp.stack(keys))
         population, nobody = DeterministicActor(mlps), jnp.zeros(self.population, bool)
-        rota, counts = Rota.of(self.usual_copies(), spec.copies), jnp.zeros(3, jnp.int32)
+        queue, counts = (
+            EpisodeQueue.of(self.default_num_envs(), spec.num_envs),
+            jnp.zeros(3, jnp.int32),
+        )
         figures = jnp.int32(0), jnp.zeros(3), nobody, nobody, counts
-        return State(learner, Evolution(population, member(population, 0), rota, *figures))
+        return State(learner, Evolution(population, member(population, 0), queue, *figures))
 
-    def behaviour(self, state: State) -> Behaviour:
-        own = self.inner.behaviour(state.learner)
-        return Behaviour(own.torso, state.evolution.champion, own.critic if self.learns else None)
+    def policy_networks(self, state: State) -> PolicyNetworks:
+        own = self.inner.policy_networks(state.learner)
+        return PolicyNetworks(
+            own.torso, state.evolution.champion, own.critic if self.learns else None
+        )
 
-    def adopted(self, state: State) -> State:
+    def after_warm_start(self, state: State) -> State:
         evolution, champion = state.evolution, state.evolution.champion
         learner = eqx.tree_at(
-            lambda learner: jax.tree.leaves(self.inner.behaviour(learner).actor),
+            lambda learner: jax.tree.leaves(self.inner.policy_networks(learner).actor),
             state.learner,
             [jnp.array(leaf) for leaf in jax.tree.leaves(champion)],
         )
@@ -150,38 +155,40 @@ class ERL(WithNoise, WithCritic, WithReplay):
         return State(learner, evolution._replace(population=population))
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        evolution, rota = state.evolution, state.evolution.rota
-        features = self.inner.behaviour(state.learner).torso(seen)
-        # Every member answers for every copy, which costs less than gathering weights would.
+        evolution, queue = state.evolution, state.evolution.queue
+        features = self.inner.policy_networks(state.learner).torso(observation)
+        # Every member answers for every environment, which costs less than gathering weights would.
         answers = jax.vmap(lambda actor: actor(features))(evolution.population)
-        player = rota.episode // self.fitness_episodes
+        player = queue.episode // self.fitness_episodes
         action = answers[jnp.minimum(player, self.population - 1), jnp.arange(len(player))]
         if self.learns:
-            noisy = self.inner.act(state.learner, seen, carry, clock, key)
+            noisy = self.inner.act(state.learner, observation, carry, clock, key)
             action = jnp.where((player == self.population)[:, None], noisy.action, action)
             carry = noisy.carry
-        turns = np.arange(len(rota.returns)) % self.fitness_episodes
+        turns = np.arange(len(queue.returns)) % self.fitness_episodes
         seeds = (evolution.generations * self.fitness_episodes + turns) % SEEDS
-        return Decision(action, carry, orders=rota.orders(seeds))
+        return Decision(action, carry, orders=queue.orders(seeds))
 
     def observe(self, state: State, timestep: Timestep, key: Array) -> State:
-        actor = self.inner.behaviour(state.learner).actor
-        evolution = state.evolution._replace(rota=state.evolution.rota.after(timestep))
+        actor = self.inner.policy_networks(state.learner).actor
+        evolution = state.evolution._replace(queue=state.evolution.queue.after(timestep))
         # A loop that runs once or not at all, since `cond` would copy the population at each step.
         evolution = jax.lax.while_loop(
-            lambda old: ~old.rota.is_busy.any(), lambda old: self.evolve(old, actor, key), evolution
+            lambda old: ~old.queue.is_busy.any(),
+            lambda old: self.evolve(old, actor, key),
+            evolution,
         )
         return state._replace(evolution=evolution)
 
-    def interrupted(self, state: State) -> State:
+    def after_interruption(self, state: State) -> State:
         evolution = state.evolution
-        return state._replace(evolution=evolution._replace(rota=evolution.rota.restarted()))
+        return state._replace(evolution=evolution._replace(queue=evolution.queue.restarted()))
 
     def evolve(self, old: Evolution, actor: DeterministicActor, key: Array) -> Evolution:
         """Algorithm 1, once every episode of a generation has been played."""
-        returns, generations = old.rota.returns, old.generations + 1
+        returns, generations = old.queue.returns, old.generations + 1
         fitness = returns[: self.population * self.fitness_episodes]
         fitness = fitness.reshape(self.population, -1).mean(-1)
         # Between equals, the learner's newcomer goes first, and then a proven elite.
@@ -200,7 +207,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
         return Evolution(
             population=with_member(population, place, actor),
             champion=member(old.population, ranking[0]),
-            rota=Rota.of(len(returns), len(old.rota.episode)),
+            queue=EpisodeQueue.of(len(returns), len(old.queue.episode)),
             generations=generations,
             fitness=jnp.stack([fitness.max(), fitness.mean(), returns[-1]]),
             protected=protected,

@@ -19,15 +19,15 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.base import Learned
-from rollick.agents.greedy import WithEpsilon, WithQuantiles
+from rollick.agents.common.q_learning import WithEpsilon, WithQuantiles
 from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import edges_and_midpoints, quantile_huber, wasserstein_gradient
-from rollick.nets.heads import Network
-from rollick.nets.layers import Dense
-from rollick.nets.optimiser import Optimiser, Target, Trainable
-from rollick.nets.torso import Torso
-from rollick.nets.values import ProposedValues, QuantileFunction, of_action
+from rollick.networks.heads import Network
+from rollick.networks.layers import Dense
+from rollick.networks.optimiser import Optimiser, Target, Trainable
+from rollick.networks.torso import Torso
+from rollick.networks.values import ProposedValues, QuantileFunction, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 

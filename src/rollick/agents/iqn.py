@@ -15,13 +15,13 @@ import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Learned
-from rollick.agents.greedy import State, WithEpsilon, WithQuantiles, fit
+from rollick.agents.common.q_learning import State, WithEpsilon, WithQuantiles, fit
 from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import quantile_huber
-from rollick.nets.heads import Network
-from rollick.nets.torso import Torso
-from rollick.nets.values import ImplicitValues, QuantileFunction, of_action
+from rollick.networks.heads import Network
+from rollick.networks.torso import Torso
+from rollick.networks.values import ImplicitValues, QuantileFunction, of_action
 from rollick.settings import setting
 
 

@@ -19,18 +19,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import SUMMARY
-from rollick.agents.delayed import Delayed
-from rollick.agents.options import WithCritic, WithNoise, WithReplay
-from rollick.agents.team import WithTeam, by_member, means_where
+from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.delayed import Delayed
+from rollick.agents.common.settings import WithCritic, WithNoise, WithReplay
+from rollick.agents.common.team import WithTeam, by_member, means_where
 from rollick.core import GONE, PLAYING, Batch, Choices, Member, Observation, Spec
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import gumbel_softmax
-from rollick.nets.heads import Behaviour, CategoricalActor, Critics, DeterministicActor
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Trainable
-from rollick.nets.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
+from rollick.networks.heads import CategoricalActor, Critics, DeterministicActor, PolicyNetworks
+from rollick.networks.layers import MLP
+from rollick.networks.optimiser import Trainable
+from rollick.networks.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -103,15 +103,15 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         delayed = Delayed(self.optimiser.start(actor), *targets, jnp.zeros(len(members)))
         return State(self.critic_optimiser.start(critic), delayed)
 
-    def behaviour(self, state: State) -> Behaviour:
-        return Behaviour(Whole(), state.delayed.actor.model, state.critic.model)
+    def policy_networks(self, state: State) -> PolicyNetworks:
+        return PolicyNetworks(Whole(), state.delayed.actor.model, state.critic.model)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
         """A discrete action explores by being sampled, and a continuous one by noise."""
         actor = state.delayed.actor.model
-        distribution = actor.distribution(seen, seen.mask)
+        distribution = actor.distribution(observation, observation.mask)
         parts = [member.actions for member in actor.actors.members]
         discrete = np.repeat([isinstance(x, Choices) for x in parts], [x.columns for x in parts])
         return self.sample_with_noise(distribution, carry, clock, key, discrete)
@@ -134,13 +134,13 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         return action, (outputs**2).mean(-1)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        seen, target = batch.observation, self.targets(state, batch)
-        playing: Any = seen.status == PLAYING
+        observation, target = batch.observation, self.targets(state, batch)
+        playing: Any = observation.status == PLAYING
         taken = state.critic.model.encode(batch.action, playing)
         members = state.critic.model.critics.members
 
         def critic_loss(critic: TeamCritics) -> tuple[Array, tuple[Array, Array]]:
-            values = critic(seen, taken)
+            values = critic(observation, taken)
             losses = means_where(batch.weight[:, None] * self.value_loss(target - values), playing)
             return losses.sum(), (losses, values)
 
@@ -150,11 +150,14 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             """Its gradient is equation 5: the others' actions are those in replay."""
             keys = jax.random.split(key, len(members))
             proposals = actor.actors.each(
-                self.proposal, seen, lambda x: mask_of(x, seen.mask), lambda x: keys[x.index]
+                self.proposal,
+                observation,
+                lambda x: mask_of(x, observation.mask),
+                lambda x: keys[x.index],
             )
             own, squares = zip(*proposals, strict=True)
             penalty = self.output_penalty * jnp.stack(squares, -1)
-            losses = means_where(penalty - critic.model(seen, taken, own), playing)
+            losses = means_where(penalty - critic.model(observation, taken, own), playing)
             return losses.sum(), losses
 
         delayed = state.delayed.every(self.actor_every, actor_loss, critic.model, clock)

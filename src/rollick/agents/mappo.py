@@ -16,16 +16,16 @@ import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.clipping import Sample, WithClipping
-from rollick.agents.team import WithTeam, by_member, means_where
+from rollick.agents.common.ppo_loss import Sample, WithClipping
+from rollick.agents.common.team import WithTeam, by_member, means_where
+from rollick.buffers.rollout import values_along
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.losses import standardised
-from rollick.nets.heads import Behaviour, StateValue
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Trainable
-from rollick.nets.teams import Groups, TeamActor, TeamValues, Whole, central
-from rollick.replay.rollout import values_along
+from rollick.networks.heads import PolicyNetworks, StateValue
+from rollick.networks.layers import MLP
+from rollick.networks.optimiser import Trainable
+from rollick.networks.teams import Groups, TeamActor, TeamValues, Whole, central
 from rollick.schedules import Schedule
 
 
@@ -66,13 +66,13 @@ class TeamPPO(WithTeam, WithClipping):
             self.critic_optimiser.start(TeamValues(critics)),
         )
 
-    def behaviour(self, state: State) -> Behaviour:
-        return Behaviour(Whole(), state.actor.model, state.critic.model)
+    def policy_networks(self, state: State) -> PolicyNetworks:
+        return PolicyNetworks(Whole(), state.actor.model, state.critic.model)
 
     def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:
-        distribution = state.actor.model.distribution(seen, seen.mask)
+        distribution = state.actor.model.distribution(observation, observation.mask)
         action = distribution.sample(key)
         return Decision(action, extras=distribution.assess(action)[0])
 
@@ -92,9 +92,11 @@ class TeamPPO(WithTeam, WithClipping):
     def total_loss(
         self, actor: TeamActor, critic: TeamValues, batch: Sample, clock: Clock
     ) -> tuple[Array, Metrics]:
-        seen: Any = batch.observation
-        log_probability, entropy = actor.distribution(seen, seen.mask).assess(batch.action)
-        terms = self.terms(batch, log_probability, entropy, critic(seen), clock)
+        observation: Any = batch.observation
+        log_probability, entropy = actor.distribution(observation, observation.mask).assess(
+            batch.action
+        )
+        terms = self.terms(batch, log_probability, entropy, critic(observation), clock)
         means = {name: means_where(term, batch.valid) for name, term in terms.items()}
         metrics = {name: each.mean() for name, each in means.items()}
         for name in ("actor_loss", "value_loss"):

@@ -17,13 +17,13 @@ import jax
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import create_critics, fit_critics
-from rollick.agents.parameters import State, WithParameters
+from rollick.agents.common.critic import create_critics, fit_critics
+from rollick.agents.common.parameterised import State, WithParameters
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
-from rollick.nets.heads import Behaviour
-from rollick.nets.layers import Activation
-from rollick.nets.parameters import BoundedActor
+from rollick.networks.heads import PolicyNetworks
+from rollick.networks.layers import Activation
+from rollick.networks.parameterised import BoundedActor
 from rollick.schedules import Linear, Schedule
 
 
@@ -47,23 +47,23 @@ class PADDPG(WithParameters):
         critic = create_critics(self, 1, spec, critic_key)
         return self.start(spec, spec.actions.size, critic, actor_key)
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critic = state.critic.model
-        return Behaviour(torso, state.actor.model, critic)
+        return PolicyNetworks(torso, state.actor.model, critic)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
         actor = state.actor.model
-        action = actor(state.critic.model.torso(seen), seen.mask)
+        action = actor(state.critic.model.torso(observation), observation.mask)
         return self.explore(action, actor.scores, carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
         torso, critic = state.target_critic.model
 
-        def value(seen: Observation) -> Array:
-            features = torso(seen)
-            return critic.value(features, state.target_actor.model(features, seen.mask))
+        def value(observation: Observation) -> Array:
+            features = torso(observation)
+            return critic.value(features, state.target_actor.model(features, observation.mask))
 
         return self.mixed_targets(batch, value)
 

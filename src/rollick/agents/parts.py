@@ -1,37 +1,44 @@
 """What an algorithm is built from. These names are public, so that users can write their own."""
 
+from rollick.agents.aliases import Behaviour, Improved, action_values, setting
 from rollick.agents.base import Agent, Decision, Learned, Metrics
-from rollick.agents.clipping import Sample, WithClipping
-from rollick.agents.critic import create_critics, fit_critics
-from rollick.agents.delayed import Delayed
-from rollick.agents.greedy import WithAtariReplay, WithEpsilon, action_values
-from rollick.agents.options import WithCritic, WithNoise, WithRegression, WithReplay, WithRollouts
-from rollick.agents.temperature import Improved, WithTemperature
+from rollick.agents.common.critic import create_critics, fit_critics
+from rollick.agents.common.delayed import Delayed
+from rollick.agents.common.ppo_loss import Sample, WithClipping
+from rollick.agents.common.q_learning import WithAtariReplay, WithEpsilon
+from rollick.agents.common.settings import (
+    WithCritic,
+    WithNoise,
+    WithRegression,
+    WithReplay,
+    WithRollouts,
+)
+from rollick.agents.common.temperature import ActorState, WithTemperature
+from rollick.buffers.rollout import values_along
 from rollick.core import Batch, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import pick
 from rollick.maths.keys import normal
 from rollick.maths.losses import mean_where, standardised
 from rollick.maths.noise import smoothed
-from rollick.nets.heads import (
-    Behaviour,
+from rollick.networks.heads import (
     Critics,
     DeterministicActor,
     Network,
+    PolicyNetworks,
     SquashedGaussianActor,
     StateValue,
 )
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Target, Trainable, once_in
-from rollick.nets.torso import Torso
-from rollick.nets.values import ActionValues
-from rollick.replay.rollout import values_along
+from rollick.networks.layers import MLP
+from rollick.networks.optimiser import Target, Trainable, once_in
+from rollick.networks.torso import Torso
+from rollick.networks.values import ActionValues
 from rollick.schedules import Linear, Schedule
-from rollick.settings import setting
 
 __all__ = [
     "MLP",
     "ActionValues",
+    "ActorState",
     "Agent",
     "Batch",
     "Behaviour",
@@ -46,6 +53,7 @@ __all__ = [
     "Metrics",
     "Network",
     "Observation",
+    "PolicyNetworks",
     "Sample",
     "Schedule",
     "Spec",

@@ -19,16 +19,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import SUMMARY
-from rollick.agents.parameters import State, WithParameters
+from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.parameterised import State, WithParameters
 from rollick.core import Batch, Observation, Parameterised, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import pick
 from rollick.maths.noise import best_legal
-from rollick.nets.heads import Behaviour, Network
-from rollick.nets.layers import MLP
-from rollick.nets.parameters import BoundedActor, ChoiceValues, Chooser
-from rollick.nets.torso import Torso
+from rollick.networks.heads import Network, PolicyNetworks
+from rollick.networks.layers import MLP
+from rollick.networks.parameterised import BoundedActor, ChoiceValues, Chooser
+from rollick.networks.torso import Torso
 from rollick.schedules import Linear, Schedule
 
 
@@ -53,24 +53,28 @@ class ParametrisedDQN(WithParameters):
         critic = Network(torso, ChoiceValues(mlp, sizes, self.multi_pass))
         return self.start(spec, 0, critic, actor_key)
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critic = state.critic.model
-        return Behaviour(torso, Chooser(state.actor.model, critic))
+        return PolicyNetworks(torso, Chooser(state.actor.model, critic))
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
         torso, critic = state.critic.model
-        action = Chooser(state.actor.model, critic).distribution(torso(seen), seen.mask).mode()
+        action = (
+            Chooser(state.actor.model, critic)
+            .distribution(torso(observation), observation.mask)
+            .mode()
+        )
         return self.explore(action, len(critic.sizes), carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
         torso, critic = state.target_critic.model
 
-        def best_value(seen: Observation) -> Array:
-            features = torso(seen)
+        def best_value(observation: Observation) -> Array:
+            features = torso(observation)
             values = critic(features, state.target_actor.model(features))
-            return pick(values, best_legal(values, seen.mask))
+            return pick(values, best_legal(values, observation.mask))
 
         return self.mixed_targets(batch, best_value)
 

@@ -20,7 +20,6 @@ from jaxtyping import Array
 
 from rollick.agents.parts import (
     MLP,
-    Behaviour,
     Clock,
     Decision,
     Learned,
@@ -28,6 +27,7 @@ from rollick.agents.parts import (
     Metrics,
     Network,
     Observation,
+    PolicyNetworks,
     Sample,
     Schedule,
     Spec,
@@ -64,22 +64,22 @@ class PPO(WithClipping):
         critic = StateValue(MLP.create(torso.size, 1, self.critic_architecture, critic_key))
         return State(self.optimiser.start(actor), self.critic_optimiser.start(critic))
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, actor = state.actor.model
-        return Behaviour(torso, actor, state.critic.model)
+        return PolicyNetworks(torso, actor, state.critic.model)
 
     def act(
-        self, state: State, seen: Observation, carry: None, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:
         torso, actor = state.actor.model
-        distribution = actor.distribution(torso(seen), seen.mask)
+        distribution = actor.distribution(torso(observation), observation.mask)
         # The sample is stored unclipped: a clipped action has another probability.
         action = distribution.sample(key)
         return Decision(action, extras=distribution.log_probability(action))
 
     def samples(self, state: State, rollout: Transition[Observation]) -> Sample:
         torso, critic = state.actor.model.torso, state.critic.model
-        value, next_value = values_along(lambda seen: critic(torso(seen)), rollout)
+        value, next_value = values_along(lambda observation: critic(torso(observation)), rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
         advantage, target = self.estimates(rollout.reward, value, next_value, *ends)
         advantage = standardised(advantage, rollout.valid)

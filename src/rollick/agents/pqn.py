@@ -15,18 +15,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Learned, Metrics
-from rollick.agents.greedy import WithEpsilon, action_values
-from rollick.agents.options import WithRegression, WithRollouts
+from rollick.agents.common.q_learning import WithEpsilon, action_values
+from rollick.agents.common.settings import WithRegression, WithRollouts
+from rollick.buffers.rollout import values_along
 from rollick.core import Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import pick
 from rollick.maths.losses import mean_where
 from rollick.maths.noise import best_legal
 from rollick.maths.returns import advantages
-from rollick.nets.heads import Network
-from rollick.nets.optimiser import Trainable
-from rollick.nets.values import ActionValues
-from rollick.replay.rollout import values_along
+from rollick.networks.heads import Network
+from rollick.networks.optimiser import Trainable
+from rollick.networks.values import ActionValues
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -61,12 +61,12 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
 
     def targets(
         self, network: Network, rollout: Transition[Observation]
-    ) -> Float[Array, "time copy"]:
+    ) -> Float[Array, "time env"]:
         """Peng's Q(lambda) is the lambda-return of the best legal action's value."""
 
-        def best_value(seen: Observation) -> Array:
-            values = action_values(network, seen)
-            return pick(values, best_legal(values, seen.mask))
+        def best_value(observation: Observation) -> Array:
+            values = action_values(network, observation)
+            return pick(values, best_legal(values, observation.mask))
 
         value, next_value = values_along(best_value, rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid

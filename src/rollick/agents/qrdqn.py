@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from jaxtyping import Array
 
 from rollick.agents.base import Learned
-from rollick.agents.greedy import State, WithEpsilon, WithQuantiles, fit
+from rollick.agents.common.q_learning import State, WithEpsilon, WithQuantiles, fit
 from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import midpoints, quantile_huber
-from rollick.nets.heads import Network
-from rollick.nets.values import QuantileValues, of_action
+from rollick.networks.heads import Network
+from rollick.networks.values import QuantileValues, of_action
 
 
 @dataclass(frozen=True, kw_only=True)

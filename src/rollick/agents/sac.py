@@ -18,15 +18,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.parts import (
+    ActorState,
     Batch,
-    Behaviour,
     Clock,
     Critics,
     Decision,
-    Improved,
     Learned,
     Network,
     Observation,
+    PolicyNetworks,
     Spec,
     SquashedGaussianActor,
     Target,
@@ -44,7 +44,7 @@ from rollick.agents.parts import (
 class State(NamedTuple):
     critic: Trainable[Network]
     target_critic: Target[Network]
-    policy: Improved
+    policy: ActorState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,14 +57,14 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         policy = self.first_policy(critic.torso.size, spec, actor_key)
         return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return Behaviour(torso, state.policy.actor.model, critics)
+        return PolicyNetworks(torso, state.policy.actor.model, critics)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        distribution = state.policy.actor.model.distribution(state.critic.model.torso(seen))
+        distribution = state.policy.actor.model.distribution(state.critic.model.torso(observation))
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, " batch"]:
@@ -72,19 +72,22 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         torso, critics = state.target_critic.model
         features = torso(batch.next_observation)
         action, log_probability = state.policy.actor.model.distribution(features).from_draw(draw)
-        value = critics(features, action).min(0) - self.price(state.policy) * log_probability
+        temperature = self.current_temperature(state.policy)
+        value = critics(features, action).min(0) - temperature * log_probability
         return batch.reward + batch.discount * value
 
     def improve(
-        self, policy: Improved, critics: Critics, features: Array, draw: Array, clock: Clock
-    ) -> Improved:
+        self, policy: ActorState, critics: Critics, features: Array, draw: Array, clock: Clock
+    ) -> ActorState:
         def loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
             """Equation 9."""
             action, log_probability = actor.distribution(features).from_draw(draw)
             value = critics(features, action).min(0)
-            return jnp.mean(self.price(policy) * log_probability - value), -log_probability.mean()
+            return jnp.mean(
+                self.current_temperature(policy) * log_probability - value
+            ), -log_probability.mean()
 
-        return self.climb(policy, loss, draw.shape[-1], clock)
+        return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
@@ -97,4 +100,4 @@ class SAC(WithTemperature, WithCritic, WithReplay):
             state.policy,
         )
         state = State(critic, state.target_critic.following(critic.model), policy)
-        return Learned(state, metrics | self.figures(policy), errors)
+        return Learned(state, metrics | self.actor_metrics(policy), errors)

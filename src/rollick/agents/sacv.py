@@ -17,14 +17,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import create_critics, fit_critics
-from rollick.agents.options import WithCritic, WithNoise, WithReplay
+from rollick.agents.common.critic import create_critics, fit_critics
+from rollick.agents.common.settings import WithCritic, WithNoise, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.keys import normal
-from rollick.nets.heads import Behaviour, Network, SoftCritics, SquashedGaussianActor, StateValue
-from rollick.nets.layers import MLP
-from rollick.nets.optimiser import Target, Trainable
+from rollick.networks.heads import (
+    Network,
+    PolicyNetworks,
+    SoftCritics,
+    SquashedGaussianActor,
+    StateValue,
+)
+from rollick.networks.layers import MLP
+from rollick.networks.optimiser import Target, Trainable
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -59,14 +65,14 @@ class SACV(WithNoise, WithCritic, WithReplay):
             target_value=self.target_of(value),
         )
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return Behaviour(torso, state.actor.model, SoftCritics(critics, state.value.model))
+        return PolicyNetworks(torso, state.actor.model, SoftCritics(critics, state.value.model))
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        distribution = state.actor.model.distribution(state.critic.model.torso(seen))
+        distribution = state.actor.model.distribution(state.critic.model.torso(observation))
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:

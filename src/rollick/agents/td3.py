@@ -19,7 +19,6 @@ from jaxtyping import Array, Float
 from rollick.agents.parts import (
     MLP,
     Batch,
-    Behaviour,
     Clock,
     Decision,
     Delayed,
@@ -27,6 +26,7 @@ from rollick.agents.parts import (
     Learned,
     Network,
     Observation,
+    PolicyNetworks,
     Spec,
     Trainable,
     WithCritic,
@@ -67,14 +67,14 @@ class TD3(WithNoise, WithCritic, WithReplay):
         delayed = Delayed(self.optimiser.start(actor), *targets, jnp.float32(0))
         return State(self.critic_optimiser.start(critic), delayed)
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return Behaviour(torso, state.delayed.actor.model, critics)
+        return PolicyNetworks(torso, state.delayed.actor.model, critics)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        action = state.delayed.actor.model(state.critic.model.torso(seen))
+        action = state.delayed.actor.model(state.critic.model.torso(observation))
         return self.with_noise(action, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, key: Array) -> Float[Array, " batch"]:

@@ -14,24 +14,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.critic import SUMMARY
-from rollick.agents.options import WithCritic, WithReplay
-from rollick.agents.temperature import Improved, WithTemperature
+from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.settings import WithCritic, WithReplay
+from rollick.agents.common.temperature import ActorState, WithTemperature
 from rollick.core import Batch, Observation, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.keys import normal
 from rollick.maths.quantiles import lowest, midpoints, quantile_huber
-from rollick.nets.heads import Behaviour, Network, QuantileCritics, SquashedGaussianActor
-from rollick.nets.optimiser import Target, Trainable, once_in
-from rollick.nets.torso import Torso
+from rollick.networks.heads import Network, PolicyNetworks, QuantileCritics, SquashedGaussianActor
+from rollick.networks.optimiser import Target, Trainable, once_in
+from rollick.networks.torso import Torso
 from rollick.settings import setting
 
 
 class State(NamedTuple):
     critic: Trainable[Network]
     target_critic: Target[Network]
-    policy: Improved
+    policy: ActorState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,14 +58,14 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         critic, policy = Network(torso, head), self.first_policy(torso.size, spec, actor_key)
         return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
 
-    def behaviour(self, state: State) -> Behaviour:
+    def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return Behaviour(torso, state.policy.actor.model, critics)
+        return PolicyNetworks(torso, state.policy.actor.model, critics)
 
     def act(
-        self, state: State, seen: Observation, carry: Array, clock: Clock, key: Array
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        distribution = state.policy.actor.model.distribution(state.critic.model.torso(seen))
+        distribution = state.policy.actor.model.distribution(state.critic.model.torso(observation))
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, "batch kept"]:
@@ -75,7 +75,7 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         action, log_probability = state.policy.actor.model.distribution(features).from_draw(draw)
         pooled = critics(features, action).reshape(len(action), -1)
         kept = lowest(pooled, self.critics * (self.quantiles - self.dropped_quantiles))
-        soft = kept - self.price(state.policy) * log_probability[:, None]
+        soft = kept - self.current_temperature(state.policy) * log_probability[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * soft
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
@@ -95,15 +95,18 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         def actor_loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
             """Nothing is dropped here: the targets have already been pessimistic once."""
             action, log_probability = actor.distribution(features).from_draw(actor_draw)
-            bonus = -self.price(state.policy) * log_probability
+            bonus = -self.current_temperature(state.policy) * log_probability
             soft = critic.model.head.value(features, action) + bonus
             return -soft.mean(), -log_probability.mean()
 
         size = batch.action.shape[-1]
         policy = once_in(
-            self.actor_every, clock, lambda x: self.climb(x, actor_loss, size, clock), state.policy
+            self.actor_every,
+            clock,
+            lambda x: self.update_actor_and_temperature(x, actor_loss, size, clock),
+            state.policy,
         )
-        metrics = {"value_loss": value_loss, "value": value.mean(), **self.figures(policy)}
+        metrics = {"value_loss": value_loss, "value": value.mean(), **self.actor_metrics(policy)}
         metrics["value_error"] = jnp.abs(target.mean(-1) - value).mean()
         state = State(critic, state.target_critic.following(critic.model), policy)
         return Learned(state, metrics, errors)

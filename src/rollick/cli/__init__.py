@@ -26,7 +26,7 @@ COMMANDS = {
 HOMES = {
     "training": ("train", "resume", "check", "list"),
     "policies": ("eval", "play", "export", "record"),
-    "studies": ("report", "sweep", "tune"),
+    "experiments": ("report", "sweep", "tune"),
 }
 
 HELP = """usage: rollick COMMAND ...

@@ -11,18 +11,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
+from rollick.config import file as config_file
+from rollick.config.run import EVALUATION
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
+from rollick.evaluation.evaluate import EvalOptions, evaluate
+from rollick.evaluation.play import play
+from rollick.evaluation.record import record
 from rollick.policy.export import export_onnx
 from rollick.policy.file import load
 from rollick.policy.policy import Policy
 from rollick.settings import Setting, settings_of
-from rollick.training import config_file
-from rollick.training.evaluation import EvalOptions, evaluate
-from rollick.training.options import EVALUATION
-from rollick.training.playing import play
-from rollick.training.recording import record
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
 
@@ -109,6 +110,7 @@ def _add_policy_flags(parser: Parser) -> None:
 
 
 def _policy(given: dict[str, Any]) -> Policy:
+    runtime.prepare()
     return load(
         given["path"], **{x: given.pop(x) for x in ("best", "agent", "network") if x in given}
     )

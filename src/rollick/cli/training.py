@@ -3,17 +3,19 @@
 import itertools
 from pathlib import Path
 
-from rollick import presets
+from rollick import api
 from rollick.agents import ALGORITHMS
 from rollick.agents.base import Agent
 from rollick.cli.flags import ENV_HELP, Parser
+from rollick.config import file as config_file
+from rollick.config import presets
+from rollick.config.compatibility import algorithms_for
+from rollick.config.request import algorithm_named
+from rollick.config.run import RunOptions
+from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.settings import Setting, settings_of
-from rollick.training import api, config_file
-from rollick.training.check import check
-from rollick.training.config import algorithm_named
-from rollick.training.options import RunOptions
 
 DEBUG_HELP = "Turn compilation off, for breakpoints."
 ACTION_WORDS = {
@@ -102,7 +104,7 @@ def run_check(words: list[str]) -> None:
     parser.add_argument("env", help=ENV_HELP)
     parser.add_env_args()
     report = check(**parser.read(words))
-    print(report)
+    print(report.text(algorithms_for(report.info, EnvOptions())))
     if report.faults:
         raise Refused(f"{report.label} has the {len(report.faults)} fault(s) above.")
 

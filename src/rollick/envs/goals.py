@@ -9,10 +9,11 @@ from gymnasium.vector import VectorEnv
 
 from rollick import importing
 from rollick.core import Goals
-from rollick.envs.opening import Declared
-from rollick.envs.reader import Protocol
-from rollick.envs.source import is_jax_env
+from rollick.envs.info import info_of
+from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
+from rollick.spaces.codec import SpaceCodec
+from rollick.tasks import is_jax_env
 
 LEAVES = "achieved_goal", "desired_goal"
 METHOD = "compute_reward(achieved_goal, desired_goal, info)"
@@ -20,12 +21,12 @@ METHOD = "compute_reward(achieved_goal, desired_goal, info)"
 RESHAPING = "reward_function", "reward_clip", "action_repeat", "end_on_life_loss", "codes"
 
 
-def goals_of(env: Any, protocol: Protocol, label: str) -> Goals:
-    for name in protocol.options.changed(RESHAPING):
+def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Goals:
+    for name in options.changed(RESHAPING):
         raise Refused(f"Hindsight pays by compute_reward, so it cannot go with {flag(name)}.")
-    space: Any = Declared.by(env).observation_space
+    space: Any = info_of(env).observation_space
     places, start = {}, 0
-    for leaf in protocol.observations.leaves:
+    for leaf in codec.observations.leaves:
         if leaf.width:
             places[leaf.path] = start, (start := start + leaf.width)
     owner = getattr(env.unwrapped, "envs", [env])[0] if isinstance(env, VectorEnv) else env

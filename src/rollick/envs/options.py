@@ -1,45 +1,19 @@
 """Settings that users of other libraries write as wrappers."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from rollick.envs.images import ImageLayout
 from rollick.errors import Refused
-from rollick.settings import Function, Settings, setting
+from rollick.settings import Function, setting
+from rollick.spaces.options import PolicyOptions, SpaceOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnvOptions(Settings):
+class EnvOptions(PolicyOptions, SpaceOptions):
     max_episode_steps: int | None = setting(
         None, "Time limit, in place of the one that the id registers.", least=1, fixed=True
     )
-    action_repeat: int = setting(
-        1, "Hold each action for this many frames; they count as one step.", least=1, fixed=True
-    )
     frame_stack: int = setting(
         1, "Show the agent this many recent observations.", least=1, most=256, fixed=True
-    )
-    observe: tuple[str, ...] | None = setting(
-        None, "Use only these leaves of the observation, such as image or arm.0.", fixed=True
-    )
-    image_layout: ImageLayout = setting(
-        "auto", "Where an image has its channels; flat reads it as plain numbers.", fixed=True
-    )
-    codes: int | None = setting(
-        None,
-        "Read each entry of a Box of integers as one of this many codes, from 0.",
-        least=2,
-        most=256,
-        fixed=True,
-    )
-    pixels: bool = setting(False, "Observe the rendered frames instead.", fixed=True)
-    greyscale: bool = setting(False, "Turn colour images grey.", fixed=True)
-    image_size: tuple[int, ...] | None = setting(
-        None,
-        "Resize images to this side, or this height and width.",
-        least=1,
-        most=4096,
-        fixed=True,
     )
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
@@ -69,9 +43,6 @@ class EnvOptions(Settings):
     same_action: bool = setting(
         False, "As joint, with one action that every member takes.", fixed=True
     )
-    team_score: Literal["mean", "sum", "max"] = setting(
-        "mean", "How the members' returns make a team's score."
-    )
     global_state: bool = setting(
         True, "Show central critics the environment's state(), if it has one.", fixed=True
     )
@@ -80,9 +51,6 @@ class EnvOptions(Settings):
         super().__post_init__()
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise Refused(f"--action-bounds takes the low bound first, not {self.action_bounds}.")
-
-        if self.image_size is not None and len(self.image_size) not in (1, 2):
-            raise Refused("--image-size takes one side, or a height and a width.")
 
     @property
     def need_python(self) -> bool:

@@ -1,18 +1,24 @@
 """From the name that a user types to something that can make the environment."""
 
 import functools
-import importlib
-import importlib.util
 import sys
 from typing import Any
 
 import gymnasium
 
 from rollick import importing, tasks
-from rollick.envs import games
-from rollick.errors import Refused, missing_extra, nearest
+from rollick.envs import suites
+from rollick.errors import Refused, nearest
 
-OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.teams.slime:SlimeDuel"}
+OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.adapters.slime:SlimeDuel"}
+
+
+def _from_a_suite(name: str) -> Any:
+    suite = suites.claiming(name)
+    # A user's own id may look like one of a suite that is not even installed.
+    if suite is None or (name in gymnasium.registry and not suite.is_installed):
+        return None
+    return suite.find(name)
 
 
 def find(name: str) -> Any:
@@ -20,10 +26,8 @@ def find(name: str) -> Any:
     place, _, rest = name.rpartition(":")
     if name.lower().endswith(".py"):
         raise Refused(f"Say which class or function of {name} to use, as in {name}:make_env.")
-    if name.startswith(("mpe/", "mpe2.")):
-        if importlib.util.find_spec("mpe2") is None:
-            raise missing_extra(name, "multiagent")
-        importlib.import_module("mpe2")
+    if (recipe := _from_a_suite(name)) is not None:
+        return recipe
     if place:
         # `module:id` registers an id, and `module:name` names a class or factory.
         module = importing.load_module(place)
@@ -31,7 +35,8 @@ def find(name: str) -> Any:
             return importing.load_object(name)
     if rest in OWN:
         return importing.load_object(OWN[rest])
-    games.register(rest)
+    if place and (recipe := _from_a_suite(rest)) is not None:
+        return recipe
     if rest in gymnasium.registry:
         return gymnasium.registry[rest]
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]

@@ -11,13 +11,13 @@ from rollick.maths.counting import Count
 class Moments(NamedTuple):
     mean: Array
     variance: Array
-    seen: Count
+    sample_count: Count
 
     @staticmethod
     def empty(shape: tuple[int, ...], apart: bool = False) -> "Moments":
         """With `apart`, each entry has its own count, and so can be valid when others are not."""
-        seen = Count(jnp.zeros((2, *shape), jnp.uint32)) if apart else Count.of(0)
-        return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), seen)
+        sample_count = Count(jnp.zeros((2, *shape), jnp.uint32)) if apart else Count.of(0)
+        return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), sample_count)
 
     def including(self, samples: Array, valid: Array) -> "Moments":
         """Merge in the valid rows of `samples` (Chan, Golub and LeVeque, 1979).
@@ -25,15 +25,15 @@ class Moments(NamedTuple):
         Every term of the variance is a square with a weight in [0, 1], so rounding cannot make
         it negative however long the run.
         """
-        seen = self.seen.plus(valid.sum(0))
-        share = valid.sum(0) / jnp.maximum(seen.roughly(), 1)
+        sample_count = self.sample_count.plus(valid.sum(0))
+        share = valid.sum(0) / jnp.maximum(sample_count.roughly(), 1)
         weights = valid / jnp.maximum(valid.sum(0), 1)
         weights = weights.reshape(*valid.shape, *[1] * (samples.ndim - valid.ndim))
         offsets = samples - self.mean
         shift = (weights * offsets).sum(0)
         spread = (weights * (offsets - shift) ** 2).sum(0)
         variance = (1 - share) * (self.variance + share * shift**2) + share * spread
-        return Moments(self.mean + share * shift, variance, seen)
+        return Moments(self.mean + share * shift, variance, sample_count)
 
     def standardise(self, samples: Array) -> Array:
         return jnp.clip((samples - self.mean) / jnp.sqrt(self.variance + 1e-8), -10, 10)

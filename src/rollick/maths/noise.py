@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from rollick.core import Actions, Continuous, Parameterised, Several
+from rollick.core import Actions, Continuous, MixedActions, Parameterised
 from rollick.maths.distributions import Categorical
-from rollick.maths.parameters import demoted
+from rollick.maths.parameterised import demoted
 
 
 def ornstein_uhlenbeck(
@@ -24,20 +24,20 @@ def smoothed(
 
 
 def uniform_action(
-    actions: Actions, copies: int, mask: Bool[Array, "copy option"] | None, key: Array
+    actions: Actions, num_envs: int, mask: Bool[Array, "env option"] | None, key: Array
 ) -> Array:
-    if isinstance(actions, Several):
+    if isinstance(actions, MixedActions):
         keys, parts = jax.random.split(key, len(actions.parts)), []
         for part, (_, start), own_key in zip(actions.parts, actions.starts, keys, strict=True):
             own = None if mask is None else mask[:, start : start + part.size]
-            parts.append(uniform_action(part, copies, own, own_key))
+            parts.append(uniform_action(part, num_envs, own, own_key))
         return jnp.concatenate(parts, -1, jnp.float32)
     if isinstance(actions, Parameterised):
-        draws = uniform_action(Continuous(actions.columns), copies, None, key)
+        draws = uniform_action(Continuous(actions.columns), num_envs, None, key)
         return draws.at[:, : actions.size].set(demoted(draws[:, : actions.size], mask))
     if isinstance(actions, Continuous):
-        return jax.random.uniform(key, (copies, actions.size), minval=-1, maxval=1)
-    return Categorical.of(jnp.zeros((copies, actions.size)), actions.sizes, mask).sample(key)
+        return jax.random.uniform(key, (num_envs, actions.size), minval=-1, maxval=1)
+    return Categorical.of(jnp.zeros((num_envs, actions.size)), actions.sizes, mask).sample(key)
 
 
 def best_legal(
@@ -48,12 +48,12 @@ def best_legal(
 
 
 def epsilon_greedy(
-    values: Float[Array, "copy option"],
-    mask: Bool[Array, "copy option"] | None,
+    values: Float[Array, "env option"],
+    mask: Bool[Array, "env option"] | None,
     epsilon: Array | float,
     key: Array,
-) -> Int[Array, "copy 1"]:
+) -> Int[Array, "env 1"]:
     """With chance epsilon, swap the values for random ones, whose best is a uniform legal move."""
-    copies, options = values.shape
-    draws = jax.random.uniform(key, (copies, 1 + options))
+    num_envs, options = values.shape
+    draws = jax.random.uniform(key, (num_envs, 1 + options))
     return best_legal(jnp.where(draws[:, :1] < epsilon, draws[:, 1:], values), mask)

@@ -6,15 +6,15 @@ from jaxtyping import Array, Bool, Float
 
 
 def advantages(
-    reward: Float[Array, "time *copy"],
-    value: Float[Array, "time *copy"],
-    next_value: Float[Array, "time *copy"],
-    terminated: Bool[Array, "time *copy"],
-    truncated: Bool[Array, "time *copy"],
-    valid: Bool[Array, "time *copy"],
+    reward: Float[Array, "time *env"],
+    value: Float[Array, "time *env"],
+    next_value: Float[Array, "time *env"],
+    terminated: Bool[Array, "time *env"],
+    truncated: Bool[Array, "time *env"],
+    valid: Bool[Array, "time *env"],
     gamma: float,
     gae_lambda: float,
-) -> Float[Array, "time *copy"]:
+) -> Float[Array, "time *env"]:
     """Generalised advantage estimates (Schulman et al. 2016, equation 16).
 
     Adding `value` gives the lambda-return. A step that is not valid is passed over, unless it

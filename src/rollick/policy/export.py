@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollick.core import STATE
-from rollick.envs import structure
-from rollick.envs.observations import MASK, ObservedLeaf
-from rollick.envs.parameterised import ParameterisedLayout
-from rollick.envs.teams.layouts import TeamActions
 from rollick.errors import Refused, missing_extra
 from rollick.files import write_output
-from rollick.policy.policy import Policy
+from rollick.policy.policy import Policy, contents_of
+from rollick.spaces import structure
+from rollick.spaces.observations import MASK, ObservedLeaf
+from rollick.spaces.parameterised import ParameterisedLayout
+from rollick.spaces.teams import TeamActions
 
 
 class Kept(NamedTuple):
@@ -39,32 +39,34 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
         raise missing_extra("Exporting to ONNX", "onnx")
     from rollick.policy.onnx_graph import converted
 
-    if mask and not policy._actions.takes_mask:
+    contents = contents_of(policy)
+    observations, actions = contents.codec.observations, contents.codec.actions
+    if mask and not actions.takes_mask:
         raise Refused("This policy's actions are continuous, so it takes no mask. Leave that out.")
-    leaves = [leaf for leaf in policy._observations.leaves if leaf.path[:1] != (STATE,)]
+    leaves = [leaf for leaf in observations.leaves if leaf.path[:1] != (STATE,)]
     inputs = {_name("observation", leaf.path): _example(leaf) for leaf in leaves}
     is_observed = (
-        policy._observations.mask_in(_nested(leaves, inputs))
+        observations.mask_in(_nested(leaves, inputs))
         if any(MASK in x.path for x in leaves)
         else None
     )
     if mask or (policy.about.get("masked") and is_observed is None):
-        inputs[MASK] = np.ones(_options(policy._actions), bool)
+        inputs[MASK] = np.ones(actions.mask_size, bool)
 
     def decide(given: dict[str, Any], past: Any, first: Any) -> tuple[Any, Any]:
-        observation, actions = _nested(leaves, given), policy._actions
-        frame = policy._observations.encode(observation, (1,), jnp)
+        observation = _nested(leaves, given)
+        frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
             frame = frame._replace(
                 mask=actions.encode_mask(_flags(actions, given[MASK]), (1,), jnp)
             )
         elif is_observed is not None and actions.takes_mask:
-            legal = policy._observations.mask_in(observation)
+            legal = observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return policy._act(policy._arrays, past, frame, first, None)
+        return contents.act(past, frame, first, None)
 
     blank = Kept(jax.ShapeDtypeStruct((1,), np.int32), *jax.eval_shape(decide, inputs, None, None))
-    repeat = policy._options.action_repeat
+    repeat = contents.options.action_repeat
     if blank.past is not None or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
 
@@ -86,7 +88,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
             following = {"next_state": jnp.concatenate(list(rows))}
         else:
             action = decide(given, None, None)[0]
-        return dict(_decoded(policy._actions, action[0])) | following
+        return dict(_decoded(actions, action[0])) | following
 
     model = converted(call, inputs)
     model.metadata_props.add(key="rollick", value=json.dumps(policy.about))
@@ -121,17 +123,11 @@ def _with_tuples(node: Any, path: structure.Path) -> Any:
     return tuple(parts.values()) if path[-1:] == (MASK,) else parts
 
 
-def _options(actions: Any) -> int:
-    if isinstance(actions, TeamActions):
-        return sum(_options(member) for member in actions.members if member.takes_mask)
-    return len(actions.sizes) if isinstance(actions, ParameterisedLayout) else sum(actions.sizes)
-
-
 def _flags(actions: Any, mask: Any) -> Any:
     if not isinstance(actions, TeamActions):
         return mask
     sizes = {
-        k: _options(x) for k, x in zip(actions.agents, actions.members, strict=True) if x.takes_mask
+        k: x.mask_size for k, x in zip(actions.agents, actions.members, strict=True) if x.takes_mask
     }
     return dict(zip(sizes, jnp.split(mask, np.cumsum([*sizes.values()])[:-1]), strict=True))
 

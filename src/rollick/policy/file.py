@@ -14,64 +14,30 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rollick import core, importing
-from rollick.envs.actions import ActionLayout, ActionLeaf
-from rollick.envs.observations import ObservationLayout, ObservedLeaf
-from rollick.envs.options import EnvOptions
-from rollick.envs.parameterised import ParameterisedLayout
-from rollick.envs.teams.layouts import TeamActions, TeamObservations
+from rollick import importing
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
-from rollick.maths.counting import Count
-from rollick.maths.moments import Moments
-from rollick.nets import custom, heads, layers, memory, optimiser, parameters, teams, torso, values
-from rollick.nets.perception import Perception
-from rollick.policy.policy import KEPT_OPTIONS, Model, Policy
+from rollick.networks import custom, heads
+from rollick.policy.policy import Policy, contents_of
+from rollick.policy.stored_parts import ADDED, NAMES, PARTS, STORED_FIELDS
 from rollick.policy.team import TeamPolicy, policy_of
-from rollick.settings import Function
+from rollick.settings import Function, settings_of
+from rollick.spaces.options import PolicyOptions
 
 FORMAT = 1
 LATEST, BEST = "policy.safetensors", "best.safetensors"
 
-PARTS: dict[str, Any] = {
-    part.__name__: part
-    for part in (
-        *(ActionLayout, ActionLeaf, ObservationLayout, ObservedLeaf),
-        *(Model, Perception, Moments, Count),
-        *(layers.MLP, layers.Dense, layers.LayerNorm),
-        *(torso.Torso, torso.ImageEncoder, torso.Convolution),
-        *(memory.Memory, memory.Borrowed, custom.Custom, optimiser.Statistics),
-        *(
-            heads.Behaviour,
-            heads.Critics,
-            heads.QuantileCritics,
-            heads.SoftCritics,
-            heads.StateValue,
-        ),
-        *(values.Greedy, values.PerAction, values.ActionValues, values.AtomValues),
-        *(values.QuantileValues, values.QuantileFunction),
-        *(values.ImplicitValues, values.ProposedValues),
-        *(heads.CategoricalActor, heads.DeterministicActor),
-        *(heads.GaussianActor, heads.SquashedGaussianActor),
-        *(TeamActions, TeamObservations, core.Member, core.View, core.Choices, core.Continuous),
-        *(heads.Network, teams.Group, teams.Groups, teams.Whole),
-        *(teams.TeamActor, teams.TeamValues, teams.TeamCritics),
-        *(ParameterisedLayout, parameters.BoundedActor, parameters.HybridActor),
-        *(parameters.ChoiceValues, parameters.Chooser),
-    )
-}
-ADDED = "codes", "custom", "memory"
-
 
 def save(policy: Policy, path: Path) -> None:
     arrays: dict[str, np.ndarray] = {}
+    contents = contents_of(policy)
     description = {
         "format": FORMAT,
         "about": policy.about,
-        "options": {name: getattr(policy._options, name) for name in KEPT_OPTIONS},
-        "observations": _describe(policy._observations, "observations", arrays),
-        "actions": _describe(policy._actions, "actions", arrays),
-        "model": _describe(policy._model, "model", arrays),
+        "options": contents.options.values(),
+        "observations": _describe(contents.codec.observations, "observations", arrays),
+        "actions": _describe(contents.codec.actions, "actions", arrays),
+        "model": _describe(contents.model, "model", arrays),
     }
     write_atomically(path, safetensors.numpy.save(arrays, {"rollick": json.dumps(description)}))
 
@@ -116,12 +82,12 @@ def _read(path: Path, best: bool, network: Any) -> Policy:
                 for key in ("model", "observations", "actions")
             ]
         model, observations, actions = parts
-        kept = {k: v for k, v in description["options"].items() if k in KEPT_OPTIONS}
+        kept = {k: v for k, v in description["options"].items() if k in settings_of(PolicyOptions)}
         return policy_of(
             model,
             observations,
             actions,
-            EnvOptions(**kept),
+            PolicyOptions(**kept),
             description["about"],
         )
     except Refused:
@@ -140,9 +106,9 @@ def _read(path: Path, best: bool, network: Any) -> Policy:
         ) from None
 
 
-def check_storable(behaviour: heads.Behaviour) -> None:
+def check_storable(policy_networks: heads.PolicyNetworks) -> None:
     """Refuse networks, given by their shapes, that `save` would."""
-    _describe(jax.tree.map(lambda _: 0, behaviour), "The behaviour", {})
+    _describe(jax.tree.map(lambda _: 0, policy_networks), "The policy", {})
 
 
 def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -150,12 +116,14 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         # safetensors scrambles an array that is not contiguous.
         arrays[name] = np.array(value, order="C")
         return {"array": name}
-    if PARTS.get(type(value).__name__) is type(value):
+    if type(value) in NAMES:
         names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        # A field that was added later is left out while it is unused.
         names = [key for key in names if getattr(value, key) is not None or key not in ADDED]
-        fields = {key: _describe(getattr(value, key), f"{name}.{key}", arrays) for key in names}
-        return {"part": type(value).__name__, "fields": fields}
+        stored = {STORED_FIELDS.get(type(value), {}).get(key, key): key for key in names}
+        fields = {
+            k: _describe(getattr(value, own), f"{name}.{k}", arrays) for k, own in stored.items()
+        }
+        return {"part": NAMES[type(value)], "fields": fields}
     if isinstance(value, custom.Recipe):
         called = getattr(value.network, "__name__", "unnamed")
         return {"network": called, "shapes": value.shapes, "brightest": value.brightest}
@@ -194,8 +162,10 @@ def _build(description: Any, file: Any, network: Any) -> Any:
         raise ValueError(
             f"it has the unknown part {description['part']!r}, perhaps from a newer rollick"
         )
-    fields = {key: _build(value, file, network) for key, value in description["fields"].items()}
-    part = PARTS[description["part"]](**fields)
+    kind = PARTS[description["part"]]
+    own = {stored: key for key, stored in STORED_FIELDS.get(kind, {}).items()}
+    fields = description["fields"].items()
+    part = kind(**{own.get(key, key): _build(value, file, network) for key, value in fields})
     if isinstance(part, custom.Custom):
         part.check_fits()
     return part

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from rollick.core import STATE
-from rollick.envs.teams.layouts import TeamActions, TeamObservations
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
 from rollick.maths.moments import Moments
-from rollick.nets.heads import Behaviour
-from rollick.nets.perception import Perception
-from rollick.policy.policy import Model, Policy
+from rollick.networks.heads import PolicyNetworks
+from rollick.networks.preprocessor import Preprocessor
+from rollick.policy.model import Model
+from rollick.policy.policy import Policy
+from rollick.spaces.teams import TeamActions, TeamObservations
 
 
 class TeamPolicy(Policy):
@@ -73,28 +74,30 @@ class TeamPolicy(Policy):
 
     def member(self, agent: str | int) -> Policy:
         """One agent's actor as an ordinary policy, which needs nothing from the others."""
-        index, layout, model = self._index(agent), self._observations, self._model
+        index, layout, model = self._index(agent), self._observations, self._contents.model
         if self._actions.joint:
             raise Refused(
                 "A joint controller acts on every agent's observation, so it has no parts."
             )
         group, place = next(
             (group, place)
-            for group in model.behaviour.actor.actors.groups
+            for group in model.policy_networks.actor.actors.groups
             for place, member in enumerate(group.members)
             if member.index == index
         )
-        own, moments = layout.of_member(layout.agents[index]), model.perception.moments
+        own, moments = layout.of_member(layout.agents[index]), model.preprocessor.moments
         if moments is not None:
             mine = np.equal(layout.owners, index)
-            mean, variance, seen = jax.tree.map(lambda x: x[..., mine], moments)
-            moments = Moments(mean, variance, Count(seen.words[:, 0])) if mine.any() else None
-        perception = Perception(moments, own.category_sizes, model.perception.frames)
+            mean, variance, sample_count = jax.tree.map(lambda x: x[..., mine], moments)
+            moments = (
+                Moments(mean, variance, Count(sample_count.words[:, 0])) if mine.any() else None
+            )
+        preprocessor = Preprocessor(moments, own.category_sizes, model.preprocessor.frames)
         alone = dataclasses.replace(
-            model, perception=perception, behaviour=Behaviour(*group.alone(place))
+            model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))
         )
         about = self.about | {"agent": layout.agents[index]}
-        return Policy(alone, own, self._actions.members[index], self._options, about)
+        return Policy(alone, own, self._actions.members[index], self._contents.options, about)
 
 
 def policy_of(model: Model, observations: Any, actions: Any, *rest: Any) -> Policy:

@@ -4,6 +4,7 @@ Naming one imports nothing, so that `import rollick` never waits for JAX.
 """
 
 import pkgutil
+import sys
 from typing import Any
 
 import gymnasium
@@ -30,3 +31,13 @@ def opened(task: str, **arguments: Any) -> gymnasium.Env:
 def register() -> None:
     for name, task in SOLO.items():
         gymnasium.register(name, f"{__name__}:opened", kwargs={"task": task})
+
+
+def is_jax_env(env: Any) -> bool:
+    return is_jax_class(type(env))
+
+
+def is_jax_class(kind: Any) -> bool:
+    """Without importing JAX: nothing can be a `JaxEnv` before that class's module is loaded."""
+    interface = sys.modules.get(f"{__name__}.interface")
+    return interface is not None and isinstance(kind, type) and issubclass(kind, interface.JaxEnv)

@@ -1,1 +1,1 @@
-"""The loop and its two drivers, evaluation, checkpoints and the run folder."""
+"""One run: the loop, its drivers, and the trainer that sees it through."""

@@ -7,9 +7,9 @@ import jax
 import psutil
 
 from rollick import runtime
+from rollick.config.config import Config
 from rollick.errors import Refused, in_bytes
-from rollick.training.config import Config
-from rollick.training.loop import RunState
+from rollick.training.state import RunState
 
 # A container's limit, under cgroups 2 and 1, which psutil does not see.
 LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -34,12 +34,12 @@ def check_fits(shapes: RunState, config: Config) -> None:
     needed, free = size_of(shapes), available()
     if needed <= USABLE * free:
         return
-    stored = size_of(shapes.experience)
-    rows = len(max(jax.tree.leaves(shapes.experience), key=size_of))
+    stored = size_of(shapes.buffer)
+    rows = len(max(jax.tree.leaves(shapes.buffer), key=size_of))
     # A little under the most that fits, since free memory moves.
     rows_that_fit = int(0.9 * (USABLE * free - (needed - stored)) * rows / stored)
     if rows_that_fit < 1:
-        cure = "Use smaller networks (--hidden) or fewer copies (--num-envs)."
+        cure = "Use smaller networks (--hidden) or fewer environments (--num-envs)."
     elif hasattr(config.agent, "buffer_size"):
         cure = f"A replay that fits: --buffer-size {rows_that_fit * config.run.num_envs}."
     else:

@@ -5,31 +5,58 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import Batch, Frame, Transition
-from rollick.envs.datasets import Logged
+from rollick.agents.bc import CLONING_BATCH, clone
+from rollick.buffers.replay import ReplayBuffer
+from rollick.buffers.sequences import Sequences
+from rollick.buffers.update_schedule import UpdateSchedule
+from rollick.config.config import Config
+from rollick.core import Frame, Parameterised, Timestep, Transition
+from rollick.datasets import minari
+from rollick.datasets.minari import LoggedEpisode
+from rollick.errors import Refused, flag
 from rollick.maths.counting import Clock, Count
-from rollick.maths.distributions import Categorical
-from rollick.nets.heads import Network
-from rollick.nets.optimiser import Optimiser
-from rollick.nets.perception import Perception, per_copy
-from rollick.nets.values import Greedy
-from rollick.replay.cadence import Cadence
-from rollick.replay.ring import Ring
-from rollick.replay.sequences import Sequences
-from rollick.schedules import Linear
+from rollick.networks.heads import Network
+from rollick.networks.observer import Observer
+from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.info import EnvInfo
 from rollick.training import warm_start
-from rollick.training.loop import Loop, Purpose, RunState
+from rollick.training.loop import Loop
+from rollick.training.state import Purpose, RunState
 
-CLONING_BATCH, CLONING_RATE = 256, 2e-3
+# A log has the environment's own frames and rewards, and none of what these would make of them.
+NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss"
 
 
-def dealt(episodes: Sequence[Logged], copies: int) -> np.ndarray:
-    """[time, copy]: each step's number among all the episodes' frames, or -1 where none is."""
-    columns, start = [list[int]() for _ in range(copies)], 0
+def read(config: Config, info: EnvInfo) -> list[LoggedEpisode]:
+    run, capacity = config.run, getattr(config.agent, "buffer_size", None)
+    if run.demonstrations is None:
+        return []
+    if capacity is None and not run.clone_updates:
+        raise Refused(
+            f"{config.algorithm} has no replay for demonstrations. Add --clone-updates 2000."
+        )
+    if run.clone_updates and isinstance(config.spec.actions, Parameterised):
+        raise Refused("A choice with parameters cannot be cloned. Leave out --clone-updates.")
+    for option in config.env.changed(NOT_LOGGED):
+        raise Refused(f"Demonstrations are learned as logged, so cannot go with {flag(option)}.")
+    episodes = minari.read(run.demonstrations, config.codec, info)
+    if limit := config.env.reward_clip:
+        episodes = [x._replace(rewards=x.rewards.clip(-limit, limit)) for x in episodes]
+    frames = [len(episode.rewards) + 1 for episode in episodes]
+    if capacity and (needed := sum(frames) + run.num_envs * max(frames)) > capacity:
+        raise Refused(
+            f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
+            "Raise --buffer-size."
+        )
+    return episodes
+
+
+def dealt(episodes: Sequence[LoggedEpisode], num_envs: int) -> np.ndarray:
+    """[time, env]: each step's number among all the episodes' frames, or -1 where none is."""
+    columns, start = [list[int]() for _ in range(num_envs)], 0
     for episode in episodes:
         min(columns, key=len).extend(range(start, start + len(episode.rewards)))
         start += len(episode.rewards) + 1
@@ -38,14 +65,14 @@ def dealt(episodes: Sequence[Logged], copies: int) -> np.ndarray:
 
 
 def _stored(
-    ring: Any,
+    replay: Any,
     held: Any,
-    perception: Perception,
+    preprocessor: Preprocessor,
     like: Frame,
-    episodes: Sequence[Logged],
-    copies: int,
-) -> tuple[Any, Perception]:
-    """The ring's state and the normaliser once the episodes have gone the way of live ones."""
+    episodes: Sequence[LoggedEpisode],
+    num_envs: int,
+) -> tuple[Any, Preprocessor]:
+    """Replay's state and the normaliser once the episodes have gone the way of live ones."""
 
     def column(of: Any) -> np.ndarray:
         """A value for each frame, from one for each step."""
@@ -60,61 +87,52 @@ def _stored(
 
     @jax.jit
     def run(held: Any, frames: Frame, table: Any, order: Array) -> Any:
-        def add(carry: Any, index: Array) -> Any:
-            (held, perception, stack), valid = carry, index >= 0
-            action, reward, terminated, last, first = (x[index] for x in table)
+        def step(observer: Observer, index: Array) -> tuple[Observer, Transition[Frame]]:
+            valid, (action, reward, terminated, last, first) = index >= 0, (x[index] for x in table)
             now, following = (jax.tree.map(lambda x, n=n: x[index + n], frames) for n in (0, 1))
-            stack = per_copy(first, perception.filled(now), stack)
-            later = perception.pushed(stack, following)
-            step = Transition(
-                stack, action, reward, later, terminated & valid, last & valid, valid, None
-            )
-            held = ring.add(held, step, perception, Clock.at())[0]
-            return (held, perception.including(stack, valid), later), None
+            observer = observer.after(now, ~first, now, first).counting(valid)
+            ends = terminated & valid, last & valid
+            timestep = Timestep(following, reward, *ends, valid, last, first, now)
+            return observer, observer.transition(action, timestep, None)
 
-        stack = perception.filled(jax.tree.map(lambda x: x[order[0]], frames))
-        held = ring.init(_example(stack, table), perception) if held is None else held
-        return jax.lax.scan(add, (held, perception, stack), order)[0][:2]
+        def add(carry: Any, index: Array) -> Any:
+            observer, transition = step(carry[1], index)
+            return (replay.add(carry[0], transition, preprocessor, Clock.at())[0], observer), None
 
-    return run(held, frames, table, dealt(episodes, copies))
+        start = preprocessor.filled(jax.tree.map(lambda x: x[order[0]], frames))
+        observer = Observer(preprocessor, start)
+        held = replay.init(step(observer, order[0])[1], preprocessor) if held is None else held
+        held, observer = jax.lax.scan(add, (held, observer), order)[0]
+        return held, observer.preprocessor
 
-
-def _example(stack: Frame, table: Any) -> Transition[Frame]:
-    action, reward, no, *_ = (x[:1] for x in table)
-    return Transition(stack, action, reward, stack, no, no, no, None)
+    return run(held, frames, table, dealt(episodes, num_envs))
 
 
-def preloaded(loop: Loop, state: RunState, episodes: Sequence[Logged]) -> RunState:
-    if not isinstance(loop.experience, Ring):
+def preloaded(loop: Loop, state: RunState, episodes: Sequence[LoggedEpisode]) -> RunState:
+    if not isinstance(loop.buffer, ReplayBuffer):
         return state
-    experience, perception = _stored(
-        loop.experience, state.experience, state.perception, state.stack, episodes, loop.spec.copies
+    buffer, preprocessor = _stored(
+        loop.buffer,
+        state.buffer,
+        state.observer.preprocessor,
+        state.observer.stack,
+        episodes,
+        loop.spec.num_envs,
     )
-    return state._replace(experience=experience, perception=perception)
-
-
-def cloning_loss(network: Network, batch: Batch) -> Array:
-    """Cross-entropy for a choice, with values standing as logits; squared error otherwise."""
-    features, actor, mask = network.torso(batch.observation), network.head, batch.observation.mask
-    if isinstance(actor, Greedy):
-        values = actor.head(features)
-        options: Any = Categorical.of(values, values.shape[-1:], mask)
-    else:
-        options = actor.distribution(features, mask)
-    if isinstance(options, Categorical):
-        return -jnp.mean(batch.weight * options.log_probability(batch.action))
-    return jnp.mean(batch.weight * ((options.mode() - batch.action) ** 2).sum(-1))
+    return state._replace(
+        buffer=buffer, observer=state.observer._replace(preprocessor=preprocessor)
+    )
 
 
 def cloned(
-    loop: Loop, state: RunState, episodes: Sequence[Logged], updates: int
+    loop: Loop, state: RunState, episodes: Sequence[LoggedEpisode], updates: int
 ) -> tuple[RunState, float]:
     """With the policy taught to act as the episodes did. Also gives the last loss."""
     agent, rows = loop.agent, sum(len(x.rewards) + 1 for x in episodes) + loop.frames + 1
     steps = agent.sequence_length
     sequences = Sequences(steps, steps, agent.architecture.carried) if agent.memory else None
-    never = Cadence(0, 0, 1, "steps")
-    ring = Ring(
+    never = UpdateSchedule(0, 0, 1, "steps")
+    replay = ReplayBuffer(
         rows + 3 * steps,
         loop.frames,
         CLONING_BATCH,
@@ -124,22 +142,22 @@ def cloned(
         never,
         sequences=sequences,
     )
-    held, perception = _stored(ring, None, state.perception, state.stack, episodes, 1)
+    held, preprocessor = _stored(
+        replay, None, state.observer.preprocessor, state.observer.stack, episodes, 1
+    )
     # Preloading has already shown the normaliser these episodes.
-    perception = state.perception if isinstance(loop.experience, Ring) else perception
-    behaviour, key = agent.behaviour(state.agent), state.key(Purpose.SAMPLE, Count.of(2**63))
-    optimiser = Optimiser(Linear(CLONING_RATE, 0, updates), max_grad_norm=1.0)
+    preprocessor = (
+        state.observer.preprocessor if isinstance(loop.buffer, ReplayBuffer) else preprocessor
+    )
+    policy_networks, key = (
+        agent.policy_networks(state.agent),
+        state.key(Purpose.SAMPLE, Count.of(2**63)),
+    )
 
     @jax.jit
-    def run(network: Network, held: Any, perception: Perception) -> tuple[Network, Array]:
-        def update(trainable: Any, number: Array) -> Any:
-            clock = Clock.at()._replace(steps=Count.of(0).plus(number))
-            batch = ring.sample(held, perception, clock, jax.random.fold_in(key, number))[0]
-            return trainable.minimise(lambda x: (cloning_loss(x, batch), None), clock)[:2]
+    def run(network: Network, held: Any, preprocessor: Preprocessor) -> tuple[Network, Array]:
+        return clone(network, lambda *now: replay.sample(held, preprocessor, *now)[0], updates, key)
 
-        trainable, losses = jax.lax.scan(update, optimiser.start(network), jnp.arange(updates))
-        return trainable.model, losses[-1]
-
-    network, loss = run(Network(behaviour.torso, behaviour.actor), held, perception)
-    behaviour = dataclasses.replace(behaviour, torso=network.torso, actor=network.head)
-    return warm_start.adopt(loop, state, perception, behaviour), float(loss)
+    network, loss = run(Network(policy_networks.torso, policy_networks.actor), held, preprocessor)
+    policy_networks = dataclasses.replace(policy_networks, torso=network.torso, actor=network.head)
+    return warm_start.adopt(loop, state, preprocessor, policy_networks), float(loss)

@@ -24,6 +24,9 @@ class Signals:
         for number, handler in self.previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    def has_come(self) -> bool:
+        return self.received is not None
+
     def _hear(self, number: int, _: Any) -> None:
         if self.received is not None:
             self.deliver()

@@ -6,17 +6,19 @@ import jax
 import jax.numpy as jnp
 
 from rollick.errors import Refused
-from rollick.nets.heads import Behaviour
-from rollick.nets.optimiser import Target, Trainable
-from rollick.nets.perception import Perception
-from rollick.policy.policy import Policy
-from rollick.training.checkpoint import named
-from rollick.training.loop import Loop, RunState
+from rollick.maths.trees import named
+from rollick.networks.heads import PolicyNetworks
+from rollick.networks.optimiser import Target, Trainable
+from rollick.networks.preprocessor import Preprocessor
+from rollick.policy.policy import Policy, contents_of
+from rollick.training.loop import Loop
+from rollick.training.state import RunState
 
 
 def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> None:
-    ours = shapes.perception, loop.agent.behaviour(shapes.agent)
-    theirs = policy._model.perception, policy._model.behaviour
+    ours = shapes.observer.preprocessor, loop.agent.policy_networks(shapes.agent)
+    model = contents_of(policy).model
+    theirs = model.preprocessor, model.policy_networks
     here, there = (
         {name[2:]: x.shape for name, x in named(side).items()} for side in (ours, theirs)
     )
@@ -36,26 +38,37 @@ def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Non
     )
 
 
-def adopt(loop: Loop, state: RunState, perception: Perception, behaviour: Behaviour) -> RunState:
+def adopt(
+    loop: Loop, state: RunState, preprocessor: Preprocessor, policy_networks: PolicyNetworks
+) -> RunState:
     """The state with these weights and normalisers. Optimisers and replay stay as they are."""
-    ours, theirs = (jax.tree.leaves(x) for x in (loop.agent.behaviour(state.agent), behaviour))
+    ours, theirs = (
+        jax.tree.leaves(x) for x in (loop.agent.policy_networks(state.agent), policy_networks)
+    )
     replacements = {id(old): new for old, new in zip(ours, theirs, strict=True)}
     agent = jax.tree.map(lambda leaf: jnp.array(replacements.get(id(leaf), leaf)), state.agent)
-    agent = loop.agent.adopted(agent)
+    agent = loop.agent.after_warm_start(agent)
 
     def is_holder(node: Any) -> bool:
         return isinstance(node, Trainable | Target)
 
-    holders = jax.tree.leaves(agent, is_leaf=is_holder)
-    online = {jax.tree.structure(x.model): x.model for x in holders if isinstance(x, Trainable)}
+    holders = jax.tree.leaves_with_path(agent, is_leaf=is_holder)
+    online = {_role(path): x.model for path, x in holders if isinstance(x, Trainable)}
 
-    def caught_up(node: Any) -> Any:
+    def caught_up(path: Any, node: Any) -> Any:
         if not isinstance(node, Target):
             return node
-        twin = jax.tree.map(jnp.array, online[jax.tree.structure(node.model)])
-        return Target(twin, node.waited, node.tau, node.period)
+        form: Any = jax.tree.structure(node.model)
+        alike = {role: x for role, x in online.items() if form == jax.tree.structure(x)}
+        twin = alike.get(_role(path), [*alike.values()][-1])
+        return Target(jax.tree.map(jnp.array, twin), node.waited, node.tau, node.period)
 
     return state._replace(
-        agent=jax.tree.map(caught_up, agent, is_leaf=is_holder),
-        perception=jax.tree.map(jnp.array, perception),
+        agent=jax.tree.map_with_path(caught_up, agent, is_leaf=is_holder),
+        observer=state.observer._replace(preprocessor=jax.tree.map(jnp.array, preprocessor)),
     )
+
+
+def _role(path: Any) -> str:
+    """Among networks of one shape, `target_critic` follows the one called `critic`."""
+    return jax.tree_util.keystr(path[-1:], simple=True).removeprefix("target_")

@@ -1,0 +1,50 @@
+"""The step that DDPG, TD3 and SAC have in common: regress every critic on one target."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Metrics
+from rollick.agents.common.settings import WithCritic
+from rollick.core import Batch, Spec
+from rollick.maths.counting import Clock
+from rollick.networks.heads import Critics, Network
+from rollick.networks.optimiser import Trainable
+from rollick.networks.torso import Torso
+
+# Features kept of each image. Among thousands, the critic would hardly notice the action.
+SUMMARY = 50
+
+
+class Fit(NamedTuple):
+    critic: Trainable[Network]
+    features: Array  # of the batch's observations, for the actor, which must not train the torso
+    metrics: Metrics
+    errors: Array
+
+
+def create_critics(agent: WithCritic, count: int, spec: Spec, key: Array) -> Network:
+    torso_key, head_key = jax.random.split(key)
+    torso = Torso.create(spec, agent.critic_architecture, torso_key, SUMMARY)
+    inputs = torso.size + spec.actions.columns
+    return Network(torso, Critics.create(count, inputs, agent.critic_architecture, head_key))
+
+
+def fit_critics(
+    agent: WithCritic,
+    critic: Trainable[Network],
+    batch: Batch,
+    target: Float[Array, " batch"],
+    clock: Clock,
+) -> Fit:
+    def loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+        features = network.torso(batch.observation)
+        values = network.head(features, batch.action)
+        return jnp.mean(batch.weight * agent.value_loss(target - values)), (features, values)
+
+    critic, value_loss, (features, values) = critic.minimise(loss, clock)
+    errors = jnp.abs(target - values).mean(0)
+    metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
+    return Fit(critic, features, metrics, errors)

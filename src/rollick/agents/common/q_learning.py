@@ -1,0 +1,121 @@
+"""What the methods that value each discrete action have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.agents.base import Agent, Decision, Learned
+from rollick.agents.common.settings import WithReplay
+from rollick.core import Batch, Observation, Spec
+from rollick.maths.counting import Clock
+from rollick.maths.noise import best_legal, epsilon_greedy
+from rollick.networks.heads import Network, PolicyNetworks
+from rollick.networks.optimiser import Target, Trainable
+from rollick.networks.torso import Torso
+from rollick.networks.values import Greedy, PerAction
+from rollick.schedules import Linear, Schedule
+from rollick.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithEpsilon(Agent):
+    """Taking the action of best value, or now and then a random one."""
+
+    accepts = ("choice",)
+
+    hidden: tuple[int, ...] = (512,)
+    epsilon: Schedule = setting(Linear(1, 0.01, 1e6), "Chance of a random action.", least=0, most=1)
+    dueling: bool = setting(
+        False, "Learn a state's value and each action's advantage apart.", fixed=True
+    )
+
+    def value_network(
+        self, spec: Spec, outputs: int, head: Callable[[PerAction], Any], key: Array
+    ) -> Network:
+        """A torso, under a head with this many outputs for each action."""
+        torso_key, head_key = jax.random.split(key)
+        torso, options = Torso.create(spec, self.architecture, torso_key), spec.actions.size
+        net = PerAction.create(
+            torso.size, options, outputs, self.architecture, self.dueling, head_key
+        )
+        return Network(torso, head(net))
+
+    def online(self, state: Any) -> Network:
+        """The network that acts."""
+        return state.online.model
+
+    def policy_networks(self, state: Any) -> PolicyNetworks:
+        torso, head = self.online(state)
+        return PolicyNetworks(torso, Greedy(head))
+
+    def act(
+        self, state: Any, observation: Observation, carry: None, clock: Clock, key: Array
+    ) -> Decision:
+        values = action_values(self.online(state), observation)
+        return Decision(epsilon_greedy(values, observation.mask, clock.read(self.epsilon), key))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithAtariReplay(WithReplay):
+    """Replay and targets as Mnih et al. 2015 set them, which the later papers kept."""
+
+    batch_size: int = 32
+    learning_starts: int = 50_000
+    updates_per_step: float = 0.25
+    tau: float | None = None
+    target_every: int | None = 10_000
+    double: bool = setting(False, "Let the online network choose the next action in a target.")
+
+    def next_action(self, online: Network, target_values: Array, following: Observation) -> Array:
+        """With `double`, as in van Hasselt et al. 2016, equation 4."""
+        values = action_values(online, following) if self.double else target_values
+        return best_legal(values, following.mask)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithQuantiles(WithAtariReplay):
+    """Returns learned by quantile regression."""
+
+    learning_rate: Schedule = 5e-5
+    adam_epsilon: float = 0.01 / 32
+    quantiles: int = setting(
+        32, "Quantiles of each action's return.", least=2, most=1000, fixed=True
+    )
+    huber_threshold: float = setting(
+        1.0, "Errors under this are squared; 0 gives true quantiles.", least=0
+    )
+
+
+class State(NamedTuple):
+    online: Trainable[Network]
+    target: Target[Network]
+
+
+def action_values(network: Network, observation: Observation) -> Float[Array, "*batch option"]:
+    return network.head(network.torso(observation))
+
+
+def fit(
+    state: State,
+    losses: Callable[[Network], tuple[Array, Array]],
+    target: Array,
+    batch: Batch,
+    clock: Clock,
+) -> Learned:
+    """One update. `losses` gives each sample's loss, and its estimate of the mean `target`."""
+
+    def loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+        each, value = losses(network)
+        return jnp.mean(batch.weight * each), (each, value)
+
+    online, value_loss, (each, value) = state.online.minimise(loss, clock)
+    metrics = {
+        "value_loss": value_loss,
+        "value": value.mean(),
+        "value_error": jnp.abs(target - value).mean(),
+    }
+    return Learned(State(online, state.target.following(online.model)), metrics, each)

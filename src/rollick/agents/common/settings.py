@@ -1,0 +1,277 @@
+"""Groups of settings that several algorithms have, each with the part that it configures."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Decision, Learned
+from rollick.buffers.hindsight import Hindsight
+from rollick.buffers.priorities import Prioritising
+from rollick.buffers.replay import ReplayBuffer
+from rollick.buffers.rollout import RolloutBuffer, minibatches, over_epochs
+from rollick.buffers.sequences import Sequences
+from rollick.buffers.update_schedule import UpdateSchedule
+from rollick.core import Spec
+from rollick.errors import Refused
+from rollick.maths.counting import Clock
+from rollick.maths.keys import normal
+from rollick.maths.losses import huber
+from rollick.maths.noise import ornstein_uhlenbeck
+from rollick.networks.layers import Activation, Architecture, Initialisation
+from rollick.networks.optimiser import Optimiser, Target
+from rollick.schedules import Linear, Schedule
+from rollick.settings import setting
+
+Model = TypeVar("Model")
+Part = TypeVar("Part", Architecture, Optimiser)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithReplay(Agent):
+    """Learning from replay, toward target networks."""
+
+    buffer_size: int = setting(
+        1_000_000,
+        "Frames that replay holds, over all environments.",
+        least=1,
+        below=2**31,
+        fixed=True,
+    )
+    learning_starts: int = setting(1000, "Steps before the first update.", least=0, below=2**31)
+    random_steps: int | None = setting(
+        None, "Steps of uniform actions at first; learning_starts if unset.", least=0, below=2**31
+    )
+    updates_per_step: float = setting(
+        1.0, "Gradient updates per environment step.", above=0, most=10_000
+    )
+    update_every: int = setting(
+        1, "Save the updates up for this many of update_unit.", least=1, below=2**31
+    )
+    update_unit: Literal["steps", "episodes"] = setting("steps", "What update_every counts.")
+    n_step: int = setting(1, "Rewards summed before a target bootstraps.", least=1, most=1000)
+    store_above: float | None = setting(
+        None, "Keep only the episodes whose rewards sum to more than this.", fixed=True
+    )
+    prioritised: bool = setting(
+        False, "Replay steps more often the larger their error.", fixed=True
+    )
+    priority_alpha: float = setting(0.6, "How much: 0 is uniform.", least=0, most=1, fixed=True)
+    priority_beta: Schedule = setting(
+        Linear(0.4, 1), "How much of that bias is undone.", least=0, most=1
+    )
+    random_shift: int = setting(
+        0, "Move sampled images by up to this many pixels.", least=0, most=64
+    )
+    burn_in: int = setting(
+        8, "Steps before a sequence that only warm the memory up.", least=0, most=1000
+    )
+    hindsight: Literal["future", "final"] | None = setting(
+        None, "Relabel goals with what was achieved later, or at the episode's end.", fixed=True
+    )
+    hindsight_share: float = setting(0.8, "Share of samples that are relabelled.", least=0, most=1)
+    tau: float | None = setting(
+        0.005,
+        "Soft targets: how far each update moves them.",
+        above=0,
+        most=1,
+        replaces="target_every",
+    )
+    target_every: int | None = setting(
+        None, "Hard targets: copy them every this many steps.", least=1, replaces="tau"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The two kinds of target exclude each other, so the one that was asked for wins.
+        if self.tau is not None and self.target_every is not None:
+            fields = self.__dataclass_fields__
+            unasked = [n for n in ("tau", "target_every") if getattr(self, n) == fields[n].default]
+            if not unasked:
+                raise Refused("Give tau for soft targets or target_every for hard ones, not both.")
+            object.__setattr__(self, unasked[0], None)
+        if self.tau is None and self.target_every is None:
+            raise Refused("Give tau for soft targets or target_every for hard ones.")
+
+    def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> ReplayBuffer:
+        rows = math.ceil(self.buffer_size / spec.num_envs)
+        least_rows = frames + self.n_step + 2
+        sequences = hindsight = None
+        if self.memory:
+            sequences = Sequences(self.sequence_length, self.burn_in, self.architecture.carried)
+            least_rows += 2 * (self.sequence_length + self.burn_in)
+        if spec.goals:
+            hindsight = Hindsight(spec.goals, self.hindsight_share, self.hindsight == "final")
+        if rows < least_rows:
+            raise Refused(
+                f"--buffer-size {self.buffer_size} is too small for {spec.num_envs} environments. "
+                f"Use --buffer-size {least_rows * spec.num_envs} or more."
+            )
+        if self.random_shift and not spec.pictures:
+            raise Refused(
+                "--random-shift moves images, and this observation has none. Leave it out."
+            )
+        prioritising = Prioritising(self.priority_alpha, self.priority_beta, rows * spec.num_envs)
+        if most_steps is not None:
+            # A step fills two rows at most, so a short run needs less. Rounding up to a power
+            # of two lets runs of similar length share their compiled code.
+            needed = 2 * math.ceil(most_steps / spec.num_envs) + least_rows
+            rows = min(rows, max(1 << needed.bit_length(), 1024))
+        schedule = UpdateSchedule(
+            self.learning_starts, self.updates_per_step, self.update_every, self.update_unit
+        )
+        return ReplayBuffer(
+            rows,
+            frames,
+            self.batch_size,
+            self.gamma,
+            self.n_step,
+            self.store_above,
+            schedule,
+            prioritising if self.prioritised else None,
+            self.random_shift,
+            whole_episodes=hindsight is not None,
+            sequences=sequences,
+            hindsight=hindsight,
+            by_member=spec.team is not None,
+        )
+
+    def reads_goals(self) -> bool:
+        return self.hindsight is not None
+
+    def warm_up(self) -> int:
+        return self.learning_starts if self.random_steps is None else self.random_steps
+
+    def first_update(self, spec: Spec) -> int:
+        return self.learning_starts + 1
+
+    def target_of(self, model: Model) -> Target[Model]:
+        period = (self.target_every or 0) * self.updates_per_step
+        return Target(model, jnp.float32(0), self.tau or 1.0, period)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithRollouts(Agent):
+    """Learning from each fresh rollout for a few epochs."""
+
+    rollout_steps: int = setting(
+        2048, "Steps of each environment in a rollout.", least=1, fixed=True, per_env=True
+    )
+    epochs: int = setting(10, "Passes over each rollout.", least=1, most=1000)
+
+    def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> RolloutBuffer:
+        if self.rollout_steps % self.together:
+            raise Refused(
+                f"A rollout of {self.rollout_steps} steps does not split into sequences of "
+                f"{self.together}. Change --rollout-steps or --sequence-length."
+            )
+        return RolloutBuffer(self.rollout_steps)
+
+    @property
+    def together(self) -> int:
+        """How many consecutive steps stay together in a minibatch."""
+        return min(self.sequence_length, self.rollout_steps) if self.memory else 1
+
+    def over_epochs(
+        self, update: Callable[[Any, Any], Any], state: Any, samples: Any, key: Array
+    ) -> Learned:
+        """`update(state, minibatch)` gives a new state and metrics. Samples are [time, env]."""
+        return Learned(
+            *over_epochs(update, state, samples, self.epochs, self.batch_size, self.together, key)
+        )
+
+    def first_update(self, spec: Spec) -> int:
+        return self.rollout_steps * spec.num_envs
+
+    def updates_per_batch(self, spec: Spec) -> int:
+        sequences = self.rollout_steps * spec.num_envs // self.together
+        return self.epochs * minibatches(sequences, max(self.batch_size // self.together, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithRegression(Agent):
+    """Values that are single numbers, regressed on their targets."""
+
+    loss: Literal["squared", "huber"] = setting("squared", "Loss on the error of a value.")
+
+    def value_loss(self, error: Array) -> Array:
+        return huber(error) if self.loss == "huber" else error**2
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithCritic(WithRegression):
+    """A critic that is built and trained like the actor, except where one of these is set."""
+
+    critic_learning_rate: Schedule | None = setting(
+        None, "The critic's own learning_rate.", least=0
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "The critic's own hidden.", least=1, most=2**16, fixed=True
+    )
+    critic_activation: Activation | None = setting(None, "The critic's own activation.", fixed=True)
+    critic_initialisation: Initialisation | None = setting(
+        None, "The critic's own initialisation.", fixed=True
+    )
+    critic_layer_norm: bool | None = setting(None, "The critic's own layer_norm.", fixed=True)
+    critic_adam_betas: tuple[float, float] | None = setting(
+        None, "The critic's own adam_betas.", least=0, below=1
+    )
+    critic_adam_epsilon: float | None = setting(None, "The critic's own adam_epsilon.", above=0)
+    critic_weight_decay: float | None = setting(None, "The critic's own weight_decay.", least=0)
+    critic_max_grad_norm: float | None = setting(None, "The critic's own max_grad_norm.", above=0)
+    critic_max_grad_value: float | None = setting(None, "The critic's own max_grad_value.", above=0)
+
+    @property
+    def critic_architecture(self) -> Architecture:
+        return self._set_apart(self.architecture)
+
+    @property
+    def critic_optimiser(self) -> Optimiser:
+        return self._set_apart(self.optimiser)
+
+    def _set_apart(self, part: Part) -> Part:
+        own = {
+            field.name: getattr(self, f"critic_{field.name}", None)
+            for field in dataclasses.fields(part)
+        }
+        return dataclasses.replace(part, **{k: v for k, v in own.items() if v is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithNoise(Agent):
+    """Exploring by adding noise to a continuous action."""
+
+    noise: Schedule = setting(
+        0.1, "Sigma of the exploration noise, where actions span -1 to 1.", least=0
+    )
+    noise_kind: Literal["gaussian", "ou"] = setting(
+        "gaussian", "Independent draws, or an Ornstein-Uhlenbeck process."
+    )
+    noise_theta: float = setting(0.15, "How fast OU noise returns to zero.", above=0, most=1)
+    epsilon: Schedule = setting(0.0, "Chance of a random action.", least=0, most=1)
+
+    def exploration_rate(self) -> Schedule:
+        return self.epsilon
+
+    def carry(self, spec: Spec) -> Array:
+        return jnp.zeros((spec.num_envs, spec.actions.columns), jnp.float32)
+
+    def with_noise(
+        self, action: Array, noise: Array, clock: Clock, key: Array, spared: Any = None
+    ) -> Decision:
+        """`spared` flags the columns that stand for a choice, which noise leaves alone."""
+        theta = self.noise_theta if self.noise_kind == "ou" else 1.0
+        noise = ornstein_uhlenbeck(noise, normal(key, noise.shape), theta)
+        noisy = jnp.clip(action + clock.read(self.noise) * noise, -1, 1)
+        return Decision(noisy if spared is None else jnp.where(spared, action, noisy), noise)
+
+    def sample_with_noise(
+        self, distribution: Any, noise: Array, clock: Clock, key: Array, spared: Any = None
+    ) -> Decision:
+        action_key, noise_key = jax.random.split(key)
+        return self.with_noise(distribution.sample(action_key), noise, clock, noise_key, spared)

@@ -1,0 +1,128 @@
+"""`train` and `resume`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, overload
+
+from rollick.agents.base import Agent
+from rollick.config import file as config_file
+from rollick.config.request import Request, factory_for, request_for
+from rollick.errors import Refused
+from rollick.experiments import seeds as seed_runs
+from rollick.loggers.base import Callback, Logger, UserCallback
+from rollick.policy import file as policy_file
+from rollick.policy.policy import Policy
+from rollick.storage import folder
+from rollick.training.launch import launch
+from rollick.training.resuming import Earlier, check_changes
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as this call left it."""
+
+    path: Path
+    policy: Policy
+    metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
+    exact: bool  # false if this call resumed it, but not exactly
+
+
+@overload
+def train(algorithm: Any = ..., env: Any = ..., *, seeds: None = ..., **settings: Any) -> Run: ...
+@overload
+def train(
+    algorithm: Any = ..., env: Any = ..., *, seeds: Iterable[int], **settings: Any
+) -> list[Run]: ...
+def train(  # type: ignore[misc]
+    algorithm: str | Agent | None = None,
+    env: Any = None,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    preset: str | bool | None = True,
+    env_args: Mapping[str, Any] | None = None,
+    seeds: Iterable[int] | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    quiet: bool = False,
+    debug: bool = False,
+    **settings: Any,
+) -> Run | list[Run]:
+    """Train an agent, and leave the run in `out` or in a new folder under runs/.
+
+    An algorithm's name takes the environment's preset, or the one named by `preset`; with
+    `preset=False`, or an instance, the class's defaults hold. `settings` are the flags of
+    `rollick train`, and win over the `config` file, which wins over the preset. Each `callback`
+    is given every line of metrics, and ends the run by returning True. `debug` turns compilation
+    off, so that breakpoints work. With `seeds`, it gives a run for each, trained side by side.
+    """
+    arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
+    arguments |= {"env_args": env_args, **settings}
+    request = request_for(**arguments)
+    out = out or (config_file.read(config).out if config else None)
+    path, callbacks = Path(out) if out else None, _listed(callback)
+    if path:
+        folder.check_free(path)
+    if seeds is None:
+        return _left_in(request, *launch(request, path, _loggers(callbacks), quiet, debug))
+    if debug or "seed" in settings:
+        raise Refused("--seeds runs in other processes, and goes with neither --seed nor --debug.")
+    numbers, options = seed_runs.read(seeds), request.settings.run
+    path = folder.create(path, request.label, request.factory.label)
+    paths = seed_runs.run(path, numbers, arguments, options, None, callbacks, quiet)
+    return [_left_in(request, each) for each in paths]
+
+
+def resume(
+    path: PathLike,
+    *,
+    algorithm: str | type[Agent] | None = None,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    quiet: bool = False,
+    debug: bool = False,
+    **settings: Any,
+) -> Any:
+    """Continue a run from its last checkpoint, as if it had never stopped, and give its `Run`.
+
+    `steps` is the new total. Other `settings` may change where that is safe. Give `env` or
+    `algorithm` where the run could not name its own. A folder of seeds gives a list of runs.
+    """
+    path, callbacks = Path(path), _listed(callback)
+    if not path.is_dir():
+        raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
+    if numbers := seed_runs.found_in(path):
+        # A seed that had not yet started takes the settings of one that had.
+        model = next(path.glob(f"seed-*/{config_file.NAME}"), path)
+        arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
+        request = request_for(**arguments | settings)
+        options = request.settings.run
+        paths = seed_runs.run(path, numbers, arguments, options, settings, callbacks, quiet)
+        return [_left_in(request, each) for each in paths]
+    written = config_file.read(path)
+    factory = factory_for(written, env, env_args, settings)
+    stored = {k: v for k, v in written.settings.items() if v != config_file.NOT_SAVED}
+    before = Request.of(algorithm or written.algorithm, factory, False, stored)
+    request = before.also(**settings)
+    with folder.locked(path):
+        earlier = Earlier.in_folder(path)
+        check_changes(before.settings, request.settings, earlier.progress)
+        return _left_in(request, *launch(request, earlier, _loggers(callbacks), quiet, debug))
+
+
+def _listed(callback: Any) -> list[Any]:
+    return [callback] if callable(callback) else list(callback or ())
+
+
+def _loggers(callbacks: list[Any]) -> list[Logger]:
+    """A callback hears only the metrics. One that is a `Logger` hears everything."""
+    return [x if isinstance(x, Logger) else UserCallback(x) for x in callbacks]
+
+
+def _left_in(request: Request, path: Path, exact: bool = True) -> Run:
+    policy = policy_file.load(path, network=request.settings.agent.network)
+    return Run(path, policy, folder.read_metrics(path), exact)

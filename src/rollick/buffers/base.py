@@ -1,0 +1,36 @@
+"""Where experience waits to be learned from: a ring to sample, or a rollout to use once."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from jaxtyping import Array
+
+from rollick.core import Frame, Observation, Transition
+from rollick.maths.counting import Clock
+
+Preprocess = Callable[[Frame], Observation]
+
+
+class Buffer(Protocol):
+    """The loop's view of either store. Each method is pure, over the state that `init` gives."""
+
+    def init(self, example: Transition[Frame], preprocess: Preprocess) -> Any: ...
+
+    def add(
+        self, state: Any, transition: Transition[Frame], preprocess: Preprocess, clock: Clock
+    ) -> tuple[Any, Array]:
+        """Store a step of every environment. Gives the number of batches that it makes due."""
+
+    def cut(self, state: Any) -> Any:
+        """End every episode in progress, as a time limit would."""
+
+    def sample(
+        self, state: Any, preprocess: Preprocess, clock: Clock, key: Array
+    ) -> tuple[Any, Any]:
+        """A batch, and where it came from."""
+
+    def update_priorities(self, state: Any, origin: Any, errors: Array | None) -> Any:
+        """Take note of how wrong the agent was about that batch."""
+
+    def report(self, state: Any) -> dict[str, float]:
+        """Figures for the log."""

@@ -1,0 +1,145 @@
+"""A fixed number of steps from every environment, learned from once and then replaced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.buffers.base import Preprocess
+from rollick.core import Frame, Observation, Transition
+from rollick.maths.counting import Clock
+from rollick.maths.packing import Packing
+
+State = TypeVar("State")
+Samples = TypeVar("Samples")
+
+
+class RolloutState(eqx.Module):
+    rows: list[Array]  # [time, ...] packed transitions
+    cursor: Array
+    packing: Packing = eqx.field(static=True)
+
+
+@dataclass(frozen=True)
+class RolloutBuffer:
+    """Keeps observations as the agent saw them, so later statistics cannot change its ratios."""
+
+    length: int
+
+    def init(self, example: Transition[Frame], preprocess: Preprocess) -> RolloutState:
+        seen = _as_seen(example, preprocess)
+        packing = Packing.of(seen)
+        rows = [jnp.zeros((self.length, *x.shape), x.dtype) for x in packing.pack(seen)]
+        return RolloutState(rows, jnp.int32(0), packing)
+
+    def add(
+        self,
+        state: RolloutState,
+        transition: Transition[Frame],
+        preprocess: Preprocess,
+        clock: Clock,
+    ) -> tuple[RolloutState, Array]:
+        state = _written(state, _as_seen(transition, preprocess), state.cursor)
+        full = state.cursor + 1 == self.length
+        return replace(state, cursor=jnp.where(full, 0, state.cursor + 1)), full.astype(jnp.int32)
+
+    def cut(self, state: RolloutState) -> RolloutState:
+        last = (state.cursor - 1) % self.length
+        step = state.packing.unpack([rows[last] for rows in state.rows])
+        return _written(state, step._replace(truncated=jnp.ones_like(step.truncated)), last)
+
+    def sample(
+        self, state: RolloutState, preprocess: Preprocess, clock: Clock, key: Array
+    ) -> tuple[Transition[Observation], None]:
+        return state.packing.unpack(state.rows), None
+
+    def update_priorities(
+        self, state: RolloutState, origin: None, errors: Array | None
+    ) -> RolloutState:
+        return state
+
+    def report(self, state: RolloutState) -> dict[str, float]:
+        return {}
+
+
+def _written(state: RolloutState, step: Transition[Observation], time: Array) -> RolloutState:
+    pairs = zip(state.rows, state.packing.pack(step), strict=True)
+    rows = [jax.lax.dynamic_update_index_in_dim(rows, row, time, axis=0) for rows, row in pairs]
+    return replace(state, rows=rows)
+
+
+def _as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition[Observation]:
+    stacks = transition.observation, transition.next_observation
+    pairs = zip(stacks, transition.memory or (None, None), strict=True)
+    now, following = (preprocess(stack)._replace(memory=memory) for stack, memory in pairs)
+    seen: Any = transition._replace(memory=None)
+    return seen._replace(observation=now, next_observation=following)
+
+
+def values_along(
+    value: Callable[[Observation], Array], rollout: Transition[Observation]
+) -> tuple[Array, Array]:
+    """The value of each observation, and of each next one."""
+    seen = rollout.observation, rollout.next_observation
+    if not rollout.observation.images:
+        return value(seen[0]), value(seen[1])
+    # A step at a time, since convolving a whole rollout at once can take gigabytes.
+    return jax.lax.map(lambda pair: (value(pair[0]), value(pair[1])), seen)
+
+
+def minibatches(samples: int, batch_size: int) -> int:
+    return max(samples // batch_size, 1)
+
+
+def over_epochs(
+    update: Callable[[State, Samples], tuple[State, dict[str, Array]]],
+    state: State,
+    samples: Samples,
+    epochs: int,
+    batch_size: int,
+    steps: int,
+    key: Array,
+) -> tuple[State, dict[str, Array]]:
+    """Apply `update` to shuffled minibatches of [time, env] samples, and average its metrics.
+
+    Every minibatch is whole. Samples left over sit an epoch out, and differ in the next. With
+    memory, what is shuffled is sequences of this many `steps`.
+    """
+    remembers = samples.observation.memory is not None  # type: ignore[attr-defined]
+    if remembers:
+        batch_size = max(batch_size // steps, 1)
+        samples = jax.tree.map(lambda x: x.reshape(-1, steps, *x.shape[1:]).swapaxes(1, 2), samples)
+    samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+    total = len(jax.tree.leaves(samples)[0])
+    size = min(batch_size, total)
+    orders = _shuffles(epochs, total, key)
+    indices = orders[:, : minibatches(total, size) * size].reshape(-1, size)
+
+    def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
+        minibatch = jax.tree.map(lambda x: x[index], samples)
+        return update(state, _as_sequences(minibatch, steps) if remembers else minibatch)
+
+    state, metrics = jax.lax.scan(on_minibatch, state, indices)
+    return state, jax.tree.map(jnp.mean, metrics)
+
+
+def _as_sequences(minibatch: Any, steps: int) -> Any:
+    """One flat batch, but for the [sequence, time] arrays that the torso runs along."""
+    seen = minibatch.observation
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch)
+    memory = replace(seen.memory, steps=steps)
+    along = flat.observation._replace(vector=seen.vector, images=seen.images, memory=memory)
+    return flat._replace(observation=along)
+
+
+def _shuffles(count: int, total: int, key: Array) -> Array:
+    if total > 2**16:
+        return jax.random.permutation(key, jnp.tile(jnp.arange(total), (count, 1)), 1, True)
+    # Random high bits over an index: a CPU sorts plain integers ten times faster than pairs.
+    low = jnp.uint32((1 << total.bit_length()) - 1)
+    tagged = jax.random.bits(key, (count, total)) & ~low | jnp.arange(total, dtype=jnp.uint32)
+    return (jnp.sort(tagged, stable=False) & low).astype(jnp.int32)

@@ -1,0 +1,105 @@
+"""Matching an algorithm to an environment's spaces, or saying why they do not match."""
+
+import dataclasses
+from typing import Any
+
+from rollick.agents import ALGORITHMS
+from rollick.config.config import RunSettings
+from rollick.core import Spec
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused, flag
+from rollick.spaces.actions import MOST_COMBINATIONS, ActionLayout, fitting_kind
+from rollick.spaces.codec import Layout, SpaceCodec
+from rollick.spaces.info import EnvInfo
+from rollick.spaces.observations import ObservationLayout
+from rollick.spaces.parameterised import EXAMPLE, NOTHING_FITS, ParameterisedLayout, has_parameters
+from rollick.spaces.teams import TeamActions, TeamObservations
+
+NEEDS = {
+    "continuous": "continuous actions",
+    "choice": f"discrete actions, with at most {MOST_COMBINATIONS:,} combinations",
+    "team": "a team of agents, each with its own actions",
+    "parameterised": f"a choice with parameters, such as {EXAMPLE}",
+}
+
+
+def algorithms_for(info: EnvInfo, options: EnvOptions) -> list[str]:
+    return [name for name, kind in ALGORITHMS.items() if _fits(info, kind.accepts, options)]
+
+
+def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
+    try:
+        return _actions(info, accepts, options) is not None
+    except Refused:
+        # The kind of action fits. What is wrong, such as a missing bound, has its own cure.
+        return True
+
+
+def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
+    space: Any = info.action_space
+    if info.is_team:
+        # A team of one needs no asking.
+        joint = options.joint or options.same_action or (len(space) == 1 and "team" not in accepts)
+        if joint == ("team" in accepts):
+            return None
+        return TeamActions.of(space, accepts, joint, options.same_action, options.action_bounds)
+    if kind := fitting_kind(space, accepts):
+        return ActionLayout.of(space, kind, options.action_bounds)
+    if "parameterised" in accepts and has_parameters(space):
+        return ParameterisedLayout.of(
+            space, options.action_bounds, options.parameter_sizes, options.flat_actions
+        )
+    return None
+
+
+def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
+    options, label, space = config.env, config.factory.label, info.action_space
+    for name in ("joint", "same_action"):
+        if getattr(options, name) and not info.is_team:
+            raise Refused(f"{flag(name)} is for a team, and {label} has one agent. Leave it out.")
+    if options.same_action and any(x != y for x in space.values() for y in space.values()):  # type: ignore[attr-defined]
+        raise Refused(f"--same-action needs agents with one action space, and {label} has {space}.")
+    actions = _actions(info, config.agent.accepts, options)
+    if not actions:
+        raise Refused(_mismatch(config, info))
+    for name in ("parameter_sizes", "flat_actions"):
+        if getattr(options, name) and not isinstance(actions, ParameterisedLayout):
+            raise Refused(
+                f"{flag(name)} is for a choice with parameters, not {space}. Leave it out."
+            )
+    if not info.is_team:
+        return SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
+    state = info.state_space if config.agent.reads_state and options.global_state else None
+    observed: Any = info.observation_space
+    return SpaceCodec(TeamObservations.by_agent(observed, state, options), actions)
+
+
+def _mismatch(config: RunSettings, info: EnvInfo) -> str:
+    name, label, space = config.algorithm, config.factory.label, info.action_space
+    options, accepts = config.env, config.agent.accepts
+    others = " or ".join(algorithms_for(info, options))
+    if info.is_team and (options.joint or options.same_action) and "team" in accepts:
+        return f"{name} gives each agent its own actor. Leave out --joint, or use it with {others}."
+    if info.is_team and not (options.joint or options.same_action) and others:
+        joint = algorithms_for(info, dataclasses.replace(options, joint=True))
+        also = (
+            f" Or drive them all as one by adding --joint to {', '.join(joint)}." if joint else ""
+        )
+        return f"{name} trains one agent, but {label} is a team. Use {others}.{also}"
+    if not others:
+        return f"{label} has the action space {space}. {NOTHING_FITS}"
+    needs = next(text for kind, text in NEEDS.items() if kind in accepts)
+    return f"{name} needs {needs}, but {label} has the action space {space}. Use {others}."
+
+
+def spec_for(codec: SpaceCodec, frames: int, num_envs: int) -> Spec:
+    layout, actions = codec.observations, codec.actions.spec
+    pictures = tuple(
+        dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))
+        for picture in layout.pictures
+    )
+    vector = frames * (layout.numbers + sum(layout.category_sizes))
+    if not isinstance(layout, TeamObservations):
+        return Spec(vector, pictures, actions, num_envs)
+    team = layout.team(codec.actions, frames) if codec.rewards_each else None
+    return Spec(vector, pictures, actions, num_envs, team, owners=layout.owners)

@@ -1,0 +1,57 @@
+"""Every setting of a run, and what follows from them once the environment is known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick import schedules
+from rollick.agents.base import Agent
+from rollick.config.run import RunOptions
+from rollick.core import Spec
+from rollick.envs.factory import EnvFactory
+from rollick.envs.options import EnvOptions
+from rollick.schedules import Schedule
+from rollick.settings import settings_of
+from rollick.spaces.codec import SpaceCodec
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What config.toml holds."""
+
+    algorithm: str
+    factory: EnvFactory
+    agent: Agent
+    run: RunOptions
+    env: EnvOptions
+    preset: str | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.algorithm.rpartition(':')[2]} on {self.factory.label}"
+
+    def values(self) -> dict[str, Any]:
+        return self.run.values() | self.env.values() | self.agent.values()
+
+    def schedules(self) -> dict[str, Schedule]:
+        declared = settings_of(type(self.agent))
+        values = self.agent.values().items()
+        return {k: v for k, v in values if declared[k].kind == Schedule and v is not None}
+
+    def spent_rates(self, steps: int, episodes: int) -> list[str]:
+        """The learning rates that have fallen to zero by this point."""
+        rates = {
+            k: v for k, v in self.schedules().items() if k.endswith("learning_rate") and v != 0
+        }
+        counts = np.float64(steps), np.float64(episodes)
+        return [name for name, rate in rates.items() if schedules.value_at(rate, *counts) <= 0]
+
+
+@dataclass(frozen=True)
+class Config(RunSettings):
+    """Final: nothing changes it after `resolve`."""
+
+    codec: SpaceCodec
+    spec: Spec
+    notes: tuple[str, ...]  # for the user, on what was decided for them

@@ -1,0 +1,68 @@
+"""From a request and what its environment says of itself to the run's `Config`."""
+
+from typing import Any
+
+from rollick.config.compatibility import codec_for, spec_for
+from rollick.config.config import Config
+from rollick.config.request import Request
+from rollick.errors import Refused
+from rollick.spaces.info import EnvInfo
+
+LONGEST_EPISODE = 1000
+
+
+def resolve(request: Request, info: EnvInfo) -> Config:
+    """What the environment settles is one more layer, over all that was asked for."""
+    notes: list[str] = []
+    settled = _num_envs(request, info) | _time_limit(request, info, notes)
+    settled |= _evaluation(request, info, notes)
+    settings = request.also(**settled).settings if settled else request.settings
+    codec = codec_for(settings, info)
+    spec = spec_for(codec, settings.env.frame_stack, settings.run.num_envs)
+    return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes))
+
+
+def _num_envs(request: Request, info: EnvInfo) -> dict[str, Any]:
+    """A vector environment or a lone instance settles it, whatever the preset says."""
+    if info.num_envs is None:
+        return {}
+    if (asked := request.asked.get("num_envs", info.num_envs)) != info.num_envs:
+        why = "this vector environment has" if info.is_vector else "a single instance is"
+        raise Refused(
+            f"num_envs is {asked}, but {why} {info.num_envs}. Leave out --num-envs, or give a "
+            "class or function that makes one environment."
+        )
+    return {"num_envs": info.num_envs}
+
+
+def _time_limit(request: Request, info: EnvInfo, notes: list[str]) -> dict[str, Any]:
+    if not request.kind.controls_resets:
+        return {}
+    if info.is_vector:
+        raise Refused(
+            f"{request.algorithm} starts and stops each environment by itself, which a vector "
+            "environment does not allow. Give rollick the single environment instead."
+        )
+    if info.time_limit or request.settings.env.max_episode_steps:
+        return {}
+    notes.append(
+        f"{request.factory.label} has no time limit, and {request.algorithm} waits for episodes to "
+        f"end, so they are cut at {LONGEST_EPISODE:,} steps (--max-episode-steps changes that)."
+    )
+    return {"max_episode_steps": LONGEST_EPISODE}
+
+
+def _evaluation(request: Request, info: EnvInfo, notes: list[str]) -> dict[str, Any]:
+    """A vector environment that cannot be opened twice has nowhere to be evaluated."""
+    run, factory = request.settings.run, request.factory
+    is_alone = factory.is_instance or request.settings.env.single_instance
+    has_another = run.eval_env is not None and run.eval_env is not factory.recipe
+    if has_another or not (info.is_vector and is_alone and run.eval_every):
+        return {}
+    if request.asked.get("eval_every"):
+        raise Refused(
+            "Evaluating would break into the episodes of this vector environment. Give "
+            "--eval-env, or turn evaluation off with --eval-every 0."
+        )
+    notes.append("Evaluation is off: a vector environment needs --eval-env for it.")
+    return {"eval_every": 0}

@@ -1,0 +1,125 @@
+"""The settings of a run that belong to neither the algorithm nor the environment."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rollick.errors import Refused
+from rollick.schedules import pin
+from rollick.settings import Settings, setting
+
+# Settings of `evaluate` that a run has too, with eval_ in front.
+EVALUATION = "max_steps", "epsilon", "stall_steps"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Settings):
+    steps: int | None = setting(
+        None,
+        "Budget in environment steps, over all environments.",
+        least=1,
+        most=10**15,
+        replaces="episodes",
+    )
+    episodes: int | None = setting(
+        None,
+        "Budget in episodes. With steps too, the first spent ends the run.",
+        least=1,
+        most=10**15,
+        replaces="steps",
+    )
+    seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53, fixed=True)
+    num_envs: int = setting(1, "Copies of the environment.", least=1, most=2**20, fixed=True)
+    workers: int = setting(
+        0, "Processes that step the environments; 0 steps them here.", least=0, most=1024
+    )
+    twin: bool = setting(
+        True,
+        "Train on a JAX twin or task inside the compiled loop, where there is one.",
+        fixed=True,
+    )
+    log_every: int | None = setting(
+        None, "Steps between log lines; a hundredth of the budget if unset.", least=1
+    )
+    eval_every: int | None = setting(
+        None, "Steps between evaluations; a tenth of the budget if unset, and 0 for none.", least=0
+    )
+    eval_episodes: int = setting(10, "Episodes in each evaluation.", least=1, most=10**7)
+    eval_env: Any = setting(None, "Evaluate on this environment instead.")
+    eval_max_steps: int | None = setting(
+        None, "Cut evaluation episodes here; 10,000 if unset and there is no time limit.", least=1
+    )
+    eval_epsilon: float | None = setting(
+        None, "Chance of a random action in evaluation; 0.01 on Atari if unset.", least=0, most=1
+    )
+    eval_stall_steps: int | None = setting(
+        None,
+        "Cut an evaluation after this many steps with no reward; 2,000 on Atari if unset.",
+        least=0,
+    )
+    stop_at: float | None = setting(
+        None, "Stop once a full window of training or greedy episodes has this mean return."
+    )
+    window: int = setting(
+        100, "Episodes in that window, and in the recent return.", least=1, most=10**6
+    )
+    checkpoint_every: int = setting(0, "Steps between checkpoints; 0 for by time alone.", least=0)
+    checkpoint_seconds: float = setting(
+        60.0, "Seconds between checkpoints, stretched if saving is slow; 0 for never.", least=0
+    )
+    keep_policies: bool = setting(False, "Keep the policy of every checkpoint in policies/.")
+    keep_at: tuple[float, ...] = setting(
+        (), "Keep the first policy whose evaluation reaches each of these returns."
+    )
+    demonstrations: str | None = setting(
+        None, "A Minari data set, by id or folder, to fill replay with at the start.", fixed=True
+    )
+    clone_updates: int = setting(
+        0,
+        "Updates that teach the policy to act as those demonstrations do, first.",
+        least=0,
+        most=10**7,
+        fixed=True,
+    )
+    video_every: int = setting(0, "Steps between videos of an episode, in videos/.", least=0)
+    video_format: Literal["gif", "mp4"] = setting("gif", "The form of those videos.")
+    watch_every: int = setting(0, "Steps between episodes shown live in a window.", least=0)
+    notify: bool = setting(False, "Send the curve to $ROLLICK_NOTIFY at the end or on a failure.")
+    notify_every: int = setting(0, "Steps between such messages on the way.", least=0)
+    device: str | None = setting(None, "Where to learn: cpu, gpu or gpu:N; JAX's choice if unset.")
+    threads: int | None = setting(
+        None,
+        "CPU threads for learning; if unset, every core, or one for each of many runs.",
+        least=1,
+        most=4096,
+    )
+    init_from: str | None = setting(
+        None, "Start from the weights of this run or policy file.", fixed=True
+    )
+
+    @property
+    def for_evaluation(self) -> dict[str, Any]:
+        return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
+
+    def pinned(self, value: Any) -> Any:
+        """With a schedule's shares of the budget turned into counts."""
+        return pin(value, self.steps or self.episodes or 1, "steps" if self.steps else "episodes")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is None and self.episodes is None:
+            object.__setattr__(self, "steps", 1_000_000)
+        if self.log_every is None:
+            every = min(max(self.steps // 100, 100), 10_000) if self.steps else 1000
+            object.__setattr__(self, "log_every", every)
+        if self.eval_every is None:
+            every = min(max(self.steps // 10, 1000), 250_000) if self.steps else 10_000
+            object.__setattr__(self, "eval_every", every)
+        if self.workers > self.num_envs:
+            raise Refused(
+                f"{self.workers} workers need at least as many environments, not {self.num_envs}. "
+                f"Use --num-envs {self.workers}."
+            )
+        if self.clone_updates and not self.demonstrations:
+            raise Refused("--clone-updates needs episodes to clone. Give --demonstrations.")
+        if self.keep_at and not self.eval_every:
+            raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

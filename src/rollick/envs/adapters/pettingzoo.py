@@ -1,0 +1,126 @@
+"""A PettingZoo parallel environment, stepped as one environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import CUT, GONE, PLAYING
+from rollick.envs.adapters.gym import converted
+from rollick.errors import Refused, RunFailed
+from rollick.spaces.observations import MASK
+
+STATUS = "<status>"
+
+
+def is_team(env: Any) -> bool:
+    """PettingZoo's spaces are methods, which take an agent."""
+    return callable(getattr(env, "action_space", None))
+
+
+def as_parallel(env: Any, label: str) -> Any:
+    """Agents that all move before the world does can be stepped at once. Turns cannot."""
+    takes_turns = hasattr(env, "agent_iter")
+    if takes_turns or hasattr(env, "aec_env"):
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise Refused(
+                f"{label} is a turn-based game, and rollick trains agents that act at the same "
+                "time. Write it as a Gymnasium environment in which the opponent replies inside "
+                "step, or as a PettingZoo ParallelEnv."
+            )
+        from pettingzoo.utils import aec_to_parallel
+
+        env = aec_to_parallel(env) if takes_turns else env
+    agents = getattr(env, "possible_agents", None)
+    if not agents or not all(isinstance(agent, str | int) for agent in agents):
+        raise Refused(
+            f"{label} must name every agent that can appear in possible_agents, as a list of "
+            f"strings or integers. It has {agents}."
+        )
+    return env
+
+
+class AsOne(gymnasium.Env):
+    """Observations, actions and rewards stay dicts by agent. The episode lasts while any plays.
+
+    `info` holds each agent's status, their masks, and the mean over agents of each other number.
+    """
+
+    def __init__(self, parallel: Any) -> None:
+        self.parallel, self.possible_agents = parallel, list(parallel.possible_agents)
+        self.observation_space, self.action_space = (
+            spaces.Dict([(agent, converted(space(agent))) for agent in self.possible_agents])
+            for space in (parallel.observation_space, parallel.action_space)
+        )
+        self.state_space = getattr(parallel, "state_space", None)
+        self.metadata = getattr(parallel, "metadata", {})
+        self.max_episode_steps = getattr(parallel, "max_episode_steps", None)
+        self.playing: list[Any] = []
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.parallel, "unwrapped", self.parallel)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        answer = self.parallel.reset(seed=seed)
+        if not (isinstance(answer, tuple) and len(answer) == 2):
+            raise RunFailed("A team's reset must return (observations, infos), each a dict.")
+        observations, infos = answer
+        self.playing = self._declared(self.parallel.agents)
+        return observations, self._info(observations, infos, cut=[])
+
+    def step(self, action: Any) -> Any:
+        acted = self.playing
+        answer = self.parallel.step({agent: action[agent] for agent in acted})
+        if len(answer) != 5 or not all(isinstance(part, Mapping) for part in answer):
+            raise RunFailed(
+                "A team's step must return five dicts by agent: observations, rewards, "
+                "terminations, truncations and infos."
+            )
+        observations, rewards, terminated, truncated, infos = answer
+        self._declared(rewards)
+        self.playing = [
+            agent
+            for agent in self._declared(self.parallel.agents)
+            if not (terminated.get(agent) or truncated.get(agent))
+        ]
+        cut = [agent for agent in acted if truncated.get(agent) and not terminated.get(agent)]
+        over, info = not self.playing, self._info(observations, infos, cut)
+        return observations, rewards, over and not cut, over and bool(cut), info
+
+    def _declared(self, agents: Any) -> list[Any]:
+        for agent in agents:
+            if agent not in self.action_space.spaces:  # type: ignore[attr-defined]
+                raise RunFailed(
+                    f"The agent {agent!r} appeared, but possible_agents is {self.possible_agents}. "
+                    "Declare there every agent that can ever appear."
+                )
+        return list(agents)
+
+    def _info(self, observations: Any, infos: Any, cut: list[Any]) -> dict[str, Any]:
+        status, masks, given = [], {}, dict[str, list[Any]]()
+        for agent in self.possible_agents:
+            status.append(PLAYING if agent in self.playing else CUT if agent in cut else GONE)
+            info, seen = infos.get(agent) or {}, observations.get(agent)
+            if seen is None and status[-1] != GONE:
+                raise RunFailed(f"There is no observation for {agent!r}, which has not terminated.")
+            mask = seen[MASK] if isinstance(seen, Mapping) and MASK in seen else info.get(MASK)
+            if mask is not None and (status[-1] == PLAYING or np.any(np.hstack(mask))):
+                masks[agent] = mask
+            for name, value in info.items():
+                if isinstance(value, int | float | np.number | np.bool_):
+                    given.setdefault(name, []).append(value)
+        means = {k: xs[0] if len(set(xs)) == 1 else np.mean(xs) for k, xs in given.items()}
+        return means | {STATUS: np.array(status, np.int32), MASK: masks}
+
+    def state(self) -> Any:
+        return self.parallel.state()
+
+    def render(self) -> Any:
+        return self.parallel.render()
+
+    def close(self) -> None:
+        if hasattr(self.parallel, "close"):
+            self.parallel.close()

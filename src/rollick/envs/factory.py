@@ -1,0 +1,284 @@
+"""Every way to give an environment, reduced to one thing that can open it."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import inspect
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rollick import importing
+from rollick.envs import registry, suites
+from rollick.envs.adapters import gym, pettingzoo
+from rollick.envs.adapters.base import Adapter
+from rollick.envs.info import info_of
+from rollick.envs.options import EnvOptions
+from rollick.envs.suites import Suite
+from rollick.errors import Refused, RunFailed, missing_extra, nearest
+from rollick.tasks import is_jax_class, is_jax_env
+
+QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    recipe: Any  # an EnvSpec, a class or factory, or an instance
+    arguments: Mapping[str, Any]
+    name: str | None  # what finds it again in another process, if anything does
+
+    @staticmethod
+    def of(env: Any, arguments: Mapping[str, Any] | None = None) -> "EnvFactory":
+        if isinstance(env, EnvFactory):
+            return env
+        if isinstance(env, str | os.PathLike):
+            name = importing.absolute(os.fspath(env).strip())
+            factory = EnvFactory(registry.find(name), dict(arguments or {}), name)
+            factory = dataclasses.replace(factory, name=factory.adapter.name or name)
+        else:
+            factory = EnvFactory(env, dict(arguments or {}), importing.name_of(env))
+        if not (
+            factory.is_instance or callable(factory.recipe) or isinstance(factory.recipe, EnvSpec)
+        ):
+            raise Refused(
+                f"{factory.label} is not an environment. Give a Gymnasium id, an environment, or a "
+                "class or function that makes one."
+            )
+        if factory.is_instance and factory.arguments:
+            raise Refused("An environment that is already made takes no env_args. Give its class.")
+        return factory
+
+    @property
+    def is_instance(self) -> bool:
+        return hasattr(self.recipe, "step") and not isinstance(self.recipe, type)
+
+    @property
+    def id(self) -> str | None:
+        """The registered id, which picks the preset."""
+        spec = getattr(self.recipe, "spec", None) if self.is_instance else self.recipe
+        if isinstance(spec, EnvSpec):
+            return spec.id
+        return self.name if self.name and ":" not in self.name else None
+
+    @property
+    def label(self) -> str:
+        if self.adapter.label:
+            return self.adapter.label
+        own_name = getattr(self.recipe, "__name__", type(self.recipe).__name__)
+        place, _, name = (self.name or own_name).rpartition(":")
+        # Every PettingZoo module has the same few factories.
+        is_generic = name in ("parallel_env", "env", "raw_env") and not place.endswith(".py")
+        return self.id or (place.rpartition(".")[2] if is_generic and place else name)
+
+    @functools.cached_property
+    def suite(self) -> Suite:
+        recipe = self.recipe
+        if isinstance(recipe, EnvSpec):
+            by_code = suites.owning(str(recipe.entry_point))
+            return by_code or suites.owning(self.name or "") or Suite()
+        name = "" if self.is_in_a_file else self.name or type(recipe).__module__
+        return suites.claiming(name) or suites.owning(name) or Suite()
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.suite.adapter_class(self.recipe, self.arguments)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it is a known task that can be opened many times over."""
+        is_made = self.is_instance or "render_mode" in self.arguments
+        return self.suite.harmless and not is_made
+
+    def defaults(self, pixels: bool = False) -> dict[str, Any]:
+        """Settings that this environment is usually given, under any preset."""
+        if usual := self.suite.defaults | self.adapter.defaults:
+            return usual
+        if score := getattr(self.recipe, "team_score", None):
+            return {"team_score": score}
+        # A rendered frame is large, and shows no speed.
+        return {"image_size": (64, 64), "frame_stack": 3} if pixels else {}
+
+    @property
+    def is_in_a_file(self) -> bool:
+        return str(self.name).rpartition(":")[0].lower().endswith(".py")
+
+    def as_team(self) -> "EnvFactory":
+        """The same, with its agents as a team where they could also be a vector environment."""
+        return dataclasses.replace(
+            self, arguments={**self.adapter.team_arguments, **self.arguments}
+        )
+
+    def portable(self) -> "EnvFactory":
+        """A form that works once pickled to a worker, which has not run the user's script."""
+        if self.is_in_a_file:
+            return dataclasses.replace(self, recipe=self.name)
+        entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
+        if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+            spec = dataclasses.replace(self.recipe, entry_point=importing.load_object(entry_point))
+            return dataclasses.replace(self, recipe=spec)
+        return self
+
+    def open(
+        self, options: EnvOptions, opened: contextlib.ExitStack, count: int = 1, first: Any = None
+    ) -> list[Any]:
+        """`count` environments that Python can step, of which `first` may be made already.
+
+        A vector environment stands alone for all of them. The caller applies `max_episode_steps`.
+        """
+        first = self.make(options, opened) if first is None else first
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            return [first]
+        made = [first, *(self.make(options, opened) for _ in range(count - 1))]
+        envs = [_steppable(env) for env in made]
+        if len({id(env.unwrapped) for env in envs}) < count:
+            raise Refused(
+                f"{self.label} is one environment, so it cannot be {count} copies. Give a class or "
+                "function that makes a new one each time, or use --num-envs 1."
+            )
+        return envs
+
+    def make(self, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
+        """A Gymnasium, vector or JAX environment. `opened` closes it, unless it is the user's."""
+        env = (
+            self._with_pixels(options) if options.pixels else self._open(options.max_episode_steps)
+        )
+        if not self.is_instance and not is_jax_env(env):
+            opened.callback(env.close)
+        return env
+
+    def _with_pixels(self, options: EnvOptions) -> Any:
+        env = self.rendering()._open(options.max_episode_steps)
+        env = env.ordinary() if is_jax_env(env) else env
+        if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
+            raise Refused(
+                f"--pixels needs {self.label} to render arrays. Make it a single Gymnasium "
+                "environment with render_mode='rgb_array'."
+            )
+        try:
+            return gymnasium.wrappers.AddRenderObservation(env)
+        except gymnasium.error.DependencyNotInstalled:
+            raise missing_extra(f"Rendering {self.label}", "render") from None
+
+    def rendering(self) -> "EnvFactory":
+        """The same, asked to render arrays if it has a way to be asked."""
+        if not has_display():
+            os.environ.setdefault("MUJOCO_GL", "egl")
+        recipe = self._recipe
+        if is_jax_env(recipe):
+            recipe = copy.copy(recipe)
+            recipe.render_mode = "rgb_array"
+            return dataclasses.replace(self, recipe=recipe)
+        takes_mode = not (self.is_instance or not self.suite.renders_on_request) and (
+            isinstance(recipe, EnvSpec)
+            or is_jax_class(recipe)
+            or any(
+                each.name == "render_mode" or each.kind is each.VAR_KEYWORD
+                for each in inspect.signature(recipe).parameters.values()
+            )
+        )
+        arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
+        return dataclasses.replace(self, arguments=arguments)
+
+    @property
+    def _recipe(self) -> Any:
+        return registry.find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+
+    def _open(self, limit: int | None) -> Any:
+        env = self.adapter.wrapped(self.recipe if self.is_instance else self._build(limit))
+        for part in ("reset", "step", "observation_space", "action_space"):
+            if not hasattr(env, part):
+                raise Refused(
+                    f"{self.label} gave a {type(env).__name__}, which has no {part}. An "
+                    "environment needs reset, step, observation_space and action_space."
+                )
+        if isinstance(env, gymnasium.vector.VectorEnv) or is_jax_env(env):
+            return env
+        if isinstance(env.action_space, list | tuple):
+            from rollick.envs.adapters.lists import Listed
+
+            env = Listed(env, limit)
+        if pettingzoo.is_team(env):
+            return pettingzoo.AsOne(pettingzoo.as_parallel(env, self.label))
+        return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
+
+    def _build(self, limit: int | None) -> Any:
+        recipe = self._recipe
+        try:
+            if is_jax_class(recipe):
+                self._check_arguments(recipe, {}, "render_mode")
+                return recipe.made(**self.arguments)
+            if not isinstance(recipe, EnvSpec):
+                self._check_arguments(recipe)
+                return recipe(**self.arguments)
+            creator: Any = recipe.entry_point
+            creator = (
+                gymnasium.envs.registration.load_env_creator(creator)
+                if isinstance(creator, str)
+                else creator
+            )
+            self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
+            # Gymnasium's checker warns about what `rollick check` explains, and costs time.
+            extra: dict[str, Any] = {"disable_env_checker": True} | (
+                {"max_episode_steps": -1} if limit else {}
+            )
+            extra |= self.adapter.hidden_arguments
+            return gymnasium.make(recipe, **(extra | dict(self.arguments)))
+        except (Refused, RunFailed):
+            raise
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            if self.suite.extra:
+                raise self.suite.missing(self.label) from None
+            raise Refused(f"{self.label} needs something that is not installed: {error}") from None
+        except Exception as error:
+            raise importing.user_failure(f"Opening {self.label} failed", error) from error
+
+    def _check_arguments(self, creator: Any, given: Mapping[str, Any] = {}, *aside: str) -> None:
+        arguments = {key: value for key, value in self.arguments.items() if key not in aside}
+        signature = inspect.signature(creator)
+        for key in arguments.keys() & signature.parameters.keys():
+            value, default = arguments[key], signature.parameters[key].default
+            if isinstance(default, int | float) and re.fullmatch(
+                QUOTED_VALUE, value if isinstance(value, str) else ""
+            ):
+                raise Refused(
+                    f"{key} is the text {value!r}, but its default in {self.label} is {default!r}. "
+                    "Write it without quotes."
+                )
+        try:
+            signature.bind(**{**given, **arguments})
+        except TypeError as error:
+            unknown = [key for key in arguments if key not in signature.parameters]
+            hint = nearest(unknown[0], signature.parameters) if unknown else ""
+            takes = ", ".join(signature.parameters) or "nothing"
+            raise Refused(
+                f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: "
+                f"{takes}."
+            ) from None
+
+
+def _steppable(env: Any) -> Any:
+    if not is_jax_env(env):
+        return env
+    env = env.ordinary()
+    return pettingzoo.AsOne(env) if pettingzoo.is_team(env) else env
+
+
+def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
+    """Open anything that `rollick train` takes, as a Gymnasium or parallel PettingZoo one."""
+    factory = EnvFactory.of(env, {**(env_args or {}), **arguments})
+    # The stack is never closed: that is left to the caller.
+    (made,) = factory.open(EnvOptions(), contextlib.ExitStack())
+    return made.parallel if info_of(made).is_team else made
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(
+        os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )

@@ -1,0 +1,45 @@
+"""Opening an environment once, to learn what it is before any setting is final."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rollick.envs.factory import EnvFactory
+from rollick.envs.info import info_of
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.subproc import SubprocVecEnv
+from rollick.errors import Refused
+from rollick.spaces.info import EnvInfo
+from rollick.tasks import is_jax_env
+from rollick.tasks.interface import JaxEnv
+from rollick.tasks.twins import twin_of
+
+
+@dataclass(frozen=True)
+class Inspected:
+    info: EnvInfo
+    instance: Any = None  # as its factory made it; None if it is in the workers
+    workers: SubprocVecEnv | None = None
+    compiled: JaxEnv | None = None  # the instance itself, or its twin
+
+
+def inspect(
+    factory: EnvFactory, options: EnvOptions, workers: int, opened: contextlib.ExitStack
+) -> Inspected:
+    if workers:
+        if factory.is_instance or options.single_instance:
+            raise Refused(
+                "--workers opens the environment again in each process, which a single instance "
+                "does not allow. Give a class or function that makes one, or leave out --workers."
+            )
+        processes = SubprocVecEnv(factory, workers, options)
+        opened.callback(processes.close)
+        return Inspected(processes.info, workers=processes)
+    instance = factory.make(options, opened)
+    info, compiled = info_of(instance), instance if is_jax_env(instance) else None
+    if not info.is_vector and (options.single_instance or (factory.is_instance and not compiled)):
+        info = dataclasses.replace(info, num_envs=1)
+    if factory.is_harmless and not compiled:
+        compiled = twin_of(factory.id or str(factory.name), factory.arguments, instance)
+    return Inspected(info, instance, compiled=compiled)

@@ -1,0 +1,83 @@
+"""The outside suites of environments. A new one is an entry here, and any adapter that it needs."""
+
+import importlib
+import importlib.util
+import pkgutil
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollick.envs.adapters.base import Adapter
+from rollick.errors import Refused, missing_extra
+
+
+@dataclass(frozen=True)
+class Suite:
+    names: str | None = None  # a pattern for the start of the names that it claims
+    modules: tuple[str, ...] = ()  # where the code of its environments is
+    adapter: str | None = None  # module:Class, in envs/adapters
+    package: str | None = None  # imported before one of its names is looked up
+    extra: str | None = None  # of rollick's, which installs that package
+    harmless: bool = False  # to open many times over
+    renders_on_request: bool = True  # it takes render_mode, if its signature seems to
+    defaults: dict[str, Any] = field(default_factory=dict)  # settings, under any preset
+
+    @property
+    def adapter_class(self) -> type[Adapter]:
+        if self.adapter is None:
+            return Adapter
+        return pkgutil.resolve_name(f"{__package__}.adapters.{self.adapter}")
+
+    @property
+    def is_installed(self) -> bool:
+        return self.package is None or importlib.util.find_spec(self.package) is not None
+
+    def missing(self, name: str) -> Refused:
+        if self.extra:
+            return missing_extra(name, self.extra)
+        return Refused(f"{name} needs a package. Install it with: pip install {self.package}")
+
+    def find(self, name: str) -> Any:
+        """The recipe for a name that it claims, or None if Gymnasium's registry now has it."""
+        if not self.is_installed:
+            raise self.missing(name)
+        if self.package:
+            importlib.import_module(self.package)
+        return self.adapter_class.find(name)
+
+
+_GAME: dict[str, Any] = {"adapter": "simulators:SimulatorAdapter", "renders_on_request": False}
+
+SUITES = (
+    Suite("(?i:unity:)", package="grpc", extra="unity", **_GAME),
+    Suite("(?i:torcs:)", **_GAME),
+    Suite(
+        "(?i:ALE/|[^:]*NoFrameskip-v)", ("ale_py",), "atari:AtariAdapter", "ale_py", "atari", True
+    ),
+    Suite("(?i:minatar/)", ("minatar",), "minatar:MinAtarAdapter", "minatar", harmless=True),
+    Suite("MiniGrid-|BabyAI-", ("minigrid",), package="minigrid", harmless=True),
+    Suite(
+        "Fetch(Reach|Push|Slide|Pick)|Hand(Reach|Manipulate)|Adroit|(Point|Ant)Maze_",
+        package="gymnasium_robotics",
+    ),
+    Suite(r"mpe/|mpe2\.", ("mpe2",), package="mpe2", extra="multiagent", harmless=True),
+    Suite(modules=("gymnasium.envs.mujoco",), extra="mujoco", harmless=True),
+    Suite(modules=("gymnasium.envs.box2d",), extra="box2d", harmless=True),
+    Suite(modules=("gymnasium.envs",), harmless=True),
+    Suite("rollick/", ("rollick.tasks",), harmless=True),
+    # These two pair a vector with a count of ticks that can leave its declared range.
+    Suite(modules=("gym_platform",), defaults={"observe": ("0",), "max_episode_steps": 200}),
+    Suite(modules=("gym_goal",), defaults={"observe": ("0",)}),
+    # It declares a Tuple, but reads a vector.
+    Suite(modules=("gym_soccer",), defaults={"flat_actions": True}),
+)
+
+
+def claiming(name: str) -> Suite | None:
+    return next((x for x in SUITES if x.names and re.match(x.names, name)), None)
+
+
+def owning(origin: str) -> Suite | None:
+    """The suite of the code at `module` or `module:name`."""
+    module = f"{origin.partition(':')[0]}."
+    return next((x for x in SUITES for own in x.modules if module.startswith(f"{own}.")), None)

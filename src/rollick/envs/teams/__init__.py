@@ -1,1 +1,0 @@
-"""Environments with several agents. A team is one environment, whose arrays hold every member."""

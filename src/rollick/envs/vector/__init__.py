@@ -1,0 +1,1 @@
+"""Many sub-environments as one batch, with auto-reset settled."""

@@ -1,0 +1,48 @@
+"""What every vector of sub-environments offers, and how its episodes are seeded."""
+
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick.envs.vector.monitor import Step
+
+# Seedings from here up give every environment the same seed.
+SHARED = 2**40
+
+
+class VecEnv(typing.Protocol):
+    """Copies of an environment, wherever they run. Each argument has an entry for each."""
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]: ...
+
+    def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
+        """A `Step` for each. With `orders`, one may reset instead, or idle and give None."""
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        """Reset with each log's seeding, take its actions, and give the last step."""
+
+
+@dataclass(frozen=True)
+class EpisodePlan:
+    """How the environments of one job are seeded, and when they stop."""
+
+    seed: int
+    num_envs: int
+    # Each gets a new seed at its first reset after this many steps. That bounds the actions
+    # that a resume must replay, and spares simulators whose seeded reset is slow.
+    reseed_after: int = 1000
+    episodes: int | None = None  # in all; an environment that has played its share goes idle
+    cap: int | None = None  # on the length of an episode
+    stall_steps: int | None = None  # and on a stretch of it with no reward
+
+    def seed_for(self, index: int, seeding: int) -> int:
+        # Below 2^31, which every simulator takes.
+        number = seeding if seeding >= SHARED else index + seeding * self.num_envs
+        sequence = np.random.SeedSequence([self.seed, number])
+        return int(sequence.generate_state(1)[0] >> 1)
+
+    def share(self, index: int) -> float:
+        return np.inf if self.episodes is None else len(range(index, self.episodes, self.num_envs))

@@ -1,0 +1,150 @@
+"""Copies of a JAX environment as one batch, with auto-reset, inside compiled code."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.core import ACT, Episode, Frame, Timestep
+from rollick.envs.episodes import SUMMED, episode_of, is_flag
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.team_monitor import scored
+from rollick.errors import Refused
+from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
+from rollick.maths.trees import where_env
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.observations import MASK
+from rollick.tasks.interface import JaxEnv
+
+FAULTS = (
+    "the reward is NaN or infinite",
+    "the observation holds NaN or infinity",
+    "the action mask allows no move, yet the episode has not ended",
+)
+
+
+class VecEnvState(NamedTuple):
+    state: Any
+    length: Array
+    sums: Array  # [env, column] of the reward or each member's, and then of each number in info
+
+
+class Outcome(NamedTuple):
+    timestep: Timestep
+    record: Array  # [env, column] what `episode` reads, where one ended
+    faults: Array  # [env, fault]
+
+
+@dataclass(frozen=True)
+class CompiledEnv:
+    env: JaxEnv
+    codec: SpaceCodec
+    options: EnvOptions
+    num_envs: int
+    info: dict[str, bool]  # the scalars in info, and whether each is a flag
+
+    @staticmethod
+    def of(env: JaxEnv, codec: SpaceCodec, options: EnvOptions, num_envs: int) -> "CompiledEnv":
+        def one_step(key: Array) -> dict[str, Any]:
+            action = uniform_action(codec.actions.spec, 1, None, key)[0]
+            return env.step(env.reset(key)[0], codec.actions.decode(action, jnp), key)[5]
+
+        info = jax.eval_shape(lambda: one_step(key_from()))
+        if MASK in info:
+            raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
+        scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
+        flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
+        return CompiledEnv(env, codec, options, num_envs, flags)
+
+    def reset(self, key: Array, seeds: Array | None = None) -> tuple[VecEnvState, Frame]:
+        """Environments that are given the same one of `seeds` start alike."""
+        if seeds is None:
+            keys = jax.random.split(key, self.num_envs)
+        else:
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, seeds)
+        state, observation = jax.vmap(self.env.reset)(keys)
+        sums = jnp.zeros((self.num_envs, self.earners + len(self.info)), jnp.float32)
+        return VecEnvState(state, jnp.zeros(self.num_envs, jnp.int32), sums), self._frame(
+            observation
+        )
+
+    def step(
+        self,
+        before: VecEnvState,
+        action: Array,
+        step_key: Array,
+        reset_key: Array,
+        orders: Array | None,
+    ) -> tuple[VecEnvState, Outcome]:
+        state, observation, reward, terminated, truncated, info = jax.vmap(self.env.step)(
+            before.state,
+            self.codec.actions.decode(action, jnp),
+            jax.random.split(step_key, self.num_envs),
+        )
+        rewards = [reward[agent] for agent in self.codec.agents] or [reward]
+        numbers = jnp.stack([*rewards, *(info[name] for name in self.info)], -1, dtype=jnp.float32)
+        each = numbers[:, : self.earners]
+        reward = each if self.codec.rewards_each else each.sum(-1)
+        playing = VecEnvState(state, before.length + 1, before.sums + jnp.nan_to_num(numbers))
+        limit = self.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
+        terminated = terminated.astype(bool)
+        truncated = truncated.astype(bool) | (playing.length >= limit)
+        ended = terminated | truncated
+        fresh, first_frame = self.reset(reset_key, orders)
+        frame = self._frame(observation)
+        faults = self._faults(each.sum(-1), frame, where_env(ended, first_frame, frame))
+        if frame.mask is not None:
+            stuck = ~self.codec.actions.has_a_move(frame.mask, jnp)
+            frame = frame._replace(mask=frame.mask | stuck[:, None])
+        valid = jnp.ones(self.num_envs, bool)
+        timestep = Timestep(frame, reward, terminated, truncated, valid, ended, ended, first_frame)
+        record = jnp.column_stack([playing.length, playing.sums, numbers[:, self.earners :]])
+        if orders is not None:
+            # Every environment has stepped, and the step is undone for those that were not to.
+            valid, playing = orders == ACT, where_env(orders == ACT, playing, before)
+            timestep = where_env(valid, timestep, jax.tree.map(jnp.zeros_like, timestep))
+            timestep = timestep._replace(
+                first=timestep.first | (orders >= 0), first_frame=first_frame
+            )
+            faults &= valid[:, None]
+        return where_env(timestep.first, fresh, playing), Outcome(timestep, record, faults)
+
+    def _frame(self, observation: Any) -> Frame:
+        layout, actions = self.codec.observations, self.codec.actions
+        frame = layout.encode(observation, (self.num_envs,), jnp)
+        if not actions.takes_mask or (mask := layout.mask_in(observation)) is None:
+            return frame
+        return frame._replace(mask=actions.encode_mask(mask, (self.num_envs,), jnp))
+
+    def _faults(self, reward: Array, result: Frame, acted_on: Frame) -> Array:
+        arrays = [x.reshape(self.num_envs, -1) for x in jax.tree.leaves((result, acted_on))]
+        finite = jnp.stack([jnp.isfinite(x).all(-1) for x in arrays]).all(0)
+        movable = acted_on.mask is None or self.codec.actions.has_a_move(acted_on.mask, jnp)
+        return ~jnp.stack(jnp.broadcast_arrays(jnp.isfinite(reward), finite, movable), -1)
+
+    @property
+    def earners(self) -> int:
+        return len(self.codec.agents) or 1
+
+    @property
+    def record_width(self) -> int:
+        return 1 + self.earners + 2 * len(self.info)
+
+    def episode(self, record: list[float]) -> Episode:
+        length, returns, numbers = record[0], record[1:][: self.earners], record[1 + self.earners :]
+        score, metrics = (
+            scored(self.codec, self.options.team_score, returns)
+            if self.codec.is_team
+            else (returns[0], {})
+        )
+        for index, (name, flag) in enumerate(self.info.items()):
+            if math.isfinite(last := numbers[len(self.info) + index]):
+                metrics[name] = last
+            if not flag:
+                metrics[name + SUMMED] = numbers[index]
+        return episode_of(score, int(length), metrics)

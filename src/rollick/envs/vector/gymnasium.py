@@ -1,0 +1,144 @@
+"""A user's own Gymnasium vector environment, in any of the three auto-reset modes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from rollick import importing
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.monitor import Monitor, Step
+from rollick.errors import Refused, RunFailed, flag
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.observations import MASK
+
+# Each of these would have to step, reset or read one environment alone.
+PER_ENV_OPTIONS = (
+    "max_episode_steps",
+    "action_repeat",
+    "reward_function",
+    "metrics_function",
+    "end_on_life_loss",
+)
+# In a game whose agents keep their own time, `info` says for each whether it finished a step,
+# whether it now starts an episode, and whether its last observation was never sent.
+STEPPED, STARTED, LOST = "<stepped>", "<started>", "<lost>"
+
+
+class GymnasiumVecEnv:
+    def __init__(
+        self, env: VectorEnv, codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan
+    ) -> None:
+        for name in options.changed(PER_ENV_OPTIONS):
+            raise Refused(
+                f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
+                "single environment instead, with --num-envs."
+            )
+        if plan.stall_steps:
+            raise Refused("A stalled episode cannot be cut inside a vector environment.")
+        self.env, self.codec, self.plan = env, codec, plan
+        self.mode = _mode(env)
+        self.monitors = [Monitor(codec, options, index, None) for index in range(env.num_envs)]
+        self.resetting = np.zeros(env.num_envs, bool)
+        self.episodes_left = [plan.share(index) for index in range(env.num_envs)]
+        base: Any = env.unwrapped
+        self.has_masks = hasattr(base, "call") and all(
+            base.call("has_wrapper_attr", "action_masks")
+        )
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]:
+        self.resetting[:] = False
+        answer = self._ask(self.env.reset, seed=self.plan.seed_for(0, seedings[0]) // 2)
+        frames = [r.begin(*x) for r, x in zip(self.monitors, self._split(*answer), strict=True)]
+        return [Step(frame, first_frame=frame, seeding=seedings[0]) for frame in frames]
+
+    def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Step]:
+        assert orders is None, "a vector environment resets and steps all of its copies itself"
+        decoded = self.codec.actions.decode(actions)
+        observations, rewards, terminated, truncated, infos = self._ask(self.env.step, decoded)
+        answers = zip(self._split(observations, infos), rewards, terminated, truncated, strict=True)
+        steps = [self._read(index, *seen, *rest) for index, (seen, *rest) in enumerate(answers)]
+        ended = np.array([step.terminated or step.truncated for step in steps])
+        self.resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)
+        if self.mode is AutoresetMode.DISABLED and ended.any():
+            starts = self._split(*self._ask(self.env.reset, options={"reset_mask": ended}))
+            for index in np.flatnonzero(ended):
+                frame = self.monitors[index].begin(*starts[index])
+                steps[index] = steps[index]._replace(first_frame=frame)
+        return steps
+
+    def _read(
+        self, index: int, observation: Any, info: Any, reward: Any, terminated: Any, truncated: Any
+    ) -> Step:
+        monitor = self.monitors[index]
+        ended = bool(terminated or truncated)
+        already_reset = ended and self.mode is AutoresetMode.SAME_STEP
+        started = info.pop(STARTED, already_reset or self.resetting[index])
+        # A cut with nothing to bootstrap from has no target, and only ends the step before it.
+        valid = not (info.pop(LOST, False) and truncated)
+        if not info.pop(STEPPED, not self.resetting[index]):
+            if not started:
+                return Step(monitor.frame(observation, info, live=False), score=monitor.score)
+            frame = monitor.begin(observation, info)
+            return Step(frame, first_frame=frame)
+        if already_reset and "final_obs" not in info:
+            raise monitor.failure("a same-step vector environment must give info['final_obs']")
+        last = (
+            (info["final_obs"], info.get("final_info", {}))
+            if already_reset
+            else (observation, info)
+        )
+        monitor.steps += 1
+        monitor.length += 1
+        reward = monitor.clipped(monitor.add_reward(reward, last[1]))
+        frame = monitor.frame(*last, live=not ended)
+        step = Step(frame, reward, bool(terminated), bool(truncated), valid, score=monitor.score)
+        if ended or monitor.length >= (self.plan.cap or np.inf):
+            # None can be stopped alone, so its episodes past its share are only left uncounted.
+            step = step._replace(
+                episode=monitor.episode() if self.episodes_left[index] > 0 else None
+            )
+            self.episodes_left[index] -= 1
+            monitor.score, monitor.length, monitor.metrics = 0.0, 0, {}
+        return step._replace(first_frame=monitor.begin(observation, info)) if started else step
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        steps = self.reset([seeding for seeding, _ in logs])
+        for actions in zip(*(actions for _, actions in logs), strict=True):
+            steps = self.step(np.array(actions))
+        return steps
+
+    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        if self.has_masks and MASK not in infos:
+            base: Any = self.env.unwrapped
+            infos = infos | {MASK: base.call("action_masks")}
+        parts = iterate(self.env.observation_space, observations)
+        return [(part, _info_of(index, infos)) for index, part in enumerate(parts)]
+
+    def _ask(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except RunFailed:
+            raise
+        except Exception as error:
+            raise importing.user_failure("The vector environment raised", error) from error
+
+
+def _mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first: vector environments of one class can share a metadata dict.
+    declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+
+
+def _info_of(index: int, infos: dict[str, Any]) -> dict[str, Any]:
+    """One environment's part of a vector's info, in which `_key` flags those that gave `key`."""
+    return {
+        key: _info_of(index, value) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if not key.startswith("_")
+        and isinstance(value, dict | np.ndarray | list | tuple)
+        and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }

@@ -1,0 +1,171 @@
+"""Reads what one copy of an environment says: encodes it, checks it, and keeps its score."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.core import Episode, Frame
+from rollick.envs.episodes import (
+    FLAGS,
+    SUMMED,
+    episode_of,
+    is_flag,
+)
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused, RunFailed
+from rollick.spaces.codec import SpaceCodec, find_mask
+from rollick.spaces.observations import MASK
+
+SCALARS = float, int, np.floating, np.integer, np.bool_
+LARGEST = 3e38  # that float32 holds
+
+
+class Step(NamedTuple):
+    """One environment's part of a `Timestep`."""
+
+    next_frame: Frame
+    reward: Any = 0.0  # for a team, an array by member
+    terminated: bool = False
+    truncated: bool = False
+    valid: bool = False
+    first_frame: Frame | None = None
+    episode: Episode | None = None  # if one has just ended
+    seeding: int | None = (
+        None  # which of the environment's seeds `first_frame` was reset with, if any
+    )
+    score: float = 0.0  # of the episode in progress
+
+    @property
+    def current(self) -> Frame:
+        """What the environment has to act on next."""
+        return self.first_frame or self.next_frame
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(key: Any, is_boolean: bool) -> tuple[str, str, bool]:
+    """A number's name, the name of its total, and whether it is a flag."""
+    return str(key), f"{key}{SUMMED}", is_boolean or is_flag(str(key), None)
+
+
+class Monitor:
+    no_reward: Any = 0.0
+
+    def __init__(
+        self, codec: SpaceCodec, options: EnvOptions, index: int, ask_mask: Callable[[], Any] | None
+    ) -> None:
+        self.codec, self.options = codec, options
+        self.index = index
+        self.ask_mask = ask_mask
+        self.category_sizes = np.array(codec.observations.category_sizes, np.uint32)
+        self.zeros = np.zeros(codec.observations.numbers, np.float32)
+        self.takes_mask = codec.actions.takes_mask
+        self.masked: bool | None = None  # settled by the first observation
+        self.steps = 0
+        self.score, self.length = 0.0, 0
+        self.metrics: dict[str, float] = {}
+
+    def failure(self, fault: str) -> RunFailed:
+        return RunFailed(
+            f"Copy {self.index} of the environment, at its step {self.steps}: {fault}. "
+            "`rollick check` tests an environment for faults like this."
+        )
+
+    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+        self.score, self.length, self.metrics = 0.0, 0, {}
+        return self.frame(observation, info, live=True)
+
+    def add_reward(self, reward: Any, info: Mapping[str, Any]) -> Any:
+        """Add the environment's own reward and the numbers in `info` to the episode."""
+        if type(reward) is not float or not -LARGEST < reward < LARGEST:
+            reward = self.number(reward, "the reward")
+        self.score += reward
+        if info:
+            self.note(info)
+        return reward
+
+    def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
+        metrics = self.metrics
+        for key, value in numbers.items():
+            if not isinstance(value, SCALARS):
+                is_one = isinstance(value, np.ndarray) and value.shape in ((), (1,))
+                if not (is_one and isinstance(value := value.item(), SCALARS)):
+                    continue
+            name, total, flag = _names(key, isinstance(value, FLAGS))
+            if not math.isfinite(number := float(value)):
+                continue
+            metrics[name] = bool(number) if flag and number in (0, 1) else number
+            if summed and not flag:
+                metrics[total] = metrics.get(total, 0) + number
+
+    def number(self, value: Any, what: str) -> float:
+        if not isinstance(value, SCALARS):
+            array = np.asarray(value)
+            if array.size != 1:
+                raise self.failure(f"{what} has shape {array.shape}, but it must be one number")
+            if array.dtype.kind not in "fiub":
+                raise self.failure(f"{what} is {value!r}, but it must be a number")
+            value = array.item()
+        if not abs(value := float(value)) < LARGEST:
+            raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
+        return value
+
+    def reward(self, value: Any, what: str) -> Any:
+        """What to learn from, given a reward in the environment's form."""
+        return self.number(value, what)
+
+    def clipped(self, reward: Any) -> Any:
+        limit = self.options.reward_clip
+        return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
+
+    def episode(self) -> Episode:
+        return episode_of(self.score, self.length, self.metrics)
+
+    def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
+        """`live` says that the agent will have to act on it."""
+        layout = self.codec.observations
+        try:
+            frame = layout.encode(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise self.failure(layout.fault(observation) or str(error)) from None
+        if not self.is_sound(frame):
+            raise self.failure(layout.fault(observation) or "the observation is outside its space")
+        if not self.takes_mask or (self.masked is False and MASK not in info):
+            return frame
+        mask = self.mask(observation, info, live)
+        return frame if mask is None else frame._replace(mask=mask)
+
+    def is_sound(self, frame: Frame) -> bool:
+        numbers, categories, images, *_ = frame
+        # Zero times anything finite is zero, and this is five times quicker than isfinite.
+        if numbers is not None and numbers.dot(self.zeros) != 0:
+            return False
+        # Viewed as unsigned, a negative index is a huge one.
+        if categories is not None and (categories.view(np.uint32) >= self.category_sizes).any():
+            return False
+        return not images or all(x.dtype == np.uint8 or np.isfinite(x).all() for x in images)
+
+    def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        return find_mask(self.codec.observations, observation, info, self.ask_mask)
+
+    def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
+        actions, given = self.codec.actions, self.given_mask(observation, info)
+        if self.masked is None:
+            self.masked = given is not None
+        if not self.masked:
+            if given is not None:
+                raise self.failure(f"step gives info[{MASK!r}] but reset did not; give it in both")
+            return None
+        try:
+            mask = None if given is None else actions.encode_mask(given)
+        except Refused as reason:
+            raise self.failure(str(reason)) from None
+        if mask is not None and actions.has_a_move(mask):
+            return mask
+        if live and mask is None:
+            raise self.failure(f"info[{MASK!r}] is missing; give it at every reset and step")
+        if live:
+            raise self.failure("the action mask allows no move, yet the episode has not ended")
+        return np.ones(actions.spec.size, bool)

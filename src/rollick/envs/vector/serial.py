@@ -1,0 +1,163 @@
+"""Copies of an ordinary environment, stepped one after another and reset as they end."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rollick import importing
+from rollick.core import ACT, IDLE, Frame
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import SHARED, EpisodePlan
+from rollick.envs.vector.monitor import Monitor, Step
+from rollick.envs.vector.team_monitor import TeamMonitor
+from rollick.errors import RunFailed
+from rollick.spaces.codec import SpaceCodec, mask_method
+
+
+class SubEnv:
+    def __init__(
+        self, env: Any, index: int, codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan
+    ) -> None:
+        self.env, self.index, self.codec, self.plan = env, index, codec, plan
+        self.monitor = (
+            TeamMonitor(codec, options, index, env)
+            if codec.is_team
+            else Monitor(codec, options, index, mask_method(env))
+        )
+        self.reward_function = importing.load_function(options.reward_function)
+        self.metrics_function = importing.load_function(options.metrics_function)
+        limits = options.max_episode_steps, plan.cap
+        self.limit = min(limit or np.inf for limit in limits)
+        self.reuses_action = options.action_repeat > 1 or self.reward_function
+        self.options, self.repeats = options, range(options.action_repeat)
+        self.episodes_left = plan.share(index)
+        self.seeding = self.seeded_at = 0
+        self.previous: Any = None  # the observation that `reward_function` will be shown
+        self.lives: int | None = None
+        self.rewarded_at = 0
+        self.idle: Step | None = None
+
+    def reset(self, seeding: int) -> Step:
+        frame = self.begin(seeding)
+        return Step(frame, self.monitor.no_reward, first_frame=frame, seeding=seeding)
+
+    def begin(self, seeding: int | None) -> Frame:
+        seed = None
+        if seeding is not None:
+            self.seeding, self.seeded_at = seeding, self.monitor.steps
+            seed = self.plan.seed_for(self.index, seeding)
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise self.monitor.failure("reset must return the pair (observation, info)")
+        if self.reward_function:
+            self.previous = copy.deepcopy(result[0])
+        self.lives, self.rewarded_at = result[1].get("lives"), 0
+        return self.monitor.begin(*result)
+
+    def step(self, action: Any) -> Step:
+        if self.idle:
+            return self.idle
+        monitor = self.monitor
+        monitor.steps += 1
+        monitor.length += 1
+        observation, reward, terminated, truncated, info = self.repeat(action)
+        if self.plan.stall_steps:
+            self.rewarded_at = monitor.length if np.any(reward) else self.rewarded_at
+            truncated = truncated or monitor.length - self.rewarded_at >= self.plan.stall_steps
+        truncated = truncated or monitor.length >= self.limit
+        live = not (terminated or truncated)
+        frame = monitor.frame(observation, info, live)
+        lost_life = self.options.end_on_life_loss and self.lost_life(info)
+        if live:
+            # After a lost life the game goes on from this same frame, and so does its score.
+            first_frame = frame if lost_life else None
+            return Step(
+                frame, reward, lost_life, False, True, first_frame, None, None, monitor.score
+            )
+        terminated = terminated or lost_life
+        if self.metrics_function:
+            monitor.note(self.metrics_function(self.env.unwrapped), summed=False)
+        step = Step(frame, reward, terminated, truncated, True, episode=monitor.episode())
+        self.episodes_left -= 1
+        if self.episodes_left <= 0:
+            self.idle = Step(frame, monitor.no_reward)
+            return step
+        seeding = (
+            self.seeding + 1 if monitor.steps - self.seeded_at >= self.plan.reseed_after else None
+        )
+        return step._replace(first_frame=self.begin(seeding), seeding=seeding)
+
+    def lost_life(self, info: dict[str, Any]) -> bool:
+        if "lives" not in info:
+            raise self.monitor.failure("--end-on-life-loss reads info['lives'], which is missing")
+        before, self.lives = self.lives, info["lives"]
+        return before is not None and info["lives"] < before
+
+    def repeat(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
+        total = 0.0
+        for _ in self.repeats:
+            # An environment may write into the array that it is given.
+            result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
+            if not (isinstance(result, (tuple, list)) and len(result) == 5):
+                raise self.monitor.failure(
+                    "step must return (observation, reward, terminated, truncated, info)"
+                )
+            observation, given, terminated, truncated, info = result
+            reward = self.monitor.add_reward(given, info)
+            if self.reward_function:
+                given = given if self.codec.is_team else reward
+                shaped = self.reward_function(self.previous, action, given, observation, info)
+                reward = self.monitor.reward(shaped, "the result of reward_function")
+                self.previous = copy.deepcopy(observation)
+            total += reward
+            if terminated or truncated:
+                break
+        if self.options.reward_clip:
+            total = self.monitor.clipped(total)
+        return observation, total, bool(terminated), bool(truncated), info
+
+    def follow(self, ordered: tuple[int, Any]) -> Step | None:
+        order, action = ordered
+        if order == IDLE:
+            return None
+        return self.step(action) if order == ACT else self.reset(SHARED + order)
+
+    def replay(self, log: tuple[int, np.ndarray]) -> Step:
+        step = self.reset(log[0])
+        for action in self.codec.actions.decode_each(log[1]) if len(log[1]) else ():
+            step = self.step(action)
+        return step
+
+
+class SerialVecEnv:
+    def __init__(self, envs: list[SubEnv]) -> None:
+        self.envs = envs
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]:
+        return self._each(SubEnv.reset, seedings)
+
+    def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
+        decoded = self.envs[0].codec.actions.decode_each(actions)
+        if orders is None:
+            return self._each(SubEnv.step, decoded)
+        return self._each(SubEnv.follow, list(zip(orders, decoded, strict=True)))
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        return self._each(SubEnv.replay, logs)
+
+    def _each(self, method: Any, arguments: Sequence[Any]) -> list[Step]:
+        steps = []
+        for each, argument in zip(self.envs, arguments, strict=True):
+            try:
+                steps.append(method(each, argument))
+            except RunFailed:
+                raise
+            except Exception as error:
+                where = (
+                    f"Copy {each.index} of the environment raised at its step {each.monitor.steps}"
+                )
+                raise importing.user_failure(where, error) from error
+        return steps

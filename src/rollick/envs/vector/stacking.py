@@ -1,0 +1,22 @@
+"""The sub-environments' frames as one batch."""
+
+import numpy as np
+
+from rollick.core import Frame
+
+
+def stacked(frames: list[Frame]) -> Frame:
+    def rows(name: str) -> np.ndarray | None:
+        return (
+            None
+            if getattr(frames[0], name) is None
+            else np.array([getattr(f, name) for f in frames])
+        )
+
+    return Frame(
+        rows("numbers"), rows("categories"), stacked_images(frames), rows("mask"), rows("status")
+    )
+
+
+def stacked_images(frames: list[Frame]) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.array, zip(*(frame.images for frame in frames), strict=True)))

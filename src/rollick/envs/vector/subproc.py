@@ -1,0 +1,196 @@
+"""Copies stepped in other processes.
+
+Gymnasium's AsyncVectorEnv does not serve here: it has one process for each copy, and either forks,
+which is unsafe beside JAX's threads, or imports the user's script again. A worker is instead a
+fresh `python -m`, spoken to over its standard streams, so it also works from a notebook and ends by
+itself if the run is killed.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+
+from rollick import importing
+from rollick.envs.factory import EnvFactory
+from rollick.envs.info import info_of
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.monitor import Step
+from rollick.envs.vector.serial import SerialVecEnv, SubEnv
+from rollick.errors import Refused, RunFailed
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.info import EnvInfo
+
+SECONDS_TO_CLOSE = 3
+
+
+class Worker:
+    def __init__(self, number: int) -> None:
+        self.number, self.share = number, slice(0)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)},
+            # Ctrl-C is for the run, which saves first and then closes its workers.
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self.requests, self.answers = self.process.stdin, self.process.stdout
+
+    def send(self, message: bytes) -> None:
+        # If it has died, the `receive` that follows says how.
+        with contextlib.suppress(OSError):
+            self.requests.write(message)
+            self.requests.flush()
+
+    def receive(self) -> Any:
+        """The answer, which may be a failure. None if the worker has gone without one."""
+        try:
+            return pickle.load(self.answers)
+        except (EOFError, pickle.UnpicklingError):
+            return None
+
+    def failure(self, answer: Exception | None) -> Exception:
+        if answer is None:
+            code = self.process.wait()
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with exit code {code}"
+            answer = RunFailed(f"it {how} and gave no error. Without --workers it may say more.")
+        if isinstance(answer, Refused):
+            return answer
+        return RunFailed(f"Worker {self.number} failed: {answer}")
+
+
+class SubprocVecEnv:
+    def __init__(self, factory: EnvFactory, workers: int, options: EnvOptions) -> None:
+        opening = packed((factory.portable(), options))
+        self.workers = [Worker(number) for number in range(workers)]
+        self.ended: list[Worker] = []  # in the order that they did
+        for worker in self.workers:
+            threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
+        try:
+            for worker in self.workers:
+                worker.send(opening)
+            self.info: EnvInfo = self._answers()[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def _watch(self, worker: Worker) -> None:
+        """When one worker ends, end the rest, so that the run is not left waiting on a busy one."""
+        worker.process.wait()
+        self.ended.append(worker)
+        self._end_all()
+
+    def _end_all(self) -> None:
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
+        for worker in self.workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(deadline - time.monotonic(), 0))
+            worker.process.kill()
+            worker.process.wait()
+
+    def _answers(self) -> list[Any]:
+        answers = []
+        for worker in self.workers:
+            answer = worker.receive()
+            if answer is None and self.ended and self.ended[0] is not worker:
+                first = self.ended[0]
+                said = first.receive()
+                raise first.failure(said if isinstance(said, Exception) else None)
+            if answer is None or isinstance(answer, Exception):
+                raise worker.failure(answer)
+            answers.append(answer)
+        return answers
+
+    def start(self, codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan) -> None:
+        """Each worker has opened one environment so far, and now opens the rest of its share."""
+        shares = np.array_split(np.arange(plan.num_envs), len(self.workers))
+        for worker, share in zip(self.workers, shares, strict=True):
+            worker.share = slice(share[0], share[-1] + 1)
+            worker.send(packed((share.tolist(), codec, options, plan)))
+
+    def reset(self, seedings: Sequence[int]) -> list[Step]:
+        return self._call("reset", seedings)
+
+    def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
+        return self._call("step", actions, *([] if orders is None else [orders]))
+
+    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+        return self._call("replay", logs)
+
+    def _call(self, method: str, *arguments: Any) -> list[Step]:
+        for worker in self.workers:
+            worker.send(pickle.dumps((method, [each[worker.share] for each in arguments])))
+        return [step for steps in self._answers() for step in steps]
+
+    def close(self) -> None:
+        for worker in self.workers:
+            with contextlib.suppress(OSError):
+                worker.requests.close()
+            worker.answers.close()
+        self._end_all()
+
+
+def packed(thing: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(thing)
+    except Exception as error:
+        raise Refused(
+            f"The environment cannot be sent to a worker ({error}). Give a class or function that "
+            "makes it, with any such objects made inside."
+        ) from None
+
+
+def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
+    def answer(message: Any) -> None:
+        pickle.dump(message, answers)
+        answers.flush()
+
+    with contextlib.ExitStack() as opened:
+        try:
+            factory, first_options = pickle.load(requests)
+            (first,) = factory.open(first_options, opened)
+            if (info := info_of(first)).is_vector:
+                raise Refused(
+                    f"{factory.label} is a vector environment, which runs its own copies. Leave "
+                    "out --workers, or give the single environment."
+                )
+            answer(info)
+            indices, *settings = pickle.load(requests)
+            envs = factory.open(first_options, opened, len(indices), first)
+            vec_env = SerialVecEnv(
+                [SubEnv(*pair, *settings) for pair in zip(envs, indices, strict=True)]
+            )
+            while True:
+                method, arguments = pickle.load(requests)
+                answer(getattr(vec_env, method)(*arguments))
+        except (EOFError, BrokenPipeError):
+            pass
+        except (Refused, RunFailed) as error:
+            answer(error)
+        except KeyboardInterrupt:
+            answer(RunFailed("it was interrupted (KeyboardInterrupt)."))
+        except Exception as error:
+            answer(importing.user_failure("it raised", error))
+
+
+def own_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Take over standard input and output, so that an environment's prints go to standard error."""
+    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return streams
+
+
+if __name__ == "__main__":
+    serve(*own_streams())

@@ -1,0 +1,1 @@
+"""Playing a trained policy: to score it, show it or record it."""

@@ -1,0 +1,137 @@
+"""Showing a policy at play."""
+
+import contextlib
+import copy
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick import importing
+from rollick.envs.factory import EnvFactory
+from rollick.envs.options import EnvOptions
+from rollick.errors import Refused, missing_extra
+from rollick.evaluation import video as videos
+from rollick.evaluation.evaluate import EvalOptions, Evaluator, Interrupted, env_options_of
+from rollick.files import write_output
+from rollick.policy.policy import Policy, contents_of
+from rollick.spaces.codec import SpaceCodec
+
+USUAL_RATE = 30
+
+
+class Watched:
+    """An environment, or a team's, that tells of each reset and step."""
+
+    def __init__(self, env: Any, note: Callable[[Any, tuple[Any, ...]], None]) -> None:
+        """`note` is given the action, or None at a reset, and the environment's answer."""
+        self.env, self.note = env, note
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def reset(self, **options: Any) -> Any:
+        self.note(None, answer := self.env.reset(**options))
+        return answer
+
+    def step(self, action: Any) -> Any:
+        # An environment may write into the array that it is given.
+        self.note(action, answer := self.env.step(copy.deepcopy(action)))
+        return answer
+
+
+class Renderer:
+    """One copy of an environment that has been seen to render."""
+
+    def __init__(self, evaluator: Evaluator, label: str) -> None:
+        self.evaluator, self.env, self.label = evaluator, evaluator.envs[0], label
+        if isinstance(self.env, gymnasium.vector.VectorEnv):
+            raise self._blind("it is a vector environment")
+        self.env.reset(seed=0)
+        self.picture()
+
+    def _blind(self, reason: str) -> Refused:
+        return Refused(
+            f"{self.label} cannot render: {reason}. To be shown, an environment takes "
+            "render_mode='rgb_array' and has a render() that gives bytes [height, width, 3]."
+        )
+
+    def picture(self) -> np.ndarray:
+        try:
+            frame = self.env.render()
+        except gymnasium.error.DependencyNotInstalled:
+            raise missing_extra(f"Rendering {self.label}", "video") from None
+        except (NotImplementedError, AttributeError):
+            raise self._blind("it has no render method") from None
+        except Refused:
+            raise
+        except Exception as error:
+            raise importing.user_failure(f"Rendering {self.label} failed", error) from error
+        if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[-1] < 3:
+            raise self._blind(f"its render() gave {getattr(frame, 'shape', type(frame).__name__)}")
+        # MinAtar draws in floats from 0 to 1.
+        scale = 255 if frame.dtype.kind == "f" and frame.max() <= 1 else 1
+        return (scale * frame[..., :3]).astype(np.uint8)
+
+    def show(
+        self,
+        policy: Policy,
+        options: EvalOptions,
+        video: Path | None,
+        interrupted: Callable[[], bool] = lambda: False,
+    ) -> list[dict[str, Any]]:
+        """Play into a video, or with none a window, until either is over. Gives each step."""
+        steps, episode, wanted = list[dict[str, Any]](), -1, True
+        with videos.opened(video, self.env.metadata.get("render_fps") or USUAL_RATE) as screen:
+
+            def note(action: Any, answer: tuple[Any, ...]) -> None:
+                nonlocal episode, wanted
+                wanted = wanted and screen(self.picture())
+                episode += action is None
+                if action is not None:
+                    steps.append({"episode": episode, "action": action, "reward": answer[1]})
+
+            self.evaluator.envs = [Watched(self.env, note)]
+            with contextlib.suppress(Interrupted):
+                self.evaluator(policy, options, lambda: not wanted or interrupted())
+        return steps
+
+
+def play(
+    policy: Policy,
+    env: Any,
+    video: str | os.PathLike[str] | None = None,
+    *,
+    episodes: int = 1,
+    log: str | os.PathLike[str] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Show the policy in a window, or write a .gif or .mp4 `video`. `options` are `evaluate`'s.
+
+    Gives each step's episode, action and reward, and writes them to `log` as lines of JSON.
+    """
+    path, settings = Path(video) if video else None, EvalOptions(episodes=episodes, **options)
+    videos.check(path)
+    env_options = env_options_of(policy, max_episode_steps)
+    factory, codec = EnvFactory.of(env, env_args), contents_of(policy).codec
+    with contextlib.ExitStack() as opened:
+        steps = open_renderer(factory, codec, env_options, opened).show(policy, settings, path)
+    if log:
+        lines = (json.dumps(step, default=lambda x: x.tolist()) + "\n" for step in steps)
+        write_output(Path(log), "".join(lines).encode())
+    return steps
+
+
+def open_renderer(
+    factory: EnvFactory, codec: SpaceCodec, env_options: EnvOptions, opened: contextlib.ExitStack
+) -> Renderer:
+    evaluator = Evaluator.open(
+        factory.rendering(), codec, env_options, EvalOptions(episodes=1), opened
+    )
+    return Renderer(evaluator, factory.label)

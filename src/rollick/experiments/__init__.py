@@ -1,0 +1,1 @@
+"""Many runs at once: seeds, sweeps and tuning, here or on a cluster."""

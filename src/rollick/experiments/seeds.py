@@ -1,0 +1,63 @@
+"""One run for each of several seeds, in the folders seed-N of one folder."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollick.config import file as config_file
+from rollick.config.run import RunOptions
+from rollick.errors import Refused
+from rollick.experiments.processes import Processes
+from rollick.experiments.trials import Trial, raise_failures, run_all
+from rollick.loggers.base import Callback
+from rollick.settings import settings_of
+
+MOST_SEEDS = 1000
+
+
+def read(seeds: Any) -> list[int]:
+    words = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
+    parts = [part for word in words for part in str(word).replace(",", " ").split()]
+    numbers = [settings_of(RunOptions)["seed"].read(part) for part in parts[: MOST_SEEDS + 1]]
+    if not 0 < len(set(numbers)) == len(numbers) <= MOST_SEEDS:
+        raise Refused(f"--seeds takes from 1 to {MOST_SEEDS:,} different seeds, as in 0 1 2.")
+    return numbers
+
+
+def folder_of(group: Path, seed: int) -> Path:
+    return group / f"seed-{seed}"
+
+
+def found_in(group: Path) -> list[int]:
+    """None if it is the folder of one run."""
+    matches = (re.fullmatch(r"seed-(\d+)", path.name) for path in group.glob("seed-*/"))
+    seeds = sorted(int(match[1]) for match in matches if match)
+    return [] if (group / config_file.NAME).exists() else seeds
+
+
+def run(
+    group: Path,
+    seeds: Sequence[int],
+    arguments: dict[str, Any],
+    options: RunOptions,
+    changes: dict[str, Any] | None,
+    callbacks: Sequence[Callback],
+    quiet: bool,
+) -> list[Path]:
+    def trial(seed: int) -> Trial:
+        def watch(line: dict[str, Any]) -> bool:
+            return any([callback(line | {"seed": seed}) for callback in callbacks])  # noqa: C419
+
+        # Made now, so that a resume finds the seeds that never got their turn.
+        (path := folder_of(group, seed)).mkdir(exist_ok=True)
+        budget = options.steps, options.episodes
+        return Trial(path, arguments | {"seed": seed}, budget, changes, watch)
+
+    trials = [trial(seed) for seed in seeds]
+    runner = Processes(None, options.threads)
+    again = f"Continue with: rollick resume {group}"
+    raise_failures(run_all(trials, len(trials), runner, quiet, again), len(trials))
+    if not quiet:
+        print(f"Results are in {group}. Compare them with: rollick report {group}")
+    return [trial.path for trial in trials]

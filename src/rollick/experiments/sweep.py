@@ -1,0 +1,60 @@
+"""Every combination of some algorithms, environments, settings and seeds."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollick.config.request import algorithm_named, all_settings
+from rollick.config.run import RunOptions
+from rollick.envs.factory import EnvFactory
+from rollick.errors import Refused
+from rollick.experiments import seeds
+from rollick.experiments.planning import StudyOptions, planned
+from rollick.experiments.trials import Trial, raise_failures, run_all
+from rollick.reports import records
+from rollick.settings import settings_of
+from rollick.storage import folder
+
+MOST_TRIALS = 10_000
+
+
+def grid(
+    out: Path,
+    algorithms: Sequence[str],
+    envs: Sequence[str],
+    axes: Mapping[str, Sequence[str]],
+    seed_list: Sequence[int],
+    common: Mapping[str, Any],
+) -> list[Trial]:
+    """A setting that some of the algorithms lack goes to those that have it."""
+    if math.prod(map(len, [algorithms, envs, seed_list, *axes.values()])) > MOST_TRIALS:
+        raise Refused(f"That is over {MOST_TRIALS:,} trials. Vary less, or use `rollick tune`.")
+    kinds = dict(map(algorithm_named, algorithms))
+    someones = {name for kind in kinds.values() for name in all_settings(kind)}
+    trials: dict[Path, Trial] = {}
+    for (algorithm, kind), env in itertools.product(kinds.items(), envs):
+        lacked, label = someones - all_settings(kind).keys(), EnvFactory.of(env).label
+        own = {name: values for name, values in axes.items() if name not in lacked}
+        fixed = {name: value for name, value in common.items() if name not in lacked}
+        for seed, values in itertools.product(seed_list, itertools.product(*own.values())):
+            chosen = dict(zip(own, values, strict=True))
+            words = [Path(algorithm).name, label, *(f"{k}={x}" for k, x in chosen.items())]
+            if (path := seeds.folder_of(out / folder.stem(*words), seed)) in trials:
+                raise Refused(f"Two trials would share the folder {path}. Sweep them separately.")
+            arguments = fixed | chosen | {"algorithm": algorithm, "env": env, "seed": seed}
+            trials[path] = planned(path, arguments)
+    # A seed of everything comes before the next seed, so that a part of a sweep says something.
+    return sorted(trials.values(), key=lambda trial: seed_list.index(trial.arguments["seed"]))
+
+
+def sweep(trials: Sequence[Trial], out: Path, options: StudyOptions, quiet: bool) -> None:
+    threads = settings_of(RunOptions)["threads"].read(trials[0].arguments.get("threads"))
+    with options.runner(threads) as runner:
+        failures = run_all(trials, len(trials), runner, quiet, "The same command continues them.")
+    if any(records.run_folders(out)):
+        records.write_report([out], out / "report.html")
+        if not quiet:
+            print(f"The trials are compared in {out / 'report.html'}")
+    raise_failures(failures, len(trials))

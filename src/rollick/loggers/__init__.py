@@ -1,0 +1,1 @@
+"""Output during a run."""

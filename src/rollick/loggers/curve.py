@@ -1,0 +1,54 @@
+"""The learning curve, as a picture."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from rollick.files import write_atomically
+from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.timer import Timer
+from rollick.storage.folder import CURVE, read_metrics
+
+
+class Curve(Logger):
+    def __init__(self, run: Path, title: str) -> None:
+        self.run, self.title, self.timer = run, title, Timer(10)
+
+    def picture(self) -> bytes:
+        return draw(read_metrics(self.run), self.title)
+
+    def redraw(self) -> None:
+        write_atomically(self.run / CURVE, self.picture())
+
+    def tick(self, status: Status) -> None:
+        self.timer.run_if_due(self.redraw)
+
+    def ended(self, ending: Ending, status: Status, detail: str) -> None:
+        # The failure may have been the disk's.
+        if ending != "failed":
+            self.redraw()
+
+
+def draw(metrics: list[dict[str, Any]], title: str) -> bytes:
+    # Imported here, since it takes longer than a short run does to start.
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), dpi=110)
+    axes = figure.add_axes((0.12, 0.13, 0.85, 0.78))
+    styles: dict[str, dict[str, Any]] = {
+        "train/return": {"label": "training", "color": "C0", "alpha": 0.35},
+        "train/recent_return": {"label": "training, recent mean", "color": "C0"},
+        "eval/return": {"label": "evaluation", "color": "C1", "marker": "o", "markersize": 4},
+    }
+    for name, style in styles.items():
+        lines = [line for line in metrics if name in line]
+        if lines:
+            axes.plot([line["step"] for line in lines], [line[name] for line in lines], **style)
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel="return")
+    axes.grid(alpha=0.25)
+    if axes.lines:
+        axes.legend(frameon=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()

@@ -1,0 +1,76 @@
+"""Sending the learning curve through Apprise, on a thread that training never waits for."""
+
+import contextlib
+import importlib.util
+import os
+import queue
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from rollick.errors import Refused, missing_extra
+from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.curve import Curve
+
+# The addresses hold passwords, so they are read from here alone, and are never shown or stored.
+VARIABLE = "ROLLICK_NOTIFY"
+SECONDS_TO_FINISH = 15
+
+
+class Notifier:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        if importlib.util.find_spec("apprise") is None:
+            raise missing_extra("--notify", "notify")
+        import apprise
+
+        self.services, self.warn = apprise.Apprise(), warn
+        addresses = os.environ.get(VARIABLE, "").split()
+        if not addresses or not all(map(self.services.add, addresses)):
+            raise Refused(
+                f"--notify needs the variable {VARIABLE} to hold Apprise addresses, such as "
+                "mailtos://user:password@example.com. It is unset, or holds something else."
+            )
+        self.waiting: queue.SimpleQueue[tuple[str, str, bytes] | None] = queue.SimpleQueue()
+        self.thread = threading.Thread(target=self._deliver, daemon=True)
+        self.thread.start()
+
+    def send(self, title: str, body: str, picture: bytes) -> None:
+        """It takes the place of any message that is still waiting behind a slow one."""
+        with contextlib.suppress(queue.Empty):
+            self.waiting.get_nowait()
+        self.waiting.put((" ".join(title.split()), body, picture))
+
+    def _deliver(self) -> None:
+        while message := self.waiting.get():
+            title, body, picture = message
+            with tempfile.TemporaryDirectory() as scratch:
+                (file := Path(scratch, "curve.png")).write_bytes(picture)
+                # One at a time, since Apprise's own threads would hold up Python's exit.
+                for service in self.services:
+                    if not type(self.services)(service).notify(
+                        body, title, body_format="text", attach=str(file)
+                    ):
+                        self.warn(f"A notification by {service.service_name} was not delivered.")
+
+    def close(self) -> None:
+        self.waiting.put(None)
+        self.thread.join(SECONDS_TO_FINISH)
+        if self.thread.is_alive():
+            self.warn(f"A notification was still undelivered after {SECONDS_TO_FINISH} s.")
+
+
+class Notifications(Logger):
+    def __init__(self, notifier: Notifier, curve: Curve) -> None:
+        self.notifier, self.curve = notifier, curve
+
+    def report(self, status: Status) -> None:
+        if not status.is_over:
+            self._send("is running", status, "")
+
+    def ended(self, ending: Ending, status: Status, detail: str) -> None:
+        self._send(ending, status, detail)
+
+    def _send(self, news: str, status: Status, detail: str) -> None:
+        body = f"{self.curve.run}: {status.text}\n{detail}".strip()
+        self.notifier.send(f"rollick: {self.curve.title} {news}", body, self.curve.picture())

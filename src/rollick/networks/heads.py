@@ -1,0 +1,131 @@
+"""Heads read the torso's features. An actor gives a distribution, and a critic a value."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian
+from rollick.networks.layers import MLP, Architecture
+from rollick.networks.torso import Torso
+
+Features = Float[Array, "*batch feature"]
+
+
+class DeterministicActor(eqx.Module):
+    mlp: MLP
+
+    def __call__(self, features: Features) -> Float[Array, "*batch action"]:
+        return jnp.tanh(self.mlp(features))
+
+    def with_square(self, features: Features) -> tuple[Array, Array]:
+        """The action, and the mean square of what tanh was given, for a penalty on it."""
+        outputs = self.mlp(features)
+        return jnp.tanh(outputs), (outputs**2).mean(-1)
+
+    def distribution(self, features: Features, mask: Array | None = None) -> Certain:
+        return Certain(self(features))
+
+
+class SquashedGaussianActor(eqx.Module):
+    mlp: MLP  # the means, then the log standard deviations
+
+    def distribution(self, features: Features, mask: Array | None = None) -> SquashedGaussian:
+        mean, log_std = jnp.split(self.mlp(features), 2, axis=-1)
+        return SquashedGaussian(mean, jnp.clip(log_std, -20, 2))
+
+
+class GaussianActor(eqx.Module):
+    mlp: MLP
+    log_std: Float[Array, " action"]
+
+    def distribution(self, features: Features, mask: Array | None = None) -> Gaussian:
+        return Gaussian(self.mlp(features), self.log_std)
+
+
+class CategoricalActor(eqx.Module):
+    mlp: MLP
+    sizes: tuple[int, ...] = eqx.field(static=True)
+
+    def distribution(self, features: Features, mask: Array | None = None) -> Categorical:
+        return Categorical.of(self.mlp(features), self.sizes, mask)
+
+
+class StateValue(eqx.Module):
+    mlp: MLP
+
+    def __call__(self, features: Features) -> Float[Array, "*batch"]:
+        return self.mlp(features)[..., 0]
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self(features)
+
+
+class Critics(eqx.Module):
+    """Independent estimates of Q(s, a) for a continuous action."""
+
+    members: tuple[MLP, ...]
+
+    @staticmethod
+    def create(count: int, inputs: int, architecture: Architecture, key: Array) -> "Critics":
+        keys = jax.random.split(key, count)
+        return Critics(tuple(MLP.create(inputs, 1, architecture, key) for key in keys))
+
+    def __call__(self, features: Features, action: Array) -> Float[Array, "critic *batch"]:
+        inputs = jnp.concatenate([features, action], -1)
+        return jnp.stack([member(inputs)[..., 0] for member in self.members])
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self(features, action).mean(0)
+
+
+class QuantileCritics(eqx.Module):
+    """Independent estimates of the quantiles of a continuous action's return."""
+
+    members: tuple[MLP, ...]
+
+    @staticmethod
+    def create(
+        count: int, inputs: int, quantiles: int, architecture: Architecture, key: Array
+    ) -> "QuantileCritics":
+        keys = jax.random.split(key, count)
+        return QuantileCritics(tuple(MLP.create(inputs, quantiles, architecture, x) for x in keys))
+
+    def __call__(self, features: Features, action: Array) -> Float[Array, "*batch critic quantile"]:
+        inputs = jnp.concatenate([features, action], -1)
+        return jnp.stack([member(inputs) for member in self.members], -2)
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self(features, action).mean((-2, -1))
+
+
+class SoftCritics(eqx.Module):
+    """Critics, and the value network that their targets come from, which a warm start needs."""
+
+    critics: Critics
+    state_value: StateValue
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self.critics.value(features, action)
+
+
+class Network(NamedTuple):
+    """A torso and the head whose loss trains it."""
+
+    torso: Torso
+    head: Any
+
+
+class PolicyNetworks(eqx.Module):
+    """The networks that a saved policy needs. Without a critic, the actor gives the values."""
+
+    torso: Any
+    actor: Any
+    critic: Any = None
+
+    @property
+    def recurrent_part(self) -> Any:
+        """What has any memory: the torso, or in a team, the actors with their own torsos."""
+        return self.torso if isinstance(self.torso, Torso) else self.actor

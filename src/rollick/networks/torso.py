@@ -1,0 +1,168 @@
+"""The torso turns an observation into one vector of features, which every head then reads."""
+
+import itertools
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick import runtime
+from rollick.core import ImageSpec, Observation, Spec
+from rollick.networks.custom import Custom
+from rollick.networks.layers import Architecture, Dense, LayerNorm
+from rollick.networks.recurrent import Borrowed, Memory
+
+# Filters, kernel and stride of each convolution, by the least image side that they suit.
+CONVOLUTIONS = {
+    64: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
+    32: ((16, 4, 4), (32, 4, 2), (32, 3, 1)),
+    16: ((16, 4, 2), (32, 3, 1)),
+    3: ((16, 3, 1),),  # Young and Tian 2019
+    1: ((16, 1, 1),),
+}
+
+
+class Convolution(eqx.Module):
+    """An unpadded square convolution, whose stride divides its kernel."""
+
+    filters: Dense  # rows in the order height, width, channel
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __call__(
+        self, x: Float[Array, "batch height width channel"]
+    ) -> Float[Array, "batch new_height new_width filter"]:
+        if runtime.device().platform == "cpu":
+            return self.by_products(x)
+        return self.natively(x)
+
+    def natively(self, x: Array) -> Array:
+        kernels = self.filters.weight.reshape(self.kernel, self.kernel, x.shape[-1], -1)
+        strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
+        out = jax.lax.conv_general_dilated(x, kernels, strides, "VALID", dimension_numbers=layout)
+        return out + self.filters.bias
+
+    def by_products(self, x: Array) -> Array:
+        """The same by matrix products: inside a loop, XLA's CPU convolution is ten times slower.
+
+        Folding each stride-by-stride cell into the channels leaves a stride of 1 and a small
+        kernel. Each position in it is one product, shifted into place. Where the shifts would throw
+        much of each product away, the patches are copied out for a single one instead.
+        """
+        stride, reach = self.stride, self.kernel // self.stride
+        batch, rows, columns = x.shape[0], x.shape[1] // stride, x.shape[2] // stride
+        cells = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
+        cells = cells.transpose(0, 1, 3, 2, 4).reshape(batch, rows, columns, -1)
+        weight = self.filters.weight.reshape(reach, stride, reach, -1, len(self.filters.bias))
+        positions = list(itertools.product(range(reach), repeat=2))
+
+        def shifted(x: Array, down: int, across: int) -> Array:
+            return x[:, down : down + rows - reach + 1, across : across + columns - reach + 1]
+
+        def times(x: Array, weight: Array) -> Array:
+            product = x.reshape(-1, x.shape[-1]) @ weight.reshape(x.shape[-1], -1)
+            return product.reshape(*x.shape[:-1], -1)
+
+        if stride == 1:
+            patches = jnp.concatenate([shifted(cells, *at) for at in positions], -1)
+            return times(patches, weight) + self.filters.bias
+        products = (shifted(times(cells, weight[at[0], :, at[1]]), *at) for at in positions)
+        return sum(products, self.filters.bias)
+
+
+class ImageEncoder(eqx.Module):
+    layers: tuple[Convolution, ...]
+    norms: tuple[LayerNorm, ...]  # one for each convolution, or none
+    summary: tuple[Dense, LayerNorm] | None
+    brightest: float = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    @staticmethod
+    def create(
+        picture: ImageSpec, architecture: Architecture, summary: int | None, key: Array
+    ) -> "ImageEncoder":
+        *sides, channels = picture.shape
+        plan = next(plan for least, plan in CONVOLUTIONS.items() if min(sides) >= least)
+        keys, layers = iter(jax.random.split(key, len(plan) + 1)), []
+        for filters, kernel, stride in plan:
+            dense = Dense.create(
+                kernel**2 * channels, filters, architecture.initialisation, next(keys)
+            )
+            layers.append(Convolution(dense, kernel, stride))
+            sides, channels = [(side - kernel) // stride + 1 for side in sides], filters
+        norms = tuple(
+            LayerNorm.create(filters) for filters, _, _ in plan if architecture.layer_norm
+        )
+        size = math.prod(sides) * channels
+        if summary is None:
+            return ImageEncoder(tuple(layers), norms, None, picture.brightest, size)
+        last = (
+            Dense.create(size, summary, architecture.initialisation, next(keys)),
+            LayerNorm.create(summary),
+        )
+        return ImageEncoder(tuple(layers), norms, last, picture.brightest, summary)
+
+    def __call__(self, image: Array) -> Float[Array, "*batch feature"]:
+        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32) / self.brightest
+        for layer, norm in itertools.zip_longest(self.layers, self.norms):
+            x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
+        x = x.reshape(*image.shape[:-3], -1)
+        # As in Yarats et al. 2021, "Improving Sample Efficiency in Model-Free RL from Images".
+        return jnp.tanh(self.summary[1](self.summary[0](x))) if self.summary else x
+
+
+class Torso(eqx.Module):
+    """Convolutions for each image beside the vector, or a user's network; and then any memory."""
+
+    encoders: tuple[ImageEncoder, ...]
+    size: int = eqx.field(static=True)
+    custom: Custom | None = None
+    memory: Memory | Borrowed | None = None
+
+    @staticmethod
+    def create(
+        spec: Spec, architecture: Architecture, key: Array, summary: int | None = None
+    ) -> "Torso":
+        """With a `summary`, each image is brought down to that many features in [-1, 1]."""
+        encoders, custom = tuple[ImageEncoder, ...](), None
+        if architecture.network:
+            custom, size = Custom.create(architecture.network, spec, key)
+        else:
+            encoders = tuple(
+                ImageEncoder.create(picture, architecture, summary, jax.random.fold_in(key, index))
+                for index, picture in enumerate(spec.pictures)
+            )
+            size = spec.vector + sum(encoder.size for encoder in encoders)
+        if (kind := architecture.memory) is None:
+            return Torso(encoders, size, custom)
+        units, key = architecture.memory_size, jax.random.fold_in(key, 1 + len(spec.pictures))
+        if kind == "borrowed":
+            return Torso(encoders, size + units, custom, Borrowed(units))
+        memory = Memory.create(kind, size, units, architecture.initialisation, key)
+        return Torso(encoders, size + units, custom, memory)
+
+    def encoded(self, observation: Observation) -> Array:
+        if self.custom:
+            return self.custom(observation)
+        parts = [encode(x) for encode, x in zip(self.encoders, observation.images, strict=True)]
+        if observation.vector is not None:
+            parts.append(observation.vector)
+        return jnp.concatenate(parts, -1)
+
+    def __call__(self, observation: Observation) -> Float[Array, "*batch feature"]:
+        features = self.encoded(observation)
+        return self.memory(features, observation.memory) if self.memory else features
+
+    def blank(self, num_envs: int) -> Array | None:
+        """The carry at an episode's start, if it has memory."""
+        if not isinstance(self.memory, Memory):
+            return None
+        return jnp.zeros((num_envs, self.memory.size * (1 + (self.memory.kind == "lstm"))))
+
+    def remembered(self, observation: Observation) -> Array:
+        """The carry after this observation. Compiled beside a call, it costs nothing more."""
+        assert isinstance(self.memory, Memory)
+        gates = self.memory.gates(self.encoded(observation))
+        return self.memory.advanced(observation.memory.carry, gates)

@@ -1,0 +1,179 @@
+"""Heads for discrete actions. Calling one gives the value of every action."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.maths.distributions import Certain, pick
+from rollick.maths.noise import best_legal
+from rollick.maths.quantiles import cosines, edges_and_midpoints, midpoints
+from rollick.networks.heads import Features
+from rollick.networks.layers import ACTIVATIONS, MLP, Architecture, Dense
+from rollick.networks.torso import Torso
+
+Values = Float[Array, "*batch option"]
+
+
+class Returns(NamedTuple):
+    """The distribution of the return of each action: [..., option, sample]."""
+
+    values: Any
+    probabilities: Any
+
+    def mean(self) -> Values:
+        return (self.values * self.probabilities).sum(-1)
+
+
+class Greedy(eqx.Module):
+    """The actor that takes the best legal action of any head here."""
+
+    head: Any
+
+    def distribution(self, features: Features, mask: Array | None = None) -> Certain:
+        return Certain(best_legal(self.head(features), mask))
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return pick(self.head(features), action)
+
+
+class PerAction(eqx.Module):
+    """Some outputs for each action, optionally dueling (Wang et al. 2016, equation 9)."""
+
+    advantage: MLP
+    baseline: MLP | None
+    options: int = eqx.field(static=True)
+
+    @staticmethod
+    def create(
+        inputs: int,
+        options: int,
+        outputs: int,
+        architecture: Architecture,
+        dueling: bool,
+        key: Array,
+    ) -> "PerAction":
+        keys = jax.random.split(key)
+        advantage = MLP.create(inputs, options * outputs, architecture, keys[0])
+        baseline = MLP.create(inputs, outputs, architecture, keys[1]) if dueling else None
+        return PerAction(advantage, baseline, options)
+
+    def __call__(self, features: Features) -> Float[Array, "*batch option output"]:
+        advantage = self.advantage(features).reshape(*features.shape[:-1], self.options, -1)
+        if self.baseline is None:
+            return advantage
+        return self.baseline(features)[..., None, :] + advantage - advantage.mean(-2, keepdims=True)
+
+
+class ActionValues(eqx.Module):
+    net: PerAction
+
+    def __call__(self, features: Features) -> Values:
+        return self.net(features)[..., 0]
+
+
+class AtomValues(eqx.Module):
+    """Probabilities on evenly spaced returns."""
+
+    net: PerAction
+    support: tuple[float, float] = eqx.field(static=True)
+
+    def returns(self, features: Features) -> Returns:
+        logits = self.net(features)
+        return Returns(jnp.linspace(*self.support, logits.shape[-1]), jax.nn.softmax(logits))
+
+    def __call__(self, features: Features) -> Values:
+        return self.returns(features).mean()
+
+
+class QuantileValues(eqx.Module):
+    """Returns at evenly spaced fractions."""
+
+    net: PerAction
+
+    def returns(self, features: Features) -> Returns:
+        quantiles = self.net(features)
+        return Returns(quantiles, 1 / quantiles.shape[-1])
+
+    def __call__(self, features: Features) -> Values:
+        return self.returns(features).mean()
+
+
+class QuantileFunction(eqx.Module):
+    """The return at any fraction (Dabney et al. 2018b, section 3.1)."""
+
+    stem: MLP | None
+    embedding: Dense
+    net: PerAction
+
+    @staticmethod
+    def create(
+        torso: Torso, options: int, architecture: Architecture, dueling: bool, key: Array
+    ) -> "QuantileFunction":
+        """The fraction enters before the last hidden layer, and never meets a raw vector."""
+        keys, hidden = jax.random.split(key, 3), architecture.hidden
+        before = hidden[:-1] or (() if torso.encoders else hidden)
+        width, stem = torso.size, None
+        if before:
+            width, layers = before[-1], dataclasses.replace(architecture, hidden=before[:-1])
+            stem = MLP.create(torso.size, width, layers, keys[0])
+        embedding = Dense.create(64, width, architecture.initialisation, keys[1])
+        after = dataclasses.replace(architecture, hidden=hidden[-1:])
+        return QuantileFunction(
+            stem, embedding, PerAction.create(width, options, 1, after, dueling, keys[2])
+        )
+
+    def embed(self, features: Features) -> Float[Array, "*batch width"]:
+        return (
+            features
+            if self.stem is None
+            else ACTIVATIONS[self.stem.activation](self.stem(features))
+        )
+
+    def at(
+        self, embedded: Float[Array, "*batch width"], fractions: Float[Array, "*#batch fraction"]
+    ) -> Float[Array, "*batch option fraction"]:
+        gate = jax.nn.relu(self.embedding(cosines(fractions, len(self.embedding.weight))))
+        return self.net(embedded[..., None, :] * gate)[..., 0].swapaxes(-1, -2)
+
+
+class ImplicitValues(eqx.Module):
+    """A quantile function, read on an even grid over its lowest share, `risk`."""
+
+    function: QuantileFunction
+    samples: int = eqx.field(static=True)
+    risk: float = eqx.field(static=True)
+
+    def at(self, features: Features, fractions: Array) -> Float[Array, "*batch option fraction"]:
+        return self.function.at(self.function.embed(features), fractions)
+
+    def returns(self, features: Features) -> Returns:
+        return Returns(self.at(features, midpoints(self.samples)), 1 / self.samples)
+
+    def __call__(self, features: Features) -> Values:
+        return self.at(features, self.risk * midpoints(self.samples)).mean(-1)
+
+
+class ProposedValues(eqx.Module):
+    """A quantile function, read at the fractions that a layer proposes for each state."""
+
+    function: QuantileFunction
+    proposal: Dense
+
+    def returns(self, features: Features) -> Returns:
+        embedded = self.function.embed(features)
+        widths = jax.nn.softmax(self.proposal(embedded))
+        quantiles = self.function.at(embedded, edges_and_midpoints(widths)[1])
+        return Returns(quantiles, widths[..., None, :])
+
+    def __call__(self, features: Features) -> Values:
+        return self.returns(features).mean()
+
+
+def of_action(
+    outputs: Float[Array, "batch option output"], action: Array
+) -> Float[Array, "batch output"]:
+    return pick(outputs.swapaxes(-1, -2), action[:, None])

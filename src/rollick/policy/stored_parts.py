@@ -1,0 +1,91 @@
+"""The closed list of what a policy file can be made of, under the names that files use.
+
+These names are a format. A class or field may be renamed in the code, but never here.
+"""
+
+from typing import Any
+
+from rollick import core
+from rollick.maths.counting import Count
+from rollick.maths.moments import Moments
+from rollick.networks import (
+    custom,
+    heads,
+    layers,
+    optimiser,
+    parameterised,
+    recurrent,
+    teams,
+    torso,
+    values,
+)
+from rollick.networks.preprocessor import Preprocessor
+from rollick.policy.model import Model
+from rollick.spaces.actions import ActionLayout, ActionLeaf
+from rollick.spaces.observations import ObservationLayout, ObservedLeaf
+from rollick.spaces.parameterised import ParameterisedLayout
+from rollick.spaces.teams import TeamActions, TeamObservations
+
+PARTS: dict[str, Any] = {
+    "ActionLayout": ActionLayout,
+    "ActionLeaf": ActionLeaf,
+    "ObservationLayout": ObservationLayout,
+    "ObservedLeaf": ObservedLeaf,
+    "Model": Model,
+    "Perception": Preprocessor,
+    "Moments": Moments,
+    "Count": Count,
+    "MLP": layers.MLP,
+    "Dense": layers.Dense,
+    "LayerNorm": layers.LayerNorm,
+    "Torso": torso.Torso,
+    "ImageEncoder": torso.ImageEncoder,
+    "Convolution": torso.Convolution,
+    "Memory": recurrent.Memory,
+    "Borrowed": recurrent.Borrowed,
+    "Custom": custom.Custom,
+    "Statistics": optimiser.Statistics,
+    "Behaviour": heads.PolicyNetworks,
+    "Critics": heads.Critics,
+    "QuantileCritics": heads.QuantileCritics,
+    "SoftCritics": heads.SoftCritics,
+    "StateValue": heads.StateValue,
+    "Greedy": values.Greedy,
+    "PerAction": values.PerAction,
+    "ActionValues": values.ActionValues,
+    "AtomValues": values.AtomValues,
+    "QuantileValues": values.QuantileValues,
+    "QuantileFunction": values.QuantileFunction,
+    "ImplicitValues": values.ImplicitValues,
+    "ProposedValues": values.ProposedValues,
+    "CategoricalActor": heads.CategoricalActor,
+    "DeterministicActor": heads.DeterministicActor,
+    "GaussianActor": heads.GaussianActor,
+    "SquashedGaussianActor": heads.SquashedGaussianActor,
+    "TeamActions": TeamActions,
+    "TeamObservations": TeamObservations,
+    "Member": core.Member,
+    "View": core.View,
+    "Choices": core.Choices,
+    "Continuous": core.Continuous,
+    "Network": heads.Network,
+    "Group": teams.Group,
+    "Groups": teams.Groups,
+    "Whole": teams.Whole,
+    "TeamActor": teams.TeamActor,
+    "TeamValues": teams.TeamValues,
+    "TeamCritics": teams.TeamCritics,
+    "ParameterisedLayout": ParameterisedLayout,
+    "BoundedActor": parameterised.BoundedActor,
+    "HybridActor": parameterised.HybridActor,
+    "ChoiceValues": parameterised.ChoiceValues,
+    "Chooser": parameterised.Chooser,
+}
+NAMES = {part: name for name, part in PARTS.items()}
+# The fields whose names in a file differ from those in the code.
+STORED_FIELDS: dict[type, dict[str, str]] = {
+    Model: {"preprocessor": "perception", "policy_networks": "behaviour"},
+    Moments: {"sample_count": "seen"},
+}
+# Fields that were added later. Each is left out of a file while it is None.
+ADDED = "codes", "custom", "memory"

@@ -1,0 +1,1 @@
+"""Output after runs."""

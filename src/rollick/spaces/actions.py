@@ -1,0 +1,244 @@
+"""Turns an agent's action, in [-1, 1] or as indices, into a member of the action space."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import Array, Choices, Continuous
+from rollick.errors import Refused
+from rollick.spaces import structure
+
+# "choice" numbers every combination of the space's choices, for methods that value each action.
+Kind = Literal["continuous", "choices", "choice"]
+
+MOST_COMBINATIONS = 1024
+MOST_OPTIONS = 1_000_000
+# Spaces declare "no bound" as infinity, or as the largest value of their type.
+UNBOUNDED = 2**31 - 1
+FEW = 32  # numbers, which Python handles faster than NumPy does
+
+
+@dataclass(frozen=True)
+class ActionLeaf:
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @functools.cached_property
+    def span(self) -> tuple[np.ndarray, ...]:
+        """Low, high, their middle and half the distance between them."""
+        low, high = np.array(self.low), np.array(self.high)
+        return low, high, (low + high) / 2, (high - low) / 2
+
+    def decode(self, action: Array, continuous: bool, xp: Any) -> Array:
+        low, high, middle, half = self.span
+        if not continuous:
+            value = action + low
+        else:
+            value = xp.minimum(xp.maximum(middle + action * half, low), high)
+            # Halves round down, so that a bit is on only above zero.
+            value = value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
+        dtype = self.dtype if xp is np else self.dtype.replace("64", "32")
+        return value.astype(dtype).reshape(action.shape[:-1] + self.shape)
+
+    def encode(self, value: Any, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
+        low, high, middle, half = self.span
+        given = np.asarray(value, float)
+        if given.size not in (len(low), math.prod(batch) * len(low)):
+            raise ValueError(f"a part of it has the shape {given.shape}, not {batch + self.shape}")
+        given = given.reshape(*(batch if given.size > len(low) else ()), len(low))
+        # A bound that was rounded to float32 is still inside.
+        inside = np.abs(given - middle) <= half + 1e-6 * np.maximum(np.abs(low), np.abs(high))
+        if not (inside & (continuous or given % 1 == 0)).all():
+            raise ValueError("it is outside the action space")
+        own = (given - middle) / np.where(half > 0, half, 1) if continuous else given - low
+        return np.broadcast_to(own, (*batch, len(low)))
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    outline: Any
+    leaves: tuple[ActionLeaf, ...]
+    kind: Kind
+
+    @staticmethod
+    def of(
+        space: spaces.Space, kind: Kind, bounds: tuple[float, float] | None = None
+    ) -> "ActionLayout":
+        leaves = tuple(read_leaf(path, leaf, bounds) for path, leaf in structure.leaves(space))
+        return ActionLayout(structure.outline(space), leaves, kind)
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of options in each of the space's own choices."""
+        pairs = (pair for leaf in self.leaves for pair in zip(leaf.low, leaf.high, strict=True))
+        return tuple(int(high - low) + 1 for low, high in pairs)
+
+    @property
+    def spec(self) -> Continuous | Choices:
+        if self.kind == "continuous":
+            return Continuous(len(self.sizes))
+        return Choices(self.sizes if self.kind == "choices" else (math.prod(self.sizes),))
+
+    @property
+    def takes_mask(self) -> bool:
+        return self.kind != "continuous"
+
+    @property
+    def mask_size(self) -> int:
+        """The flags in a mask as the environment gives it."""
+        return sum(self.sizes) * self.takes_mask
+
+    def fits(self, space: spaces.Space) -> bool:
+        """Whether this is the layout of that space, within any bounds that were given."""
+        if fitting_kind(space, [self.kind]) is None:
+            return False
+        low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
+        bounds = (low, high) if low < high and self.kind == "continuous" else None
+        return ActionLayout.of(space, self.kind, bounds) == self
+
+    @functools.cached_property
+    def combinations(self) -> np.ndarray:
+        """[combination, choice]: what each index of a single "choice" stands for."""
+        return np.indices(self.sizes).reshape(len(self.sizes), -1).T
+
+    def decode(self, action: Array, xp: Any = np) -> Any:
+        """Any leading axes are kept. `xp` is NumPy or jax.numpy."""
+        return structure.assemble(self.outline, (value[()] for value in self._values(action, xp)))
+
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The reverse of `decode`. With a `batch`, one action may stand for them all."""
+        with reading_an_action():
+            pairs = zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
+            row = np.concatenate(
+                [x.encode(value, self.kind == "continuous", batch) for x, value in pairs], -1
+            )
+        if self.kind == "continuous":
+            return row.astype(np.float32)
+        if self.kind == "choice":
+            row = np.ravel_multi_index(np.unstack(row.astype(int), axis=-1), self.sizes)[..., None]
+        return row.astype(np.int32)
+
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        """One action for each row, at little more than the cost of one."""
+        if self._members:
+            return [self._members[index] for (index,) in actions.tolist()]
+        if self._lone_vector and actions.size <= FEW:
+            # The same arithmetic as below, without nine calls into NumPy.
+            spans, dtype = self._lone_vector, self.leaves[0].dtype
+            rows = (zip(row, spans, strict=True) for row in actions.tolist())
+            return [
+                np.array(
+                    [min(max(mid + x * half, low), high) for x, (low, high, mid, half) in row],
+                    dtype,
+                )
+                for row in rows
+            ]
+        values = self._values(actions, np)
+        if self.outline is None:
+            return [values[0][row] for row in range(len(actions))]
+        return [structure.assemble(self.outline, iter(row)) for row in zip(*values, strict=True)]
+
+    @functools.cached_property
+    def _members(self) -> list[Any]:
+        """Every action of a lone Discrete. They are scalars, so handing one out twice is safe."""
+        is_lone = self.outline is None and self.leaves[0].shape == () and self.kind != "continuous"
+        return list(self.decode(np.arange(self.sizes[0])[:, None])) if is_lone else []
+
+    @functools.cached_property
+    def _lone_vector(self) -> list[list[float]]:
+        """The span of each element, if the space is one flat Box of floats."""
+        leaf = self.leaves[0]
+        is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.dtype.startswith("float")
+        return np.transpose(leaf.span).tolist() if is_lone else []
+
+    def _values(self, action: Array, xp: Any) -> list[Array]:
+        if self.kind == "choice" and len(self.sizes) > 1:
+            action = action // np.cumprod((1, *self.sizes[:0:-1]))[::-1] % np.array(self.sizes)
+        # In NumPy this is float64, which holds any bounds, and spares a cast in each operation.
+        action, values, start = action.astype(float), [], 0
+        for leaf in self.leaves:
+            part = action[..., start : (start := start + len(leaf.low))]
+            values.append(leaf.decode(part, self.kind == "continuous", xp))
+        return values
+
+    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """From one flag for each option, given end to end or as a tuple with an array a choice."""
+        if isinstance(mask, tuple | list) and np.ndim(mask[0]) > len(batch):
+            mask = xp.concatenate([xp.asarray(part).reshape(*batch, -1) for part in mask], -1)
+        mask = xp.asarray(mask) != 0
+        if mask.size != math.prod(batch) * sum(self.sizes):
+            raise Refused(
+                f"the action mask has shape {mask.shape}, but it needs {sum(self.sizes)} flags, "
+                "one for each option"
+            )
+        mask = mask.reshape(*batch, -1)
+        if self.kind == "choice" and len(self.sizes) > 1:
+            starts = np.cumsum((0, *self.sizes[:-1]))
+            if xp is np:
+                return mask[..., self.combinations + starts].all(-1)
+            # Without a gather, which is slow when compiled and cannot be exported.
+            uses = np.eye(mask.shape[-1], dtype=np.float32)[self.combinations + starts].sum(1)
+            return mask @ uses.T == len(self.sizes)
+        return mask
+
+    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+        """Whether an encoded mask leaves a legal option in every choice."""
+        if self.kind == "choice" or len(self.sizes) == 1:
+            return mask.any(-1)
+        parts = xp.split(mask, np.cumsum(self.sizes)[:-1], axis=-1)
+        return xp.stack([part.any(-1) for part in parts]).all(0)
+
+    def __str__(self) -> str:
+        if self.kind == "continuous":
+            return f"{len(self.sizes)} continuous"
+        return " x ".join(map(str, self.sizes)) + " discrete"
+
+
+@contextlib.contextmanager
+def reading_an_action() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise Refused(f"an action cannot be read: {error}. Give a member of the space.") from None
+
+
+def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:
+    """How an algorithm that takes the `accepted` kinds can act in this space, if it can."""
+    parts = [part for _, part in structure.leaves(space)]
+    ranges = [structure.integer_range(part) for part in parts]
+    if parts and None not in ranges:
+        sizes = [int(size) for pair in ranges if pair for size in pair[1]]
+        if "choices" in accepted and sum(sizes) <= MOST_OPTIONS:
+            return "choices"
+        limit = MOST_OPTIONS if len(sizes) == 1 else MOST_COMBINATIONS
+        if "choice" in accepted and math.prod(sizes) <= limit:
+            return "choice"
+    # Rounding suits a count or a bit, but not a Discrete, whose neighbours need not be alike.
+    ordered = parts and all(isinstance(part, spaces.Box | spaces.MultiBinary) for part in parts)
+    return "continuous" if ordered and "continuous" in accepted else None
+
+
+def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:
+    if (whole := structure.integer_range(space)) is not None:
+        low, high = whole[0].astype(float), whole[0] + whole[1] - 1.0
+    else:
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    if bounds is not None and isinstance(space, spaces.Box):
+        # Rounded to the space's own type, or an action at a bound could land just outside it.
+        least, most = np.array(bounds).astype(space.dtype)
+        low, high = np.clip(least, low, high), np.clip(most, low, high)
+    if np.abs([low, high]).max(initial=0) >= UNBOUNDED:
+        raise Refused(
+            f"{structure.describe('action', path)} has no finite bounds ({space}), so there is no "
+            "range to explore. Declare bounds in the space, or pass --action-bounds LOW HIGH."
+        )
+    dtype = np.dtype(space.dtype).name
+    return ActionLeaf(space.shape, dtype, tuple(low.tolist()), tuple(high.tolist()))

@@ -1,0 +1,50 @@
+"""An environment's observations and actions, as arrays and back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.observations import MASK, ObservationLayout
+from rollick.spaces.parameterised import ParameterisedLayout
+from rollick.spaces.teams import TeamActions
+
+Layout = ActionLayout | ParameterisedLayout | TeamActions
+
+
+@dataclass(frozen=True)
+class SpaceCodec:
+    """Encodes observations and decodes actions, for every copy of one environment."""
+
+    observations: ObservationLayout
+    actions: Layout
+
+    @property
+    def is_team(self) -> bool:
+        return isinstance(self.actions, TeamActions)
+
+    @property
+    def agents(self) -> tuple[str | int, ...]:
+        """A team's members. An environment with one agent has no names."""
+        return getattr(self.actions, "agents", ())
+
+    @property
+    def rewards_each(self) -> bool:
+        """Whether each member learns from its own reward, and not one controller from their sum."""
+        return isinstance(self.actions, TeamActions) and self.actions.joint is None
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+
+
+def find_mask(
+    layout: ObservationLayout,
+    observation: Any,
+    info: Mapping[str, Any],
+    ask: Callable[[], Any] | None,
+) -> Any:
+    """From the observation, or else from info, or else by asking the environment."""
+    if layout.mask_path is not None:
+        return layout.mask_in(observation)
+    return info.get(MASK) if MASK in info or ask is None else ask()

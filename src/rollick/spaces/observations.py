@@ -1,0 +1,251 @@
+"""Turns an observation of any ordinary space into a `Frame`."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import Array, Frame, ImageSpec
+from rollick.errors import Refused, nearest
+from rollick.spaces import images, structure
+from rollick.spaces.options import SpaceOptions
+from rollick.spaces.structure import Path
+
+MASK = "action_mask"
+MOST_CATEGORIES = 1_000_000
+SUPPORTED = "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple"
+
+
+@dataclass(frozen=True)
+class ObservedLeaf:
+    path: Path
+    shape: tuple[int, ...]
+    kind: Literal["numbers", "categories", "channels-first", "channels-last"]
+    starts: tuple[int, ...] = ()  # of categories
+    sizes: tuple[int, ...] = ()
+    dtype: str = "float32"  # of an image
+    brightest: float = 1.0
+    grey: bool = False
+    resized: tuple[int, int] | None = None
+    codes: int | None = None  # each number is spread over this many, one-hot
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        """How many of a frame's numbers it makes."""
+        return self.size * (self.codes or 1) if self.kind == "numbers" else 0
+
+    def as_numbers(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
+        numbers = xp.array(value, np.float32).reshape(*batch, self.size)
+        if self.codes is None:
+            return numbers
+        flags = numbers[..., None] == np.arange(self.codes, dtype=np.float32)
+        if xp is np and np.count_nonzero(flags) < numbers.size:
+            raise ValueError(f"{self.name} holds a value outside 0 to {self.codes - 1} (--codes)")
+        return flags.astype(np.float32).reshape(*batch, self.width)
+
+    @property
+    def name(self) -> str:
+        return structure.describe("observation", self.path)
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind.startswith("channels")
+
+    @property
+    def picture(self) -> ImageSpec:
+        return ImageSpec(self.as_image(np.zeros(self.shape, self.dtype), np).shape, self.brightest)
+
+    def as_image(self, value: Array, xp: Any) -> Array:
+        value = images.channels_last(value, self.shape, self.kind == "channels-first", xp)
+        return (
+            images.reduced(value, self.grey, self.resized, xp)
+            if self.grey or self.resized
+            else value
+        )
+
+
+@dataclass(frozen=True)
+class ObservationLayout:
+    leaves: tuple[ObservedLeaf, ...]
+    mask_path: Path | None
+
+    @staticmethod
+    def of(space: spaces.Space, options: SpaceOptions | None = None) -> "ObservationLayout":
+        found, options = dict(structure.leaves(space)), options or SpaceOptions()
+        leaves = [
+            _read(path, found[path], options) for path in _chosen(list(found), options.observe)
+        ]
+        leaves = [leaf for leaf in leaves if leaf.size]
+        if not leaves:
+            raise Refused("The observation space is empty. Give the agent at least one number.")
+        if (options.greyscale or options.image_size) and not any(leaf.is_image for leaf in leaves):
+            raise Refused(
+                "--greyscale and --image-size change images, and this observation has none. To "
+                "learn from rendered frames, add --pixels."
+            )
+        if options.codes and not any(leaf.codes for leaf in leaves):
+            raise Refused("--codes reads a Box of integers, and this observation has none.")
+        mask = next((path[: path.index(MASK) + 1] for path in found if MASK in path), None)
+        return ObservationLayout(tuple(leaves), mask)
+
+    @property
+    def numbers(self) -> int:
+        return sum(leaf.width for leaf in self.leaves)
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return tuple(size for leaf in self.leaves for size in leaf.sizes)
+
+    @property
+    def pictures(self) -> tuple[ImageSpec, ...]:
+        return tuple(leaf.picture for leaf in self.leaves if leaf.is_image)
+
+    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
+        """A frame without its mask. It shares no memory with the observation, which may be reused.
+
+        `xp` is NumPy or jax.numpy.
+        """
+        if size := self._lone_vector:
+            return Frame(xp.array(observation, np.float32).reshape(*batch, size), None, (), None)
+        numbers, categories, pictures = [], [], []
+        for leaf in self.leaves:
+            value = self.value_at(observation, leaf, batch)
+            if leaf.kind == "numbers":
+                numbers.append(leaf.as_numbers(value, batch, xp))
+            elif leaf.kind == "categories":
+                offsets = xp.asarray(value).reshape(*batch, leaf.size) - np.array(leaf.starts)
+                categories.append(offsets.astype(np.int32))
+            else:
+                value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
+                pictures.append(leaf.as_image(value, xp))
+        return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+
+    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
+        return structure.at(observation, leaf.path)
+
+    def mask_in(self, observation: Any) -> Any:
+        """The mask as it is given, if it is a part of the observation."""
+        return self.mask_path and structure.at(observation, self.mask_path)
+
+    @functools.cached_property
+    def _lone_vector(self) -> int:
+        """The size of an observation that is one plain array: the usual case, worth a short cut."""
+        leaf = self.leaves[0]
+        return leaf.size if leaf.path == () and leaf.width == leaf.size else 0
+
+    def fits(self, space: spaces.Space) -> bool:
+        """Whether observations from this space have every leaf that is read, in the same form."""
+        found = dict(structure.leaves(space))
+        for leaf in self.leaves:
+            if leaf.path not in found or found[leaf.path].shape != leaf.shape:
+                return False
+            if (
+                leaf.kind == "categories"
+                and _read(leaf.path, found[leaf.path], SpaceOptions()) != leaf
+            ):
+                return False
+        return True
+
+    def batch_shape(self, observation: Any) -> tuple[int, ...]:
+        """() for one observation, and (n,) for n of them along a leading axis."""
+        leaf = self.leaves[0]
+        shape = np.shape(structure.at(observation, leaf.path))
+        return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
+
+    def fault(self, observation: Any, batch: tuple[int, ...] = ()) -> str | None:
+        """What makes this observation unusable, and in which leaf. It is slow."""
+        for leaf in self.leaves:
+            try:
+                value = np.asarray(self.value_at(observation, leaf, batch), float)
+            except (LookupError, TypeError, ValueError):
+                return f"{leaf.name} is missing, or is not an array of numbers"
+            if value.size != math.prod((*batch, *leaf.shape)):
+                return f"{leaf.name} has shape {value.shape}, but its space says {leaf.shape}"
+            if not (np.abs(value) <= np.finfo(np.float32).max).all():
+                return f"{leaf.name} holds {'NaN' if np.isnan(value).any() else 'infinity'}"
+            if leaf.kind == "categories":
+                offsets = value.reshape(-1, len(leaf.sizes)) - leaf.starts
+                if ((offsets < 0) | (offsets >= leaf.sizes)).any():
+                    return f"{leaf.name} is {value.astype(int)}, which is outside its space"
+        return None
+
+    def __str__(self) -> str:
+        parts = [f"{self.numbers} numbers"] if self.numbers else []
+        if self.category_sizes:
+            parts.append(f"{len(self.category_sizes)} categorical")
+        for leaf in self.leaves:
+            if leaf.is_image:
+                size = "x".join(map(str, leaf.shape))
+                seen = "x".join(map(str, leaf.picture.shape))
+                layout = f"read as {leaf.kind} (--image-layout changes that)"
+                parts.append(f"a {size} image {layout} and seen as {seen}")
+        return ", ".join(parts)
+
+
+def _joined(parts: list[Array], xp: Any) -> Array | None:
+    return xp.concatenate(parts, -1) if len(parts) > 1 else parts[0] if parts else None
+
+
+def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
+    if observe is None:
+        return paths
+    names = {path: {structure.dotted(path[: n + 1]) for n in range(len(path))} for path in paths}
+    known = sorted(set().union(*names.values()))
+    for name in observe:
+        if name not in known:
+            offer = f"It has: {', '.join(known)}." if known else "It is a single array."
+            raise Refused(f"The observation has no leaf {name}.{nearest(name, known)} {offer}")
+    return [path for path in paths if names[path].intersection(observe)]
+
+
+def _read(path: Path, space: spaces.Space, options: SpaceOptions) -> ObservedLeaf:
+    name = structure.describe("observation", path)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        starts, sizes = (tuple(x.tolist()) for x in structure.integer_range(space) or ())
+        if sum(sizes) > MOST_CATEGORIES:
+            raise Refused(
+                f"{name} has {sum(sizes):,} categories, above the limit of {MOST_CATEGORIES:,}. "
+                "Declare it as a Box, or split it into several smaller Discretes."
+            )
+        return ObservedLeaf(path, space.shape or (), "categories", starts, sizes)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        cure = "Leave it out by naming the other leaves with --observe" if path else "Encode it so"
+        raise Refused(
+            f"{name} is a {type(space).__name__} space, but rollick reads {SUPPORTED}. {cure}."
+        )
+    if options.codes and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
+        dtype = "uint8" if space.dtype == np.uint8 else "int32"
+        return ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
+    if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
+        return _read_image(path, space, options)
+    return ObservedLeaf(path, space.shape, "numbers")
+
+
+def _read_image(path: Path, space: spaces.Box, options: SpaceOptions) -> ObservedLeaf:
+    layout, size = options.image_layout, options.image_size
+    whole = np.dtype(space.dtype).kind in "iub"
+    in_bytes = whole and space.low.min() >= 0 and space.high.max() <= 255
+    brightest = float(np.abs([space.low, space.high]).max())
+    leaf = ObservedLeaf(
+        path,
+        space.shape,
+        images.channel_side(space.shape) if layout in ("auto", "flat") else layout,
+        dtype="uint8" if in_bytes else "float32",
+        brightest=brightest if 0 < brightest < 1e6 else 1.0,
+    )
+    channels = leaf.picture.shape[-1]
+    if options.greyscale and channels not in (1, 3):
+        raise Refused(f"--greyscale takes 3 colours, but {leaf.name} has {channels} channels.")
+    return dataclasses.replace(
+        leaf,
+        grey=options.greyscale and channels == 3,
+        resized=(size[0], size[-1]) if size else None,
+    )

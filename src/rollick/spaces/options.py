@@ -1,0 +1,53 @@
+"""The settings of an environment that a policy depends on too."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rollick.errors import Refused
+from rollick.settings import Settings, setting
+from rollick.spaces.images import ImageLayout
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceOptions(Settings):
+    """How an observation is read. A layout keeps what it makes of them."""
+
+    observe: tuple[str, ...] | None = setting(
+        None, "Use only these leaves of the observation, such as image or arm.0.", fixed=True
+    )
+    image_layout: ImageLayout = setting(
+        "auto", "Where an image has its channels; flat reads it as plain numbers.", fixed=True
+    )
+    codes: int | None = setting(
+        None,
+        "Read each entry of a Box of integers as one of this many codes, from 0.",
+        least=2,
+        most=256,
+        fixed=True,
+    )
+    greyscale: bool = setting(False, "Turn colour images grey.", fixed=True)
+    image_size: tuple[int, ...] | None = setting(
+        None,
+        "Resize images to this side, or this height and width.",
+        least=1,
+        most=4096,
+        fixed=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_size is not None and len(self.image_size) not in (1, 2):
+            raise Refused("--image-size takes one side, or a height and a width.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(Settings):
+    """What a policy is given, how it acts and how it is scored. Its file keeps these."""
+
+    action_repeat: int = setting(
+        1, "Hold each action for this many frames; they count as one step.", least=1, fixed=True
+    )
+    pixels: bool = setting(False, "Observe the rendered frames instead.", fixed=True)
+    team_score: Literal["mean", "sum", "max"] = setting(
+        "mean", "How the members' returns make a team's score."
+    )

@@ -1,0 +1,244 @@
+"""Every member's observation in one `Frame`, and every member's action in one row."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import (
+    GONE,
+    PLAYING,
+    STATE,
+    Array,
+    Choices,
+    Continuous,
+    Frame,
+    Member,
+    MixedActions,
+    Team,
+    View,
+)
+from rollick.spaces.actions import ActionLayout, fitting_kind, reading_an_action
+from rollick.spaces.observations import ObservationLayout, ObservedLeaf
+from rollick.spaces.options import SpaceOptions
+from rollick.spaces.structure import Path
+
+Name = str | int
+
+
+@dataclass(frozen=True)
+class TeamObservations(ObservationLayout):
+    """The members' leaves end to end, then the global state's. An absent member reads as zeros."""
+
+    agents: tuple[Name, ...]
+    mask_paths: tuple[Path | None, ...]
+
+    @staticmethod
+    def by_agent(
+        space: spaces.Dict, state_space: spaces.Space | None, options: SpaceOptions
+    ) -> "TeamObservations":
+        parts = {agent: ObservationLayout.of(part, options) for agent, part in space.items()}
+        masks = tuple(part.mask_path for part in parts.values())
+        # A state that is an image is far larger than the members' own views of it.
+        if state_space is not None and not (state := ObservationLayout.of(state_space)).pictures:
+            parts[STATE] = state
+        leaves = tuple(
+            dataclasses.replace(leaf, path=(name, *leaf.path))
+            for name, part in parts.items()
+            for leaf in part.leaves
+        )
+        return TeamObservations(leaves, None, tuple(space.keys()), masks)
+
+    @functools.cached_property
+    def has_state(self) -> bool:
+        return self.leaves[-1].path[0] == STATE
+
+    def of_member(self, agent: Name) -> ObservationLayout:
+        own = (leaf for leaf in self.leaves if leaf.path[0] == agent)
+        leaves = tuple(dataclasses.replace(leaf, path=leaf.path[1:]) for leaf in own)
+        return ObservationLayout(leaves, self.mask_paths[self.agents.index(agent)])
+
+    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
+        if leaf.path[0] in observation:
+            return super().value_at(observation, leaf, batch)
+        return np.broadcast_to(leaf.starts or 0, (*batch, leaf.size))
+
+    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
+        status = np.array([PLAYING if x in observation else GONE for x in self.agents], np.int32)
+        frame = super().encode(observation, batch, xp)
+        return frame._replace(status=xp.tile(status, (*batch, 1)) if batch else status)
+
+    def mask_in(self, observation: Any) -> Any:
+        masked = (x for x, path in zip(self.agents, self.mask_paths, strict=True) if path)
+        masks = {x: self.of_member(x).mask_in(observation[x]) for x in masked if x in observation}
+        return masks or None
+
+    def batch_shape(self, observation: Any) -> tuple[int, ...]:
+        agent = next(agent for agent in self.agents if agent in observation)
+        return self.of_member(agent).batch_shape(observation[agent])
+
+    def fits(self, space: spaces.Space) -> bool:
+        return (
+            isinstance(space, spaces.Dict)
+            and tuple(space.keys()) == self.agents
+            and all(self.of_member(agent).fits(part) for agent, part in space.items())
+        )
+
+    def view(self, names: Collection[Name], frames: int) -> View:
+        """Where these members are in an `Observation`: per frame, numbers and then categories."""
+        widths = [(leaf, leaf.width) for leaf in self.leaves if leaf.width]
+        widths += [(leaf, sum(leaf.sizes)) for leaf in self.leaves if leaf.sizes]
+        runs, start = [], 0
+        for wanted, run in itertools.groupby(widths * frames, lambda x: x[0].path[0] in names):
+            span = start, (start := start + sum(width for _, width in run))
+            runs += [span] * wanted
+        pictures = (leaf for leaf in self.leaves if leaf.is_image)
+        images = tuple(index for index, leaf in enumerate(pictures) if leaf.path[0] in names)
+        return View(tuple(runs), images)
+
+    @property
+    def owners(self) -> tuple[int, ...]:
+        """The member that each number belongs to; -1 for the global state."""
+        index = {agent: index for index, agent in enumerate(self.agents)}
+        return tuple(index.get(x.path[0], -1) for x in self.leaves for _ in range(x.width))
+
+    def team(self, layout: Any, frames: int) -> Team:
+        actions: MixedActions = layout.mixed
+        members = tuple(
+            Member(str(agent), index, self.view([agent], frames), part, *start)
+            for index, (agent, part, start) in enumerate(
+                zip(self.agents, actions.parts, actions.starts, strict=True)
+            )
+        )
+        return Team(members, self.view([STATE] if self.has_state else self.agents, frames))
+
+    def __str__(self) -> str:
+        state = "; a global state" if self.has_state else ""
+        return _summary(self.agents, lambda index: self.of_member(self.agents[index])) + state
+
+
+@dataclass(frozen=True)
+class TeamActions:
+    """Each member's own action, or with `joint`, one controller's action for them all."""
+
+    agents: tuple[Name, ...]
+    members: tuple[ActionLayout, ...]
+    joint: ActionLayout | None
+    same: bool  # the controller gives one action, which every member takes
+
+    @staticmethod
+    def of(
+        space: spaces.Dict,
+        accepted: Collection[str],
+        joint: bool,
+        same: bool,
+        bounds: tuple[float, float] | None,
+    ) -> "TeamActions | None":
+        """None if an algorithm that takes the `accepted` kinds cannot act here."""
+
+        def layout(part: spaces.Space, kinds: Collection[str]) -> ActionLayout | None:
+            kind = fitting_kind(part, kinds)
+            return ActionLayout.of(part, kind, bounds) if kind else None
+
+        parts = list(space.values())
+        whole = layout(parts[0] if same else space, accepted) if joint else None
+        kinds = ["continuous"] if whole and not whole.takes_mask else ["choices", "continuous"]
+        members = [each for part in parts if (each := layout(part, kinds))]
+        if len(members) < len(parts) or (joint and whole is None):
+            return None
+        return TeamActions(tuple(space.keys()), tuple(members), whole, same)
+
+    def fits(self, space: spaces.Space) -> bool:
+        return (
+            isinstance(space, spaces.Dict)
+            and tuple(space.keys()) == self.agents
+            and all(map(ActionLayout.fits, self.members, space.values()))
+        )
+
+    @functools.cached_property
+    def mixed(self) -> MixedActions:
+        return MixedActions(tuple(member.spec for member in self.members))
+
+    @property
+    def spec(self) -> Continuous | Choices | MixedActions:
+        return self.joint.spec if self.joint else self.mixed
+
+    @functools.cached_property
+    def takes_mask(self) -> bool:
+        return any(member.takes_mask for member in self.members)
+
+    @property
+    def mask_size(self) -> int:
+        return sum(member.mask_size for member in self.members)
+
+    def decode(self, action: Array, xp: Any = np) -> dict[Name, Any]:
+        if self.joint and not self.same:
+            return self.joint.decode(action, xp)
+        return {x: layout.decode(part, xp) for x, layout, part in self._split(action)}
+
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """From a dict with every agent's action."""
+        with reading_an_action():
+            own = [action[agent] for agent in self.agents]
+        if self.joint:
+            return self.joint.encode(own[0] if self.same else action, batch)
+        parts = map(ActionLayout.encode, self.members, own, itertools.repeat(batch))
+        return np.concatenate(list(parts), -1, dtype=np.float32)
+
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        if self.joint and not self.same:
+            return self.joint.decode_each(actions)
+        columns = [layout.decode_each(part) for _, layout, part in self._split(actions)]
+        return [dict(zip(self.agents, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _split(self, action: Array) -> list[tuple[Name, ActionLayout, Array]]:
+        if self.joint:
+            return [(agent, self.joint, action) for agent in self.agents]
+        parts = []
+        for agent, layout, (start, _) in zip(
+            self.agents, self.members, self.mixed.starts, strict=True
+        ):
+            part = action[..., start : start + layout.spec.columns]
+            parts.append((agent, layout, part.astype(np.int32) if layout.takes_mask else part))
+        return parts
+
+    def encode_mask(self, mask: Mapping, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """From a dict by agent. Every move is legal for an agent that it leaves out."""
+        parts = [
+            layout.encode_mask(mask[agent], batch, xp)
+            if agent in mask and layout.takes_mask
+            else np.ones((*batch, layout.spec.size), bool)
+            for agent, layout in zip(self.agents, self.members, strict=True)
+        ]
+        flags = xp.stack(parts).all(0) if self.same else xp.concatenate(parts, -1)
+        return self.joint.encode_mask(flags, batch, xp) if self.joint else flags
+
+    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+        if self.joint:
+            return self.joint.has_a_move(mask, xp)
+        if xp is np and mask.all():
+            return mask[..., 0]
+        answers = [
+            layout.has_a_move(mask[..., start : start + layout.spec.size], xp)
+            for layout, (_, start) in zip(self.members, self.mixed.starts, strict=True)
+            if layout.takes_mask
+        ]
+        return xp.stack(answers).all(0)
+
+    def __str__(self) -> str:
+        how = "; one action for all" if self.same else "; one controller" if self.joint else ""
+        return _summary(self.agents, self.members.__getitem__) + how
+
+
+def _summary(agents: tuple[Name, ...], describe: Callable[[int], Any]) -> str:
+    """Such as `adversary_0: 8 numbers; agent_0 to agent_1: 10 numbers`."""
+    parts = []
+    for text, run in itertools.groupby(range(len(agents)), lambda index: str(describe(index))):
+        first, *rest = (agents[index] for index in run)
+        parts.append(f"{first} to {rest[-1]}: {text}" if rest else f"{first}: {text}")
+    return "; ".join(parts)

@@ -1,0 +1,176 @@
+"""A checkpoint: the run's arrays in blocks named by their content, and a manifest that lists them.
+
+A block that is already on disk is not written again, so a save costs what changed. Replacing the
+manifest is the one step that commits a save. See docs/formats.md.
+"""
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from rollick.errors import Refused, RunFailed
+from rollick.files import check_format, write_atomically
+from rollick.maths.trees import named
+from rollick.storage.stored_names import BUFFER, ENV, METRIC_SUMS, stored
+
+FORMAT = 2
+MANIFEST = "manifest.json"
+BLOCK_BYTES = 4 * 2**20
+BLOCK_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
+# Arrays from outside the run's state, such as the log of actions, have names that start with this.
+OUTSIDE = "outside."
+
+
+def save(folder: Path, state: Any, outside: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+    arrays = {stored(name): array for name, array in named(state).items()}
+    arrays |= {OUTSIDE + name: array for name, array in outside.items()}
+    blocks, written = [], []
+    try:
+        for start, block in _blocks(arrays):
+            content = safetensors.numpy.save(block)
+            path = folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors"
+            if not path.exists():
+                _check_finite(block)
+                write_atomically(path, content)
+                written.append(path)
+            blocks.append({"file": path.name, "start": start})
+    except RunFailed:
+        # On a full disk, give back what this save took.
+        for path in written:
+            path.unlink()
+        raise
+    manifest = {"format": FORMAT, "blocks": blocks, "facts": facts}
+    write_atomically(folder / MANIFEST, json.dumps(manifest).encode())
+    needed = {MANIFEST, *(block["file"] for block in blocks)}
+    for path in folder.iterdir():
+        if path.name not in needed and BLOCK_NAME.match(path.name):
+            path.unlink()
+
+
+def _blocks(arrays: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:
+    """Small arrays whole, in one block. Large ones a run of rows at a time, with its first row."""
+    large = {k for k, x in arrays.items() if isinstance(x, jax.Array) and x.nbytes > BLOCK_BYTES}
+    yield None, {name: _plain(array) for name, array in arrays.items() if name not in large}
+    for name in sorted(large):
+        array = arrays[name]
+        rows = max(BLOCK_BYTES * len(array) // array.nbytes, 1)
+        for start in range(0, len(array), rows):
+            part = jax.lax.dynamic_slice_in_dim(array, start, min(rows, len(array) - start))
+            yield start, {name: _plain(part)}
+
+
+def _plain(array: Any) -> np.ndarray:
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    # A copy: a view would stop JAX from reusing the buffer, and safetensors needs C order.
+    return np.array(array, order="C")
+
+
+def _check_finite(block: dict[str, np.ndarray]) -> None:
+    for name, array in block.items():
+        # An environment's own state may hold an infinity on purpose.
+        if array.dtype.kind == "f" and not name.startswith(ENV) and not np.isfinite(array).all():
+            raise RunFailed(f"{name} holds NaN or infinity, so it was not saved.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    blocks: list[tuple[str, int | None]]
+    facts: dict[str, Any]
+
+    @staticmethod
+    def open(folder: Path) -> "Checkpoint | None":
+        path = folder / MANIFEST
+        if not path.exists():
+            return None
+        try:
+            manifest = json.loads(path.read_bytes())
+            check_format(path, manifest["format"], FORMAT)
+            blocks = [(block["file"], block["start"]) for block in manifest["blocks"]]
+            if not all(BLOCK_NAME.fullmatch(name) for name, _ in blocks):
+                raise ValueError("it names a file that is not a block")
+            return Checkpoint(folder, blocks, dict(manifest["facts"]))
+        except Refused:
+            raise
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
+
+    def load_into(self, blank: Any) -> tuple[Any, dict[str, np.ndarray]]:
+        """Fill a blank state in place, a block at a time. Also gives the arrays from outside it.
+
+        An array may have more rows than were saved, as a replay does when its run is extended.
+        """
+        arrays = {stored(name): array for name, array in named(blank).items()}
+        outside, unfilled = {}, set(arrays)
+        for file, start in self.blocks:
+            for name, saved in self._read(self.folder / file).items():
+                if name.startswith(OUTSIDE):
+                    outside[name.removeprefix(OUTSIDE)] = saved
+                    continue
+                if name == METRIC_SUMS:
+                    saved = self._metric_sums(saved, blank.metric_sums.names)
+                arrays[name] = self._filled(name, arrays.get(name), saved, start)
+                unfilled.discard(name)
+        if unfilled:
+            raise self._misfit(f"it has no {min(unfilled)}")
+        return jax.tree.unflatten(jax.tree.structure(blank), arrays.values()), outside
+
+    def _metric_sums(self, saved: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+        """They are dropped if the metrics have changed, which costs one line of the log its means.
+
+        Format 1 has no names: its sums are in the order of the sorted names, and then zeros.
+        """
+        size = 1 + len(names)
+        alike = tuple(self.facts.get("metrics", names)) == names and not saved[size:].any()
+        return saved[:size] if alike else np.zeros(size, np.float32)
+
+    def _filled(self, name: str, array: Any, saved: Any, start: int | None) -> Any:
+        if array is None:
+            raise self._misfit(f"it holds {name}, which this run has no use for")
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
+        if (saved.shape, saved.dtype) == (array.shape, array.dtype):
+            return jax.numpy.array(saved)
+        may_be_part = start is not None or name.startswith(BUFFER)
+        alike = (saved.shape[1:], saved.dtype) == (array.shape[1:], array.dtype)
+        if not (may_be_part and alike and saved.ndim and (start or 0) + len(saved) <= len(array)):
+            raise self._misfit(f"its {name} has shape {saved.shape}, not {array.shape}")
+        return _write_rows(array, saved, start or 0)
+
+    def _read(self, path: Path) -> dict[str, np.ndarray]:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise _damaged(path, f"cannot be read ({error.strerror})") from None
+        if xxhash.xxh3_128_hexdigest(content) != path.stem:
+            raise _damaged(path, "is cut short or damaged")
+        return safetensors.numpy.load(content)
+
+    def _misfit(self, reason: str) -> Refused:
+        return Refused(
+            f"The checkpoint in {self.folder} does not fit this run: {reason}. Put config.toml and "
+            "the environment back as they were, or start a new run with --init-from."
+        )
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write_rows(array: Any, rows: Any, start: Any) -> Any:
+    return jax.lax.dynamic_update_slice_in_dim(array, rows, start, axis=0)
+
+
+def _damaged(path: Path, fault: str) -> Refused:
+    return Refused(
+        f"{path} {fault}, so the run cannot be resumed. Copy the whole run folder again, or start "
+        "a new run from its policy with --init-from."
+    )

@@ -1,0 +1,90 @@
+"""How far a run has come and how well it is doing: the part of a checkpoint that is plain data."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollick.config.run import RunOptions
+from rollick.core import Episode, Finished
+from rollick.envs.episodes import episode_means, logged_as
+
+SHOWINGS = "video", "watch", "notify"
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    logged_at: int = 0
+    evaluated_at: int = 0
+    saved_at: int = 0
+    recent: list[float] = field(default_factory=list)  # the window of training returns
+    unlogged: list[Any] = field(default_factory=list)  # episodes since the last log line
+    reached: str | None = None  # when `stop_at` was met, in words
+    longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
+    log_sizes: dict[str, int] = field(default_factory=dict)
+    shown_at: dict[str, int] = field(default_factory=dict)  # the last step of each of `SHOWINGS`
+    preloaded: int = 0  # steps of demonstrations, which replay was sized for too
+    finished: bool = False
+
+    def __post_init__(self) -> None:
+        # When the run would have begun, had it never paused. It is no field, so it is not saved.
+        self.started = time.monotonic() - self.seconds
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def sized_for(self, budget: int | None, preloaded: int) -> "Progress":
+        """Replay never shrinks on a resume, whatever the budget is then."""
+        longest = self.longest_budget
+        longest = None if budget is None or longest is None else max(budget, longest)
+        sized = copy.copy(self)
+        sized.longest_budget, sized.preloaded = longest, max(self.preloaded, preloaded)
+        return sized
+
+    def marks(self, options: RunOptions) -> dict[str, float]:
+        """The step at which each periodic task is next due."""
+        periods = {
+            "log": (options.log_every, self.logged_at),
+            "evaluate": (options.eval_every, self.evaluated_at),
+            "save": (options.checkpoint_every, self.saved_at),
+            **{x: (getattr(options, f"{x}_every"), self.shown_at.get(x, 0)) for x in SHOWINGS},
+        }
+        return {
+            task: (last // every + 1) * every if every else math.inf
+            for task, (every, last) in periods.items()
+        }
+
+    def add(self, finished: Finished, options: RunOptions) -> None:
+        self.episodes += 1
+        self.unlogged.append(finished.episode)
+        self.recent.append(finished.episode.score)
+        del self.recent[: -options.window]
+        if len(self.recent) == options.window and options.stop_at is not None:
+            self.judge(sum(self.recent) / options.window, "training", finished.step, options)
+
+    def judge(self, mean: float, kind: str, step: int, options: RunOptions) -> None:
+        """Note the first time that a full window has the mean that the run is to stop at."""
+        if not self.reached and options.stop_at is not None and mean >= options.stop_at:
+            self.reached = (
+                f"Reached {options.stop_at:g} at step {step:,}, episode {self.episodes:,}, after "
+                f"{self.elapsed:.1f} s: {mean:.6g} over {options.window} {kind} episodes."
+            )
+
+    def take_unlogged(self) -> dict[str, float]:
+        """The figures of the episodes since the last log line."""
+        episodes, self.unlogged = [Episode(*episode) for episode in self.unlogged], []
+        if not episodes:
+            return {}
+        return {
+            "train/return": float(np.mean([episode.score for episode in episodes])),
+            "train/length": float(np.mean([episode.length for episode in episodes])),
+            "train/recent_return": float(np.mean(self.recent)),
+            **{logged_as("train", name): mean for name, mean in episode_means(episodes).items()},
+        }

@@ -1,0 +1,138 @@
+"""From a `Config` to a loop and its environments, traced but not compiled.
+
+All that can be refused has been by the end of `build`, and nothing has been written.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from rollick import importing
+from rollick.config.config import Config
+from rollick.datasets.minari import LoggedEpisode
+from rollick.envs.goals import goals_of
+from rollick.envs.inspection import Inspected
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.envs.vector.host import HostEnv, in_process
+from rollick.errors import Refused, flag
+from rollick.evaluation.evaluate import Evaluator
+from rollick.evaluation.play import Renderer
+from rollick.maths.trees import firmly_typed
+from rollick.policy import file as policy_file
+from rollick.policy.policy import Policy
+from rollick.storage.progress import Progress
+from rollick.training import capacity, demonstrations, warm_start
+from rollick.training.drivers.base import Driver
+from rollick.training.drivers.compiled import CompiledDriver
+from rollick.training.drivers.host import HostDriver
+from rollick.training.evaluations import open_evaluator, renderer_for
+from rollick.training.loop import Loop
+from rollick.training.state import RunState, seeds_from
+
+
+@dataclass(frozen=True)
+class Built:
+    config: Config
+    progress: Progress
+    loop: Loop
+    env: HostEnv | CompiledEnv
+    driver_class: Callable[..., Driver]
+    blank: Callable[[Any], RunState]  # from the run's seeds
+    shapes: RunState  # of what that gives
+    evaluator: Evaluator | None
+    shares_env: bool  # evaluation borrows the environment that training uses
+    renderer: Renderer | None  # where episodes are filmed or shown
+    origin: Policy | None  # whose weights a new run starts from
+    logged: list[LoggedEpisode]  # and its demonstrations
+    notes: list[str]  # for the user, on what was decided for them
+
+
+def build(
+    config: Config, inspected: Inspected, progress: Progress, opened: contextlib.ExitStack
+) -> Built:
+    for function in (config.env.reward_function, config.env.metrics_function):
+        importing.load_function(function)
+    notes, is_new = list[str](), not progress.steps
+    env, envs = _environments(config, inspected, opened, notes)
+    evaluator = open_evaluator(config, inspected, envs, opened, notes)
+    shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
+    renderer = renderer_for(config, envs, opened)
+    logged = demonstrations.read(config, inspected.info) if is_new else []
+    progress = progress.sized_for(config.run.steps, sum(len(each.rewards) for each in logged))
+    loop = _loop(config, inspected, progress, opened)
+
+    driver_class: Any = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
+    blank = jax.jit(lambda seeds: firmly_typed(driver_class.blank(loop, env, seeds)))
+    capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
+    policy_file.check_storable(config.agent.policy_networks(shapes.agent))
+    origin = None
+    if is_new and config.run.init_from:
+        origin = policy_file.load(config.run.init_from, network=config.agent.network)
+        warm_start.check_fits(loop, shapes, origin, config.run.init_from)
+    return Built(
+        config=config,
+        progress=progress,
+        loop=loop,
+        env=env,
+        driver_class=driver_class,
+        blank=blank,
+        shapes=shapes,
+        evaluator=evaluator,
+        shares_env=shares_env,
+        renderer=renderer,
+        origin=origin,
+        logged=logged,
+        notes=notes,
+    )
+
+
+def _environments(
+    config: Config, inspected: Inspected, opened: contextlib.ExitStack, notes: list[str]
+) -> tuple[HostEnv | CompiledEnv, list[Any]]:
+    """What training steps, and any of its environments that are open in this process."""
+    num_envs, codec, options = config.run.num_envs, config.codec, config.env
+    if inspected.compiled and config.run.twin:
+        if not options.need_python:
+            if inspected.compiled is not inspected.instance:
+                notes.append(
+                    f"Training on a compiled twin of {config.factory.label} ({flag('no_twin')} "
+                    "uses the real one, as evaluation always does)."
+                )
+            return _traced(inspected.compiled, config), []
+        notes.append("Stepping from Python, since an option given needs it between steps.")
+    plan, repeatable = EpisodePlan(config.run.seed, num_envs), inspected.info.repeatable
+    if inspected.workers:
+        inspected.workers.start(codec, options, plan)
+        return HostEnv(inspected.workers, num_envs, repeatable), []
+    envs = config.factory.open(options, opened, num_envs, inspected.instance)
+    return HostEnv(in_process(envs, codec, options, plan), num_envs, repeatable), envs
+
+
+def _traced(env: Any, config: Config) -> CompiledEnv:
+    try:
+        return CompiledEnv.of(env, config.codec, config.env, config.run.num_envs)
+    except Refused:
+        raise
+    except Exception as error:
+        raise importing.user_failure(
+            "The JAX environment raised while being traced", error
+        ) from error
+
+
+def _loop(
+    config: Config, inspected: Inspected, progress: Progress, opened: contextlib.ExitStack
+) -> Loop:
+    agent, spec, frames = config.agent, config.spec, config.env.frame_stack
+    if agent.reads_goals():
+        # Goals are judged while learning, which is here even if the environments are in workers.
+        judge = config.factory.make(config.env, opened) if inspected.workers else inspected.instance
+        goals = goals_of(judge, config.codec, config.env, config.factory.label)
+        spec = dataclasses.replace(spec, goals=goals)
+    longest = progress.longest_budget
+    buffer = agent.buffer(spec, frames, longest and longest + spec.num_envs * progress.preloaded)
+    return Loop(agent, spec, buffer, config.codec.observations.category_sizes, frames)

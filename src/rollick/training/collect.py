@@ -1,0 +1,92 @@
+"""The half of the loop that acts, and stores what comes of it.
+
+The next action is chosen before any learning, so that the environment can take it meanwhile.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Decision
+from rollick.buffers.base import Buffer
+from rollick.core import Frame, Spec, Timestep
+from rollick.maths.noise import uniform_action
+from rollick.maths.trees import where_env
+from rollick.networks.observer import Observer
+from rollick.training.state import Purpose, RunState
+
+
+@dataclass(frozen=True)
+class Collector:
+    agent: Agent
+    spec: Spec
+    buffer: Buffer
+
+    def begin(self, state: RunState, frame: Frame) -> RunState:
+        """Start a new episode in every environment, cutting short any that was in progress."""
+        everywhere = jnp.ones(self.spec.num_envs, bool)
+        state = state._replace(
+            buffer=self.buffer.cut(state.buffer), agent=self.agent.after_interruption(state.agent)
+        )
+        observer = state.observer.after(frame, ~everywhere, frame, everywhere)
+        return self._choose(state, observer, everywhere, everywhere)
+
+    def collect(self, state: RunState, timestep: Timestep) -> RunState:
+        """Store what the last actions led to, and choose the next."""
+        valid, first, observer = timestep.valid, timestep.first, state.observer
+        clock = state.clock._replace(
+            steps=state.clock.steps.plus(valid.sum()),
+            episodes=state.clock.episodes.plus(timestep.finished.sum()),
+        )
+        transition = observer.transition(state.decision.action, timestep, state.decision.extras)
+        buffer, due = self.buffer.add(state.buffer, transition, observer.preprocessor, clock)
+        key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
+        if normaliser := state.reward_normaliser:
+            rewarded = self.spec.rewarded(valid, observer.stack)
+            normaliser = normaliser.after(timestep.reward, self.agent.gamma, valid, rewarded)
+        state = state._replace(
+            clock=clock,
+            agent=self.agent.observe(state.agent, timestep, key),
+            buffer=buffer,
+            reward_normaliser=normaliser,
+            pending_batches=state.pending_batches + due,
+        )
+        observer = observer.after(timestep.next_frame, valid, timestep.first_frame, first)
+        return self._choose(state, observer, first, valid | first)
+
+    def _choose(self, state: RunState, observer: Observer, first: Array, new: Array) -> RunState:
+        """`first` flags the environments that begin an episode, and `new` any with a new frame."""
+        agent, key = self.agent, state.key(Purpose.ACT, state.rounds)
+        observer = observer.counting(self.spec.observed(new, observer.stack))
+        observation = observer.observation()
+        carry = where_env(first, agent.carry(self.spec), state.decision.carry)
+        chosen = agent.act(state.agent, observation, carry, state.clock, key)
+        chosen = chosen._replace(action=self._or_random(state, chosen.action, observation.mask))
+        recurrent_part = agent.policy_networks(state.agent).recurrent_part
+        return state._replace(
+            rounds=state.rounds.plus(1),
+            observer=observer.having_seen(observation, recurrent_part),
+            decision=_where_new(new, chosen, state.decision),
+            reward_normaliser=state.reward_normaliser and state.reward_normaliser.restarted(first),
+        )
+
+    def _or_random(self, state: RunState, action: Array, mask: Array | None) -> Array:
+        """A uniform action instead, during the agent's warm-up and then at its exploration rate."""
+        warm_up, rate = self.agent.warm_up(), self.agent.exploration_rate()
+        if not (warm_up or rate):
+            return action
+        key = state.key(Purpose.WARM_UP, state.rounds)
+        instead = state.clock.steps.capped() < warm_up
+        if rate:
+            draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.num_envs, 1))
+            instead |= draws < state.clock.read(rate)
+        random = uniform_action(self.spec.actions, self.spec.num_envs, mask, key)
+        return jnp.where(instead, random, action)
+
+
+def _where_new(new: Array, chosen: Decision, before: Decision) -> Decision:
+    """An environment with no new frame is still carrying out its last action, but hears orders."""
+    held = where_env(new, chosen._replace(orders=None), before._replace(orders=None))
+    return held._replace(orders=chosen.orders)

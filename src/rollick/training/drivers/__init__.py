@@ -1,0 +1,1 @@
+"""Calling the loop, from Python or inside compiled code."""

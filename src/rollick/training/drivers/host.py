@@ -1,0 +1,136 @@
+"""Drives the loop from Python, for any environment."""
+
+import math
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollick.core import Finished
+from rollick.envs.vector.host import HostEnv
+from rollick.errors import RunFailed
+from rollick.training.drivers.base import SLICE_SECONDS, Driver
+from rollick.training.drivers.packed_state import PackedState, is_debugging
+from rollick.training.drivers.packed_timestep import PackedTimestep
+from rollick.training.loop import Loop
+from rollick.training.state import RunState
+
+# A longer run of updates is cut into pieces of this many, between which a signal can be heard.
+PIECE = 32
+# Learning while the environment steps repays the change of thread from this many seconds a step.
+SLOW_ENV = 0.001
+
+
+class HostDriver(Driver):
+    def __init__(self, loop: Loop, packed_state: PackedState, env: HostEnv) -> None:
+        super().__init__(loop, packed_state)
+        self.env = env
+        self.env_seconds = 0.0  # a moving mean, for one step of all the environments
+        # Under --debug everything stays on this thread, where the breakpoints are.
+        self.slow_env = math.inf if is_debugging() else SLOW_ENV
+        decision = packed_state.state.decision
+        self.action = np.array(decision.action)
+        self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
+        like = env.frame
+
+        def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Any]:
+            return _answered(loop.collector.collect(state, packed.opened(like, loop.spec.rewards)))
+
+        self._step = packed_state.in_place(
+            step, PackedTimestep.of(env.latest), tiny=not like.images
+        )
+        self._learn = packed_state.in_place(
+            lambda state, n: (loop.learner.learn(state, n), None),
+            np.int32(0),
+            tiny=loop.learns_little(packed_state.state),
+        )
+        self._begin = packed_state.in_place(
+            lambda state, x: _answered(loop.collector.begin(state, x)), like
+        )
+        self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
+
+    @staticmethod
+    def blank(loop: Loop, env: HostEnv, seeds: Any) -> RunState:
+        return loop.init(seeds, jax.tree.map(np.zeros_like, env.frame))
+
+    def begin(self) -> None:
+        self._take(self._begin(self.env.frame if self.env.is_unused else self.env.reset()))
+
+    def advance(self, until_step: float, until_episode: float) -> None:
+        deadline = time.monotonic() + SLICE_SECONDS
+        with ThreadPoolExecutor(1) as learner:
+            while time.monotonic() < deadline:
+                arrived = self.steps >= until_step or self.episodes >= until_episode
+                if self.pending_batches > PIECE or (
+                    self.pending_batches and (arrived or self.env_seconds < self.slow_env)
+                ):
+                    self._learn_piece()
+                elif arrived:
+                    return
+                else:
+                    self._play(self._meanwhile(learner) if self.pending_batches else None)
+
+    def _learn_piece(self) -> None:
+        piece = min(self.pending_batches, PIECE)
+        self._learn(self.counts[piece])
+        self.pending_batches -= piece
+        if self.pending_batches:
+            jax.block_until_ready(self.packed_state.arrays)
+
+    def _meanwhile(self, learner: ThreadPoolExecutor) -> Future[None]:
+        """Learn on another thread. The action is already chosen, so the result is the same."""
+        started = threading.Event()
+
+        def learn() -> None:
+            started.set()
+            self._learn_piece()
+
+        learning = learner.submit(learn)
+        # Waiting hands that thread the interpreter, which it gives back once inside XLA.
+        started.wait()
+        return learning
+
+    def _play(self, learning: Future[None] | None) -> None:
+        started = time.monotonic()
+        steps = self.env.step(self.action, self.orders)
+        self.env_seconds += 0.1 * (time.monotonic() - started - self.env_seconds)
+        if learning:
+            learning.result()
+        self.steps += sum([step.valid for step in steps])
+        for step in steps:
+            if step.episode:
+                self.episodes += 1
+                self.finished.append(Finished(self.steps, step.episode))
+        self._take(self._step(PackedTimestep.of(steps)))
+
+    def _take(self, answer: Any) -> None:
+        answer = np.array(answer)
+        self.action, self.pending_batches = answer[:, 1:], int(answer[0, 0])
+        if self.orders is not None:
+            self.action, self.orders = answer[:, 1:-1], answer[:, -1].astype(int).tolist()
+        if self.pending_batches < 0:
+            raise RunFailed(f"The agent chose a NaN action at step {self.steps:,}.")
+
+    @property
+    def is_between_episodes(self) -> bool:
+        return all(step.episode or step.seeding is not None for step in self.env.latest)
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return self.env.snapshot()
+
+    def restore(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> str | None:
+        return self.env.restore(facts, arrays)
+
+
+def _answered(state: RunState) -> tuple[RunState, Any]:
+    """One array: a column of the pending batches (-1 if an action is NaN), actions, any orders."""
+    action, orders = state.decision.action, state.decision.orders
+    action = action if orders is None else jnp.column_stack([action, orders])
+    pending_batches = jnp.where(jnp.isfinite(action).all(), state.pending_batches, -1)
+    return state, jnp.pad(
+        action, ((0, 0), (1, 0)), constant_values=pending_batches.astype(action.dtype)
+    )

@@ -1,0 +1,93 @@
+"""Holds the run's state as a few flat arrays, and compiles functions that change it in place.
+
+Between small steps the cost is not arithmetic but handling: flattening a deep tree, and making a
+Python object for every array that comes back. So the state stays flat with its small parts packed,
+and a compiled function takes only the arrays that it reads and returns only those that it changes,
+in the very buffers that it was given.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollick import runtime
+from rollick.maths.packing import Packing
+from rollick.maths.trees import firmly_typed
+from rollick.training.state import RunState
+
+# Packed arrays are copied at every call, so only those with up to this many entries are.
+SMALL = 512
+
+Change = Callable[..., tuple[RunState, Any]]
+
+
+def is_debugging() -> bool:
+    return jax.config.values["jax_disable_jit"]
+
+
+class PackedState:
+    def __init__(self, state: RunState) -> None:
+        # The agent's arrays stay apart, since acting reads a few of them and changes none.
+        apart = set(map(id, jax.tree.leaves(state.agent)))
+        self.packing = Packing.of(state, lambda leaf: leaf.size <= SMALL and id(leaf) not in apart)
+        self.state = state
+
+    @property
+    def state(self) -> RunState:
+        """Its large arrays are good only until the next call that changes them."""
+        return self.packing.unpack([np.array(self.arrays[0]), *self.arrays[1:]])
+
+    @state.setter
+    def state(self, state: RunState) -> None:
+        words, *rest = self.packing.pack(state, np)
+        self.arrays = [jax.device_put(words, may_alias=False), *rest]
+
+    def in_place(self, function: Change, *examples: Any, tiny: bool = False) -> Callable[..., Any]:
+        """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`."""
+        if is_debugging():
+            return self._directly(function)
+        changed: list[int] = []
+
+        @jax.jit
+        def whole(arrays: list[Any], *args: Any) -> tuple[list[Any], Any]:
+            state, result = function(self.packing.unpack(arrays), *args)
+            new = self.packing.pack(state)
+            changed[:] = [index for index, array in enumerate(new) if array is not arrays[index]]
+            return firmly_typed([new[index] for index in changed]), result
+
+        jaxpr = whole.trace(self.arrays, *examples).jaxpr.jaxpr
+        used = {id(var) for equation in jaxpr.eqns for var in equation.invars}
+        used |= set(map(id, jaxpr.outvars))
+        read = [
+            i for i in range(len(self.arrays)) if id(jaxpr.invars[i]) in used and i not in changed
+        ]
+        forms = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in self.arrays]
+
+        def trimmed(given: list[Any], lent: list[Any], *args: Any) -> tuple[list[Any], Any]:
+            known = dict(zip(changed + read, given + lent, strict=True))
+            # What stands in for an unread array is dropped when compiling.
+            arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
+            return whole(arrays, *args)
+
+        compiled = jax.jit(
+            trimmed, donate_argnums=0, compiler_options=runtime.compiler_options(tiny)
+        )
+
+        def call(*args: Any) -> Any:
+            arrays = self.arrays
+            new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
+            for index, array in zip(changed, new, strict=True):
+                arrays[index] = array
+            return result
+
+        return call
+
+    def _directly(self, function: Change) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            self.state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
+            return result
+
+        return call

@@ -1,0 +1,126 @@
+"""Playing the policy during a run: to score it and keep the best, or to show it."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollick.config.config import Config
+from rollick.config.run import RunOptions
+from rollick.envs.episodes import logged_as
+from rollick.envs.factory import EnvFactory
+from rollick.envs.inspection import Inspected
+from rollick.errors import Refused, RunFailed
+from rollick.evaluation import video
+from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator
+from rollick.evaluation.play import Renderer, open_renderer
+from rollick.policy.policy import Policy
+from rollick.storage.folder import RunFolder
+from rollick.storage.progress import Progress
+from rollick.training.state import Purpose, seeds_from
+
+
+@dataclass
+class Evaluations:
+    evaluator: Evaluator
+    options: RunOptions
+    folder: RunFolder
+    interrupted: Callable[[], bool]
+    shares_env: bool  # with training, so it waits for an episode's end
+    best: float
+    score: Callable[[Evaluation], float] = lambda result: result.mean_return
+
+    def __call__(self, policy: Policy, progress: Progress) -> Evaluation:
+        """Score it, keep it if it is worth keeping, and note if it has reached `stop_at`."""
+        options, step = self.options, policy.about["step"]
+        seed, other_seed = seeds_from(options.seed)[Purpose.EVALUATE].tolist()
+        result = self._play(policy, options.eval_episodes, seed)
+        self.actions = np.vstack(self.evaluator.actions)
+        score = policy.about["score"] = self.score(result)
+        if options.stop_at is not None and score >= options.stop_at and not progress.reached:
+            whole = options.eval_episodes >= options.window
+            confirmed = result if whole else self._play(policy, options.window, other_seed)
+            progress.judge(self.score(confirmed), "greedy", step, options)
+        if score >= self.best:
+            self.best = score
+            self.folder.save_best(policy)
+        for goal in options.keep_at:
+            if score >= goal:
+                self.folder.keep(policy, f"score-{goal:g}", replace=False)
+        progress.evaluated_at = step
+        return result
+
+    def _play(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
+        options = EvalOptions(episodes=episodes, seed=seed, **self.options.for_evaluation)
+        return self.evaluator(policy, options, self.interrupted)
+
+
+def figures_of(result: Evaluation) -> dict[str, float]:
+    return {
+        "eval/return": result.mean_return,
+        "eval/return_std": float(np.std(result.returns)),
+        "eval/length": float(np.mean(result.lengths)),
+        **{logged_as("eval", name): mean for name, mean in result.means().items()},
+    }
+
+
+def in_words(result: Evaluation) -> str:
+    text = f"evaluation {result.mean_return:.6g} +- {np.std(result.returns):.3g}"
+    cut = f", {result.cut} cut at {max(result.lengths):,} steps (--eval-max-steps)"
+    return text + cut * bool(result.cut)
+
+
+def open_evaluator(
+    config: Config,
+    inspected: Inspected,
+    envs: list[Any],
+    opened: contextlib.ExitStack,
+    notes: list[str],
+) -> Evaluator | None:
+    """`envs` are those that training steps in this process, which it borrows as a last resort."""
+    run, factory, spaces = config.run, config.factory, (config.codec, config.env)
+    if not run.eval_every:
+        return None
+    options = EvalOptions(episodes=run.eval_episodes)
+    if run.eval_env is not None and run.eval_env is not factory.recipe:
+        return Evaluator.open(EnvFactory.of(run.eval_env), *spaces, options, opened)
+    if config.env.single_instance and not envs:
+        # Training is compiled, which leaves the one instance free.
+        return Evaluator(factory.open(config.env, opened, 1, inspected.instance), factory, *spaces)
+    if not config.env.single_instance:
+        try:
+            evaluator = Evaluator.open(factory, *spaces, options, opened)
+            if not any(evaluator.envs[0].unwrapped is env.unwrapped for env in envs):
+                return evaluator
+        except RunFailed:
+            if len(envs) != 1:
+                raise
+            notes.append(
+                f"A second {factory.label} would not open (--single-instance skips trying)."
+            )
+    if inspected.info.is_vector:
+        notes.append("Evaluation is off: a vector environment needs --eval-env for it.")
+        return None
+    notes.append("There is one instance only, so evaluations wait for the end of an episode.")
+    return Evaluator(envs, factory, *spaces)
+
+
+def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) -> Renderer | None:
+    run, factory = config.run, config.factory
+    if run.video_every:
+        video.check(Path(f"video.{run.video_format}"))
+    if run.watch_every:
+        video.check(None)
+    if not (run.video_every or run.watch_every):
+        return None
+    if run.eval_env is not None:
+        factory = EnvFactory.of(run.eval_env)
+    elif config.env.single_instance or any(factory.recipe is env for env in envs):
+        raise Refused(
+            "Episodes are shown on an environment of their own, and this one is a single instance. "
+            "Give a class or function that makes one, or an --eval-env."
+        )
+    return open_renderer(factory, config.codec, config.env, opened)

@@ -1,0 +1,59 @@
+"""What a run says of itself as it starts."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rollick import runtime
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.settings import settings_of
+from rollick.training.build import Built
+
+
+def introduction(built: Built, folder: Path) -> str:
+    config, loop, run = built.config, built.loop, built.config.run
+    budget = [f"{run.steps:,} steps"] if run.steps else []
+    budget += [f"{run.episodes:,} episodes"] if run.episodes else []
+    where = "compiled" if isinstance(built.env, CompiledEnv) else "stepped from Python"
+    where = f"in {run.workers} workers" if run.workers else where
+    declared = settings_of(type(config.agent)) | settings_of(type(config.env))
+    values = config.values()
+    changed = [
+        f"{name} {_short(values[name])}"
+        for name, x in declared.items()
+        if values[name] != run.pinned(x.default)
+    ]
+    weights = sum(
+        leaf.size for leaf in jax.tree.leaves(loop.agent.policy_networks(built.shapes.agent))
+    )
+    rows = {
+        "budget": f"{' or '.join(budget)}, seed {run.seed}",
+        "envs": f"{run.num_envs}, {where}, learning on {runtime.device().platform}",
+        "observes": str(config.codec.observations),
+        "actions": str(config.codec.actions),
+        "networks": f"{weights:,} weights",
+        "preset": config.preset or "none",
+        "settings": ", ".join(changed) or "the defaults",
+        "folder": str(folder),
+    }
+    notes = [*config.notes, *built.notes]
+    if run.steps and loop.agent.controls_resets and run.num_envs > 1:
+        notes.append(f"The environments step together, so it may go {run.num_envs - 1} steps over.")
+    elif run.steps and run.steps % run.num_envs:
+        rounded = run.steps + -run.steps % run.num_envs
+        notes.append(f"The environments step together, so it rounds up to {rounded:,} steps.")
+    if run.steps and run.steps < (first := loop.agent.first_update(loop.spec)):
+        notes.append(f"Nothing will be learned: the first update would come at step {first:,}.")
+    for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
+        notes.append(f"The {name} reaches 0 before the budget ends, and learning stops there.")
+    lines = [f"  {name:<9} {text}" for name, text in rows.items()]
+    return "\n".join([config.title, *lines, *notes])
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return getattr(
+        value, "__name__", str(value).lower() if value in (None, True, False) else str(value)
+    )

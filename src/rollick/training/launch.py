@@ -1,0 +1,135 @@
+"""The path of one run: settings, environment, agent, loop, run folder."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rollick import runtime
+from rollick.config import file as config_file
+from rollick.config.request import Request
+from rollick.config.resolve import resolve
+from rollick.envs.inspection import inspect
+from rollick.errors import warn
+from rollick.evaluation.evaluate import EvalOptions
+from rollick.loggers.base import Logger, Status
+from rollick.loggers.console import Display
+from rollick.loggers.curve import Curve
+from rollick.loggers.metrics import MetricsFile
+from rollick.loggers.notify import Notifications, Notifier
+from rollick.loggers.tensorboard import TensorBoard
+from rollick.policy.policy import Policy
+from rollick.storage import folder
+from rollick.storage.folder import RunFolder
+from rollick.storage.progress import Progress
+from rollick.training import start
+from rollick.training.build import Built, build
+from rollick.training.drivers.packed_state import PackedState
+from rollick.training.evaluations import Evaluations
+from rollick.training.introduction import introduction
+from rollick.training.resuming import Earlier
+from rollick.training.signals import Signals
+from rollick.training.trainer import Trainer
+
+
+def launch(
+    request: Request,
+    place: Path | Earlier | None,
+    listeners: Sequence[Logger],
+    quiet: bool = False,
+    debug: bool = False,
+) -> tuple[Path, bool]:
+    """Run until the budget is spent, in a new folder or on from an `Earlier` run.
+
+    Gives the folder, and whether the run went on exactly as it would have.
+    """
+    earlier = place if isinstance(place, Earlier) else None
+    progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
+    options = request.settings.run
+    with contextlib.ExitStack() as opened:
+        opened.enter_context(runtime.using(options.device, options.threads))
+        notifier = None
+        if options.notify or options.notify_every:
+            notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
+        inspected = inspect(request.factory, request.settings.env, options.workers, opened)
+        config = resolve(request, inspected.info)
+        built = build(config, inspected, progress, opened)
+        if isinstance(place, Earlier):
+            path = place.path
+        else:
+            path = opened.enter_context(folder.claimed(place, request.label, request.factory.label))
+            config_file.write(config, path)
+
+        signals, display = opened.enter_context(Signals()), opened.enter_context(Display(quiet))
+        display.say(introduction(built, path))
+        state, outside = start.first_state(built, saved, display.say)
+        opened.enter_context(jax.disable_jit(debug))
+        driver = built.driver_class(built.loop, PackedState(state), built.env)
+        exact = start.begin(driver, saved, outside, display.say)
+        if earlier:
+            config_file.write(config, path)
+
+        run_folder, curve = RunFolder(path), Curve(path, config.title)
+        run_folder.clear_partial_files()
+        loggers = [*_files(built, path, opened), curve, display, *listeners]
+        showings = _showings(built, path, signals.has_come)
+        if notifier:
+            loggers.append(notifications := Notifications(notifier, curve))
+            showings["notify"] = lambda policy, status: notifications.report(status)
+        evaluations = None
+        if built.evaluator:
+            best, stopped = run_folder.best_score(config.agent.network), signals.has_come
+            evaluations = Evaluations(
+                built.evaluator, config.run, run_folder, stopped, built.shares_env, best
+            )
+        trainer = Trainer(
+            config, built.progress, driver, run_folder, evaluations, loggers, showings
+        )
+        trainer.run(signals.has_come)
+        display.say(_last_words(trainer, signals.has_come()))
+        if signals.has_come():
+            signals.deliver()
+    return path, exact
+
+
+def _files(built: Built, path: Path, opened: contextlib.ExitStack) -> list[Logger]:
+    sizes, pictures = built.progress.log_sizes, built.config.codec.observations.pictures
+    return [
+        opened.enter_context(contextlib.closing(MetricsFile(path, sizes))),
+        opened.enter_context(contextlib.closing(TensorBoard(path, sizes, pictures))),
+    ]
+
+
+def _showings(
+    built: Built, path: Path, interrupted: Callable[[], bool]
+) -> dict[str, Callable[[Policy, Status], Any]]:
+    run, renderer = built.config.run, built.renderer
+    if renderer is None:
+        return {}
+    options = EvalOptions(episodes=1, seed=run.seed, **run.for_evaluation)
+
+    def film(policy: Policy, status: Status) -> None:
+        video = path / folder.VIDEOS / f"step-{status.step:012}.{run.video_format}"
+        renderer.show(policy, options, video, interrupted)
+
+    return {
+        "video": film,
+        "watch": lambda policy, _: renderer.show(policy, options, None, interrupted),
+    }
+
+
+def _last_words(trainer: Trainer, stopped: bool) -> str:
+    driver, progress, path = trainer.driver, trainer.progress, trainer.folder.path
+    if stopped:
+        return f"Stopped and saved at step {driver.steps:,}. Continue with: rollick resume {path}"
+    best = trainer.evaluations.best if trainer.evaluations else -math.inf
+    lines = [
+        progress.reached,
+        f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
+        f"{progress.elapsed:.1f} s." + f" Best evaluation: {best:.6g}." * (best > -math.inf),
+        f"Results are in {path}. Score the policy with: rollick eval {path}",
+    ]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,74 @@
+"""The half of the loop that learns from the buffer. It needs no environment."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Learned
+from rollick.buffers.base import Buffer
+from rollick.core import Spec
+from rollick.training.state import MetricSums, Purpose, RunState
+
+
+@dataclass(frozen=True)
+class Learner:
+    agent: Agent
+    spec: Spec
+    buffer: Buffer
+
+    def learn(self, state: RunState, batches: Array) -> RunState:
+        """Learn from `batches` of those pending. How they are split over calls changes nothing."""
+        reward_scale = self.reward_scale(state)
+
+        def once(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            agent, buffer, updates, metric_sums = carry
+            clock = state.clock._replace(updates=updates)
+            now = state._replace(agent=agent, buffer=buffer, clock=clock)
+            learned, origin = self._update(now, reward_scale)
+            return (
+                learned.state,
+                self.buffer.update_priorities(buffer, origin, learned.errors),
+                updates.plus(self.agent.updates_per_batch(self.spec)),
+                metric_sums.plus(learned.metrics),
+            )
+
+        carry = state.agent, state.buffer, state.clock.updates, state.metric_sums
+        agent, buffer, updates, metric_sums = jax.lax.fori_loop(0, batches, once, carry)
+        return state._replace(
+            agent=agent,
+            buffer=buffer,
+            clock=state.clock._replace(updates=updates),
+            pending_batches=state.pending_batches - batches,
+            metric_sums=metric_sums,
+        )
+
+    def _update(self, state: RunState, reward_scale: Any) -> tuple[Learned, Any]:
+        """Also gives where in the buffer the batch came from."""
+        clock, preprocessor = state.clock, state.observer.preprocessor
+        keys = (state.key(purpose, clock.updates) for purpose in (Purpose.SAMPLE, Purpose.LEARN))
+        return self._traced_once(
+            state.agent, state.buffer, preprocessor, clock, reward_scale, *keys
+        )
+
+    @functools.cached_property
+    def _traced_once(self) -> Callable[..., tuple[Learned, Any]]:
+        """Tracing it takes as long as a short run does, and `empty_sums` needs it too."""
+
+        def update(agent: Any, buffer: Any, preprocessor: Any, clock: Any, *rest: Any) -> Any:
+            reward_scale, sample_key, key = rest
+            batch, origin = self.buffer.sample(buffer, preprocessor, clock, sample_key)
+            return self.agent.learn(agent, batch.scaled(reward_scale), clock, key), origin
+
+        return jax.jit(update, inline=True)
+
+    def empty_sums(self, state: RunState) -> MetricSums:
+        learned = jax.eval_shape(lambda: self._update(state, self.reward_scale(state))[0])
+        return MetricSums.empty(learned.metrics)
+
+    def reward_scale(self, state: RunState) -> Any:
+        normaliser = state.reward_normaliser
+        return self.agent.reward_scale / (normaliser.size if normaliser else 1)

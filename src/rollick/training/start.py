@@ -1,0 +1,49 @@
+"""A driver that is ready to advance: from the start of a run, or from its checkpoint."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rollick import runtime
+from rollick.policy.policy import contents_of
+from rollick.storage.checkpoint import Checkpoint
+from rollick.training import demonstrations, warm_start
+from rollick.training.build import Built
+from rollick.training.drivers.base import Driver
+from rollick.training.state import RunState, seeds_from
+
+Say = Callable[[str], None]
+
+
+def first_state(
+    built: Built, saved: Checkpoint | None, say: Say
+) -> tuple[RunState, dict[str, Any]]:
+    """Also gives the checkpoint's arrays from outside that state."""
+    state, loop = built.blank(seeds_from(built.config.run.seed)), built.loop
+    if saved:
+        return saved.load_into(state)
+    if built.origin:
+        model = contents_of(built.origin).model
+        state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)
+    if built.logged:
+        state = demonstrations.preloaded(loop, state, built.logged)
+        if updates := built.config.run.clone_updates:
+            state, loss = demonstrations.cloned(loop, state, built.logged, updates)
+            steps = sum(len(episode.rewards) for episode in built.logged)
+            say(f"Cloned {steps:,} steps, down to a loss of {loss:.3g}.")
+    return state, {}
+
+
+def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say: Say) -> bool:
+    """Start or restore the environments. Gives whether the run goes on exactly as it would have."""
+    if not saved:
+        driver.begin()
+        return True
+    reason = driver.restore(saved.facts["env"], outside)
+    if reason:
+        driver.begin()
+        reason += ". New episodes begin"
+    elif (before := saved.facts["arithmetic"]) != (now := runtime.arithmetic()):
+        reason = f"it was saved under {before}, and {now} may round differently"
+    verdict = f"inexact: {reason}" if reason else "exact"
+    say(f"Resuming from step {driver.steps:,}. The resume is {verdict}.")
+    return reason is None

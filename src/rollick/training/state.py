@@ -1,0 +1,69 @@
+"""The whole state of a run, as one pytree. A checkpoint is that tree."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.agents.base import Decision, Metrics
+from rollick.maths.counting import Clock, Count
+from rollick.maths.keys import key_from
+from rollick.networks.observer import Observer
+from rollick.training.reward_normaliser import RewardNormaliser
+
+
+class Purpose(enum.IntEnum):
+    """Each use of randomness has its own stream, so that adding one disturbs no other.
+
+    A checkpoint holds a seed for each, by position. Derive any new stream with `fold_in`.
+    """
+
+    INIT, ACT, WARM_UP, SAMPLE, LEARN, ENV_STEP, ENV_RESET, EVALUATE = range(8)
+
+
+def seeds_from(seed: int) -> np.ndarray:
+    return np.random.SeedSequence(seed).generate_state(2 * len(Purpose)).reshape(-1, 2)
+
+
+class MetricSums(eqx.Module):
+    """What `learn` has reported since the last line of the log."""
+
+    values: Array  # the number of batches, and then each metric's sum
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def empty(names: Iterable[str]) -> "MetricSums":
+        names = tuple(sorted(names))
+        return MetricSums(jnp.zeros(1 + len(names), jnp.float32), names)
+
+    def plus(self, metrics: Metrics) -> "MetricSums":
+        row = jnp.array([1.0, *(metrics[name] for name in self.names)], jnp.float32)
+        return MetricSums(self.values + row, self.names)
+
+    def means(self) -> dict[str, float]:
+        batches, *sums = np.asarray(self.values).tolist()
+        return {k: x / batches for k, x in zip(self.names, sums, strict=True) if batches}
+
+    def cleared(self) -> "MetricSums":
+        return MetricSums(0 * self.values, self.names)
+
+
+class RunState(NamedTuple):
+    seeds: Array
+    clock: Clock
+    rounds: Count  # actions chosen for each environment
+    agent: Any
+    buffer: Any
+    observer: Observer  # what each environment shows now
+    decision: Decision  # and what it is about to do
+    reward_normaliser: RewardNormaliser | None
+    pending_batches: Array  # that the buffer has made due, and `learn` has yet to take
+    metric_sums: MetricSums
+    env: Any = None  # a compiled environment's state
+
+    def key(self, purpose: Purpose, count: Count) -> Array:
+        return key_from(self.seeds[purpose] ^ count.words)

@@ -1,0 +1,220 @@
+"""Seeing a run through: advance, log, evaluate and save, until it is over or told to stop."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollick import runtime
+from rollick.config.config import Config
+from rollick.errors import RunFailed, warn
+from rollick.evaluation.evaluate import Interrupted
+from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.timer import Timer
+from rollick.maths.trees import named
+from rollick.policy.policy import Policy
+from rollick.policy.team import policy_of
+from rollick.schedules import value_at
+from rollick.storage.folder import RunFolder
+from rollick.storage.progress import Progress
+from rollick.training.drivers.base import Driver
+from rollick.training.evaluations import Evaluations, figures_of, in_words
+
+DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
+
+
+@dataclass
+class Trainer:
+    config: Config
+    progress: Progress
+    driver: Driver
+    folder: RunFolder
+    evaluations: Evaluations | None
+    loggers: Sequence[Logger]
+    # What to do for each of `progress.SHOWINGS` when it is due.
+    showings: Mapping[str, Callable[[Policy, Status], Any]]
+    told_to_stop: bool = field(default=False, init=False)
+    advised: bool = field(default=False, init=False)
+
+    def run(self, interrupted: Callable[[], bool]) -> None:
+        saving = Timer(self.config.run.checkpoint_seconds)
+        self.pace_from, self.progress.finished = (self.driver.steps, time.monotonic()), False
+        try:
+            while not interrupted() and not self.is_over:
+                self.advance()
+                if self.should("log"):
+                    self.log_training()
+                if self.should("evaluate") and self.may_evaluate:
+                    self.evaluate()
+                for task in filter(self.should, self.showings):
+                    self.progress.shown_at[task] = self.driver.steps
+                    self.showings[task](self.policy(), self.status())
+                if self.should("save"):
+                    self.progress.saved_at = self.driver.steps
+                    self.save()
+                saving.run_if_due(self.save)
+                self.tell("tick", self.status())
+            if not interrupted():
+                self.finish()
+        except Interrupted:
+            pass
+        except Exception as error:
+            try:
+                self.rescue()
+            finally:
+                self.end("failed", str(error))
+            raise
+        self.save()
+        self.end("finished" if self.progress.finished else "was stopped")
+
+    def should(self, task: str) -> bool:
+        is_due = self.driver.steps >= self.progress.marks(self.config.run)[task]
+        return is_due and not self.driver.pending_batches
+
+    @property
+    def may_evaluate(self) -> bool:
+        if self.evaluations is None:
+            return False
+        return not self.evaluations.shares_env or self.driver.is_between_episodes
+
+    @property
+    def is_over(self) -> bool:
+        options, driver = self.config.run, self.driver
+        steps, episodes = options.steps or math.inf, options.episodes or math.inf
+        spent = driver.steps >= steps or driver.episodes >= episodes
+        return not driver.pending_batches and bool(
+            spent or self.progress.reached or self.told_to_stop
+        )
+
+    def advance(self) -> None:
+        self.driver.advance(*self.next_stop())
+        self.take_stock()
+
+    def next_stop(self) -> tuple[float, float]:
+        """The step and the episode at which something is next due."""
+        options, driver = self.config.run, self.driver
+        marks = self.progress.marks(options)
+        if self.progress.reached:
+            return driver.steps, driver.episodes
+        waiting = driver.steps >= marks["evaluate"] and not self.may_evaluate
+        if waiting:
+            del marks["evaluate"]
+        # Stopping at each episode's end makes the moment of a decision independent of timing.
+        each_episode = waiting or options.stop_at is not None
+        episode = min(
+            driver.episodes + 1 if each_episode else math.inf, options.episodes or math.inf
+        )
+        return min(*marks.values(), options.steps or math.inf), episode
+
+    def take_stock(self) -> None:
+        for finished in self.driver.finished:
+            self.progress.add(finished, self.config.run)
+        self.driver.finished.clear()
+        means = self.driver.state.metric_sums.means()
+        if bad := [name for name, mean in means.items() if not math.isfinite(mean)]:
+            raise self.diverged(f"NaN or infinity in {', '.join(bad)}")
+
+    def diverged(self, sign: str) -> RunFailed:
+        return RunFailed(f"Learning diverged by step {self.driver.steps:,}: {sign}. {DIVERGED}")
+
+    def log_training(self) -> None:
+        agent, driver, state = self.config.agent, self.driver, self.driver.state
+        learning = state.metric_sums.means() | driver.loop.buffer.report(state.buffer)
+        learning |= agent.report(state.agent)
+        if not self.advised and (advice := agent.advice(learning)):
+            self.advised = True
+            warn(advice)
+        counts = np.float64(driver.steps), np.float64(driver.episodes)
+        learning |= {k: float(value_at(v, *counts)) for k, v in self.config.schedules().items()}
+        driver.packed_state.state = state._replace(metric_sums=state.metric_sums.cleared())
+        self.progress.logged_at, line = driver.steps, self.progress.take_unlogged()
+        self.log(line | {f"learn/{name}": value for name, value in learning.items()})
+
+    def log(self, figures: dict[str, float]) -> None:
+        line = {
+            "step": self.driver.steps,
+            "seconds": round(self.progress.elapsed, 3),
+            "updates": int(self.driver.state.clock.updates),
+            "episodes": self.driver.episodes,
+            **figures,
+        }
+        self.told_to_stop |= any(self.tell("write", line))
+
+    def evaluate(self) -> None:
+        assert self.evaluations
+        step, result = self.driver.steps, self.evaluations(self.policy(), self.progress)
+        self.tell("illustrate", step, self.evaluations.actions, self.driver.state.observer.stack)
+        if self.evaluations.shares_env and not self.is_over:
+            self.driver.begin()
+        self.tell("say", f"step {step:>11,}  {self.progress.elapsed:6.1f} s  {in_words(result)}")
+        self.log(figures_of(result))
+
+    def finish(self) -> None:
+        if self.progress.logged_at < self.driver.steps:
+            self.log_training()
+        if self.evaluations and self.progress.evaluated_at < self.driver.steps:
+            self.evaluate()
+        self.progress.finished = True
+
+    def policy(self) -> Policy:
+        config, state = self.config, self.driver.state
+        model = self.driver.loop.model(state)
+        for name, array in named(model).items():
+            if not np.isfinite(array).all():
+                raise self.diverged(f"{name} is not finite")
+        # A team's frames have a mask whether or not its environment gave one.
+        masked = state.observer.stack.mask is not None and not config.codec.is_team
+        about = {
+            "algorithm": config.algorithm.rpartition(":")[2],
+            "env": config.factory.label,
+            "step": self.driver.steps,
+            **({"masked": True} if masked else {}),
+        }
+        return policy_of(model, config.codec.observations, config.codec.actions, config.env, about)
+
+    def save(self) -> None:
+        policy, progress, state = self.policy(), self.progress, self.driver.state
+        progress.steps, progress.seconds = self.driver.steps, progress.elapsed
+        progress.log_sizes = {k: x for sizes in self.tell("sync") for k, x in sizes.items()}
+        env_facts, env_arrays = self.driver.snapshot()
+        facts = {
+            "progress": dataclasses.asdict(progress),
+            "env": env_facts,
+            "arithmetic": runtime.arithmetic(),
+            "metrics": state.metric_sums.names,
+        }
+        self.folder.save(policy, state, env_arrays, facts)
+        if self.config.run.keep_policies:
+            self.folder.keep(policy, f"step-{progress.steps:012}")
+        self.tell("saved")
+
+    def rescue(self) -> None:
+        """After a failure, save what was learned up to it, unless the failure got into it."""
+        self.take_stock()
+        if self.driver.is_sound:
+            with contextlib.suppress(RunFailed):
+                self.save()
+                self.tell("say", f"Saved at step {self.driver.steps:,}.")
+
+    def end(self, ending: Ending, detail: str = "") -> None:
+        self.tell("ended", ending, self.status(), detail)
+
+    def tell(self, event: str, *arguments: Any) -> list[Any]:
+        """Call this method of every logger."""
+        return [getattr(logger, event)(*arguments) for logger in self.loggers]
+
+    def status(self) -> Status:
+        options, driver, recent = self.config.run, self.driver, self.progress.recent
+        fraction = max(
+            driver.steps / (options.steps or math.inf),
+            driver.episodes / (options.episodes or math.inf),
+        )
+        speed = (driver.steps - self.pace_from[0]) / (time.monotonic() - self.pace_from[1])
+        text = f"step {driver.steps:,}  {speed:,.0f}/s  episode {driver.episodes:,}"
+        text += f"  return {np.mean(recent):.5g}" if recent else ""
+        return Status(driver.steps, min(fraction, 1), text, self.is_over)
