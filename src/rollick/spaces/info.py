@@ -15,3 +15,4 @@ class EnvInfo:
     state_space: gymnasium.Space | None = None
     is_vector: bool = False  # it runs copies of its own
     num_envs: int | None = None  # if the environment fixes that
+    notes: tuple[str, ...] = ()  # what a run should tell the user as it starts
