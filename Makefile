@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := .venv-peers
 UNITY := .venv-unity
 
-.PHONY: demo lint test test-all benchmark
+.PHONY: demo lint test test-all benchmark docs
 
 demo: .venv/core
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -29,6 +29,10 @@ test-all: lint $(UNITY)/ready
 benchmark: .venv/all $(PEERS)/ready
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(CASES)
 
+docs: .venv/docs
+	$(BIN)/mkdocs build --strict
+	@echo "The manual is site/index.html"
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -36,7 +40,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev .venv/all: .venv/%: pyproject.toml | $(BIN)/python
+.venv/dev .venv/all .venv/docs: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 

@@ -1,0 +1,64 @@
+site_name: rollick
+site_description: Deep reinforcement learning in JAX
+use_directory_urls: false # so that the site also opens from disk
+exclude_docs: /hooks/
+hooks: [docs/hooks/reference.py, docs/hooks/pages.py]
+watch: [README.md, CONTRIBUTING.md]
+
+theme:
+  name: material
+  font: false # the default is fetched from Google
+  features: [content.code.copy, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+
+# A page that is not listed joins the section named as its folder is, or else Guides.
+nav:
+  - Home: index.md
+  - tutorial.md
+  - choosing.md
+  - Guides:
+      - training.md
+      - settings.md
+      - resuming.md
+      - options.md
+      - seeds.md
+      - sweeps.md
+      - watching.md
+      - export.md
+      - extending.md
+  - Environments:
+      - environments.md
+      - pixels.md
+      - teams.md
+      - parameterised.md
+      - tasks.md
+      - unity.md
+      - torcs.md
+      - citylearn.md
+  - Algorithms: []
+  - Flags:
+      - flags.md
+  - api.md
+  - formats.md
+  - results.md
+  - architecture.md
+  - contributing.md
