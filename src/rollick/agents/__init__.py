@@ -1,5 +1,6 @@
 """The algorithms, one to a file. A new one needs its file and a line in `ALGORITHMS`."""
 
+from rollick.agents import aliases
 from rollick.agents.base import Agent
 from rollick.agents.c51 import C51
 from rollick.agents.ddpg import DDPG
@@ -18,6 +19,8 @@ from rollick.agents.sac import SAC
 from rollick.agents.sacv import SACV
 from rollick.agents.td3 import TD3
 from rollick.agents.tqc import TQC
+
+aliases.return_to_mixins()
 
 ALGORITHMS: dict[str, type[Agent]] = {
     "dqn": DQN,

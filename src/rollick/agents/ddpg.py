@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.parts import (
@@ -36,7 +37,6 @@ from rollick.agents.parts import (
     WithNoise,
     WithReplay,
     create_critics,
-    fit_critics,
     setting,
 )
 
@@ -95,7 +95,16 @@ class DDPG(WithNoise, WithCritic, WithReplay):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch)
-        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
+
+        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+            """Equation 4, on the action that replay holds."""
+            features = network.torso(batch.observation)
+            values = network.head(features, batch.action)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+
+        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        errors = jnp.abs(target - values).mean(0)
+        metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             """Its gradient is equation 6."""

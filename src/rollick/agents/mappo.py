@@ -18,6 +18,7 @@ from jaxtyping import Array
 from rollick.agents.base import Decision, Learned, Metrics
 from rollick.agents.common.ppo_loss import Sample, WithClipping
 from rollick.agents.common.team import WithTeam, by_member, means_where
+from rollick.agents.ppo import PPO
 from rollick.buffers.rollout import values_along
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
 from rollick.maths.counting import Clock
@@ -45,6 +46,12 @@ class TeamPPO(WithTeam, WithClipping):
     entropy_coefficient: Schedule = 0.01
     share_actors: bool = True
     share_critics: bool = True
+
+    # The loss and the update are PPO's own functions, over one more axis: the members.
+    estimates = PPO.estimates
+    terms = PPO.terms
+    combined = PPO.combined
+    descend = PPO.descend
 
     def init(self, spec: Spec, key: Array) -> State:
         assert spec.team

@@ -14,14 +14,15 @@ Departures from the paper: updates are spread over the steps, not saved for an e
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.common.critic import create_critics, fit_critics
+from rollick.agents.common.critic import create_critics
 from rollick.agents.common.parameterised import State, WithParameters
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
-from rollick.networks.heads import PolicyNetworks
+from rollick.networks.heads import Network, PolicyNetworks
 from rollick.networks.layers import Activation
 from rollick.networks.parameterised import BoundedActor
 from rollick.schedules import Linear, Schedule
@@ -69,7 +70,16 @@ class PADDPG(WithParameters):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch)
-        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
+
+        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+            """On the scores and all the parameters, as replay holds them."""
+            features = network.torso(batch.observation)
+            values = network.head(features, batch.action)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+
+        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        errors = jnp.abs(target - values).mean(0)
+        metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
         def loss(actor: BoundedActor) -> tuple[Array, None]:
             action = actor(features, batch.observation.mask)

@@ -15,15 +15,19 @@ from rollick.agents.common.settings import (
 )
 from rollick.agents.common.temperature import ActorState, WithTemperature
 from rollick.buffers.rollout import values_along
-from rollick.core import Batch, Observation, Spec, Transition
+from rollick.core import Batch, Observation, Spec, Timestep, Transition
+from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.distributions import pick
 from rollick.maths.keys import normal
-from rollick.maths.losses import mean_where, standardised
+from rollick.maths.losses import clipped_surrogate, estimated_kl, mean_where, standardised
 from rollick.maths.noise import smoothed
+from rollick.maths.returns import advantages
 from rollick.networks.heads import (
+    CategoricalActor,
     Critics,
     DeterministicActor,
+    GaussianActor,
     Network,
     PolicyNetworks,
     SquashedGaussianActor,
@@ -42,11 +46,13 @@ __all__ = [
     "Agent",
     "Batch",
     "Behaviour",
+    "CategoricalActor",
     "Clock",
     "Critics",
     "Decision",
     "Delayed",
     "DeterministicActor",
+    "GaussianActor",
     "Improved",
     "Learned",
     "Linear",
@@ -54,12 +60,14 @@ __all__ = [
     "Network",
     "Observation",
     "PolicyNetworks",
+    "Refused",
     "Sample",
     "Schedule",
     "Spec",
     "SquashedGaussianActor",
     "StateValue",
     "Target",
+    "Timestep",
     "Torso",
     "Trainable",
     "Transition",
@@ -73,7 +81,10 @@ __all__ = [
     "WithRollouts",
     "WithTemperature",
     "action_values",
+    "advantages",
+    "clipped_surrogate",
     "create_critics",
+    "estimated_kl",
     "fit_critics",
     "mean_where",
     "normal",

@@ -4,7 +4,7 @@ Schulman et al. 2017, "Proximal Policy Optimization Algorithms". Play a rollout 
 policy, estimate how much better than expected each action turned out, then make the better ones
 likelier over several passes. Clipping removes the reward for moving any probability far from
 where the rollout had it, which is what makes those passes safe. It has no replay: it needs more
-steps than SAC, and far less arithmetic for each. The objective is in `clipping.py`.
+steps than SAC, and far less arithmetic for each.
 
 Departures from the paper: advantages are standardised over the rollout; gradients are clipped and
 inputs normalised, as in the authors' code; the actor and the critic each have their own Adam. The
@@ -12,10 +12,12 @@ first action of a rollout is chosen just before the update, so that environments
 runs, and its stored probability keeps its ratio right.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.parts import (
@@ -36,6 +38,9 @@ from rollick.agents.parts import (
     Trainable,
     Transition,
     WithClipping,
+    advantages,
+    clipped_surrogate,
+    estimated_kl,
     mean_where,
     standardised,
     values_along,
@@ -77,6 +82,20 @@ class PPO(WithClipping):
         action = distribution.sample(key)
         return Decision(action, extras=distribution.log_probability(action))
 
+    def estimates(
+        self: WithClipping, reward: Array, value: Array, next_value: Array, *ends: Array
+    ) -> tuple[Array, Array]:
+        """Advantages (equation 11) and value targets. `ends`: terminated, truncated and valid."""
+        terminated, truncated, valid = ends
+
+        def estimate(gae_lambda: float) -> Array:
+            return advantages(
+                reward, value, next_value, terminated, truncated, valid, self.gamma, gae_lambda
+            )
+
+        advantage = estimate(self.gae_lambda)
+        return advantage, value + (advantage if self.value_target == "gae" else estimate(1.0))
+
     def samples(self, state: State, rollout: Transition[Observation]) -> Sample:
         torso, critic = state.actor.model.torso, state.critic.model
         value, next_value = values_along(lambda observation: critic(torso(observation)), rollout)
@@ -87,6 +106,37 @@ class PPO(WithClipping):
             rollout.observation, rollout.action, rollout.extras, advantage, target, rollout.valid
         )
 
+    def terms(
+        self: WithClipping,
+        batch: Sample,
+        log_probability: Array,
+        entropy: Array,
+        value: Array,
+        clock: Clock,
+    ) -> Metrics:
+        """The parts of the loss and what is logged beside them, for each sample.
+
+        A choice and its parameters have a ratio each, and their clipped losses are added.
+        """
+        log_ratio = (log_probability - batch.log_probability).reshape(*value.shape, -1)
+        advantage = jnp.broadcast_to(batch.advantage[..., None], log_ratio.shape)
+        ratio, clip_range = jnp.exp(log_ratio), clock.read(self.clip_range)
+        return {
+            # Equation 7: min(ratio * advantage, clip(ratio, 1 - range, 1 + range) * advantage).
+            "actor_loss": -clipped_surrogate(ratio, advantage, clip_range).sum(-1),
+            "value_loss": self.value_loss(batch.target - value),
+            "entropy": entropy,
+            "value": value,
+            "value_error": jnp.abs(batch.target - value),
+            "kl": estimated_kl(log_ratio).sum(-1),
+            "clip_fraction": (jnp.abs(ratio - 1) > clip_range).mean(-1),
+        }
+
+    def combined(self: WithClipping, means: Metrics, clock: Clock) -> Array:
+        """Equation 9, negated."""
+        bonus = clock.read(self.entropy_coefficient) * means["entropy"]
+        return means["actor_loss"] + self.value_coefficient * means["value_loss"] - bonus
+
     def total_loss(
         self, actor: Network, critic: StateValue, batch: Sample, clock: Clock
     ) -> tuple[Array, Metrics]:
@@ -96,6 +146,30 @@ class PPO(WithClipping):
         terms = self.terms(batch, log_probability, distribution.entropy(), critic(features), clock)
         means = {name: mean_where(term, batch.valid) for name, term in terms.items()}
         return self.combined(means, clock), means
+
+    def descend(
+        self: WithClipping,
+        loss: Callable[[Any, Any, Sample, Clock], tuple[Array, Metrics]],
+        state: Any,
+        samples: Sample,
+        clock: Clock,
+        key: Array,
+    ) -> Learned:
+        """Every epoch's minibatch updates of `loss(actor, critic, minibatch, clock)`.
+
+        `state` is a named tuple with an `actor` and a `critic`.
+        """
+
+        def update(state: Any, minibatch: Sample) -> tuple[Any, Metrics]:
+            differentiate = jax.grad(loss, argnums=(0, 1), has_aux=True)
+            gradients, metrics = differentiate(
+                state.actor.model, state.critic.model, minibatch, clock
+            )
+            actor = state.actor.descend(gradients[0], clock)
+            critic = state.critic.descend(gradients[1], clock)
+            return state._replace(actor=actor, critic=critic), metrics
+
+        return self.over_epochs(update, state, samples, key)
 
     def learn(
         self, state: State, batch: Transition[Observation], clock: Clock, key: Array

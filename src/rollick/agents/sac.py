@@ -4,12 +4,13 @@ Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications". The actor
 entropy as well as for reward, at a price called the temperature, so it explores for as long as
 that costs little. Like TD3 it has two critics and trusts the lower. Unlike TD3 its actor is
 random, which smooths the targets by itself and needs no slow copy. The temperature is learned so
-that the entropy settles at `target_entropy`; that part is in `temperature.py`.
+that the entropy settles at `target_entropy`.
 
 Departures from the paper: the temperature is learned through its logarithm, which keeps it
 positive and has the same fixed point. `noise` and `actor_every` are additions, off by default.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,7 +36,6 @@ from rollick.agents.parts import (
     WithReplay,
     WithTemperature,
     create_critics,
-    fit_critics,
     normal,
     once_in,
 )
@@ -83,16 +83,46 @@ class SAC(WithTemperature, WithCritic, WithReplay):
             """Equation 9."""
             action, log_probability = actor.distribution(features).from_draw(draw)
             value = critics(features, action).min(0)
-            return jnp.mean(
-                self.current_temperature(policy) * log_probability - value
-            ), -log_probability.mean()
+            temperature = self.current_temperature(policy)
+            return jnp.mean(temperature * log_probability - value), -log_probability.mean()
 
         return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
+    def update_actor_and_temperature(
+        self: WithTemperature,
+        policy: ActorState,
+        loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
+        size: int,
+        clock: Clock,
+    ) -> ActorState:
+        """A step of the actor, whose `loss` also gives its entropy, and one of the temperature."""
+        actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
+        wanted = -size if self.target_entropy is None else self.target_entropy
+
+        def temperature_loss(log_temperature: Array) -> tuple[Array, None]:
+            """Equation 18: with entropy to spare, its price falls."""
+            return log_temperature * (entropy - wanted), None
+
+        log_temperature = policy.log_temperature
+        if self.learn_temperature:
+            log_temperature, _, _ = log_temperature.minimise(temperature_loss, clock)
+        return ActorState(actor, log_temperature, actor_loss, entropy)
+
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
+        """Algorithm 1: the critics, the actor, the temperature, and then the slow copies."""
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
-        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
+
+        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+            """Equation 5: both critics regress on the one target."""
+            features = network.torso(batch.observation)
+            values = network.head(features, batch.action)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+
+        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        errors = jnp.abs(target - values).mean(0)
+        metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
+
         policy = once_in(
             self.actor_every,
             clock,

@@ -33,8 +33,8 @@ from rollick.agents.parts import (
     WithNoise,
     WithReplay,
     create_critics,
-    fit_critics,
     normal,
+    once_in,
     setting,
     smoothed,
 )
@@ -88,7 +88,16 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch, key)
-        critic, features, metrics, errors = fit_critics(self, state.critic, batch, target, clock)
+
+        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+            """Both critics regress on the one target."""
+            features = network.torso(batch.observation)
+            values = network.head(features, batch.action)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+
+        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        errors = jnp.abs(target - values).mean(0)
+        metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             action, square = actor.with_square(features)
@@ -96,5 +105,12 @@ class TD3(WithNoise, WithCritic, WithReplay):
             value = first_critic(jnp.concatenate([features, action], -1)).mean()
             return self.output_penalty * square.mean() - value, -value
 
-        delayed = state.delayed.every(self.actor_every, loss, critic.model, clock)
+        def catch_up(old: Delayed) -> Delayed:
+            """The actor's step, after which both slow copies move toward their networks."""
+            actor, _, actor_loss = old.actor.minimise(loss, clock)
+            target_actor = old.target_actor.following(actor.model, self.actor_every)
+            target_critic = old.target_critic.following(critic.model, self.actor_every)
+            return Delayed(actor, target_actor, target_critic, actor_loss)
+
+        delayed = once_in(self.actor_every, clock, catch_up, state.delayed)
         return Learned(State(critic, delayed), metrics | {"actor_loss": delayed.actor_loss}, errors)

@@ -17,6 +17,7 @@ from rollick.agents.base import Decision, Learned
 from rollick.agents.common.critic import SUMMARY
 from rollick.agents.common.settings import WithCritic, WithReplay
 from rollick.agents.common.temperature import ActorState, WithTemperature
+from rollick.agents.sac import SAC
 from rollick.core import Batch, Observation, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
@@ -77,6 +78,8 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         kept = lowest(pooled, self.critics * (self.quantiles - self.dropped_quantiles))
         soft = kept - self.current_temperature(state.policy) * log_probability[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * soft
+
+    update_actor_and_temperature = SAC.update_actor_and_temperature
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))

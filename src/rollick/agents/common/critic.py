@@ -1,4 +1,4 @@
-"""The step that DDPG, TD3 and SAC have in common: regress every critic on one target."""
+"""Critics of a continuous action: building them, and a ready-made step toward one target."""
 
 from typing import NamedTuple
 

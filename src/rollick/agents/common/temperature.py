@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from jaxtyping import Array
 from rollick.agents.base import Metrics
 from rollick.agents.common.settings import WithNoise
 from rollick.core import Spec
-from rollick.maths.counting import Clock
 from rollick.networks.heads import SquashedGaussianActor
 from rollick.networks.layers import MLP
 from rollick.networks.optimiser import Trainable
@@ -69,22 +67,6 @@ class WithTemperature(WithNoise):
 
     def current_temperature(self, policy: ActorState) -> Array | float:
         return jnp.exp(policy.log_temperature.model) if self.learn_temperature else self.temperature
-
-    def update_actor_and_temperature(
-        self,
-        policy: ActorState,
-        loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
-        size: int,
-        clock: Clock,
-    ) -> ActorState:
-        """A step of the actor, whose `loss` also gives its entropy, and one of the temperature."""
-        actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
-        log_temperature = policy.log_temperature
-        if self.learn_temperature:
-            wanted = -size if self.target_entropy is None else self.target_entropy
-            # The gradient of equation 18: with entropy to spare, its price falls.
-            log_temperature = log_temperature.descend(entropy - wanted, clock)
-        return ActorState(actor, log_temperature, actor_loss, entropy)
 
     def actor_metrics(self, policy: ActorState) -> Metrics:
         temperature = jnp.asarray(self.current_temperature(policy))

@@ -1,0 +1,70 @@
+"""The settings that every algorithm has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rollick import importing
+from rollick.networks.layers import Activation, Architecture, Initialisation
+from rollick.networks.optimiser import Optimiser
+from rollick.schedules import Schedule
+from rollick.settings import Function, Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings(Settings):
+    """The discount, the networks and the optimiser."""
+
+    gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
+    learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)
+    batch_size: int = setting(256, "Samples in one gradient update.", least=1, most=2**24)
+    hidden: tuple[int, ...] = setting(
+        (256, 256), "Width of each hidden layer.", least=1, most=2**16, fixed=True
+    )
+    activation: Activation = setting("relu", "Activation of the hidden layers.", fixed=True)
+    initialisation: Initialisation = setting("fan-in", "How weights are drawn.", fixed=True)
+    layer_norm: bool = setting(False, "Normalise each hidden layer.", fixed=True)
+    network: Function | None = setting(None, "Your own torso: network(shape, key) gives a module.")
+    memory: Literal["gru", "lstm"] | None = setting(
+        None, "Remember the episode so far.", fixed=True
+    )
+    memory_size: int = setting(64, "Units of that memory.", least=1, most=2**14, fixed=True)
+    sequence_length: int = setting(
+        16, "Steps that its gradient flows back through.", least=1, most=10_000
+    )
+    adam_betas: tuple[float, float] = setting(
+        (0.9, 0.999), "Decay of Adam's two averages.", least=0, below=1
+    )
+    adam_epsilon: float = setting(1e-8, "Added to Adam's denominator.", above=0)
+    weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
+    max_grad_norm: float | None = setting(None, "Clip the gradient to this norm.", above=0)
+    max_grad_value: float | None = setting(None, "Clip each gradient entry to this size.", above=0)
+    normalise_observations: bool = setting(
+        False, "Standardise observed numbers by their running statistics.", fixed=True
+    )
+    normalise_rewards: bool = setting(
+        False, "Divide rewards by the running size of the discounted return.", fixed=True
+    )
+    reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(
+            self.hidden,
+            self.activation,
+            self.initialisation,
+            self.layer_norm,
+            self.memory,
+            self.memory_size,
+            importing.load_function(self.network),
+        )
+
+    @property
+    def optimiser(self) -> Optimiser:
+        return Optimiser(
+            self.learning_rate,
+            self.adam_betas,
+            self.adam_epsilon,
+            self.weight_decay,
+            self.max_grad_norm,
+            self.max_grad_value,
+        )
