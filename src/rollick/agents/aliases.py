@@ -64,7 +64,7 @@ def _giving_old_buffers(hook: Any) -> Callable[..., Any]:
         store = hook.__get__(agent, type(agent))(*args, **given)
         for kind in type(store).__mro__:
             if "rank" in vars(kind) and "update_priorities" not in vars(kind):
-                kind.update_priorities = vars(kind)["rank"]
+                kind.update_priorities = vars(kind)["rank"]  # type: ignore[attr-defined]
         return store
 
     call.gives_old_buffers = True  # type: ignore[attr-defined]
@@ -139,6 +139,7 @@ def return_to_mixins() -> None:
 
     One left below would hide the override of a user's class that lies between the two.
     """
+    kind: type
     for mixin, names in OF_MIXINS.items():
         for kind in filter(_built_in, mixin.__subclasses__()):
             for name in vars(kind).keys() & names:
