@@ -1,11 +1,11 @@
 import json
 
-import gymnasium
 import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 from helpers import slow, train
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,9 +104,7 @@ def test_a_discrete_action_round_trips(space, seed, kind):
     encoded = (
         indices if kind == "choices" else np.array([np.ravel_multi_index(indices, layout.sizes)])
     )
-    assert gymnasium.utils.env_checker.data_equivalence(
-        flat(space, layout.decode(encoded)), flat(space, action), exact=True
-    )
+    assert data_equivalence(flat(space, layout.decode(encoded)), flat(space, action), exact=True)
 
 
 @given(FLOAT_BOXES | DISCRETES, st.integers(1, 20))

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from rollick.core import Array
+from rollick.networks.torso import CONVOLUTIONS
 
 ImageLayout = Literal["auto", "channels-first", "channels-last", "flat"]
 
@@ -33,6 +34,16 @@ def channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-
     if (first == middle) != (middle == last) and middle >= SMALLEST_SIDE:
         return "channels-last" if first == middle else "channels-first"
     return "channels-first" if first < last else "channels-last"
+
+
+def covered(side: int, shortest: int) -> int:
+    """How many pixels of a side the convolutions reach. They are unpadded, so it may not be all."""
+    layers = next(layers for least, layers in CONVOLUTIONS.items() if shortest >= least)
+    for _, kernel, stride in layers:
+        side = (side - kernel) // stride + 1
+    for _, kernel, stride in reversed(layers):
+        side = (side - 1) * stride + kernel
+    return side
 
 
 def channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: Any) -> Array:

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from rollick.core import Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
+from rollick.spaces.coercion import LARGEST, Unreadable, conformed
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
@@ -32,6 +33,11 @@ class ObservedLeaf:
     grey: bool = False
     resized: tuple[int, int] | None = None
     codes: int | None = None  # each number is spread over this many, one-hot
+    # The type of a space of whole numbers. A policy's file does not keep it.
+    whole: dataclasses.InitVar[str | None] = None
+
+    def __post_init__(self, whole: str | None) -> None:
+        object.__setattr__(self, "whole", whole)
 
     @functools.cached_property
     def size(self) -> int:
@@ -42,13 +48,36 @@ class ObservedLeaf:
         """How many of a frame's numbers it makes."""
         return self.size * (self.codes or 1) if self.kind == "numbers" else 0
 
+    def read(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """The value in its declared shape. Raises `Unreadable` if using it would change it."""
+        if self.kind == "categories":
+            # A lone Discrete is usual, and NumPy is slow on scalars.
+            is_lone = isinstance(value, int | np.integer) and len(self.sizes) == 1 and not batch
+            if is_lone and 0 <= int(value) - self.starts[0] < self.sizes[0]:
+                return np.array(value, np.int64).reshape(self.shape)
+            array = conformed(value, self.shape, batch, "int64")
+            least, most = self._range
+            if (outside := (array < least) | (array > most)).any():
+                fault = f"is {array[outside].astype(int)}, which is outside its space"
+                raise Unreadable(fault, "widen the space, or give its first value as start=")
+            return array
+        whole = "uint8" if self.dtype == "uint8" else self.whole  # type: ignore[attr-defined]
+        array = conformed(value, self.shape, batch, whole, not self.is_image)
+        if self.codes and (array.min() < 0 or array.max() >= self.codes):
+            fault = f"holds a value outside 0 to {self.codes - 1} (--codes)"
+            raise Unreadable(fault, "raise --codes")
+        return array
+
+    @functools.cached_property
+    def _range(self) -> tuple[np.ndarray, np.ndarray]:
+        least = np.reshape(self.starts, self.shape)
+        return least, least + np.reshape(self.sizes, self.shape) - 1
+
     def as_numbers(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
         numbers = xp.array(value, np.float32).reshape(*batch, self.size)
         if self.codes is None:
             return numbers
         flags = numbers[..., None] == np.arange(self.codes, dtype=np.float32)
-        if xp is np and np.count_nonzero(flags) < numbers.size:
-            raise ValueError(f"{self.name} holds a value outside 0 to {self.codes - 1} (--codes)")
         return flags.astype(np.float32).reshape(*batch, self.width)
 
     @property
@@ -111,13 +140,21 @@ class ObservationLayout:
     def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
         """A frame without its mask. It shares no memory with the observation, which may be reused.
 
-        `xp` is NumPy or jax.numpy.
+        `xp` is NumPy or jax.numpy. With NumPy, it raises for whatever `fault` would name.
         """
-        if size := self._lone_vector:
-            return Frame(xp.array(observation, np.float32).reshape(*batch, size), None, (), None)
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._lone_vector
+            and observation.dtype.char in "fd"
+            and xp is np
+            and not batch
+            and np.vdot(observation, observation) < LARGEST
+        ):
+            return Frame(observation.astype(np.float32), None, (), None)
         numbers, categories, pictures = [], [], []
         for leaf in self.leaves:
             value = self.value_at(observation, leaf, batch)
+            value = leaf.read(value, batch) if xp is np else value
             if leaf.kind == "numbers":
                 numbers.append(leaf.as_numbers(value, batch, xp))
             elif leaf.kind == "categories":
@@ -136,10 +173,11 @@ class ObservationLayout:
         return self.mask_path and structure.at(observation, self.mask_path)
 
     @functools.cached_property
-    def _lone_vector(self) -> int:
-        """The size of an observation that is one plain array: the usual case, worth a short cut."""
+    def _lone_vector(self) -> tuple[int] | None:
+        """The shape of an observation that is one row of floats: usual, and worth a short cut."""
         leaf = self.leaves[0]
-        return leaf.size if leaf.path == () and leaf.width == leaf.size else 0
+        is_lone = leaf.path == () and leaf.shape == (leaf.width,) and not leaf.whole  # type: ignore[attr-defined]
+        return (leaf.size,) if is_lone else None
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether observations from this space have every leaf that is read, in the same form."""
@@ -164,17 +202,11 @@ class ObservationLayout:
         """What makes this observation unusable, and in which leaf. It is slow."""
         for leaf in self.leaves:
             try:
-                value = np.asarray(self.value_at(observation, leaf, batch), float)
+                leaf.read(self.value_at(observation, leaf, batch), batch)
+            except Unreadable as reason:
+                return f"{leaf.name} {reason.fault}; {reason.fix}"
             except (LookupError, TypeError, ValueError):
                 return f"{leaf.name} is missing, or is not an array of numbers"
-            if value.size != math.prod((*batch, *leaf.shape)):
-                return f"{leaf.name} has shape {value.shape}, but its space says {leaf.shape}"
-            if not (np.abs(value) <= np.finfo(np.float32).max).all():
-                return f"{leaf.name} holds {'NaN' if np.isnan(value).any() else 'infinity'}"
-            if leaf.kind == "categories":
-                offsets = value.reshape(-1, len(leaf.sizes)) - leaf.starts
-                if ((offsets < 0) | (offsets >= leaf.sizes)).any():
-                    return f"{leaf.name} is {value.astype(int)}, which is outside its space"
         return None
 
     def __str__(self) -> str:
@@ -186,8 +218,14 @@ class ObservationLayout:
                 size = "x".join(map(str, leaf.shape))
                 seen = "x".join(map(str, leaf.picture.shape))
                 layout = f"read as {leaf.kind} (--image-layout changes that)"
-                parts.append(f"a {size} image {layout} and seen as {seen}")
+                parts.append(f"a {size} image {layout} and seen as {seen}{_unseen(leaf)}")
         return ", ".join(parts)
+
+
+def _unseen(leaf: ObservedLeaf) -> str:
+    sides = leaf.picture.shape[:2]
+    rows, columns = (side - images.covered(side, min(sides)) for side in sides)
+    return f", less its last {rows} rows and {columns} columns" if rows or columns else ""
 
 
 def _joined(parts: list[Array], xp: Any) -> Array | None:
@@ -221,12 +259,15 @@ def _read(path: Path, space: spaces.Space, options: SpaceOptions) -> ObservedLea
         raise Refused(
             f"{name} is a {type(space).__name__} space, but rollick reads {SUPPORTED}. {cure}."
         )
+    whole = np.dtype(space.dtype).name if np.dtype(space.dtype).kind in "iub" else None
     if options.codes and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
         dtype = "uint8" if space.dtype == np.uint8 else "int32"
-        return ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
-    if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
-        return _read_image(path, space, options)
-    return ObservedLeaf(path, space.shape, "numbers")
+        leaf = ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
+    elif isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
+        leaf = _read_image(path, space, options)
+    else:
+        leaf = ObservedLeaf(path, space.shape, "numbers")
+    return dataclasses.replace(leaf, whole=whole)
 
 
 def _read_image(path: Path, space: spaces.Box, options: SpaceOptions) -> ObservedLeaf:

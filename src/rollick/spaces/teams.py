@@ -66,7 +66,9 @@ class TeamObservations(ObservationLayout):
     def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
         if leaf.path[0] in observation:
             return super().value_at(observation, leaf, batch)
-        return np.broadcast_to(leaf.starts or 0, (*batch, leaf.size))
+        return np.broadcast_to(leaf.starts or False, (*batch, leaf.size)).reshape(
+            batch + leaf.shape
+        )
 
     def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
         status = np.array([PLAYING if x in observation else GONE for x in self.agents], np.int32)

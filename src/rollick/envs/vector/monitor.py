@@ -59,8 +59,6 @@ class Monitor:
         self.codec, self.options = codec, options
         self.index = index
         self.ask_mask = ask_mask
-        self.category_sizes = np.array(codec.observations.category_sizes, np.uint32)
-        self.zeros = np.zeros(codec.observations.numbers, np.float32)
         self.takes_mask = codec.actions.takes_mask
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
@@ -130,22 +128,10 @@ class Monitor:
             frame = layout.encode(observation)
         except (LookupError, TypeError, ValueError) as error:
             raise self.failure(layout.fault(observation) or str(error)) from None
-        if not self.is_sound(frame):
-            raise self.failure(layout.fault(observation) or "the observation is outside its space")
         if not self.takes_mask or (self.masked is False and MASK not in info):
             return frame
         mask = self.mask(observation, info, live)
         return frame if mask is None else frame._replace(mask=mask)
-
-    def is_sound(self, frame: Frame) -> bool:
-        numbers, categories, images, *_ = frame
-        # Zero times anything finite is zero, and this is five times quicker than isfinite.
-        if numbers is not None and numbers.dot(self.zeros) != 0:
-            return False
-        # Viewed as unsigned, a negative index is a huge one.
-        if categories is not None and (categories.view(np.uint32) >= self.category_sizes).any():
-            return False
-        return not images or all(x.dtype == np.uint8 or np.isfinite(x).all() for x in images)
 
     def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
         return find_mask(self.codec.observations, observation, info, self.ask_mask)
