@@ -62,7 +62,7 @@ def test_saving_and_loading_five_times_over_changes_nothing():
     assert same_weights("run", DQN_RUN)
     now, before = (description(Path(x, "policy.safetensors")) for x in ("run", DQN_RUN))
     assert now.pop("options").items() >= before.pop("options").items()
-    assert now == before
+    assert now.pop("checksum") and now == before
 
 
 def description(path):

@@ -116,7 +116,7 @@ def test_a_bad_study_is_refused_before_it_starts(words, message, capsys):
 
 
 def test_threads_cannot_change_once_jax_has_started():
-    runtime.prepare()
+    runtime.device()
     with pytest.raises(rollick.Refused, match="already started"):
         train("ppo", probes.Chain, threads=runtime.threads() + 1)
 

@@ -1,10 +1,13 @@
 """Writing files so that a crash leaves the old one or the new one, and reading their versions."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import xxhash
 
 from rollick.errors import Refused, RunFailed
 
@@ -59,6 +62,15 @@ def write_output(path: Path, content: bytes) -> None:
     except RunFailed as failure:
         reason = getattr(failure.__context__, "strerror", None) or failure.__context__
         raise Refused(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
+def checksum(data: Any, *contents: bytes) -> str:
+    """Of plain data, however its JSON is laid out, and of any bytes that go with it."""
+    text = json.dumps(json.loads(json.dumps(data), parse_int=float), sort_keys=True)
+    digest = xxhash.xxh3_64(text.encode())
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()
 
 
 def check_format(path: Path, found: Any, newest: int) -> None:

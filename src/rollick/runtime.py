@@ -1,4 +1,4 @@
-"""Process-wide JAX settings, applied at first use so that importing rollick changes nothing."""
+"""The process that JAX computes in: tuning it for training, its device, and the user's settings."""
 
 import contextlib
 import ctypes
@@ -11,12 +11,29 @@ from typing import Any
 
 import jax
 import platformdirs
+from jax._src.xla_bridge import backends_are_initialized as has_started  # no public name
 
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 
 # XLA sizes its pool of threads by this variable when it first computes, or else by the cores.
 THREADS = "PJRT_NPROC"
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**28
+NO_TUNING = "ROLLICK_NO_TUNING"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 2**28, 2**25  # glibc refuses the first before its version 2.35
+# What rollick's code assumes. These are JAX's defaults, but a user's own code may need others.
+ASSUMED: dict[Any, Any] = {
+    jax.enable_x64: False,
+    jax.numpy_rank_promotion: "allow",
+    jax.numpy_dtype_promotion: "standard",
+    # NaN marks a missing metric, and an infinity an illegal move.
+    jax.debug_nans: False,
+    jax.debug_infs: False,
+    jax.debug_key_reuse: False,
+    jax.check_tracer_leaks: False,
+    jax.transfer_guard_host_to_device: "allow",
+    jax.transfer_guard_device_to_device: "allow",
+    jax.transfer_guard_device_to_host: "allow",
+}
 QUICKER = {
     "xla_cpu_prefer_vector_width": 512,
     # Without this, weights are copied before they are updated in place.
@@ -29,27 +46,48 @@ ON_ONE_THREAD = {
 
 
 @functools.cache
-def prepare() -> None:
+def tune() -> None:
+    """Make the process quick at training, for good. What the user has chosen is left alone."""
+    if os.environ.get(NO_TUNING, "") not in ("", "0"):
+        return
     # By default JAX takes three quarters of a GPU at once, even one that is shared.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Handing a call to another thread and waiting for it costs more than choosing an action does.
     # This takes effect only if JAX has computed nothing yet, and results are the same either way.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    _keep_freed_memory()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rollick"))
-        jax.config.update("jax_compilation_cache_max_size", 2 * 1024**3)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _change_default("jax_cpu_enable_async_dispatch", True, False)
+    if _change_default("jax_compilation_cache_dir", None, platformdirs.user_cache_dir("rollick")):
+        _change_default("jax_compilation_cache_max_size", -1, 2 * 1024**3)
+    _change_default("jax_persistent_cache_min_compile_time_secs", 1, 0)
+    if platform.libc_ver()[0] == "glibc":
+        _keep_freed_memory(ctypes.CDLL(None))
 
 
-def _keep_freed_memory() -> None:
+def _change_default(option: str, default: Any, value: Any) -> bool:
+    if is_unset := jax.config.values[option] == default and option.upper() not in os.environ:
+        jax.config.update(option, value)
+    return is_unset
+
+
+def _keep_freed_memory(libc: Any) -> None:
     """XLA frees its scratch space after each call. glibc would hand a large one back to the system,
     and every page of it would then fault at the next update: a fifth of the time on Atari.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            libc.mallopt(option, KEPT_BYTES)
+    chosen = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()
+    if chosen or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
+        return
+    # The second alone would turn glibc's own adjustment of the first off, which is far slower.
+    if any(libc.mallopt(M_MMAP_THRESHOLD, size) for size in KEPT_BYTES):
+        libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES[0])
+
+
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """What rollick assumes of JAX holds inside this, and on this thread alone."""
+    with contextlib.ExitStack() as entered:
+        for option, value in ASSUMED.items():
+            if option.value not in (value, None):
+                entered.enter_context(option(value))
+        yield
 
 
 def cores() -> int:
@@ -61,37 +99,71 @@ def threads() -> int:
 
 
 def device() -> Any:
-    return jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 @contextlib.contextmanager
 def using(device_name: str | None, thread_count: int | None) -> Iterator[None]:
-    """Compute on this device, such as gpu:1, and with this many threads for good."""
+    """Train on this device, such as gpu:1, and with this many threads for good."""
     if thread_count and thread_count != threads():
-        if prepare.cache_info().currsize:
+        if has_started():
             raise Refused(
                 f"JAX has already started with {threads()} threads in this process, and cannot "
-                f"change to {thread_count}. Ask in the first call of a new one."
+                f"change to {thread_count}. Ask in a new one, before anything is computed."
             )
         os.environ[THREADS] = str(thread_count)
-    prepare()
-    before = jax.config.values["jax_default_device"]
-    # Not jax.default_device, which the thread that learns beside a slow environment would miss.
-    jax.config.update("jax_default_device", _find(device_name) if device_name else before)
-    try:
+    tune()
+    if jax.enable_x64.value:
+        warn(
+            "JAX's 64-bit mode is off until this run ends. An environment that needs it can use "
+            "`with jax.enable_x64():` in its reset and step."
+        )
+    wanted = ASSUMED | {
+        jax.default_device: _find(device_name) if device_name else checked_default(),
+        jax.default_matmul_precision: jax.default_matmul_precision.value,
+    }
+    with contextlib.ExitStack() as entered:
+        entered.callback(jax.config.update, "jax_disable_jit", jax.config.values["jax_disable_jit"])
+        jax.config.update("jax_disable_jit", False)
+        for option, value in wanted.items():
+            # Globally too, for the thread that learns beside a slow environment.
+            entered.callback(jax.config.update, option.name, option.get_global())
+            jax.config.update(option.name, value)
+            entered.enter_context(option(value))
         yield
-    finally:
-        jax.config.update("jax_default_device", before)
+
+
+def checked_default() -> Any:
+    """JAX's default device as the user left it, which is refused if it is not there."""
+    _devices(chosen if isinstance(chosen := jax.default_device.value, str) else None)
+    return chosen
+
+
+def _devices(kind: str | None) -> list[Any]:
+    try:
+        return jax.local_devices(backend=kind)
+    # JAX asserts that a platform started, having skipped a GPU's where there is no GPU.
+    except (RuntimeError, AssertionError) as error:
+        raise Refused(
+            f"JAX cannot start its {kind or jax.config.values['jax_platforms'] or 'default'} "
+            f"device{f' ({error})' * bool(str(error))}. Check JAX_PLATFORMS and JAX_DEFAULT_DEVICE."
+        ) from None
+
+
+def full_name(device_name: str) -> str:
+    """As kind:number."""
+    spelled = re.sub(r"^cuda", "gpu", device_name.strip().lower())
+    return spelled if ":" in spelled else f"{spelled}:0"
 
 
 def _find(name: str) -> Any:
-    known = {
-        f"{x.platform}:{index}": x
-        for kind in ("cpu", None)
-        for index, x in enumerate(jax.local_devices(backend=kind))
-    }
-    spelled = re.sub(r"^cuda", "gpu", name.lower())
-    if (found := known.get(spelled if ":" in spelled else f"{spelled}:0")) is None:
+    lists = [_devices(None)]
+    # JAX_PLATFORMS may leave the CPU out.
+    with contextlib.suppress(Refused):
+        lists.insert(0, _devices("cpu"))
+    known = {f"{x.platform}:{index}": x for each in lists for index, x in enumerate(each)}
+    if (found := known.get(full_name(name))) is None:
         raise Refused(
             f"There is no device {name}. JAX sees: {', '.join(known)}. For a GPU, install "
             '"jax[cuda13]"; to let JAX choose, give --device none.'
@@ -101,7 +173,9 @@ def _find(name: str) -> Any:
 
 def arithmetic() -> str:
     """What decides how sums are rounded: XLA splits a matrix product among its threads."""
-    return f"JAX {jax.__version__} on {device().platform} with {threads()} core(s)"
+    text = f"JAX {jax.__version__} on {device().platform} with {threads()} core(s)"
+    precision = jax.default_matmul_precision.value
+    return f"{text} at matmul precision {precision}" if precision else text
 
 
 @functools.cache

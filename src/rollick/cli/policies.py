@@ -110,7 +110,8 @@ def _add_policy_flags(parser: Parser) -> None:
 
 
 def _policy(given: dict[str, Any]) -> Policy:
-    runtime.prepare()
+    runtime.tune()
+    runtime.checked_default()
     return load(
         given["path"], **{x: given.pop(x) for x in ("best", "agent", "network") if x in given}
     )

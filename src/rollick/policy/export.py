@@ -6,15 +6,17 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollick import runtime
 from rollick.core import STATE
 from rollick.errors import Refused, missing_extra
 from rollick.files import write_output
+from rollick.policy.model import Kept
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
 from rollick.spaces.observations import MASK, ObservedLeaf
@@ -22,14 +24,7 @@ from rollick.spaces.parameterised import ParameterisedLayout
 from rollick.spaces.teams import TeamActions
 
 
-class Kept(NamedTuple):
-    """What a policy keeps between calls. It travels as one row of floats, all zero at a start."""
-
-    calls: Any  # 0 at first, and then 1 plus the calls since it last decided
-    action: Any
-    past: Any
-
-
+@runtime.own_settings()
 def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = False) -> None:
     """Write the greedy policy, from a batch of raw observations to the environment's actions.
 
@@ -43,6 +38,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
     observations, actions = contents.codec.observations, contents.codec.actions
     if mask and not actions.takes_mask:
         raise Refused("This policy's actions are continuous, so it takes no mask. Leave that out.")
+    repeat = contents.options.action_repeat
     leaves = [leaf for leaf in observations.leaves if leaf.path[:1] != (STATE,)]
     inputs = {_name("observation", leaf.path): _example(leaf) for leaf in leaves}
     is_observed = (
@@ -53,7 +49,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
     if mask or (policy.about.get("masked") and is_observed is None):
         inputs[MASK] = np.ones(actions.mask_size, bool)
 
-    def decide(given: dict[str, Any], past: Any, first: Any) -> tuple[Any, Any]:
+    def decide(given: dict[str, Any], kept: Kept | None) -> Kept:
         observation = _nested(leaves, given)
         frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
@@ -63,34 +59,23 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
         elif is_observed is not None and actions.takes_mask:
             legal = observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return contents.act(past, frame, first, None)
+        return contents.act_or_hold(kept, frame, None, repeat)
 
-    blank = Kept(jax.ShapeDtypeStruct((1,), np.int32), *jax.eval_shape(decide, inputs, None, None))
-    repeat = contents.options.action_repeat
+    # What is kept travels as one row of floats.
+    blank = jax.eval_shape(decide, inputs, None)
     if blank.past is not None or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
 
     def call(given: dict[str, Any]) -> dict[str, Any]:
-        following = {}
+        kept = decide(given, _unpacked(given["state"], blank) if "state" in given else None)
+        outputs = dict(_decoded(actions, kept.action[0]))
         if "state" in given:
-            old = _unpacked(given["state"], blank)
-            new = decide(given, old.past, old.calls == 0)
-            holds = (old.calls > 0) & (old.calls < repeat)
-            kept = jax.tree.map(
-                lambda x, y: jnp.where(holds[0], x, y),
-                old._replace(calls=old.calls + 1),
-                Kept(1, *new),
-            )
-            action, rows = (
-                kept.action,
-                (x.ravel().astype(np.float32) for x in jax.tree.leaves(kept)),
-            )
-            following = {"next_state": jnp.concatenate(list(rows))}
-        else:
-            action = decide(given, None, None)[0]
-        return dict(_decoded(actions, action[0])) | following
+            rows = [x.ravel().astype(np.float32) for x in jax.tree.leaves(kept)]
+            outputs["next_state"] = jnp.concatenate(rows)
+        return outputs
 
-    model = converted(call, inputs)
+    with jax.disable_jit(False):
+        model = converted(call, inputs)
     model.metadata_props.add(key="rollick", value=json.dumps(policy.about))
     write_output(Path(path), model.SerializeToString())
 

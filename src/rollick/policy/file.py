@@ -3,9 +3,11 @@
 The file names no code, so opening one imports and runs nothing. See docs/formats.md.
 """
 
+import contextlib
 import dataclasses
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rollick import importing
+from rollick import importing, runtime
 from rollick.errors import Refused
-from rollick.files import check_format, write_atomically
+from rollick.files import check_format, checksum, write_atomically
 from rollick.networks import custom, heads
 from rollick.policy.policy import Policy, contents_of
 from rollick.policy.stored_parts import ADDED, NAMES, PARTS, STORED_FIELDS
@@ -39,6 +41,7 @@ def save(policy: Policy, path: Path) -> None:
         "actions": _describe(contents.codec.actions, "actions", arrays),
         "model": _describe(contents.model, "model", arrays),
     }
+    description["checksum"] = _checksum(description, arrays)
     write_atomically(path, safetensors.numpy.save(arrays, {"rollick": json.dumps(description)}))
 
 
@@ -64,32 +67,51 @@ def load(
 
 def _read(path: Path, best: bool, network: Any) -> Policy:
     if path.is_dir():
-        if not (path / (BEST if best else LATEST)).exists():
-            cure = "A run has one once it is evaluated" if best else "Give a run's folder"
-            raise Refused(f"{path} holds no {BEST if best else LATEST}. {cure}.")
         path /= BEST if best else LATEST
+        if not path.exists():
+            usual = "A run writes one when it is evaluated." if best else "Give a run's folder."
+            raise Refused(f"{path.parent} holds no {path.name}. {_from_checkpoint(path) or usual}")
     if not path.exists():
         raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            text = (file.metadata() or {}).get("rollick")
-            if text is None:
-                raise Refused(f"{path} holds arrays, but is not a policy that rollick wrote.")
-            description = json.loads(text)
-            check_format(path, description["format"], FORMAT)
-            parts = [
-                _build(description[key], file, network)
-                for key in ("model", "observations", "actions")
-            ]
-        model, observations, actions = parts
-        kept = {k: v for k, v in description["options"].items() if k in settings_of(PolicyOptions)}
-        return policy_of(
-            model,
-            observations,
-            actions,
-            PolicyOptions(**kept),
-            description["about"],
+    description, arrays = opened(path)
+    with _reading(path), runtime.own_settings():
+        model, observations, actions = (
+            _build(description[key], arrays, network)
+            for key in ("model", "observations", "actions")
         )
+        kept = {k: v for k, v in description["options"].items() if k in settings_of(PolicyOptions)}
+        return policy_of(model, observations, actions, PolicyOptions(**kept), description["about"])
+
+
+def opened(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A policy file's description and arrays, which need no network of the user's."""
+    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+        text = (file.metadata() or {}).get("rollick")
+        if text is None:
+            raise Refused(f"{path} holds arrays, but is not a policy that rollick wrote.")
+        description, names = json.loads(text), file.keys()
+        check_format(path, description["format"], FORMAT)
+        arrays = {name: file.get_tensor(name) for name in names}
+        # The first files had none.
+        if description.pop("checksum", None) not in (None, _checksum(description, arrays)):
+            raise ValueError("it has changed since it was written")
+        return description, arrays
+
+
+def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    return checksum(description, *(arrays[name].tobytes() for name in sorted(arrays)))
+
+
+def _from_checkpoint(path: Path) -> str | None:
+    if path.name == LATEST and path.with_name("checkpoint").is_dir():
+        return f"`rollick resume {path.parent}` writes it again from the checkpoint."
+    return None
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Refused:
         raise
     except (
@@ -101,9 +123,8 @@ def _read(path: Path, best: bool, network: Any) -> Policy:
         ValueError,
         RecursionError,
     ) as error:
-        raise Refused(
-            f"{path} is cut short, damaged or not a policy ({error}). Copy it again from its run."
-        ) from None
+        cure = _from_checkpoint(path) or "Use another copy of it."
+        raise Refused(f"{path} is cut short, damaged or not a policy ({error}). {cure}") from None
 
 
 def check_storable(policy_networks: heads.PolicyNetworks) -> None:
@@ -139,13 +160,13 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def _build(description: Any, file: Any, network: Any) -> Any:
+def _build(description: Any, arrays: dict[str, np.ndarray], network: Any) -> Any:
     if isinstance(description, list):
-        return tuple(_build(item, file, network) for item in description)
+        return tuple(_build(item, arrays, network) for item in description)
     if not isinstance(description, dict):
         return description
     if "array" in description:
-        return file.get_tensor(description["array"])
+        return arrays[description["array"]]
     if "data" in description:
         return description["data"]
     if "network" in description:
@@ -155,7 +176,7 @@ def _build(description: Any, file: Any, network: Any) -> Any:
                 "never runs code. Hand it in: --network FILE.py:NAME, or load(path, network=...)."
             )
         shapes, brightest = (
-            _build(description[key], file, None) for key in ("shapes", "brightest")
+            _build(description[key], arrays, None) for key in ("shapes", "brightest")
         )
         return custom.Recipe(network, shapes, brightest)
     if description["part"] not in PARTS:
@@ -165,7 +186,7 @@ def _build(description: Any, file: Any, network: Any) -> Any:
     kind = PARTS[description["part"]]
     own = {stored: key for key, stored in STORED_FIELDS.get(kind, {}).items()}
     fields = description["fields"].items()
-    part = kind(**{own.get(key, key): _build(value, file, network) for key, value in fields})
+    part = kind(**{own.get(key, key): _build(value, arrays, network) for key, value in fields})
     if isinstance(part, custom.Custom):
         part.check_fits()
     return part

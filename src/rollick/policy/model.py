@@ -1,19 +1,26 @@
 """What a policy is made of, and the pure functions of it. The rest of rollick reads it here."""
 
 import functools
+import io
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
+import cloudpickle
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rollick import importing, runtime
 from rollick.core import Frame
 from rollick.maths.distributions import Categorical
 from rollick.maths.keys import key_from
+from rollick.maths.trees import where_env
+from rollick.networks.custom import Recipe
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
@@ -24,6 +31,14 @@ from rollick.spaces.options import PolicyOptions
 class Past(NamedTuple):
     stack: Frame | None
     carry: Array | None
+
+
+class Kept(NamedTuple):
+    """What a policy keeps between calls. All zeros stand for the start of an episode."""
+
+    calls: Array  # since it last decided, with that one
+    action: Array
+    past: Past | None
 
 
 class Model(eqx.Module):
@@ -58,6 +73,18 @@ class Model(eqx.Module):
         stack = observer.stack if self.preprocessor.frames > 1 else None
         past = Past(stack, None if memory is None else memory.after)
         return action, past if jax.tree.leaves(past) else None
+
+    def act_or_hold(
+        self, kept: Kept | None, frame: Frame, key_words: Array | None, repeat: int
+    ) -> Kept:
+        """Decide at every `repeat`th call, and give the same action at the others."""
+        past, first = (None, None) if kept is None else (kept.past, kept.calls == 0)
+        action, past = self.act(past, frame, first, key_words)
+        decided = Kept(jnp.ones(len(action), jnp.int32), action, past)
+        if kept is None:
+            return decided
+        holds = (kept.calls > 0) & (kept.calls < repeat)
+        return where_env(holds, kept._replace(calls=kept.calls + 1), decided)
 
     def value(self, past: Past | None, frame: Frame, action: Array | None) -> Array:
         observation = self.observer(past, frame).observation()
@@ -96,16 +123,58 @@ class Contents:
 
     @functools.cached_property
     def _flat(self) -> tuple[list[Any], Any]:
-        return jax.tree.flatten(jax.device_put(self.model))
+        runtime.checked_default()
+        # Export first asks for them while tracing.
+        with runtime.own_settings(), jax.ensure_compile_time_eval():
+            return jax.tree.flatten(jax.device_put(self.model))
 
     def compiled(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        """One of `Model`'s methods, bound to this model."""
+        """One of `Model`'s methods, bound to this model. It works under any settings of JAX."""
         arrays, structure_of_model = self._flat
-        return functools.partial(_compiled(method, structure_of_model), arrays)
+        function = _compiled(method, structure_of_model)
+
+        def call(*arguments: Any) -> Any:
+            with runtime.own_settings():
+                return function(arrays, *arguments)
+
+        return call
 
     @functools.cached_property
     def act(self) -> Callable[..., Any]:
         return self.compiled(Model.act)
+
+    @functools.cached_property
+    def act_or_hold(self) -> Callable[..., Any]:
+        return self.compiled(Model.act_or_hold)
+
+    def __deepcopy__(self, memo: Any) -> "Contents":
+        """Nothing in it changes, so copies of a policy share it and its compiled code."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with runtime.own_settings():
+            parts = jax.device_get(self.model), self.codec, self.options
+        _Pickler(file := io.BytesIO()).dump(parts)
+        return _unpickled, (file.getvalue(),)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """A user's network may be a lambda, or come from a file that no import would find."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if not isinstance(thing, Recipe):
+            return super().reducer_override(thing)
+        name = importing.name_of(thing.network)
+        by_name = name and not PathFinder.find_spec(thing.network.__module__.partition(".")[0])
+        return _recipe, (name if by_name else thing.network, thing.shapes, thing.brightest)
+
+
+def _recipe(network: Any, *rest: Any) -> Recipe:
+    return Recipe(importing.load_object(network) if isinstance(network, str) else network, *rest)
+
+
+def _unpickled(content: bytes) -> Contents:
+    return Contents(*pickle.loads(content))
 
 
 @functools.lru_cache(maxsize=64)

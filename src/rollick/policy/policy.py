@@ -1,26 +1,32 @@
 """A trained policy: raw observations in, members of the action space out."""
 
+import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
+from rollick import runtime
 from rollick.core import Choices, Frame
 from rollick.errors import Refused
 from rollick.networks.heads import StateValue
 from rollick.networks.teams import TeamValues
-from rollick.policy.model import Contents, Model, Past
+from rollick.policy.model import Contents, Kept, Model
 from rollick.settings import settings_of
 from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
+
+NO_MASK = (
+    "This policy was trained with action masks and was given none, so it may choose an illegal "
+    "move. Pass mask=..., with the flags of the legal ones."
+)
 
 
 class Policy:
     """Call it with an observation, or with a batch of them along a leading axis.
 
     With memory, stacked frames or repeated actions it remembers earlier calls, so call `reset` at
-    the start of each episode.
+    the start of each episode, and give each thread a `copy.copy` of its own.
     """
 
     def __init__(
@@ -38,13 +44,12 @@ class Policy:
         self._observations, self._actions = observations, actions
         self.about = about
         """Where it came from: the algorithm, the step, and its score if it was evaluated."""
+        self._has_warned = False
         self.reset()
 
     def reset(self) -> None:
         """Forget the episode so far."""
-        self._past: Past | None = None
-        self._held: Any = None
-        self._calls = 0
+        self._kept: Kept | None = None
 
     def __call__(self, observation: Any, *, mask: Any = None, seed: int | None = None) -> Any:
         """The greedy action, or with a `seed`, a sample if the policy is stochastic.
@@ -52,11 +57,12 @@ class Policy:
         `mask` flags the legal moves. A mask that is part of the observation is found by itself.
         """
         frame, batch = self._frame(observation, mask)
-        if self._calls % self._contents.options.action_repeat == 0:
-            words = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
-            self._held, self._past = self._contents.act(self._past, frame, None, words)
-        self._calls += 1
-        return self._actions.decode(np.asarray(self._held).reshape(*batch, -1))
+        words = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
+        repeat = self._contents.options.action_repeat
+        kept = self._contents.act_or_hold(self._kept, frame, words, repeat)
+        if repeat > 1 or kept.past is not None:
+            self._kept = kept
+        return self._actions.decode(_on_host(kept.action).reshape(*batch, -1))
 
     def value(self, observation: Any, *, mask: Any = None, action: Any = None) -> Any:
         """The critic's value of `action`, or of the greedy one, in the environment's reward units.
@@ -77,7 +83,7 @@ class Policy:
         frame, batch = self._frame(observation, mask)
         if action is not None:
             action = self._actions.encode(action, batch).reshape(*(batch or (1,)), -1)
-        values = np.asarray(self._contents.compiled(Model.value)(self._past, frame, action))
+        values = self._ask(Model.value, frame, action)
         return values if batch else values[0].tolist()
 
     def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
@@ -89,7 +95,7 @@ class Policy:
         if not actions.takes_mask:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
         frame, batch = self._frame(observation, mask)
-        chances = np.array(self._contents.compiled(Model.chances)(self._past, frame))
+        chances = self._ask(Model.chances, frame)
         sizes = actions.sizes if isinstance(actions.spec, Choices) else chances.shape[-1:]
         if len(sizes) > chances.shape[1]:
             # Its options are every combination, so each choice's are the sums over the others.
@@ -109,13 +115,17 @@ class Policy:
                 f"{self.about['algorithm']} learns mean returns only. For their distribution, "
                 "train c51, qrdqn, iqn or fqf."
             )
-        frame, batch = self._frame(observation, None)
-        values, probabilities = map(
-            np.array, self._contents.compiled(Model.returns)(self._past, frame)
-        )
+        frame, batch = self._frame(observation, None, heeds_mask=False)
+        values, probabilities = self._ask(Model.returns, frame)
         return (values, probabilities) if batch else (values[0], probabilities[0])
 
-    def _frame(self, observation: Any, mask: Any) -> tuple[Frame, tuple[int, ...]]:
+    def _ask(self, method: Any, *arguments: Any) -> Any:
+        past = self._kept and self._kept.past
+        return _on_host(self._contents.compiled(method)(past, *arguments))
+
+    def _frame(
+        self, observation: Any, mask: Any, heeds_mask: bool = True
+    ) -> tuple[Frame, tuple[int, ...]]:
         layout, batch = self._observations, tuple[int, ...]()
         try:
             batch = layout.batch_shape(observation)
@@ -123,21 +133,32 @@ class Policy:
         except (LookupError, TypeError, ValueError) as error:
             fault = layout.fault(observation, batch) or error
             raise Refused(f"This policy cannot read that observation: {fault}.") from None
-        if self._past is not None and len(jax.tree.leaves(self._past)[0]) != (batch or (1,))[0]:
+        if self._kept is not None and len(self._kept.calls) != (batch or (1,))[0]:
             raise Refused("The batch size changed within an episode. Call policy.reset() first.")
         if not self._actions.takes_mask:
             return frame, batch
         mask = layout.mask_in(observation) if mask is None else mask
         if mask is None:
+            if heeds_mask and self.about.get("masked") and not self._has_warned:
+                self._has_warned = True
+                warnings.warn(NO_MASK, stacklevel=3)
             every = np.ones((*(batch or (1,)), self._actions.spec.size), bool)
             return frame._replace(mask=every), batch
-        mask = self._actions.encode_mask(mask, batch)
+        try:
+            mask = self._actions.encode_mask(mask, batch)
+        except (LookupError, TypeError, ValueError) as error:
+            raise Refused(f"This policy cannot read that mask: {error}") from None
         if not self._actions.has_a_move(mask).all():
             raise Refused("The action mask allows no move. At least one must be legal.")
         return frame._replace(mask=mask.reshape(*(batch or (1,)), -1)), batch
 
     def __repr__(self) -> str:
         return f"<Policy: {self._observations} to {self._actions}, {self.about}>"
+
+
+def _on_host(arrays: Any) -> np.ndarray:
+    with runtime.own_settings():
+        return np.array(arrays)
 
 
 def contents_of(policy: Policy) -> Contents:

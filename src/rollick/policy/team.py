@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollick import runtime
 from rollick.core import STATE
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
@@ -72,6 +73,7 @@ class TeamPolicy(Policy):
             )
         return names.index(str(agent))
 
+    @runtime.own_settings()
     def member(self, agent: str | int) -> Policy:
         """One agent's actor as an ordinary policy, which needs nothing from the others."""
         index, layout, model = self._index(agent), self._observations, self._contents.model
