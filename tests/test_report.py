@@ -53,7 +53,7 @@ def made(name, score, seed=0, **changes):
         "\n".join([*(f"{k} = {json.dumps(x)}" for k, x in changes.items()), *kept])
     )
     lines = [{"step": n, "episodes": n, "seconds": n, "train/recent_return": n} for n in (1, 2)]
-    lines += [{"step": 2, "episodes": 2, "seconds": 3, "eval/return": score}]
+    lines += [{"step": 1000, "episodes": 2, "seconds": 3, "eval/return": score}]
     (path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     return path
 

@@ -14,9 +14,9 @@ from rollick.experiments import seeds as seed_runs
 from rollick.loggers.base import Callback, Logger, UserCallback
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
-from rollick.storage import folder
+from rollick.storage import folder, run_config
 from rollick.training.launch import launch
-from rollick.training.resuming import Earlier, check_changes
+from rollick.training.resuming import Earlier, check_algorithm, check_changes
 
 PathLike = str | os.PathLike[str]
 
@@ -97,20 +97,28 @@ def resume(
         raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
     if numbers := seed_runs.found_in(path):
         # A seed that had not yet started takes the settings of one that had.
-        model = next(path.glob(f"seed-*/{config_file.NAME}"), path)
+        model = seed_runs.model_in(path)
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
         request = request_for(**arguments | settings)
         options = request.settings.run
         paths = seed_runs.run(path, numbers, arguments, options, settings, callbacks, quiet)
         return [_left_in(request, each) for each in paths]
-    written = config_file.read(path)
+    config = run_config.read(path)
+    check_algorithm(config)
+    written, named = config.written, {"algorithm": algorithm, "env": env}
+    needed = {name for name, given in named.items() if given is None} | written.settings.keys()
+    run_config.check_not_moved(written, needed - settings.keys())
     factory = factory_for(written, env, env_args, settings)
-    stored = {k: v for k, v in written.settings.items() if v != config_file.NOT_SAVED}
-    before = Request.of(algorithm or written.algorithm, factory, False, stored)
-    request = before.also(**settings)
+    # An edit of the file is a change like any other, so `before` is as the run was trained.
+    before, edited = (
+        Request.of(algorithm or written.algorithm, factory, False, each.saved_settings)
+        for each in (config.trained, written)
+    )
+    request = edited.also(**settings)
     with folder.locked(path):
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)
+        earlier.make_room()
         return _left_in(request, *launch(request, earlier, _loggers(callbacks), quiet, debug))
 
 

@@ -16,7 +16,7 @@ from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config.run import EVALUATION
 from rollick.envs.options import EnvOptions
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 from rollick.evaluation.evaluate import EvalOptions, evaluate
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
@@ -24,6 +24,7 @@ from rollick.policy.export import export_onnx
 from rollick.policy.file import load
 from rollick.policy.policy import Policy
 from rollick.settings import Setting, settings_of
+from rollick.storage import folder, run_config
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
 
@@ -130,22 +131,33 @@ def _policy_and_env(
 
 def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
     """What was typed, over what the run's config says."""
-    folder = next((x for x in (path, *path.parents[:2]) if (x / config_file.NAME).is_file()), None)
-    if folder is None:
+    run = next(filter(folder.holds_run, (path, *path.parents[:2])), None)
+    if run is None:
         if "env" not in given:
             raise Refused(
                 f"{path} has no {config_file.NAME} beside it to name its environment. Give --env."
             )
         return given
-    written = config_file.read(folder)
-    stored = {name: written.settings.get(name) for name in hooks}
-    stored |= {name: written.settings.get(f"eval_{name}") for name in EVALUATION}
-    stored = {name: value for name, value in stored.items() if value != config_file.NOT_SAVED}
-    if "env" in given:
+    try:
+        config = run_config.read(run)
+    except Refused as reason:
+        if "env" in given:
+            return given
+        raise Refused(f"{reason} To go without it, give --env.") from None
+    written = config.written
+    names = {name: name for name in hooks} | {name: f"eval_{name}" for name in EVALUATION}
+    stored = {name: written.saved_settings.get(key) for name, key in names.items()}
+    if "env" in given and not _is_moved(str(written.env), given["env"]):
         return stored | given if written.env == config_file.NOT_SAVED else given
-    written.need(None, given.get("env_args", {}), written.settings)
-    return (
-        stored
-        | given
-        | {"env": written.env, "env_args": written.env_args | given.get("env_args", {})}
-    )
+    written.need(given.get("env"), given.get("env_args", {}), written.settings)
+    run_config.check_not_moved(written, {"env", *hooks} - given.keys())
+    for name, edit in config.edits().items():
+        if name.partition(".")[0] in ("env", "env_args", *names.values()):
+            warn(f"{written.path} has changed {edit} since training, and is followed.")
+    env_args = written.env_args | given.get("env_args", {})
+    return {"env": written.env} | stored | given | {"env_args": env_args}
+
+
+def _is_moved(old: str, new: str) -> bool:
+    """Whether it is the run's own environment in a new place, which keeps its arguments."""
+    return run_config.has_gone(old) and old.rpartition(":")[2] == new.rpartition(":")[2]

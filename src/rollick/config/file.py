@@ -35,6 +35,9 @@ SECRET_NAME = re.compile(
 )
 SECRET_IN_URL = re.compile(r"://[^/\s]*@|[?&]\w*(token|key|secret|password)=", re.IGNORECASE)
 
+# The text that this process last wrote in each folder. The file may be edited while a run goes on.
+last_written: dict[Path, str] = {}
+
 
 @dataclass(frozen=True)
 class ConfigFile:
@@ -47,6 +50,11 @@ class ConfigFile:
     env: str | None = None
     preset: str | bool = True
     out: str | None = None
+    versions: Any = None
+
+    @property
+    def saved_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if value != NOT_SAVED}
 
     def need(self, env: Any, env_args: dict[str, Any], settings: dict[str, Any]) -> None:
         """Refuse if something that the file could not hold has not been given again."""
@@ -78,11 +86,16 @@ def read(path: str | os.PathLike[str]) -> ConfigFile:
             raise Refused(
                 f"{path} is over {LARGEST:,} bytes, which is too large for a config file."
             )
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        return parsed(content.decode("utf-8-sig"), path)
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from None
+
+
+def parsed(text: str, path: Path) -> ConfigFile:
+    try:
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refused(
             f"{path} is not valid TOML: {error}. Each line reads name = value, with text in quotes."
@@ -94,7 +107,7 @@ def read(path: str | os.PathLike[str]) -> ConfigFile:
             raise Refused(f"{path} gives {name} twice, the second time as {key}. Keep one.")
         settings[name] = value
     check_format(path, settings.pop("format", FORMAT), FORMAT)
-    settings.pop("versions", None)
+    versions = settings.pop("versions", None)
     env_args = settings.pop("env_args", {})
     if not isinstance(env_args, dict):
         raise Refused(f"In {path}, env_args must be a table: [env_args], then name = value lines.")
@@ -112,7 +125,7 @@ def read(path: str | os.PathLike[str]) -> ConfigFile:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    return ConfigFile(path, settings, _restored(env_args), **heading)
+    return ConfigFile(path, settings, _restored(env_args), versions=versions, **heading)
 
 
 def write(config: RunSettings, folder: Path) -> None:
@@ -130,7 +143,9 @@ def write(config: RunSettings, folder: Path) -> None:
         },
     }
     origin = f"# Started from the preset {config.preset}.\n" if config.preset else ""
-    write_atomically(folder / NAME, (origin + tomli_w.dumps(table)).encode())
+    text = origin + tomli_w.dumps(table)
+    write_atomically(folder / NAME, text.encode())
+    last_written[folder] = text
 
 
 def plain(name: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from rollick.errors import Refused, flag, missing_extra
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial
 from rollick.settings import Settings, setting
+from rollick.storage import run_config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +54,8 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
     request = request_for(**arguments)
     config = request.settings
     if (path / config_file.NAME).exists():
-        written = config_file.read(path)
-        kept = {k: x for k, x in written.settings.items() if x != config_file.NOT_SAVED}
+        written = run_config.read(path).written
+        kept = written.saved_settings
         there = Request.of(written.algorithm, config.factory, False, kept).settings.values()
         pairs = {name: (there.get(name), config.values()[name]) for name in request.asked}
         pairs |= {"algorithm": (written.algorithm, config.algorithm)}

@@ -12,6 +12,7 @@ from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Trial, raise_failures, run_all
 from rollick.loggers.base import Callback
 from rollick.settings import settings_of
+from rollick.storage import run_config
 
 MOST_SEEDS = 1000
 
@@ -34,6 +35,19 @@ def found_in(group: Path) -> list[int]:
     matches = (re.fullmatch(r"seed-(\d+)", path.name) for path in group.glob("seed-*/"))
     seeds = sorted(int(match[1]) for match in matches if match)
     return [] if (group / config_file.NAME).exists() else seeds
+
+
+def model_in(group: Path) -> Path:
+    """The config of the first seed that has a whole one."""
+    refusal = Refused(f"No seed in {group} has a {config_file.NAME}. Train them again elsewhere.")
+    for path in sorted(group.glob(f"seed-*/{config_file.NAME}")):
+        try:
+            run_config.read(path.parent)
+        except Refused as reason:
+            refusal = reason
+        else:
+            return path
+    raise refusal
 
 
 def run(

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.loggers.console import Overview
 from rollick.storage import folder
@@ -30,7 +29,7 @@ class Trial:
 
     def call(self, path: Path) -> tuple[str, dict[str, Any]]:
         """The function of the API that carries it on in that folder, and its arguments."""
-        if not (path / config_file.NAME).exists():
+        if not folder.holds_run(path):
             return "train", self.arguments | {"out": path} | (self.changes or {})
         # What a config file may be unable to hold.
         needed = {

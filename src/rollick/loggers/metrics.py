@@ -5,17 +5,25 @@ import json
 import os
 from pathlib import Path
 
-from rollick.files import cut_back, writing
+from rollick.errors import warn
+from rollick.files import write_atomically, writing
 from rollick.loggers.base import Line, Logger
-from rollick.storage.folder import METRICS
+from rollick.storage import metrics
+from rollick.storage.folder import METRICS, facts_of
 
 
 class MetricsFile(Logger):
     def __init__(self, folder: Path, sizes: dict[str, int]) -> None:
-        """It is first taken back to the size that a checkpoint noted."""
-        self.path = folder / METRICS
+        """With the sizes that a checkpoint noted, it is first taken back to that checkpoint."""
+        self.path, kept = folder / METRICS, b""
+        if sizes:
+            facts = facts_of(folder)
+            kept = metrics.up_to(metrics.content_of(folder), facts["progress"])
+        if self.path.exists():
+            write_atomically(self.path, kept)
+        for fault in metrics.faults(folder, facts) if sizes else ():
+            warn(fault)
         with writing(self.path):
-            cut_back(self.path, sizes.get(METRICS, 0))
             self.file = self.path.open("ab")
 
     def write(self, line: Line) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from rollick.config import file as config_file
 from rollick.config.run import RunOptions
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 from rollick.files import write_output
 from rollick.reports import report
 from rollick.settings import settings_of
-from rollick.storage import folder
+from rollick.storage import folder, metrics, run_config
+from rollick.storage.checkpoint import Checkpoint
 
 # The run's own settings say how it is watched and saved, but for these.
 BEARING = (
@@ -30,15 +30,26 @@ IGNORED = settings_of(RunOptions).keys() - {*BEARING} | {"metrics_function", "si
 
 
 def run_folders(path: Path) -> Iterator[Path]:
-    for place, inner, files in os.walk(path):
+    for place, inner, _ in os.walk(path):
         inner.sort()
-        if config_file.NAME in files:
+        if folder.holds_run(run := Path(place)):
+            yield run
+        # A config alone may be the user's own, with runs in the folders beside it.
+        if folder.holds_results(run):
             inner.clear()
-            yield Path(place)
+        inner[:] = [name for name in inner if not name.startswith(folder.SET_ASIDE)]
 
 
 def record(path: Path) -> report.Record:
-    written, lines = config_file.read(path), folder.read_metrics(path)
+    """With a warning for anything that has happened to the run's files."""
+    config, lines = run_config.read(path), folder.read_metrics(path)
+    written, faults = config.trained, _faults(path)
+    if edits := config.edits():
+        faults.append(f"{written.path} has changed {', '.join(edits.values())}, since training.")
+    for fault in faults:
+        warn(fault)
+    progress = folder.progress_of(path)
+    is_whole = max((line["step"] for line in lines), default=0) >= progress.get("logged_at", 0)
     settings = {name: x for name, x in written.settings.items() if name not in IGNORED}
     columns = [*report.AXES, "train/recent_return"]
     curve = [[line[name] for name in columns] for line in lines if columns[-1] in line]
@@ -51,11 +62,22 @@ def record(path: Path) -> report.Record:
         settings={
             k: " ".join(map(str, x)) if isinstance(x, list) else str(x) for k, x in settings.items()
         },
-        finished=folder.is_finished(path),
+        finished=folder.is_finished(path) and is_whole,
         totals={axis: lines[-1][axis] if lines else 0 for axis in report.AXES},
         curve=np.array(curve, float).reshape(-1, len(columns)),
         evaluation=next((x["eval/return"] for x in reversed(lines) if "eval/return" in x), None),
     )
+
+
+def _faults(path: Path) -> list[str]:
+    try:
+        saved = Checkpoint.open(path / folder.CHECKPOINT)
+    except Refused:
+        saved = None
+    faults = metrics.faults(path, saved.facts if saved else {})
+    if not saved and (path / folder.LATEST).exists():
+        faults.append(f"{path} has no checkpoint that can be read, so it counts as unfinished.")
+    return faults
 
 
 def _short(env: str) -> str:
@@ -71,7 +93,16 @@ def write_report(paths: Sequence[Path], out: Path) -> int:
         if not (inside := list(run_folders(path))):
             raise Refused(f"There is no run in or under {path}. Give folders that training wrote.")
         found |= {run.resolve(): run for run in inside}
-    runs = [record(path) for path in found.values()]
+    runs, refusals = [], []
+    for path in found.values():
+        try:
+            runs.append(record(path))
+        except Refused as reason:
+            refusals.append(str(reason))
+    if not runs:
+        raise Refused("\n".join(refusals))
+    for refusal in refusals:
+        warn(f"A run is left out of the report. {refusal}")
     write_output(out, report.page(runs))
     write_output(out.with_suffix(".csv"), report.table(runs))
     return len(runs)

@@ -19,7 +19,7 @@ import safetensors.numpy
 import xxhash
 
 from rollick.errors import Refused, RunFailed
-from rollick.files import check_format, write_atomically
+from rollick.files import check_format, checksum, write_atomically
 from rollick.maths.trees import named
 from rollick.storage.stored_names import BUFFER, ENV, METRIC_SUMS, stored
 
@@ -50,6 +50,7 @@ def save(folder: Path, state: Any, outside: dict[str, np.ndarray], facts: dict[s
             path.unlink()
         raise
     manifest = {"format": FORMAT, "blocks": blocks, "facts": facts}
+    manifest["checksum"] = checksum(manifest)
     write_atomically(folder / MANIFEST, json.dumps(manifest).encode())
     needed = {MANIFEST, *(block["file"] for block in blocks)}
     for path in folder.iterdir():
@@ -83,6 +84,21 @@ def _check_finite(block: dict[str, np.ndarray]) -> None:
             raise RunFailed(f"{name} holds NaN or infinity, so it was not saved.")
 
 
+def _check_facts(facts: dict[str, Any]) -> None:
+    """Format 1 has no checksum to vouch for them."""
+    progress = facts["progress"]
+    kinds: dict[str, Any] = {
+        "seconds": int | float,
+        "recent": list,
+        "unlogged": list,
+        "log_sizes": dict,
+    }
+    kinds |= dict.fromkeys(("steps", "episodes", "logged_at", "evaluated_at", "saved_at"), int)
+    wrong = [name for name, kind in kinds.items() if not isinstance(progress[name], kind)]
+    if wrong := wrong + [name for name in ("env", "arithmetic") if name not in facts]:
+        raise ValueError(f"its {wrong[0]} is wrong")
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
@@ -97,13 +113,16 @@ class Checkpoint:
         try:
             manifest = json.loads(path.read_bytes())
             check_format(path, manifest["format"], FORMAT)
+            if manifest["format"] > 1 and manifest.pop("checksum", None) != checksum(manifest):
+                raise _damaged(path, "has changed since it was written")
             blocks = [(block["file"], block["start"]) for block in manifest["blocks"]]
             if not all(BLOCK_NAME.fullmatch(name) for name, _ in blocks):
                 raise ValueError("it names a file that is not a block")
-            return Checkpoint(folder, blocks, dict(manifest["facts"]))
+            _check_facts(manifest["facts"])
+            return Checkpoint(folder, blocks, manifest["facts"])
         except Refused:
             raise
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
 
     def load_into(self, blank: Any) -> tuple[Any, dict[str, np.ndarray]]:
@@ -123,7 +142,7 @@ class Checkpoint:
                 arrays[name] = self._filled(name, arrays.get(name), saved, start)
                 unfilled.discard(name)
         if unfilled:
-            raise self._misfit(f"it has no {min(unfilled)}")
+            raise self.misfit(f"it has no {min(unfilled)}")
         return jax.tree.unflatten(jax.tree.structure(blank), arrays.values()), outside
 
     def _metric_sums(self, saved: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
@@ -137,7 +156,7 @@ class Checkpoint:
 
     def _filled(self, name: str, array: Any, saved: Any, start: int | None) -> Any:
         if array is None:
-            raise self._misfit(f"it holds {name}, which this run has no use for")
+            raise self.misfit(f"it holds {name}, which this run has no use for")
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
             return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
         if (saved.shape, saved.dtype) == (array.shape, array.dtype):
@@ -145,7 +164,7 @@ class Checkpoint:
         may_be_part = start is not None or name.startswith(BUFFER)
         alike = (saved.shape[1:], saved.dtype) == (array.shape[1:], array.dtype)
         if not (may_be_part and alike and saved.ndim and (start or 0) + len(saved) <= len(array)):
-            raise self._misfit(f"its {name} has shape {saved.shape}, not {array.shape}")
+            raise self.misfit(f"its {name} has shape {saved.shape}, not {array.shape}")
         return _write_rows(array, saved, start or 0)
 
     def _read(self, path: Path) -> dict[str, np.ndarray]:
@@ -157,7 +176,7 @@ class Checkpoint:
             raise _damaged(path, "is cut short or damaged")
         return safetensors.numpy.load(content)
 
-    def _misfit(self, reason: str) -> Refused:
+    def misfit(self, reason: str) -> Refused:
         return Refused(
             f"The checkpoint in {self.folder} does not fit this run: {reason}. Put config.toml and "
             "the environment back as they were, or start a new run with --init-from."

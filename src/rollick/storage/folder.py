@@ -2,10 +2,9 @@
 
 import contextlib
 import itertools
-import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +13,17 @@ import filelock
 import numpy as np
 
 from rollick.config import file as config_file
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 from rollick.files import PARTIAL, writing
 from rollick.policy import file as policy_file
 from rollick.policy.file import BEST, LATEST
 from rollick.policy.policy import Policy
 from rollick.settings import Function
-from rollick.storage import checkpoint
+from rollick.storage import checkpoint, metrics
 from rollick.storage.checkpoint import Checkpoint
 
-METRICS, CHECKPOINT, TENSORBOARD, CURVE = "metrics.jsonl", "checkpoint", "tensorboard", "curve.png"
-POLICIES, VIDEOS = "policies", "videos"
+METRICS, CHECKPOINT, TENSORBOARD, CURVE = metrics.NAME, "checkpoint", "tensorboard", "curve.png"
+POLICIES, VIDEOS, SET_ASIDE = "policies", "videos", "set-aside"
 CONTENTS = config_file.NAME, METRICS, CHECKPOINT, TENSORBOARD, CURVE, LATEST, BEST
 
 
@@ -37,7 +36,12 @@ class RunFolder:
     def save(
         self, policy: Policy, state: Any, outside: dict[str, np.ndarray], facts: dict[str, Any]
     ) -> None:
-        checkpoint.save(self.path / CHECKPOINT, state, outside, facts)
+        # By these, a later reader can tell that a file has been edited.
+        seals = {
+            "config": config_file.last_written.get(self.path),
+            "metrics_digest": metrics.digest(metrics.content_of(self.path)),
+        }
+        checkpoint.save(self.path / CHECKPOINT, state, outside, facts | seals)
         policy_file.save(policy, self.path / LATEST)
 
     def save_best(self, policy: Policy) -> None:
@@ -51,14 +55,42 @@ class RunFolder:
         return self.path / POLICIES / f"{name}.safetensors"
 
     def best_score(self, network: Function | None) -> float:
-        if not (self.path / BEST).exists():
+        """Training can do without the file, so one that is lost or damaged only gets a warning."""
+        path, anew = self.path / BEST, "The best policy from here on takes its place."
+        if not path.exists():
+            if progress_of(self.path).get("evaluated_at"):
+                warn(f"{path} is missing. {anew}")
             return -math.inf
-        return policy_file.load(self.path, best=True, network=network).about["score"]
+        try:
+            return float(policy_file.opened(path)[0]["about"]["score"])
+        except (Refused, LookupError):
+            warn(f"{path} is damaged, and is now in {set_aside(self.path, [BEST])}. {anew}")
+            return -math.inf
 
     def clear_partial_files(self) -> None:
         with writing(self.path):
             for path in self.path.glob(f"{CHECKPOINT}/*{PARTIAL}"):
                 path.unlink()
+
+
+def holds_results(folder: Path) -> bool:
+    """Whether a run has logged or saved here, whatever has become of its config."""
+    is_logged = (folder / METRICS).exists() and (folder / LATEST).exists()
+    return is_logged or (folder / CHECKPOINT / checkpoint.MANIFEST).exists()
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / config_file.NAME).exists() or holds_results(folder)
+
+
+def set_aside(folder: Path, names: Iterable[str]) -> Path:
+    """Move these into a new folder inside the run's, so that nothing writes over them."""
+    places = (folder / f"{SET_ASIDE}-{number}" for number in itertools.count(1))
+    with writing(place := next(x for x in places if not x.exists())):
+        place.mkdir()
+        for name in names:
+            (folder / name).rename(place / name)
+    return place
 
 
 def check_free(folder: Path) -> None:
@@ -124,20 +156,20 @@ def claimed(out: Path | None, *words: str) -> Iterator[Path]:
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """Every line up to the first that a crash cut short or garbled."""
-    lines = []
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        for line in (folder / METRICS).read_text("utf-8-sig", "replace").splitlines():
-            lines.append(json.loads(line))
-    return lines
+    """Every line that is whole."""
+    return list(filter(None, map(metrics.parsed, metrics.content_of(folder).splitlines())))
+
+
+def facts_of(folder: Path) -> dict[str, Any]:
+    """As its checkpoint has them. Empty if none can be read."""
+    with contextlib.suppress(Refused):
+        if saved := Checkpoint.open(folder / CHECKPOINT):
+            return saved.facts
+    return {}
 
 
 def progress_of(folder: Path) -> dict[str, Any]:
-    """As its checkpoint has it. Empty if none can be read."""
-    with contextlib.suppress(Refused):
-        if saved := Checkpoint.open(folder / CHECKPOINT):
-            return saved.facts["progress"]
-    return {}
+    return facts_of(folder).get("progress", {})
 
 
 def is_finished(folder: Path) -> bool:

@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollick.config import file as config_file
 from rollick.config.config import RunSettings
 from rollick.config.request import all_settings
-from rollick.errors import Refused, flag
+from rollick.errors import Refused, flag, warn
 from rollick.storage import folder
-from rollick.storage.checkpoint import Checkpoint
+from rollick.storage.checkpoint import MANIFEST, Checkpoint
 from rollick.storage.progress import Progress
+from rollick.storage.run_config import RunConfig
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,38 @@ class Earlier:
     @staticmethod
     def in_folder(path: Path) -> "Earlier":
         saved = Checkpoint.open(path / folder.CHECKPOINT)
-        return Earlier(path, saved, Progress(**saved.facts["progress"]) if saved else Progress())
+        if saved:
+            try:
+                return Earlier(path, saved, Progress(**saved.facts["progress"]))
+            except TypeError as error:
+                raise saved.misfit(f"its manifest has an unknown entry ({error})") from None
+        # A policy is written after its checkpoint, so there was one.
+        if (path / folder.LATEST).exists():
+            raise Refused(
+                f"{path} has a policy but no {folder.CHECKPOINT}/{MANIFEST}, so it cannot be "
+                f"resumed. Put that back, or start a new run with --init-from {path}"
+            )
+        return Earlier(path, None, Progress())
+
+    def make_room(self) -> None:
+        """A run with no checkpoint starts again, and must not write over what it left."""
+        names = {*folder.CONTENTS, folder.POLICIES, folder.VIDEOS} - {config_file.NAME}
+        left = [name for name in names if (self.path / name).exists()]
+        if left and not self.saved:
+            warn(
+                f"{self.path} has no checkpoint, so it starts again from step 0. What it held is "
+                f"in {folder.set_aside(self.path, left)}."
+            )
+
+
+def check_algorithm(config: RunConfig) -> None:
+    """Its file may have moved, but it must have kept its name."""
+    old, new = (str(x.algorithm).rpartition(":")[2] for x in (config.trained, config.written))
+    if old.lower() != new.strip().lower():
+        raise Refused(
+            f"The algorithm cannot change from {old} to {new} on a resume. Put it back in "
+            f"{config.written.path}, or start a new run."
+        )
 
 
 def check_changes(before: RunSettings, after: RunSettings, progress: Progress) -> None:

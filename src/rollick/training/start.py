@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rollick import runtime
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
@@ -18,9 +20,16 @@ def first_state(
     built: Built, saved: Checkpoint | None, say: Say
 ) -> tuple[RunState, dict[str, Any]]:
     """Also gives the checkpoint's arrays from outside that state."""
-    state, loop = built.blank(seeds_from(built.config.run.seed)), built.loop
+    seeds = seeds_from(built.config.run.seed)
+    state, loop = built.blank(seeds), built.loop
     if saved:
-        return saved.load_into(state)
+        state, outside = saved.load_into(state)
+        # Format 1 has no copy of the config and no checksum, to catch these edits sooner.
+        if not np.array_equal(state.seeds, seeds):
+            raise saved.misfit(f"it was trained with another seed than {built.config.run.seed}")
+        if (steps := int(state.clock.steps)) != built.progress.steps:
+            raise saved.misfit(f"it is at step {steps:,}, which its manifest has wrong")
+        return state, outside
     if built.origin:
         model = contents_of(built.origin).model
         state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)

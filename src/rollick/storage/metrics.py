@@ -1,0 +1,69 @@
+"""Reading metrics.jsonl, whatever has happened to it, and taking it back to a checkpoint."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from rollick.errors import Refused
+
+NAME = "metrics.jsonl"
+COUNTS = "step", "episodes", "seconds"
+
+
+def content_of(run: Path) -> bytes:
+    """As rollick wrote it, if only its line ends or byte-order mark have changed since."""
+    try:
+        return (run / NAME).read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise Refused(f"Cannot read {run / NAME}: {error.strerror}.") from None
+
+
+def digest(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def parsed(text: bytes) -> dict[str, Any] | None:
+    """None if it is not a whole line of metrics."""
+    try:
+        line = json.loads(text)
+        names = [*COUNTS, *(name for name in line if name.endswith("return"))]
+        return line if all(isinstance(line[name], int | float) for name in names) else None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def faults(run: Path, facts: dict[str, Any]) -> list[str]:
+    """How the file differs from what the checkpoint with these facts noted, in sentences."""
+    content, path, found = content_of(run), run / NAME, []
+    lines = enumerate(content.splitlines(), 1)
+    if bad := [number for number, text in lines if text.strip() and not parsed(text)]:
+        more = f" and {len(bad) - 1:,} more" * (len(bad) > 1)
+        found.append(f"Skipped line {bad[0]}{more} of {path}, as cut short or garbled.")
+    size = facts.get("progress", {}).get("log_sizes", {}).get(NAME, 0)
+    if len(content) < size:
+        found.append(f"{path} has lost some of what was logged up to the last checkpoint.")
+    elif facts.get("metrics_digest") not in (None, digest(content[:size])):
+        found.append(f"{path} has been changed since it was logged.")
+    return found
+
+
+def up_to(content: bytes, progress: dict[str, Any]) -> bytes:
+    """The lines that were logged before the checkpoint with this progress.
+
+    They are told by their steps, since a count of bytes is wrong once the file has been handled.
+    """
+    kept, start = [], 0
+    for text in content.splitlines():
+        if line := parsed(text):
+            last = progress["evaluated_at" if "eval/return" in line else "logged_at"]
+            is_earlier = line["step"] < progress["steps"] or line["step"] == last
+        else:
+            is_earlier = start < progress["log_sizes"].get(NAME, 0)
+        kept += [text + b"\n"] * is_earlier
+        start += len(text) + 1
+    return b"".join(kept)
