@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 UNITY := .venv-unity
+LOWEST := .venv-lowest
 
-.PHONY: demo lint test test-all benchmark docs
+.PHONY: demo lint test test-lowest test-all benchmark docs
 
 demo: .venv/core
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -20,6 +21,17 @@ lint: .venv/dev
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m "not slow"
+
+# Each core dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--only-binary :all: --requirements pyproject.toml
+	$(LOWEST)/bin/pip install --quiet --no-deps --editable .
+	$(LOWEST)/bin/rollick train ppo CartPole-v1 --steps 1024 --out $(LOWEST)/run
+	$(LOWEST)/bin/rollick eval $(LOWEST)/run --episodes 2
+	$(LOWEST)/bin/rollick report $(LOWEST)/run --out $(LOWEST)/report.html
 
 test-all: lint $(UNITY)/ready
 	UNITY_1_5_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/1.5/bin/python) \

@@ -167,3 +167,12 @@ def test_a_command_whose_reader_has_gone_ends_without_a_traceback():
     done = subprocess.run([*COMMAND, "list"], stdout=writer, stderr=subprocess.PIPE, env=unbuffered)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("mistake", ["__import__('sys').exit(0)", "1 / 0"])
+def test_the_users_code_ending_a_command_is_a_failure_that_shows_their_line(mistake, capsys):
+    Path("net.py").write_text(f"def network(shape, key):\n    return {mistake}\n")
+    run = Path(__file__).with_name("fixtures") / "release" / "runs" / "sac-hindsight-network"
+    assert main(["eval", str(run), "--network", "net.py:network"]) == 1
+    said = capsys.readouterr().err
+    assert "Your code" in said and mistake in said and "rollick/policy" not in said

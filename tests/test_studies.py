@@ -249,3 +249,16 @@ def test_a_sweep_on_ray_survives_a_killed_worker_with_the_weights_of_a_local_one
         rows = list(csv.DictReader(file))
     assert [row["finished"] for row in rows] == ["True"] * 2
     assert all(same_weights(row["run"], row["run"].replace("ray", "local", 1)) for row in rows)
+
+
+def test_a_drawn_value_is_rounded_within_its_range():
+    between = optuna.distributions.FloatDistribution
+    assert tune.rounded(0.999612, between(0.99, 0.9999)) == 0.99961
+    assert tune.rounded(0.00012341, between(0.0001234, 0.01, log=True)) == 0.0001234
+    assert tune.rounded(0.0045678, between(1e-4, 0.01, log=True)) == 0.00457
+
+
+def test_ray_is_asked_for_a_gpu_by_any_of_its_names():
+    assert list(map(cluster.gpus_for, [None, "cpu", "GPU", "cuda", "cuda:0"])) == [0, 0, 1, 1, 1]
+    with pytest.raises(rollick.Refused, match="Ray chooses"):
+        cluster.gpus_for("gpu:1")

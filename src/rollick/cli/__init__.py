@@ -74,4 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader has gone, as `head` does. Without this, Python complains again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (Exception, SystemExit) as error:
+        from rollick.training import failures, signals
+
+        is_help = isinstance(error, SystemExit) and {"-h", "--help"} & {*rest}
+        if is_help or isinstance(error, signals.Signalled):
+            raise
+        print(f"rollick: {failures.explained(error)}", file=sys.stderr)
+        return 1
     return 0

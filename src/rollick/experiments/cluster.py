@@ -20,8 +20,9 @@ from rollick.errors import Lost, Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
 from rollick.files import PARTIAL, write_atomically
 from rollick.loggers.base import Line, Logger
-from rollick.runtime import THREADS
+from rollick.runtime import THREADS, full_name
 from rollick.storage import checkpoint, folder
+from rollick.training.failures import explained
 
 # A file's new content by its name in the run's folder, or None if it has gone.
 Changes = dict[str, bytes | None]
@@ -43,9 +44,10 @@ class Mirror:
 
 
 def apply(changes: Changes, path: Path) -> None:
-    """In the order of a save: the manifest after its blocks, and only then what it drops."""
+    """In the order of a save: blocks, the manifest, the policy, and only then what is dropped."""
     for name in sorted(
-        changes, key=lambda x: (changes[x] is None, x.endswith(checkpoint.MANIFEST))
+        changes,
+        key=lambda x: (changes[x] is None, x == folder.LATEST, x.endswith(checkpoint.MANIFEST)),
     ):
         if ".." in (relative := PurePosixPath(name)).parts or relative.is_absolute():
             raise RunFailed(f"A worker sent the file {name}, which is outside the run's folder.")
@@ -79,8 +81,8 @@ def carry_on(request: bytes, files: Changes, threads: int) -> Iterator[Any]:
                 function, arguments = cloudpickle.loads(request).call(path)
                 getattr(rollick, function)(**arguments, callback=[Relay(news, mirror)], quiet=True)
                 ending = None
-            except Exception as error:
-                ending = error if isinstance(error, Refused | RunFailed) else RunFailed(repr(error))
+            except (Exception, SystemExit) as error:
+                ending = error if isinstance(error, Refused | RunFailed) else explained(error)
             news.put(("files", mirror.changes()))
             news.put(("end", ending))
 
@@ -106,8 +108,8 @@ class Cluster:
     def run(self, trial: Trial, watch: Watch) -> None:
         folder.create(trial.path)
         with folder.locked(trial.path):
-            gpus = str(trial.arguments.get("device")).lower().startswith("gpu")
-            files, task = Mirror(trial.path).changes(), self.task.options(num_gpus=int(gpus))
+            gpus = gpus_for(trial.arguments.get("device"))
+            files, task = Mirror(trial.path).changes(), self.task.options(num_gpus=gpus)
             stream = task.remote(_with_its_code(trial), files, self.threads)
             try:
                 self._follow(stream, trial.path, watch)
@@ -136,6 +138,13 @@ class Cluster:
     def close(self) -> None:
         if self.joined:
             ray.shutdown()
+
+
+def gpus_for(device: str | None) -> int:
+    kind, _, number = full_name(device or "cpu").partition(":")
+    if kind == "gpu" and number != "0":
+        raise Refused(f"Ray chooses each trial's GPU, so give --device gpu and not {device}.")
+    return int(kind == "gpu")
 
 
 def _with_its_code(trial: Trial) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from rollick.config import file as config_file
@@ -43,6 +43,14 @@ def distribution(declared: Setting, words: Sequence[str]) -> BaseDistribution:
     return optuna.distributions.FloatDistribution(low, high, log)
 
 
+def rounded(value: Any, among: BaseDistribution) -> Any:
+    """To three digits of the value on a log scale, or else of the range's width."""
+    if not isinstance(among, optuna.distributions.FloatDistribution):
+        return value
+    scale = value if among.log else among.high - among.low
+    return min(max(round(value, 2 - math.floor(math.log10(scale))), among.low), among.high)
+
+
 class Search:
     """It seeks the highest final evaluation, or with `stop_at` the fewest seconds to get there."""
 
@@ -60,8 +68,10 @@ class Search:
         self.space = {name: distribution(known[name], words) for name, words in axes.items()}
         folder.create(out)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # Optuna's usual lock is a symbolic link, which Windows may not allow.
+        journal = str(out / JOURNAL)
         self.study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(out / JOURNAL))),
+            storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
             study_name="rollick",
             direction="maximize",
             pruner=optuna.pruners.MedianPruner(n_startup_trials=4),
@@ -92,16 +102,20 @@ class Search:
     def planned(self, asked: Any) -> Trial:
         """Each has its own seed, so that the search cannot fit one seed's luck."""
         number = asked.user_attrs["number"]
+        # The trials of an older search have no note of their values, and were rounded so.
         chosen = {
             k: float(f"{x:.3g}") if isinstance(x, float) else x for k, x in asked.params.items()
-        }
+        } | asked.user_attrs.get("values", {})
         chosen["seed"] = self.options.seed + number
         return planned(self.out / f"trial-{number}", self.common | chosen)
 
     def trials(self, count: int) -> Iterator[Trial]:
         for _ in range(count):
             asked = self.study.ask(self.space)
-            asked.set_user_attr("number", asked.user_attrs.get("number", asked.number))
+            if "number" not in asked.user_attrs:
+                values = {name: rounded(x, self.space[name]) for name, x in asked.params.items()}
+                asked.set_user_attr("values", values)
+                asked.set_user_attr("number", asked.number)
             trial = self.planned(asked)
             self.running[trial.path] = asked
             yield dataclasses.replace(trial, watch=functools.partial(self.judge, trial.path))

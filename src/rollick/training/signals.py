@@ -5,6 +5,10 @@ import threading
 from typing import Any, NoReturn, Self
 
 
+class Signalled(SystemExit):
+    """The exit that a signal asked for, as opposed to one in the user's code."""
+
+
 class Signals:
     """Holds back the first signal until it is asked for. A second one acts at once."""
 
@@ -36,5 +40,5 @@ class Signals:
         raise (
             KeyboardInterrupt
             if self.received == signal.SIGINT
-            else SystemExit(128 + (self.received or 0))
+            else Signalled(128 + (self.received or 0))
         )
