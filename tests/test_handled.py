@@ -49,6 +49,7 @@ def runs(tmp_path_factory):
     """One of 300 steps in today's format, and the same gone on to 400."""
     root = tmp_path_factory.mktemp("runs")
     base = shutil.copytree(FORMAT_1, root / "base")
+    (base / "answers.json").unlink()
     rollick.resume(base, steps=300, eval_every=100, eval_episodes=2, quiet=True)
     rollick.resume(shutil.copytree(base, root / "longer"), steps=400, quiet=True)
     return base, root / "longer"

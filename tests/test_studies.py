@@ -26,6 +26,8 @@ from rollick import runtime
 from rollick.cli import main
 from rollick.config import file as config_file
 from rollick.experiments import cluster, sweep, tune
+from rollick.experiments.processes import Processes
+from rollick.experiments.trials import Trial
 from rollick.settings import settings_of
 from rollick.storage import folder
 
@@ -262,3 +264,17 @@ def test_ray_is_asked_for_a_gpu_by_any_of_its_names():
     assert list(map(cluster.gpus_for, [None, "cpu", "GPU", "cuda", "cuda:0"])) == [0, 0, 1, 1, 1]
     with pytest.raises(rollick.Refused, match="Ray chooses"):
         cluster.gpus_for("gpu:1")
+
+
+@slow
+def test_an_interrupted_trial_is_told_through_its_pipe_and_saves():
+    shutil.copytree(Path(__file__).with_name("fixtures") / "format-1" / "dqn", "run")
+    runner, heard = Processes(1, None), []
+
+    def watch(line):
+        heard.append(line["step"])
+        runner.interrupt()
+
+    with pytest.raises(rollick.RunFailed, match="status 143"):
+        runner.run(Trial(Path("run"), {}, (None, None), {"steps": 10**6}), watch)
+    assert 200 <= heard[-1] <= rollick.load("run").about["step"] < 10**6
