@@ -1,8 +1,10 @@
 """Finding the user's code from `file.py:name` or `package.module:name`, and naming it again."""
 
+import ast
 import functools
 import importlib
 import importlib.util
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -22,8 +24,25 @@ def user_failure(what: str, error: BaseException) -> RunFailed:
     """A failure that shows the user's own part of the traceback."""
     summary = traceback.TracebackException.from_exception(error)
     outside = [f for f in summary.stack if not f.filename.startswith((PACKAGE, "<frozen"))]
-    summary.stack = traceback.StackSummary.from_list(outside or summary.stack)
+    summary.stack = traceback.StackSummary.from_list(outside)
     return RunFailed(f"{what}:\n{''.join(summary.format()).rstrip()}")
+
+
+def blamed(what: str, error: BaseException) -> RunFailed:
+    """What to raise when the user's code has raised anything at all, as sys.exit does.
+
+    A request to stop the process is no failure of theirs, and is raised again.
+    """
+    if isinstance(error, RunFailed):
+        return error
+    if not isinstance(error, Exception):
+        handler = signal.getsignal(signal.SIGINT)
+        # A run hears Ctrl-C through a handler of rollick's. Python's own leaves no frame.
+        is_handled = callable(handler) and handler is not signal.default_int_handler
+        is_ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(PACKAGE)
+        if is_ours or (isinstance(error, KeyboardInterrupt) and not is_handled):
+            raise error
+    return user_failure(what, error)
 
 
 def absolute(name: str) -> str:
@@ -43,12 +62,12 @@ def load_module(place: str) -> ModuleType:
         return importlib.import_module(place)
     except Refused:
         raise
-    except Exception as error:
+    except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             raise Refused(
                 f"There is no module {place}. Install it, or give a file as path/to/file.py:name."
             ) from None
-        raise user_failure(f"Importing {place} failed", error) from error
+        raise blamed(f"Importing {place} failed", error) from error
 
 
 @functools.cache
@@ -56,6 +75,8 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         siblings = [file.name for file in path.parent.glob("*.py")]
         raise Refused(f"There is no file {path}.{nearest(path.name, siblings)}")
+    if module := _load_in_package(path):
+        return module
     # Under a name of its own, so that it cannot shadow a module or another folder's env.py.
     name = f"{path.stem}_{xxhash.xxh32_hexdigest(bytes(path))}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
@@ -65,6 +86,36 @@ def _load_file(path: Path) -> ModuleType:
     sys.path.append(str(path.parent))
     loader.exec_module(module)
     return module
+
+
+def _load_in_package(path: Path) -> ModuleType | None:
+    """A file that imports its package, or from it, only works as a part of that package."""
+    imports = list(ast.walk(ast.parse(path.read_bytes(), path)))
+    depth = max((x.level for x in imports if isinstance(x, ast.ImportFrom)), default=0)
+    while depth < len(path.parents) - 1 and (path.parents[depth] / "__init__.py").is_file():
+        depth += 1
+    if not 0 < depth < len(path.parents):
+        return None
+    root = path.parents[depth]
+    parts = [part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"]
+    named = [x.module or "" for x in imports if isinstance(x, ast.ImportFrom) and not x.level]
+    named += [each.name for x in imports if isinstance(x, ast.Import) for each in x.names]
+    is_relative = any(isinstance(x, ast.ImportFrom) and x.level for x in imports)
+    if not (is_relative or parts[0] in {name.partition(".")[0] for name in named}):
+        return None
+    sys.path += [str(root), str(path.parent)]
+    spec = importlib.util.find_spec(parts[0]) if parts[0].isidentifier() else None
+    places = spec.submodule_search_locations or () if spec else ()
+    if root / parts[0] not in [Path(place).resolve() for place in places]:
+        if not is_relative:
+            return None
+        # Its name is another package's, or is no name at all.
+        folder = root / parts[0]
+        parts[0] = f"package_{xxhash.xxh32_hexdigest(bytes(folder))}"
+        spec = importlib.machinery.ModuleSpec(parts[0], None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules.setdefault(parts[0], importlib.util.module_from_spec(spec))
+    return importlib.import_module(".".join(parts))
 
 
 def load_object(name: str) -> Any:

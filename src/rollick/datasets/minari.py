@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +47,17 @@ def check_new(name: str) -> None:
         raise Refused(f"The data set {name} exists already. Give the next version.")
 
 
+def check_spaces(declared: EnvInfo) -> None:
+    for space in (declared.observation_space, declared.action_space):
+        try:
+            importlib.import_module("minari.serialization").serialize_space(space)
+        except NotImplementedError:
+            raise Refused(
+                f"Minari cannot store the space {space}. Declare it with Box, Discrete, Dict and "
+                "Tuple: a choice with parameters, say, as a Tuple of a Discrete and Boxes."
+            ) from None
+
+
 def write(name: str, episodes: list[list[tuple[Any, ...]]], declared: EnvInfo, origin: str) -> Path:
     """An episode is its reset's (observation, info), then each (action, *answer) of a step."""
     minari, buffers = _minari(), []
@@ -65,12 +77,20 @@ def write(name: str, episodes: list[list[tuple[Any, ...]]], declared: EnvInfo, o
         "observation_space": declared.observation_space,
         "action_space": declared.action_space,
     }
-    # It warns of each optional field that is left empty.
-    with warnings.catch_warnings(action="ignore"):
-        minari.create_dataset_from_buffers(
-            name, buffers, algorithm_name=origin, jpeg_encoding=False, **spaces
-        )
-    return minari.storage.get_dataset_path(name)
+    folder = minari.storage.get_dataset_path(name)
+    is_new = not folder.exists()
+    try:
+        # It warns of each optional field that is left empty.
+        with warnings.catch_warnings(action="ignore"):
+            minari.create_dataset_from_buffers(
+                name, buffers, algorithm_name=origin, jpeg_encoding=False, **spaces
+            )
+    except BaseException:
+        # Half a data set would only stand in the way of the next try.
+        if is_new:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
 
 
 def _stacked(values: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import re
+import textwrap
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,24 +13,32 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rollick import importing
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
+from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
-from rollick.errors import Refused
+from rollick.envs.sharing import CURE
+from rollick.envs.vector import gymnasium as vectors
+from rollick.envs.vector.monitor import DEAD_END
+from rollick.errors import Refused, RunFailed
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import find_mask, mask_method
+from rollick.spaces.coercion import Unreadable, long_axes
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.observations import MASK, ObservationLayout
+from rollick.spaces.observations import MASK, ObservationLayout, ObservedLeaf, readable_leaves
 from rollick.spaces.parameterised import NOTHING_FITS, ParameterisedLayout, has_parameters
 
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
 STEPS_TO_REPEAT = 100
+BOUNDS = (0, "low"), (1, "high")  # a MultiBinary has none of its own
 
 _uniform = jax.jit(uniform_action, static_argnums=(0, 1))
 
@@ -38,6 +48,8 @@ class Report:
     label: str
     info: EnvInfo
     faults: dict[str, str] = field(default_factory=dict)  # by kind, so that each is told once
+    notes: dict[str, str] = field(default_factory=dict)  # likewise; these are no faults
+    read_as: str = "nothing"
     steps: int = 0
     episodes: int = 0
     seconds: float = 0.0  # inside the environment's step
@@ -49,40 +61,109 @@ class Report:
         """With the algorithms that fit it."""
         lines = [
             self.label,
-            f"  observations  {self.info.observation_space}",
-            f"  actions       {self.info.action_space}",
+            f"  observations  {_brief(self.info.observation_space)}",
+            f"  read as       {self.read_as}",
+            f"  actions       {_brief(self.info.action_space)}",
             f"  played        {self.steps:,} random steps, {self.episodes:,} whole episodes",
             f"  speed         {self.steps / max(self.seconds, 1e-9):,.0f} steps a second",
             f"  algorithms    {', '.join(fitting) or 'none'}",
         ]
+        lines += [f"Note: {note}" for note in (*self.info.notes, *self.notes.values())]
         return "\n".join([*lines, *(self.faults.values() or ["No faults found."])])
+
+
+def _brief(space: gymnasium.Space) -> str:
+    with np.printoptions(threshold=8, edgeitems=2):
+        return textwrap.shorten(str(space), 400, placeholder=" ...")
 
 
 def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
     factory = EnvFactory.of(env, env_args)
     with contextlib.ExitStack() as stack:
         (opened,) = factory.open(EnvOptions(), stack)
-        if isinstance(opened, gymnasium.vector.VectorEnv):
-            raise Refused(
-                f"{factory.label} is a vector environment. Check one of its copies alone."
-            )
         report = Report(factory.label, info_of(opened))
-        player = Player(opened, report)
+        copies = Several(opened) if isinstance(opened, VectorEnv) else One(opened)
+        player = Player(copies, report)
         try:
-            player.check_seed(player.play())
-        except Exception as error:
-            fault = importing.user_failure(f"It raised at step {report.steps}", error)
-            report.add("raised", str(fault), "mend the error in that traceback.")
+            opening = player.play()
+            if player.check_seed(opening) and _can_open_another(factory, report.info):
+                player.check_apart(opening, factory)
+            elif not factory.is_instance:
+                for shared in job_of(stack).shared.values():
+                    if shared.found:
+                        player.add_shared(f"step and reset both change the global {shared.found}")
+        except Misshapen as error:
+            report.add("answer", f"At step {report.steps}, {error}", "return them in that form.")
+        except BaseException as error:
+            fault = importing.blamed(f"It raised at step {report.steps}", error)
+            report.add("raised", str(fault), "mend that error.")
     return report
 
 
+def _can_open_another(factory: EnvFactory, info: EnvInfo) -> bool:
+    is_lone = factory.is_instance or factory.defaults().get("single_instance")
+    return not (is_lone or info.is_vector or factory.is_harmless)
+
+
+class Misshapen(Exception):
+    """An answer that is in none of the forms that rollick reads."""
+
+
+class One:
+    """A single environment, spoken to in lists as if it were several."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.ask_mask = env, mask_method(env)
+
+    def reset(self, seed: int | None, ended: Any = None) -> list[Any]:
+        return [self._checked(self.env.reset(seed=seed), "reset", "observation, info")]
+
+    def step(self, actions: list[Any]) -> list[Any]:
+        parts = "observation, reward, terminated, truncated, info"
+        answer = self._checked(self.env.step(*copy.deepcopy(actions)), "step", parts)
+        if np.size(answer[2]) != 1 or np.size(answer[3]) != 1:
+            raise Misshapen(f"terminated and truncated are {answer[2:4]}, and not one flag each.")
+        return [answer]
+
+    def _checked(self, answer: Any, method: str, parts: str) -> tuple[Any, ...]:
+        is_whole = isinstance(answer, tuple | list) and len(answer) == parts.count(",") + 1
+        if not (is_whole and isinstance(answer[-1], Mapping | None)):
+            raise Misshapen(f"{method} did not return ({parts}), with info a dict.")
+        return *answer[:-1], answer[-1] or {}
+
+
+class Several:
+    """The copies of a vector environment."""
+
+    ask_mask = None
+
+    def __init__(self, env: VectorEnv) -> None:
+        vectors.check_vector(env)
+        self.env, self.masked = env, vectors.has_masks(env)
+
+    def reset(self, seed: int | None, ended: Any = None) -> list[Any]:
+        """Gives nothing where the copies that have `ended` start again by themselves."""
+        if ended is None:
+            return vectors.reset_each(self.env, self.masked, seed=seed)
+        if vectors.mode_of(self.env) is not AutoresetMode.DISABLED:
+            return []
+        return vectors.reset_each(self.env, self.masked, options={"reset_mask": ended})
+
+    def step(self, actions: list[Any]) -> list[Any]:
+        space = self.env.single_action_space
+        empty: Any = create_empty_array(space, len(actions))
+        batch = concatenate(space, actions, empty)
+        return vectors.step_each(self.env, batch, self.masked)
+
+
 class Player:
-    def __init__(self, env: gymnasium.Env, report: Report) -> None:
-        self.env, self.report, self.is_team = env, report, report.info.is_team
+    def __init__(self, copies: One | Several, report: Report) -> None:
+        self.copies, self.report, self.is_team = copies, report, report.info.is_team
         self.random = np.random.default_rng(0)
-        self.held: list[
-            tuple[str, np.ndarray, np.ndarray]
-        ] = []  # the last arrays, and copies of them
+        # The last arrays, and copies of them.
+        self.held: list[tuple[str, np.ndarray, np.ndarray]] = []
+        self.leaves = dict(structure.leaves(report.info.observation_space))
+        self.readable = readable_leaves(report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
         self.actions: dict[Any, ActionLayout | ParameterisedLayout] = {}
@@ -91,6 +172,7 @@ class Player:
         space.seed(0)
         try:
             self.layout = ObservationLayout.of(report.info.observation_space)
+            report.read_as = str(self.layout)
         except Refused as reason:
             report.add("observation space", "The observation space cannot be used.", str(reason))
         try:
@@ -105,59 +187,89 @@ class Player:
             report.add("action space", "The action space cannot be used.", str(reason))
 
     def play(self) -> list[tuple[Any, Any]]:
-        """Gives the start of the first episode, as pairs of an action and what it led to."""
+        """Gives the start of the first episode, as pairs of actions and what they led to."""
         report, deadline = self.report, time.monotonic() + MOST_SECONDS
-        observation, info = self.env.reset(seed=0)
-        opening = [(None, copy.deepcopy(observation))]
-        self.inspect(observation, "reset")
+        latest = self.copies.reset(0)
+        opening = [(None, copy.deepcopy([seen for seen, _ in latest]))]
+        self.inspect([seen for seen, _ in latest], "reset")
+        ended, length, endings = np.zeros(len(latest), bool), 0, set()
         while (
             report.steps < (ENOUGH_STEPS if report.episodes else MOST_STEPS)
             and time.monotonic() < deadline
         ):
-            action, started = self.choose(observation, info), time.perf_counter()
-            observation, reward, terminated, truncated, info = self.env.step(copy.deepcopy(action))
+            stages = ["over" if x else "playing" if length else "start" for x in ended]
+            actions: Any = list(map(self.choose, *zip(*latest, strict=True), stages))
+            started, answers = time.perf_counter(), self.copies.step(actions)
             report.seconds += time.perf_counter() - started
-            report.steps += 1
-            self.inspect(observation, f"step {report.steps}")
-            for each in (
-                reward.values() if isinstance(reward, Mapping) and self.is_team else [reward]
-            ):
-                self.inspect_reward(each)
+            report.steps, length = report.steps + len(answers), length + 1
+            latest = [(answer[0], answer[4]) for answer in answers]
+            self.inspect_step(answers)
             if not report.episodes and len(opening) <= STEPS_TO_REPEAT:
-                opening.append((action, copy.deepcopy((observation, reward))))
-            if terminated or truncated:
-                report.episodes += 1
-                observation, info = self.env.reset()
-                self.inspect(observation, "reset")
-        if not report.episodes and not report.info.time_limit:
-            report.add(
-                "no end",
-                f"No episode ended in {report.steps:,} steps, so no return would ever be logged.",
-                "return truncated=True at a time limit, or train with --max-episode-steps N.",
-            )
+                opening.append((actions, copy.deepcopy([answer[:2] for answer in answers])))
+            if (ended := np.array([np.any(x[2]) or np.any(x[3]) for x in answers])).any():
+                report.episodes += int(ended.sum())
+                if starts := self.copies.reset(None, ended):
+                    endings.add((length, bool(np.any(answers[0][3]))))
+                    latest, ended, length = starts, np.zeros_like(ended), 0
+                    self.inspect([seen for seen, _ in latest], "reset")
+        self.judge_endings(endings if len(latest) == 1 else set())
         return opening
 
-    def choose(self, observation: Any, info: dict[str, Any]) -> Any:
-        if self.is_team:
-            return {agent: self.legal(agent, info[MASK].get(agent)) for agent in self.spaces}
-        ask = mask_method(self.env)
-        return self.legal(None, self.layout and find_mask(self.layout, observation, info, ask))
+    def judge_endings(self, endings: set[tuple[int, bool]]) -> None:
+        """From each length that an episode had, and whether it was truncated."""
+        report, cure = self.report, "return truncated=True at a time limit"
+        if not report.episodes and not report.info.time_limit:
+            seen = f"No episode ended in {report.steps:,} steps"
+            cure += "." if report.info.is_vector else ", or train with --max-episode-steps N."
+            if report.steps >= MOST_STEPS:
+                report.add("no end", f"{seen}, and a return is logged only when one does.", cure)
+            else:
+                report.notes["no end"] = f"{seen}, when time was up. If none ever does, {cure}"
+        elif len(endings) == 1 and report.episodes > 1:
+            ((length, truncated),) = endings
+            if length > 1 and not truncated:
+                report.notes["clock"] = (
+                    f"Every episode terminated at step {length}. If only its time ran out, {cure}, "
+                    "so that the agent values what would have followed."
+                )
 
-    def legal(self, agent: Any, mask: Any) -> Any:
+    def choose(self, observation: Any, info: dict[str, Any], stage: str) -> Any:
+        if self.is_team:
+            return {x: self.legal(x, info[MASK].get(x), stage) for x in self.spaces}
+        mask = None
+        if self.layout and stage != "over" and "unreadable" not in self.report.faults:
+            mask = find_mask(self.layout, observation, info, self.copies.ask_mask)
+        return self.legal(None, mask, stage)
+
+    def legal(self, agent: Any, mask: Any, stage: str) -> Any:
         if mask is not None and (actions := self.actions.get(agent)) and actions.takes_mask:
-            legal = actions.encode_mask(mask)
+            try:
+                legal = actions.encode_mask(mask)
+            except Refused as reason:
+                self.report.add("mask", f"{str(reason).capitalize()}.", "give that many.")
+                return self.spaces[agent].sample()
             if actions.has_a_move(legal):
                 key = key_from(self.random.integers(2**32, size=2, dtype=np.uint32))
                 drawn = _uniform(actions.spec, 1, legal[None], key)
                 return actions.decode(np.array(drawn)[0])
-            self.report.add(
-                "mask", "The action mask allows no move.", "end the episode there, or allow a pass."
-            )
+            if stage == "start":
+                fault = "The action mask allows no move at the start of an episode."
+                self.report.add("mask", fault, "flag the legal moves as true, or allow a pass.")
+            else:
+                self.report.notes["mask"] = f"At some steps {DEAD_END}."
         return self.spaces[agent].sample()
 
-    def inspect(self, observation: Any, when: str) -> None:
+    def inspect_step(self, answers: list[Any]) -> None:
+        # Nothing is valued after a termination, so its observation may be None.
+        seen = [x[0] for x in answers if not (x[0] is None and np.any(x[2]))]
+        self.inspect(seen, f"step {self.report.steps}")
+        for _, reward, *_ in answers:
+            for each in reward.values() if self.is_team else [reward]:
+                self.inspect_reward(each)
+
+    def inspect(self, observations: list[Any], when: str) -> None:
         for name, array, as_it_was in self.held:
-            if not np.array_equal(array, as_it_was, equal_nan=True):
+            if array.tobytes() != as_it_was.tobytes():
                 self.report.add(
                     "reused",
                     f"{name} is a reused array: {when} changed the one returned before. rollick "
@@ -165,26 +277,39 @@ class Player:
                     "return a new array each time, with .copy().",
                 )
         self.held = []
-        for path, space in structure.leaves(self.report.info.observation_space):
-            name = structure.describe("observation", path)
-            absent = self.is_team and path[0] not in observation
-            if space.shape is not None and not absent:
-                self.inspect_leaf(name, structure.at(observation, path), space, when)
+        for observation in observations:
+            for leaf in self.readable:
+                if not self.is_team or leaf.path[0] in observation:
+                    self.inspect_leaf(leaf, observation, when)
 
-    def inspect_leaf(self, name: str, value: Any, space: gymnasium.Space, when: str) -> None:
-        array = np.asarray(value)
-        if array is value:
-            self.held.append((name, array, array.copy()))
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            fault = f"{name} holds NaN or infinity at {when}."
-            self.report.add(f"nan {name}", fault, "look for a division by zero or an overflow.")
-        elif array.shape != space.shape:
-            fault = f"{name} has shape {array.shape} at {when}, but its space says {space.shape}."
-            self.report.add(f"shape {name}", fault, "make the space and the array agree.")
-        elif not space.contains(array.astype(space.dtype)):
-            shown = np.array2string(array, threshold=12, precision=4)
-            fault = f"{name} is outside its space at {when}: {shown} is not in {space}."
-            self.report.add(f"outside {name}", fault, "widen the space, or clip the observation.")
+    def inspect_leaf(self, leaf: ObservedLeaf, observation: Any, when: str) -> None:
+        name, space, add = leaf.name, self.leaves[leaf.path], self.report.add
+        try:
+            array = leaf.read(value := structure.at(observation, leaf.path))
+        except Unreadable as reason:
+            fault = re.sub("^holds (NaN|infinity)$", "holds NaN or infinity", reason.fault)
+            return add(f"unreadable {name}", f"{name} {fault} at {when}.", f"{reason.fix}.")
+        except (LookupError, TypeError):
+            return add("unreadable", f"{name} is missing at {when}.", "return every leaf.")
+        if isinstance(value, np.ndarray):
+            self.held.append((name, value, value.copy()))
+        if long_axes(shape := np.shape(value)) != long_axes(leaf.shape):
+            fault = f"{name} has shape {shape} at {when}, but its space says {leaf.shape}."
+            add(f"shape {name}", fault, "make the space and the array agree.")
+        elif not isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+            low, high = (np.broadcast_to(getattr(space, x, n), leaf.shape) for n, x in BOUNDS)
+            # A bound was rounded to the space's type, so a value is compared in that type too.
+            with np.errstate(over="ignore"):
+                rounded = array.astype(space.dtype)
+            if len(places := np.argwhere((rounded < low) | (rounded > high))):
+                at = tuple(places[0].tolist())
+                fault = (
+                    f"{name} is outside its space at {when}, in {len(places)} place(s): entry "
+                    f"{list(at)} is {array[at]!s}, with bounds {low[at]!s} and {high[at]!s}. "
+                    "rollick trains on it as it is."
+                )
+                add(f"outside {name}", fault, "widen the space, or clip the observation.")
+        return None
 
     def inspect_reward(self, reward: Any) -> None:
         array, when = np.asarray(reward), f"at step {self.report.steps}"
@@ -194,21 +319,55 @@ class Player:
             fault = f"The reward is NaN or infinite {when}."
             self.report.add("reward nan", fault, "look for a division by zero or an overflow.")
 
-    def check_seed(self, opening: list[tuple[Any, Any]]) -> None:
-        if any("nan" in kind for kind in self.report.faults):
-            return  # NaN equals nothing, not even itself.
+    def first_difference(self, opening: list[tuple[Any, Any]], other: One | None = None) -> Any:
+        """The step at which the opening goes another way, with `other` played in between."""
+        for step, (actions, expected) in enumerate(opening):
+            if step:
+                result = [tuple(answer[:2]) for answer in self.copies.step(actions)]
+            else:
+                result = [seen for seen, _ in self.copies.reset(0)]
+            if not data_equivalence(result, expected, exact=True):
+                return step
+            if other and not step:
+                other.reset(0)
+            if other and step + 1 < len(opening):
+                other.step(opening[step + 1][0])
+        return None
+
+    def check_seed(self, opening: list[tuple[Any, Any]]) -> bool:
+        """Whether it repeats itself."""
+        if any("nan" in kind or "unreadable" in kind for kind in self.report.faults):
+            return False  # NaN equals nothing, not even itself.
         # More than once, since a small random start can come out the same by chance.
         for _ in range(max(STEPS_TO_REPEAT // len(opening) // 5, 1)):
-            for step, (action, expected) in enumerate(opening):
-                result = (
-                    self.env.step(copy.deepcopy(action))[:2] if step else self.env.reset(seed=0)[0]
+            if (step := self.first_difference(opening)) is not None:
+                self.report.add(
+                    "seed",
+                    f"The seed is ignored: the same seed and actions differ at step {step}, so a "
+                    "resume will be inexact, and runs may not repeat.",
+                    "let reset clear all that an episode changed, and draw only from generators "
+                    "that the seed reaches: random, np.random, or self.np_random after "
+                    "super().reset(seed=seed).",
                 )
-                if not data_equivalence(tuple(result) if step else result, expected, exact=True):
-                    self.report.add(
-                        "seed",
-                        f"The seed is ignored: the same seed and actions differ at step {step}, so "
-                        "runs will not repeat and a resume will be inexact.",
-                        "call super().reset(seed=seed), draw only from self.np_random, and let "
-                        "reset clear everything.",
-                    )
-                    return
+                return False
+        return True
+
+    def check_apart(self, opening: list[tuple[Any, Any]], factory: EnvFactory) -> None:
+        with contextlib.ExitStack() as stack:
+            try:
+                (other,) = factory.open(EnvOptions(), stack)
+            except RunFailed:
+                self.report.notes["lone"] = "A second would not open: use --single-instance."
+                return
+            if other.unwrapped is self.copies.env.unwrapped:
+                return
+            try:
+                step = self.first_difference(opening, One(other))
+            except Exception:
+                # These moves need not be legal in a copy whose constructor drew another world.
+                return
+            if step is not None:
+                self.add_shared(f"playing a second copy changed step {step} of the first")
+
+    def add_shared(self, sign: str) -> None:
+        self.report.add("shared", f"Copies share one simulation: {sign}.", f"{CURE}.")

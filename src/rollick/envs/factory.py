@@ -8,21 +8,21 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollick import importing
-from rollick.envs import registry, suites
-from rollick.envs.adapters import gym, pettingzoo
+from rollick.envs import isolation, registry, suites
+from rollick.envs.adapters import containers, conventions, gym, pettingzoo
 from rollick.envs.adapters.base import Adapter
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.suites import Suite
-from rollick.errors import Refused, RunFailed, missing_extra, nearest
+from rollick.errors import Refused, missing_extra, nearest
 from rollick.tasks import is_jax_class, is_jax_env
 
 QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
@@ -40,7 +40,8 @@ class EnvFactory:
             return env
         if isinstance(env, str | os.PathLike):
             name = importing.absolute(os.fspath(env).strip())
-            factory = EnvFactory(registry.find(name), dict(arguments or {}), name)
+            with _imported(name).entered():
+                factory = EnvFactory(registry.find(name), dict(arguments or {}), name)
             factory = dataclasses.replace(factory, name=factory.adapter.name or name)
         else:
             factory = EnvFactory(env, dict(arguments or {}), importing.name_of(env))
@@ -146,12 +147,22 @@ class EnvFactory:
 
     def make(self, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
         """A Gymnasium, vector or JAX environment. `opened` closes it, unless it is the user's."""
-        env = (
-            self._with_pixels(options) if options.pixels else self._open(options.max_episode_steps)
-        )
-        if not self.is_instance and not is_jax_env(env):
-            opened.callback(env.close)
-        return env
+        job, imported = isolation.job_of(opened), _imported(self.name)
+        with imported.entered():
+            self._creator()
+        own = job.next_isolation(imported)
+        with own.entered():
+            limit = options.max_episode_steps
+            env = self._with_pixels(options) if options.pixels else self._open(limit)
+        if is_jax_env(env):
+            return env
+        if not self.is_instance:
+            opened.push(functools.partial(isolation.close, env, own, self.label))
+        if self.is_harmless:
+            return env
+        is_ported = isinstance(env, gymnasium.vector.VectorEnv | pettingzoo.AsOne | gym.Legacy)
+        ported = env if is_ported else conventions.Ported(env, limit)
+        return isolation.Isolated(ported, own, job.shared_state(env))
 
     def _with_pixels(self, options: EnvOptions) -> Any:
         env = self.rendering()._open(options.max_episode_steps)
@@ -175,12 +186,12 @@ class EnvFactory:
             recipe = copy.copy(recipe)
             recipe.render_mode = "rgb_array"
             return dataclasses.replace(self, recipe=recipe)
+        creator = self._creator()
         takes_mode = not (self.is_instance or not self.suite.renders_on_request) and (
-            isinstance(recipe, EnvSpec)
-            or is_jax_class(recipe)
+            is_jax_class(recipe)
             or any(
                 each.name == "render_mode" or each.kind is each.VAR_KEYWORD
-                for each in inspect.signature(recipe).parameters.values()
+                for each in inspect.signature(creator).parameters.values()
             )
         )
         arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
@@ -190,8 +201,32 @@ class EnvFactory:
     def _recipe(self) -> Any:
         return registry.find(self.recipe) if isinstance(self.recipe, str) else self.recipe
 
+    def _creator(self) -> Any:
+        """The class or function that makes it. An id's is imported only now."""
+        with self._opening():
+            recipe = self._recipe
+            creator = recipe.entry_point if isinstance(recipe, EnvSpec) else recipe
+            return load_env_creator(creator) if isinstance(creator, str) else creator
+
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused:
+            raise
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            if self.suite.extra:
+                raise self.suite.missing(self.label) from None
+            raise Refused(f"{self.label} needs something that is not installed: {error}") from None
+        except BaseException as error:
+            raise importing.blamed(f"Opening {self.label} failed", error) from error
+
     def _open(self, limit: int | None) -> Any:
-        env = self.adapter.wrapped(self.recipe if self.is_instance else self._build(limit))
+        with self._opening():
+            made = self.recipe if self.is_instance else self._build(limit)
+            return self._adapted(self.adapter.wrapped(made), limit)
+
+    def _adapted(self, env: Any, limit: int | None) -> Any:
         for part in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, part):
                 raise Refused(
@@ -200,7 +235,14 @@ class EnvFactory:
                 )
         if isinstance(env, gymnasium.vector.VectorEnv) or is_jax_env(env):
             return env
-        if isinstance(env.action_space, list | tuple):
+        if hasattr(env, "num_envs") and hasattr(env, "step_async"):
+            raise Refused(
+                f"{self.label} is a vector environment of gym's or Stable-Baselines3's. Give the "
+                "single environment with --num-envs, or a gymnasium.vector one."
+            )
+        if not self.is_harmless:
+            conventions.port_under_wrappers(env, limit)
+        if containers.holds_a_team(env):
             from rollick.envs.adapters.lists import Listed
 
             env = Listed(env, limit)
@@ -209,35 +251,23 @@ class EnvFactory:
         return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:
-        recipe = self._recipe
-        try:
-            if is_jax_class(recipe):
-                self._check_arguments(recipe, {}, "render_mode")
-                return recipe.made(**self.arguments)
-            if not isinstance(recipe, EnvSpec):
-                self._check_arguments(recipe)
-                return recipe(**self.arguments)
-            creator: Any = recipe.entry_point
-            creator = (
-                gymnasium.envs.registration.load_env_creator(creator)
-                if isinstance(creator, str)
-                else creator
-            )
-            self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
-            # Gymnasium's checker warns about what `rollick check` explains, and costs time.
-            extra: dict[str, Any] = {"disable_env_checker": True} | (
-                {"max_episode_steps": -1} if limit else {}
-            )
-            extra |= self.adapter.hidden_arguments
-            return gymnasium.make(recipe, **(extra | dict(self.arguments)))
-        except (Refused, RunFailed):
-            raise
-        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            if self.suite.extra:
-                raise self.suite.missing(self.label) from None
-            raise Refused(f"{self.label} needs something that is not installed: {error}") from None
-        except Exception as error:
-            raise importing.user_failure(f"Opening {self.label} failed", error) from error
+        recipe, creator = self._recipe, self._creator()
+        if is_jax_class(recipe):
+            self._check_arguments(recipe, {}, "render_mode")
+            return recipe.made(**self.arguments)
+        if not isinstance(recipe, EnvSpec):
+            self._check_arguments(recipe)
+            return recipe(**self.arguments)
+        self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
+        # Gymnasium's checker warns about what `rollick check` explains, and costs time.
+        extra: dict[str, Any] = {"disable_env_checker": True}
+        extra |= {"max_episode_steps": -1} if limit else {}
+        extra |= self.adapter.hidden_arguments | dict(self.arguments)
+        if not self.suite.harmless:
+            own_limit = limit or self.arguments.get("max_episode_steps", recipe.max_episode_steps)
+            if (adapting := gym.making_gymnasium(creator, own_limit)) is not creator:
+                recipe = dataclasses.replace(recipe, entry_point=adapting)
+        return gymnasium.make(recipe, **extra)
 
     def _check_arguments(self, creator: Any, given: Mapping[str, Any] = {}, *aside: str) -> None:
         arguments = {key: value for key, value in self.arguments.items() if key not in aside}
@@ -263,6 +293,10 @@ class EnvFactory:
             ) from None
 
 
+def _imported(name: str | None) -> isolation.Isolation:
+    return isolation.of_import(name.rpartition(":")[0] or name) if name else isolation.Isolation(0)
+
+
 def _steppable(env: Any) -> Any:
     if not is_jax_env(env):
         return env
@@ -273,8 +307,9 @@ def _steppable(env: Any) -> Any:
 def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
     """Open anything that `rollick train` takes, as a Gymnasium or parallel PettingZoo one."""
     factory = EnvFactory.of(env, {**(env_args or {}), **arguments})
-    # The stack is never closed: that is left to the caller.
-    (made,) = factory.open(EnvOptions(), contextlib.ExitStack())
+    # The caller steps it, so it has the process as it would in a script of their own.
+    _imported(factory.name).release()
+    made = _steppable(factory._open(None))
     return made.parallel if info_of(made).is_team else made
 
 

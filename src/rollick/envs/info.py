@@ -7,6 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from rollick.envs.adapters.gym import converted
 from rollick.envs.adapters.pettingzoo import AsOne
+from rollick.envs.notes import notes_on
 from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
 from rollick.tasks import is_jax_env
@@ -28,4 +29,5 @@ def info_of(env: Any) -> EnvInfo:
     repeatable = not (marked or getattr(spec, "nondeterministic", False))
     team = isinstance(env, AsOne) or (is_jax_env(env) and hasattr(env, "possible_agents"))
     state_space = converted(env.state_space) if team else None
-    return EnvInfo(spaces[0], spaces[1], limit, repeatable, team, state_space, is_vector, num_envs)
+    about = limit, repeatable, team, state_space, is_vector, num_envs
+    return EnvInfo(spaces[0], spaces[1], *about, notes_on(env))

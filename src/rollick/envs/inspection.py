@@ -7,6 +7,7 @@ from typing import Any
 
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
+from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.subproc import SubprocVecEnv
 from rollick.errors import Refused
@@ -25,15 +26,21 @@ class Inspected:
 
 
 def inspect(
-    factory: EnvFactory, options: EnvOptions, workers: int, opened: contextlib.ExitStack
+    factory: EnvFactory,
+    options: EnvOptions,
+    workers: int,
+    opened: contextlib.ExitStack,
+    seed: int = 0,
 ) -> Inspected:
+    """`seed` fixes what constructors draw from the global generators."""
+    job_of(opened).seed = seed
     if workers:
         if factory.is_instance or options.single_instance:
             raise Refused(
                 "--workers opens the environment again in each process, which a single instance "
                 "does not allow. Give a class or function that makes one, or leave out --workers."
             )
-        processes = SubprocVecEnv(factory, workers, options)
+        processes = SubprocVecEnv(factory, workers, options, seed)
         opened.callback(processes.close)
         return Inspected(processes.info, workers=processes)
     instance = factory.make(options, opened)

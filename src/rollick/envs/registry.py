@@ -1,13 +1,15 @@
 """From the name that a user types to something that can make the environment."""
 
 import functools
-import sys
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from rollick import importing, tasks
 from rollick.envs import suites
+from rollick.envs.adapters import gym
 from rollick.errors import Refused, nearest
 
 OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.adapters.slime:SlimeDuel"}
@@ -21,6 +23,16 @@ def _from_a_suite(name: str) -> Any:
     return suite.find(name)
 
 
+def _registered(name: str) -> EnvSpec | None:
+    """With Gymnasium, or else with gym. A name without a version is the latest."""
+
+    def among(specs: Mapping[str, EnvSpec]) -> EnvSpec | None:
+        versions = [spec for spec in specs.values() if spec.id.rpartition("-v")[0] == name]
+        return specs.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
+
+    return among(gymnasium.registry) or among(gym.registered())
+
+
 def find(name: str) -> Any:
     """A Gymnasium EnvSpec, or a class or factory."""
     place, _, rest = name.rpartition(":")
@@ -31,25 +43,19 @@ def find(name: str) -> Any:
     if place:
         # `module:id` registers an id, and `module:name` names a class or factory.
         module = importing.load_module(place)
-        if hasattr(module, rest) or not (rest in gymnasium.registry or "-v" in rest):
+        if hasattr(module, rest) or not (_registered(rest) or "-v" in rest):
             return importing.load_object(name)
     if rest in OWN:
         return importing.load_object(OWN[rest])
     if place and (recipe := _from_a_suite(rest)) is not None:
         return recipe
-    if rest in gymnasium.registry:
-        return gymnasium.registry[rest]
-    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == rest]
-    if versions:
-        return max(versions, key=lambda spec: spec.version or 0)
-    if place and "gym" in sys.modules and (old := sys.modules["gym"].envs.registry.get(rest)):
-        creator: Any = importing.load_function(old.entry_point)
-        return functools.partial(creator, **old.kwargs)
+    if spec := _registered(rest):
+        return spec
     import pettingzoo
 
     if rest in pettingzoo.parallel_registry:
         return functools.partial(pettingzoo.make, "parallel", rest)
-    known = [*gymnasium.registry, *OWN, *pettingzoo.parallel_registry]
+    known = [*gymnasium.registry, *gym.registered(), *OWN, *pettingzoo.parallel_registry]
     raise Refused(
         f"There is no environment {rest}.{nearest(rest, known)} "
         "Your own is given as file.py:name, and an id from another package as module:id."

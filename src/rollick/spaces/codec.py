@@ -1,8 +1,11 @@
 """An environment's observations and actions, as arrays and back."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from rollick.spaces.actions import ActionLayout
 from rollick.spaces.observations import MASK, ObservationLayout
@@ -32,6 +35,22 @@ class SpaceCodec:
     def rewards_each(self) -> bool:
         """Whether each member learns from its own reward, and not one controller from their sum."""
         return isinstance(self.actions, TeamActions) and self.actions.joint is None
+
+
+def with_a_move(actions: Any, mask: Any) -> np.ndarray:
+    """The encoded mask, with every option allowed in a choice, or for an agent, that had none."""
+    if isinstance(actions, TeamActions):
+        members = dict(zip(actions.agents, actions.members, strict=True))
+        flags = actions.encode_mask(
+            {x: with_a_move(members[x], own) for x, own in mask.items() if members[x].takes_mask}
+        )
+    elif isinstance(actions, ActionLayout):
+        flags = dataclasses.replace(actions, kind="choices").encode_mask(mask)
+        parts = np.split(flags, np.cumsum(actions.sizes)[:-1])
+        flags = actions.encode_mask(np.concatenate([part | ~part.any() for part in parts]))
+    else:
+        flags = actions.encode_mask(mask)
+    return flags | ~actions.has_a_move(flags)
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:

@@ -1,5 +1,6 @@
 """Turns an observation of any ordinary space into a `Frame`."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -175,6 +176,8 @@ class ObservationLayout:
     @functools.cached_property
     def _lone_vector(self) -> tuple[int] | None:
         """The shape of an observation that is one row of floats: usual, and worth a short cut."""
+        if len(self.leaves) != 1:
+            return None
         leaf = self.leaves[0]
         is_lone = leaf.path == () and leaf.shape == (leaf.width,) and not leaf.whole  # type: ignore[attr-defined]
         return (leaf.size,) if is_lone else None
@@ -220,6 +223,15 @@ class ObservationLayout:
                 layout = f"read as {leaf.kind} (--image-layout changes that)"
                 parts.append(f"a {size} image {layout} and seen as {seen}{_unseen(leaf)}")
         return ", ".join(parts)
+
+
+def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
+    """Those that rollick can read, even beside one that it cannot."""
+    found = []
+    for path, part in structure.leaves(space):
+        with contextlib.suppress(Refused):
+            found.append(_read(path, part, SpaceOptions()))
+    return tuple(leaf for leaf in found if leaf.size)
 
 
 def _unseen(leaf: ObservedLeaf) -> str:

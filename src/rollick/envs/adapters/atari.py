@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rollick.envs.adapters.base import Adapter
+from rollick.envs.adapters.conventions import limit_of
 
 FRAME_SKIP, MOST_NO_OPS = 4, 30
 
@@ -61,10 +62,13 @@ class Atari(gymnasium.Wrapper):
         self.ale = game.ale
         self.moves = game._action_set
         limit = game.ale.getInt("max_num_frames_per_episode")
-        self.max_episode_steps = limit // FRAME_SKIP or None
+        # Stepping the emulator goes past Gymnasium's TimeLimit, so its work is done here.
+        self.limit, self.steps = limit_of(env), 0
+        self.max_episode_steps = self.limit or limit // FRAME_SKIP or None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.env.reset(seed=seed, options=options)
+        self.steps = 0
         for _ in range(self.np_random.integers(MOST_NO_OPS + 1)):
             self.ale.act(0)
         return self.ale.getScreenRGB(), {"lives": self.ale.lives()}
@@ -76,5 +80,7 @@ class Atari(gymnasium.Wrapper):
         reward += ale.act(move)
         # Many games draw a sprite on every other frame only.
         screen = np.maximum(earlier, ale.getScreenRGB(), out=earlier)
-        ends = ale.game_over(with_truncation=False), ale.game_truncated()
+        self.steps += 1
+        is_cut = ale.game_truncated() or self.steps == self.limit
+        ends = ale.game_over(with_truncation=False), is_cut
         return screen, reward, *ends, {"lives": ale.lives()}

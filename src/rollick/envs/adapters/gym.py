@@ -1,14 +1,16 @@
 """Environments written for `gym`, before or after its 0.26 change of API."""
 
-import inspect
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
-# How gym-soccer says that an episode goes on, or why it has ended.
-SOCCER_STATUSES = "IN_GAME", "GOAL", "CAPTURED_BY_DEFENSE", "OUT_OF_BOUNDS", "OUT_OF_TIME"
+from rollick.envs.adapters.conventions import Ported, limit_of, port_under_wrappers, seed_parameter
+from rollick.errors import Refused
 
 
 def converted(space: Any) -> Any:
@@ -18,7 +20,7 @@ def converted(space: Any) -> Any:
     for kind in type(space).__mro__:
         match kind.__name__:
             case "Box":
-                return spaces.Box(space.low, space.high, space.shape, np.dtype(space.dtype).type)
+                return _box(space)
             case "Discrete":
                 return spaces.Discrete(space.n, start=getattr(space, "start", 0))
             case "MultiDiscrete":
@@ -32,32 +34,71 @@ def converted(space: Any) -> Any:
     return space
 
 
+def _box(space: Any) -> spaces.Box:
+    """gym took bounds in either order, and cast an infinite one to the least integer."""
+    dtype, low, high = np.dtype(space.dtype), space.low, space.high
+    if dtype.kind == "i":
+        high = np.where(high == np.iinfo(dtype).min, np.iinfo(dtype).max, high)
+    try:
+        return spaces.Box(np.minimum(low, high), np.maximum(low, high), space.shape, dtype.type)
+    except (ValueError, TypeError) as error:
+        raise Refused(
+            f"The environment declares {space}, which Gymnasium does not take as a Box: {error}. "
+            "Mend its bounds."
+        ) from None
+
+
+def registered() -> dict[str, EnvSpec]:
+    """The ids that other packages have given to gym, if it is in use, as Gymnasium's specs."""
+    registry = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
+    return {
+        name: EnvSpec(
+            name,
+            old.entry_point,
+            nondeterministic=getattr(old, "nondeterministic", False),
+            max_episode_steps=old.max_episode_steps,
+            kwargs=getattr(old, "kwargs", getattr(old, "_kwargs", None)) or {},
+        )
+        for name, old in getattr(registry, "env_specs", registry).items()
+        if not str(old.entry_point).startswith("gym.envs.")
+    }
+
+
+def making_gymnasium(creator: Callable[..., Any], limit: int | None) -> Callable[..., Any]:
+    """For `gymnasium.make`, which takes no environment of another class."""
+    if isinstance(creator, type) and issubclass(creator, gymnasium.Env):
+        return creator
+
+    def make(**arguments: Any) -> Any:
+        env = creator(**arguments)
+        is_old = not isinstance(env, gymnasium.Env) and hasattr(env, "reset")
+        return Legacy(env, limit) if is_old else env
+
+    return make
+
+
 def needs_adapter(env: Any) -> bool:
-    while isinstance(env, gymnasium.Wrapper):
-        env = env.env
-    return not isinstance(env, Legacy) and not (isinstance(env, gymnasium.Env) and _takes_seed(env))
-
-
-def _takes_seed(env: Any) -> bool:
-    # gym's wrappers pass every argument on, so it is the innermost reset that decides.
-    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
-    return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return not (isinstance(env, gymnasium.Env) and seed_parameter(env))
 
 
 class Legacy(gymnasium.Env):
-    """Gymnasium's API over gym's.
-
-    An old `done` is a time limit if `info` says so or if it comes at step `limit`, which defaults
-    to the one in the environment's spec. Any other is a termination.
-    """
+    """A Gymnasium environment over one of any other class."""
 
     def __init__(self, env: Any, limit: int | None = None) -> None:
-        self.env = env
-        self.observation_space = converted(env.observation_space)
-        self.action_space = converted(env.action_space)
-        self.limit = limit or getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        self.takes_seed = _takes_seed(env)
-        self.steps = 0
+        port_under_wrappers(env, limit)
+        self.env, self.ported = env, Ported(env, limit)
+        for name in ("observation_space", "action_space"):
+            if hasattr(env, name):
+                setattr(self, name, converted(getattr(env, name)))
+        self.max_episode_steps = limit_of(env)
+        self.render_mode = getattr(env, "render_mode", None)
+        marked = getattr(getattr(env, "spec", None), "nondeterministic", False)
+        self.metadata = {"nondeterministic": marked, **(getattr(env, "metadata", None) or {})}
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        spec = getattr(self.unwrapped, "spec", None)
+        return spec if isinstance(spec, EnvSpec) else None
 
     @property
     def unwrapped(self) -> Any:
@@ -70,33 +111,10 @@ class Legacy(gymnasium.Env):
         return hasattr(self.env, name)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self.steps = 0
-        if not self.takes_seed:
-            if seed is not None and hasattr(self.env, "seed"):
-                self.env.seed(seed)
-            return self.env.reset(), {}
-        result = self.env.reset(seed=seed)
-        # From gym 0.22 to 0.25, reset took a seed and still gave the observation alone.
-        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        return result if is_pair else (result, {})
+        return self.ported.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        self.steps += 1
-        result = self.env.step(action)
-        if len(result) != 4:
-            return result
-        observation, reward, done, info = result
-        if np.size(done) > 1:
-            # A flag for each agent.
-            done = np.array(done, bool)
-            cut = done & (self.steps == self.limit)
-            return observation, reward, done & ~cut, cut, info
-        done, info = np.all(done), dict(info[0] if isinstance(info, list) else info)
-        at_limit = self.steps == self.limit
-        if isinstance(status := info.get("status"), str) and status in SOCCER_STATUSES:
-            info["goal"], at_limit = status == "GOAL", status == "OUT_OF_TIME"
-        timed_out = bool(done and info.pop("TimeLimit.truncated", at_limit))
-        return observation, reward, bool(done) and not timed_out, timed_out, info
+        return self.ported.step(action)
 
     def render(self) -> Any:
         return self.env.render()

@@ -1,32 +1,44 @@
-"""Environments that speak in lists with an entry for each agent, as CityLearn does."""
+"""Teams that speak in lists, tuples or dicts with an entry for each agent, as CityLearn does."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from rollick.envs.adapters.containers import spaces_by_agent
+from rollick.envs.adapters.conventions import limit_of
 from rollick.envs.adapters.gym import Legacy, converted
 from rollick.errors import Refused, RunFailed
 
+EVERYONE = "__all__"  # RLlib's key for the whole team's end
+
 
 class Listed(ParallelEnv):
-    """PettingZoo's parallel API over them, with agents named agent_0, agent_1 and so on.
+    """PettingZoo's parallel API over them. Agents in a list are named agent_0, agent_1 and so on.
 
-    A reward or an end that is not a list is every agent's.
+    A reward or an end that is not given by agent is every agent's.
     """
 
     def __init__(self, env: Any, limit: int | None = None) -> None:
-        observed, acted = env.observation_space, env.action_space
-        if not isinstance(observed, list | tuple) or len(observed) != len(acted):
+        observed, acted = (
+            spaces_by_agent(env.observation_space),
+            spaces_by_agent(env.action_space) or {},
+        )
+        if not observed or observed.keys() != acted.keys():
             raise Refused(
-                f"{type(env).__name__} lists {len(acted)} action spaces, so its observation_space "
-                "must be a list of as many."
+                f"The environment lists {len(acted)} action spaces, so its observation_space "
+                "must be a list of as many, or a dict with the same keys."
             )
-        self.env, self.metadata = Legacy(env, limit), {"name": type(env).__name__}
-        self.possible_agents = [f"agent_{index}" for index in range(len(acted))]
-        self.observation_spaces = self._by_agent(list(map(converted, observed)))
-        self.action_spaces = self._by_agent(list(map(converted, acted)))
+        self.env = Legacy(env, limit)
+        self.metadata = {"name": type(env).__name__, **self.env.metadata}
+        self.max_episode_steps = limit_of(env)
+        self.is_keyed = isinstance(getattr(env.action_space, "spaces", env.action_space), Mapping)
+        self.container = tuple if hasattr(env.action_space, "spaces") else list
+        self.possible_agents = list(acted)
+        self.observation_spaces = {agent: converted(observed[agent]) for agent in acted}
+        self.action_spaces = {agent: converted(space) for agent, space in acted.items()}
         self.agents: list[str] = []
         self.actions: dict[str, Any] = {}
 
@@ -41,6 +53,11 @@ class Listed(ParallelEnv):
         return self.env.unwrapped
 
     def _by_agent(self, values: Any) -> dict[str, Any]:
+        keys = values.keys() if self.is_keyed and isinstance(values, Mapping) else set()
+        if keys & {*self.possible_agents, EVERYONE}:
+            is_over = isinstance(flag := values.get(EVERYONE), bool | np.bool_) and flag
+            ended = dict.fromkeys(self.possible_agents, True) if is_over else {}
+            return {x: values[x] for x in self.possible_agents if x in values} | ended
         if not isinstance(values, list | tuple) and np.ndim(values) == 0:
             return dict.fromkeys(self.possible_agents, values)
         if len(values) != len(self.possible_agents):
@@ -58,9 +75,12 @@ class Listed(ParallelEnv):
     def step(self, actions: dict[str, Any]) -> Any:
         # A list has no gaps, so an agent that has finished repeats its last action.
         self.actions |= actions
-        answer = self.env.step([self.actions[agent] for agent in self.possible_agents])
-        parts = [{agent: x[agent] for agent in self.agents} for x in map(self._by_agent, answer)]
-        self.agents = [agent for agent in self.agents if not (parts[2][agent] or parts[3][agent])]
+        listed = (self.actions[agent] for agent in self.possible_agents)
+        answer = self.env.step(actions if self.is_keyed else self.container(listed))
+        if not isinstance(answer, tuple | list) or len(answer) != 5:
+            raise RunFailed("A team's step must return four or five values, as gym's does.")
+        parts = [{k: x[k] for k in self.agents if k in x} for x in map(self._by_agent, answer)]
+        self.agents = [x for x in self.agents if not (parts[2].get(x) or parts[3].get(x))]
         return tuple(parts)
 
     def render(self) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.core import CUT, GONE, PLAYING
+from rollick.envs.adapters.conventions import Ported
 from rollick.envs.adapters.gym import converted
 from rollick.errors import Refused, RunFailed
 from rollick.spaces.observations import MASK
@@ -42,6 +43,11 @@ def as_parallel(env: Any, label: str) -> Any:
     return env
 
 
+def _given(observations: Mapping[Any, Any]) -> dict[Any, Any]:
+    """An agent that has terminated may have None, which is the same as no observation."""
+    return {agent: seen for agent, seen in observations.items() if seen is not None}
+
+
 class AsOne(gymnasium.Env):
     """Observations, actions and rewards stay dicts by agent. The episode lasts while any plays.
 
@@ -50,6 +56,7 @@ class AsOne(gymnasium.Env):
 
     def __init__(self, parallel: Any) -> None:
         self.parallel, self.possible_agents = parallel, list(parallel.possible_agents)
+        self.ported = Ported(parallel, None)
         self.observation_space, self.action_space = (
             spaces.Dict([(agent, converted(space(agent))) for agent in self.possible_agents])
             for space in (parallel.observation_space, parallel.action_space)
@@ -64,17 +71,17 @@ class AsOne(gymnasium.Env):
         return getattr(self.parallel, "unwrapped", self.parallel)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        answer = self.parallel.reset(seed=seed)
-        if not (isinstance(answer, tuple) and len(answer) == 2):
+        observations, infos = self.ported.reset(seed=seed)
+        if not (isinstance(observations, Mapping) and isinstance(infos, Mapping)):
             raise RunFailed("A team's reset must return (observations, infos), each a dict.")
-        observations, infos = answer
         self.playing = self._declared(self.parallel.agents)
-        return observations, self._info(observations, infos, cut=[])
+        return _given(observations), self._info(observations, infos, cut=[])
 
     def step(self, action: Any) -> Any:
         acted = self.playing
-        answer = self.parallel.step({agent: action[agent] for agent in acted})
-        if len(answer) != 5 or not all(isinstance(part, Mapping) for part in answer):
+        answer = self.ported.step({agent: action[agent] for agent in acted})
+        is_five = isinstance(answer, tuple | list) and len(answer) == 5
+        if not is_five or not all(isinstance(part, Mapping) for part in answer):
             raise RunFailed(
                 "A team's step must return five dicts by agent: observations, rewards, "
                 "terminations, truncations and infos."
@@ -88,7 +95,7 @@ class AsOne(gymnasium.Env):
         ]
         cut = [agent for agent in acted if truncated.get(agent) and not terminated.get(agent)]
         over, info = not self.playing, self._info(observations, infos, cut)
-        return observations, rewards, over and not cut, over and bool(cut), info
+        return _given(observations), rewards, over and not cut, over and bool(cut), info
 
     def _declared(self, agents: Any) -> list[Any]:
         for agent in agents:

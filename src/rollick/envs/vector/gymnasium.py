@@ -39,42 +39,40 @@ class GymnasiumVecEnv:
             )
         if plan.stall_steps:
             raise Refused("A stalled episode cannot be cut inside a vector environment.")
+        check_vector(env)
         self.env, self.codec, self.plan = env, codec, plan
-        self.mode = _mode(env)
+        self.mode = mode_of(env)
         self.monitors = [Monitor(codec, options, index, None) for index in range(env.num_envs)]
         self.resetting = np.zeros(env.num_envs, bool)
         self.episodes_left = [plan.share(index) for index in range(env.num_envs)]
-        base: Any = env.unwrapped
-        self.has_masks = hasattr(base, "call") and all(
-            base.call("has_wrapper_attr", "action_masks")
-        )
+        self.has_masks = has_masks(env)
 
     def reset(self, seedings: Sequence[int]) -> list[Step]:
         self.resetting[:] = False
-        answer = self._ask(self.env.reset, seed=self.plan.seed_for(0, seedings[0]) // 2)
-        frames = [r.begin(*x) for r, x in zip(self.monitors, self._split(*answer), strict=True)]
+        answer = self._reset(seed=self.plan.seed_for(0, seedings[0]) // 2)
+        frames = [r.begin(*x) for r, x in zip(self.monitors, answer, strict=True)]
         return [Step(frame, first_frame=frame, seeding=seedings[0]) for frame in frames]
 
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Step]:
         assert orders is None, "a vector environment resets and steps all of its copies itself"
         decoded = self.codec.actions.decode(actions)
-        observations, rewards, terminated, truncated, infos = self._ask(self.env.step, decoded)
-        answers = zip(self._split(observations, infos), rewards, terminated, truncated, strict=True)
-        steps = [self._read(index, *seen, *rest) for index, (seen, *rest) in enumerate(answers)]
+        answers = self._ask(step_each, self.env, decoded, self.has_masks)
+        steps = [self._read(index, *answer) for index, answer in enumerate(answers)]
         ended = np.array([step.terminated or step.truncated for step in steps])
         self.resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)
         if self.mode is AutoresetMode.DISABLED and ended.any():
-            starts = self._split(*self._ask(self.env.reset, options={"reset_mask": ended}))
+            starts = self._reset(options={"reset_mask": ended})
             for index in np.flatnonzero(ended):
                 frame = self.monitors[index].begin(*starts[index])
                 steps[index] = steps[index]._replace(first_frame=frame)
         return steps
 
     def _read(
-        self, index: int, observation: Any, info: Any, reward: Any, terminated: Any, truncated: Any
+        self, index: int, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Step:
         monitor = self.monitors[index]
-        ended = bool(terminated or truncated)
+        terminated, truncated = monitor.flag(terminated), monitor.flag(truncated)
+        ended = terminated or truncated
         already_reset = ended and self.mode is AutoresetMode.SAME_STEP
         started = info.pop(STARTED, already_reset or self.resetting[index])
         # A cut with nothing to bootstrap from has no target, and only ends the step before it.
@@ -94,8 +92,8 @@ class GymnasiumVecEnv:
         monitor.steps += 1
         monitor.length += 1
         reward = monitor.clipped(monitor.add_reward(reward, last[1]))
-        frame = monitor.frame(*last, live=not ended)
-        step = Step(frame, reward, bool(terminated), bool(truncated), valid, score=monitor.score)
+        frame = monitor.after(*last, terminated, live=not ended)
+        step = Step(frame, reward, terminated, truncated, valid, score=monitor.score)
         if ended or monitor.length >= (self.plan.cap or np.inf):
             # None can be stopped alone, so its episodes past its share are only left uncounted.
             step = step._replace(
@@ -111,23 +109,83 @@ class GymnasiumVecEnv:
             steps = self.step(np.array(actions))
         return steps
 
-    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        if self.has_masks and MASK not in infos:
-            base: Any = self.env.unwrapped
-            infos = infos | {MASK: base.call("action_masks")}
-        parts = iterate(self.env.observation_space, observations)
-        return [(part, _info_of(index, infos)) for index, part in enumerate(parts)]
+    def _reset(self, **arguments: Any) -> list[tuple[Any, dict[str, Any]]]:
+        return self._ask(reset_each, self.env, self.has_masks, **arguments)
 
     def _ask(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return method(*args, **kwargs)
-        except RunFailed:
-            raise
-        except Exception as error:
-            raise importing.user_failure("The vector environment raised", error) from error
+        except BaseException as error:
+            raise importing.blamed("The vector environment raised", error) from error
 
 
-def _mode(env: VectorEnv) -> AutoresetMode:
+def check_vector(env: VectorEnv) -> None:
+    base: Any = env.unwrapped
+    actions: Any = env.action_space
+    batch = actions.shape[0] if actions.shape else env.num_envs
+    if batch == getattr(base, "batch_size", None) and batch < env.num_envs:
+        raise Refused(
+            f"The vector environment answers for {batch} of its {env.num_envs} copies at a time, "
+            "and rollick steps them all together. Leave out its batch_size."
+        )
+    copies = getattr(base, "envs", ())
+    if len({id(getattr(each, "unwrapped", each)) for each in copies}) < len(copies):
+        raise Refused(
+            "The vector environment holds one environment several times over. Have each of its "
+            "functions make a new one."
+        )
+
+
+def has_masks(env: VectorEnv) -> bool:
+    base: Any = env.unwrapped
+    return hasattr(base, "call") and all(base.call("has_wrapper_attr", "action_masks"))
+
+
+def reset_each(env: VectorEnv, masked: bool, **arguments: Any) -> list[tuple[Any, dict[str, Any]]]:
+    """Each copy's observation and info."""
+    answer = env.reset(**arguments)
+    if not (isinstance(answer, tuple) and len(answer) == 2):
+        raise RunFailed("A vector environment's reset must return (observations, infos).")
+    return list(zip(*_split(env, *answer, masked), strict=True))
+
+
+def step_each(env: VectorEnv, actions: Any, masked: bool) -> list[tuple[Any, ...]]:
+    """Each copy's answer, as it would give it alone."""
+    answer = env.step(actions)
+    if not (isinstance(answer, tuple | list) and len(answer) == 5):
+        raise RunFailed(
+            "A vector environment's step must return (observations, rewards, terminations, "
+            "truncations, infos)."
+        )
+    observations, infos = _split(env, answer[0], answer[4], masked)
+    for name, column in zip(("rewards", "terminations", "truncations"), answer[1:4], strict=True):
+        _check_count(env, name, len(column) if np.ndim(column) else 1, np.ndim(column) > 0)
+    return list(zip(observations, *answer[1:4], infos, strict=True))
+
+
+def _check_count(env: VectorEnv, name: str, count: int, is_batch: bool = True) -> None:
+    if count != env.num_envs or not is_batch:
+        raise RunFailed(
+            f"The vector environment has {env.num_envs} copies, but gave {count} {name}. Give an "
+            "array with one for each."
+        )
+
+
+def _split(env: Any, observations: Any, infos: Any, masked: bool) -> tuple[list[Any], list[Any]]:
+    parts = list(iterate(env.observation_space, observations))
+    _check_count(env, "observations", len(parts))
+    if isinstance(infos, list | tuple):
+        _check_count(env, "infos", len(infos))
+        own = [dict(info) for info in infos]
+    else:
+        own = [_info_of(index, infos or {}) for index in range(len(parts))]
+    if masked and not any(MASK in info for info in own):
+        for info, mask in zip(own, env.unwrapped.call("action_masks"), strict=True):
+            info[MASK] = mask
+    return parts, own
+
+
+def mode_of(env: VectorEnv) -> AutoresetMode:
     # The attribute comes first: vector environments of one class can share a metadata dict.
     declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     return AutoresetMode(declared or AutoresetMode.NEXT_STEP)

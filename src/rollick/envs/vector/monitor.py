@@ -15,11 +15,12 @@ from rollick.envs.episodes import (
     is_flag,
 )
 from rollick.envs.options import EnvOptions
-from rollick.errors import Refused, RunFailed
-from rollick.spaces.codec import SpaceCodec, find_mask
+from rollick.errors import Refused, RunFailed, warn
+from rollick.spaces.codec import SpaceCodec, find_mask, with_a_move
 from rollick.spaces.observations import MASK
 
 SCALARS = float, int, np.floating, np.integer, np.bool_
+DEAD_END = "the action mask allows no move, yet the episode goes on. Any move is allowed there"
 LARGEST = 3e38  # that float32 holds
 
 
@@ -62,6 +63,8 @@ class Monitor:
         self.takes_mask = codec.actions.takes_mask
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
+        self.latest: Frame | None = None
+        self.met_a_dead_end = False
         self.score, self.length = 0.0, 0
         self.metrics: dict[str, float] = {}
 
@@ -73,7 +76,32 @@ class Monitor:
 
     def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
         self.score, self.length, self.metrics = 0.0, 0, {}
-        return self.frame(observation, info, live=True)
+        self.latest = self.frame(observation, info, live=True)
+        return self.latest
+
+    def after(
+        self, observation: Any, info: Mapping[str, Any], terminated: bool, live: bool
+    ) -> Frame:
+        """The frame that a step led to. Nothing is valued after a termination, so any will do."""
+        if observation is None and not live and self.latest:
+            if terminated:
+                return self.latest
+            raise self.failure(
+                "the observation is None at a time limit, where the agent values what would have "
+                "followed; return the last observation"
+            )
+        self.latest = self.frame(observation, info, live)
+        return self.latest
+
+    def info(self, given: Any) -> Mapping[str, Any]:
+        if not isinstance(given, Mapping | None):
+            raise self.failure(f"info is a {type(given).__name__}, but it must be a dict")
+        return given or {}
+
+    def flag(self, given: Any) -> bool:
+        if not isinstance(given, SCALARS) and np.size(given) != 1:
+            raise self.failure(f"terminated and truncated are one flag each, but one is {given!r}")
+        return bool(given[0] if isinstance(given, list | tuple) else given)
 
     def add_reward(self, reward: Any, info: Mapping[str, Any]) -> Any:
         """Add the environment's own reward and the numbers in `info` to the episode."""
@@ -152,6 +180,11 @@ class Monitor:
             return mask
         if live and mask is None:
             raise self.failure(f"info[{MASK!r}] is missing; give it at every reset and step")
-        if live:
-            raise self.failure("the action mask allows no move, yet the episode has not ended")
-        return np.ones(actions.spec.size, bool)
+        if not live:
+            return np.ones(actions.spec.size, bool)
+        if not self.length:
+            raise self.failure("the action mask allows no move at the start of an episode")
+        if not (self.met_a_dead_end or self.index):
+            warn(f"At step {self.steps} of the environment, {DEAD_END}.")
+        self.met_a_dead_end = True
+        return with_a_move(actions, given)

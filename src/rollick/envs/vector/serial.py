@@ -1,7 +1,7 @@
 """Copies of an ordinary environment, stepped one after another and reset as they end."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import SHARED, EpisodePlan
 from rollick.envs.vector.monitor import Monitor, Step
 from rollick.envs.vector.team_monitor import TeamMonitor
-from rollick.errors import RunFailed
 from rollick.spaces.codec import SpaceCodec, mask_method
 
 
@@ -49,7 +48,7 @@ class SubEnv:
             self.seeding, self.seeded_at = seeding, self.monitor.steps
             seed = self.plan.seed_for(self.index, seeding)
         result = self.env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise self.monitor.failure("reset must return the pair (observation, info)")
         if self.reward_function:
             self.previous = copy.deepcopy(result[0])
@@ -68,7 +67,7 @@ class SubEnv:
             truncated = truncated or monitor.length - self.rewarded_at >= self.plan.stall_steps
         truncated = truncated or monitor.length >= self.limit
         live = not (terminated or truncated)
-        frame = monitor.frame(observation, info, live)
+        frame = monitor.after(observation, info, terminated, live)
         lost_life = self.options.end_on_life_loss and self.lost_life(info)
         if live:
             # After a lost life the game goes on from this same frame, and so does its score.
@@ -106,6 +105,10 @@ class SubEnv:
                     "step must return (observation, reward, terminated, truncated, info)"
                 )
             observation, given, terminated, truncated, info = result
+            if type(info) is not dict:
+                info = self.monitor.info(info)
+            if type(terminated) is not bool or type(truncated) is not bool:
+                terminated, truncated = map(self.monitor.flag, (terminated, truncated))
             reward = self.monitor.add_reward(given, info)
             if self.reward_function:
                 given = given if self.codec.is_team else reward
@@ -117,7 +120,7 @@ class SubEnv:
                 break
         if self.options.reward_clip:
             total = self.monitor.clipped(total)
-        return observation, total, bool(terminated), bool(truncated), info
+        return observation, total, terminated, truncated, info
 
     def follow(self, ordered: tuple[int, Any]) -> Step | None:
         order, action = ordered
@@ -145,6 +148,10 @@ class SerialVecEnv:
             return self._each(SubEnv.step, decoded)
         return self._each(SubEnv.follow, list(zip(orders, decoded, strict=True)))
 
+    def step_decoded(self, actions: Sequence[Any]) -> list[Step]:
+        """With members of the action space."""
+        return self._each(SubEnv.step, actions)
+
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._each(SubEnv.replay, logs)
 
@@ -153,11 +160,9 @@ class SerialVecEnv:
         for each, argument in zip(self.envs, arguments, strict=True):
             try:
                 steps.append(method(each, argument))
-            except RunFailed:
-                raise
-            except Exception as error:
+            except BaseException as error:
                 where = (
                     f"Copy {each.index} of the environment raised at its step {each.monitor.steps}"
                 )
-                raise importing.user_failure(where, error) from error
+                raise importing.blamed(where, error) from error
         return steps

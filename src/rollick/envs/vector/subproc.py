@@ -22,15 +22,17 @@ import numpy as np
 from rollick import importing
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
+from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.serial import SerialVecEnv, SubEnv
-from rollick.errors import Refused, RunFailed
+from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
 
 SECONDS_TO_CLOSE = 3
+COPIES_APART = 2**20  # so that no two workers' constructors draw the same numbers
 
 
 class Worker:
@@ -43,6 +45,7 @@ class Worker:
             env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)},
             # Ctrl-C is for the run, which saves first and then closes its workers.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' way
         )
         assert self.process.stdin and self.process.stdout
         self.requests, self.answers = self.process.stdin, self.process.stdout
@@ -71,7 +74,9 @@ class Worker:
 
 
 class SubprocVecEnv:
-    def __init__(self, factory: EnvFactory, workers: int, options: EnvOptions) -> None:
+    def __init__(
+        self, factory: EnvFactory, workers: int, options: EnvOptions, seed: int = 0
+    ) -> None:
         opening = packed((factory.portable(), options))
         self.workers = [Worker(number) for number in range(workers)]
         self.ended: list[Worker] = []  # in the order that they did
@@ -79,7 +84,7 @@ class SubprocVecEnv:
             threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
         try:
             for worker in self.workers:
-                worker.send(opening)
+                worker.send(pickle.dumps((seed, worker.number * COPIES_APART)) + opening)
             self.info: EnvInfo = self._answers()[0]
         except BaseException:
             self.close()
@@ -158,6 +163,8 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
 
     with contextlib.ExitStack() as opened:
         try:
+            job = job_of(opened)
+            job.seed, job.copies = pickle.load(requests)
             factory, first_options = pickle.load(requests)
             (first,) = factory.open(first_options, opened)
             if (info := info_of(first)).is_vector:
@@ -180,7 +187,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
             answer(error)
         except KeyboardInterrupt:
             answer(RunFailed("it was interrupted (KeyboardInterrupt)."))
-        except Exception as error:
+        except BaseException as error:
             answer(importing.user_failure("it raised", error))
 
 
@@ -193,4 +200,8 @@ def own_streams() -> tuple[IO[bytes], IO[bytes]]:
 
 
 if __name__ == "__main__":
-    serve(*own_streams())
+    try:
+        serve(*own_streams())
+    except RunFailed as failure:
+        # From closing an environment, when the run no longer listens.
+        warn(str(failure))

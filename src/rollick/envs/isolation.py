@@ -1,0 +1,165 @@
+"""Giving each copy of an environment the process to itself, for as long as its code runs.
+
+A copy has global generators, a directory, warning filters and so on of its own. They are put in
+place for a call, and the caller's are put back after it. That takes time, so once a copy has been
+watched for a while, only the parts that it was seen to touch are swapped: usually none.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollick import importing
+from rollick.envs.process_state import GENERATORS, SETTINGS, seeded_generators
+from rollick.envs.proxy import Proxy
+from rollick.envs.sharing import SharedState
+from rollick.errors import RunFailed, warn
+
+PARTS = GENERATORS | SETTINGS
+WATCHED = 32  # a copy's first steps, and its first resets
+LOOK_EVERY = 256  # steps, for a copy that begins to draw only later
+
+
+class Isolation:
+    def __init__(self, seed: int, inherited: "Isolation | None" = None) -> None:
+        self.own: dict[str, Any] = {}
+        self.touched: set[str] = set()
+        self.outside: dict[str, Any] = {}  # as it was last seen
+        if inherited:
+            self.own = {name: x for name, x in inherited.own.items() if name in SETTINGS}
+            self.touched = set(self.own)
+        self.seed(seed)
+
+    def seed(self, seed: int) -> None:
+        self.own |= seeded_generators(seed)
+
+    @contextlib.contextmanager
+    def entered(self, watching: bool = True) -> Iterator[None]:
+        own, outside = self.own, self.outside
+        names = list(PARTS if watching else self.touched)
+        for name in names:
+            outside[name] = PARTS[name].get()
+            if name in own:
+                PARTS[name].put(own[name])
+        try:
+            yield
+        finally:
+            for name in names:
+                part, is_own = PARTS[name], name in own
+                left = part.get()
+                if (is_own and name in self.touched) or not part.same(
+                    left, own.get(name, outside[name])
+                ):
+                    self.touched.add(name)
+                    if part.lent:
+                        own[name] = left
+                elif not is_own:
+                    continue
+                part.put(outside[name])
+
+    def look(self) -> None:
+        """If anything drew from a global generator since the last look, assume that it was this."""
+        for name, part in GENERATORS.items():
+            if name in self.outside and not part.same(part.get(), self.outside[name]):
+                self.touched.add(name)
+
+    def release(self) -> None:
+        """Let its settings hold for the whole process, as they would have without rollick."""
+        for name in self.own.keys() & SETTINGS.keys():
+            SETTINGS[name].put(self.own[name])
+
+
+@functools.cache
+def of_import(place: str) -> Isolation:
+    """A module runs once, so what it changed is kept for every environment that it makes."""
+    return Isolation(0)
+
+
+@dataclass
+class Job:
+    """The copies that are opened, and later closed, together."""
+
+    seed: int = 0
+    copies: int = 0
+    shared: dict[type, SharedState] = field(default_factory=dict)
+
+    def next_isolation(self, imported: Isolation) -> Isolation:
+        """Each constructor draws numbers of its own, and the same ones in every such job."""
+        self.copies += 1
+        return Isolation(self.seed << 32 | self.copies, imported)
+
+    def shared_state(self, env: Any) -> SharedState:
+        kind = type(getattr(env, "unwrapped", env))
+        shared = self.shared.setdefault(kind, SharedState(kind))
+        shared.copies += 1
+        return shared
+
+
+_jobs: weakref.WeakKeyDictionary[contextlib.ExitStack, Job] = weakref.WeakKeyDictionary()
+
+
+def job_of(opened: contextlib.ExitStack) -> Job:
+    return _jobs.setdefault(opened, Job())
+
+
+class Isolated(Proxy):
+    isolation: Isolation
+    shared: SharedState
+    free_steps: Iterator[Any]
+    steps: int
+    resets: int
+
+    def __init__(self, env: Any, isolation: Isolation, shared: SharedState) -> None:
+        counts = {"free_steps": iter(()), "steps": 0, "resets": 0}
+        super().__init__(env, isolation=isolation, shared=shared, **counts)
+
+    def reset(self, **arguments: Any) -> Any:
+        self.resets += 1
+        if (seed := arguments.get("seed")) is not None:
+            self.isolation.seed(seed)
+        if watching := seed is not None or self.resets <= WATCHED:
+            self.isolation.look()
+        with self.shared.resetting(), self.isolation.entered(watching):
+            answer = self.inner.reset(**arguments)
+        if self.isolation.touched:
+            self.free_steps = iter(())
+        return answer
+
+    def step(self, action: Any) -> Any:
+        for _ in self.free_steps:
+            return self.inner.step(action)
+        if self.steps < WATCHED:
+            self.steps += 1
+            with self.shared.stepping(), self.isolation.entered():
+                return self.inner.step(action)
+        if not self.isolation.touched:
+            self.isolation.look()
+        if not self.isolation.touched:
+            self.free_steps = iter(range(LOOK_EVERY))
+        with self.isolation.entered(watching=False):
+            return self.inner.step(action)
+
+    def render(self) -> Any:
+        try:
+            with self.isolation.entered():
+                return self.inner.render()
+        except SystemExit as error:
+            raise importing.blamed("Rendering the environment failed", error) from error
+
+
+def close(env: Any, isolation: Isolation, label: str, failure: Any = None, *_: Any) -> None:
+    """As an `ExitStack` calls it. It never hides the `failure` that is already under way."""
+    try:
+        with isolation.entered():
+            env.close()
+    except BaseException as error:
+        blamed = importing.blamed(f"Closing {label} failed, after its work was done", error)
+        # Games often end close() with a plain sys.exit(), and nothing is lost by that.
+        if isinstance(error, SystemExit) and not error.code:
+            return
+        if not (failure and isinstance(blamed, RunFailed)):
+            raise blamed from error
+        warn(str(importing.user_failure(f"Closing {label} failed too", error)))
