@@ -5,11 +5,11 @@ PEERS := .venv-peers
 UNITY := .venv-unity
 LOWEST := .venv-lowest
 
-.PHONY: demo lint test test-lowest test-all benchmark docs
+.PHONY: demo lint test test-lowest test-all benchmark benchmark-auto docs
 
 demo: .venv/core
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
-	$(BIN)/rollick train ppo CartPole-v1 --out $$out && \
+	$(BIN)/rollick train CartPole-v1 --out $$out && \
 	$(BIN)/rollick eval $$out && \
 	echo "The policy is $$out/policy.safetensors, and its learning curve is $$out/curve.png"
 
@@ -40,6 +40,14 @@ test-all: lint $(UNITY)/ready
 
 benchmark: .venv/all $(PEERS)/ready
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(CASES)
+
+# Three seeds take nearly three hours. For some tasks: make benchmark-auto TASKS="Taxi Hopper"
+benchmark-auto: .venv/all $(PEERS)/ready
+	$(BIN)/pip install --quiet --requirement benchmarks/auto.txt
+	$(PEERS)/bin/pip install --quiet --editable ".[multiagent]" --requirement benchmarks/auto.txt
+	taskset -c 0 $(BIN)/python benchmarks/auto.py $(TASKS)
+	taskset -c 0 $(BIN)/python benchmarks/auto.py $(TASKS) --seeds 0 \
+		--methods plain-ppo sb3-ppo sb3 --peers $(PEERS)/bin/python
 
 docs: .venv/docs
 	$(BIN)/mkdocs build --strict

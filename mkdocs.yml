@@ -34,6 +34,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - auto.md
   - choosing.md
   - Guides:
       - training.md

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from rollick.errors import Refused
 
 # "budget" counts in fractions of the run's length, until `pin` turns them into steps or episodes.
+# A timed run does not know its length, and keeps them.
 Unit = Literal["steps", "episodes", "budget"]
 
 EXAMPLES = "'linear 1e-3 0', 'piecewise 0:1 1e5:0.1' or 'exponential 1 0.9999 0.05'"
@@ -114,11 +115,12 @@ class Exponential:
 Schedule = float | Linear | Piecewise | Exponential
 
 
-def value_at(schedule: Schedule, steps: Any, episodes: Any) -> Any:
-    """The schedule's value. The two counts are NumPy or JAX scalars."""
+def value_at(schedule: Schedule, steps: Any, episodes: Any, spent: Any = None) -> Any:
+    """The schedule's value. The counts, and the share of the budget `spent`, are array scalars."""
     if isinstance(schedule, int | float):
         return schedule
-    return schedule.at(episodes if schedule.unit == "episodes" else steps)
+    spent = 0 * steps if spent is None else spent
+    return schedule.at({"steps": steps, "episodes": episodes, "budget": spent}[schedule.unit])
 
 
 def pin(schedule: Schedule, budget: int, unit: Unit) -> Schedule:
@@ -174,7 +176,7 @@ def _number(value: float) -> str:
 
 
 def _position(value: float, unit: Unit) -> str:
-    return f"{value * 100:g}%" if unit == "budget" else _number(value)
+    return f"{value * 100:.12g}%" if unit == "budget" else _number(value)
 
 
 def _suffix(unit: Unit) -> str:

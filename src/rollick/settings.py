@@ -34,17 +34,18 @@ def setting(
     above: float | None = None,
     below: float | None = None,
     fixed: bool = False,
-    replaces: str | None = None,
+    replaces: str | tuple[str, ...] | None = None,
     per_env: bool = False,
 ) -> Any:
     """Declare a setting. A subclass that wants another default writes `name: type = value`.
 
-    A `fixed` setting cannot change when a run is resumed. Giving one that `replaces` another drops
-    the other's value from a preset or a file. A preset's `per_env` setting grows to keep its
+    A `fixed` setting cannot change when a run is resumed. Giving one that `replaces` others drops
+    their values from a preset or a file. A preset's `per_env` setting grows to keep its
     total when there are fewer environments than it has.
     """
     limits = {"least": least, "most": most, "above": above, "below": below}
-    rules = {"fixed": fixed, "replaces": replaces, "per_env": per_env}
+    replaced = (replaces,) if isinstance(replaces, str) else replaces or ()
+    rules = {"fixed": fixed, "replaces": replaced, "per_env": per_env}
     return dataclasses.field(default=default, metadata={"help": help, **rules, **limits})
 
 
@@ -56,7 +57,7 @@ class Setting:
     default: Any
     help: str = ""
     fixed: bool = False
-    replaces: str | None = None
+    replaces: tuple[str, ...] = ()
     per_env: bool = False
     least: float | None = None
     most: float | None = None

@@ -94,6 +94,10 @@ class Agent(AgentSettings, abc.ABC):
         """The chance that the loop acts at random instead, at any later step."""
         return 0.0
 
+    def longest_hold(self) -> int:
+        """Steps for which the loop may hold one of those random actions."""
+        return 1
+
     def updates_per_batch(self, spec: Spec) -> int:
         """How many gradient updates one call of `learn` counts as."""
         return 1

@@ -1,11 +1,11 @@
 """Parallelised Q-network.
 
 Gallici et al. 2025, "Simplifying Deep Temporal Difference Learning". DQN without its replay or its
-target network. Many copies of the environment supply the variety that replay did, and layer
+target network. Many environments supply the variety that replay did, and layer
 normalisation keeps the bootstrapping stable. Like PPO it learns from one fresh rollout at a time,
 regressing on lambda-returns that are computed once for all the epochs.
 
-Departure from the paper: Adam replaces RAdam. The paper also has 128 copies, which is `num_envs`.
+Departure from the paper: Adam replaces RAdam. The paper also has a `num_envs` of 128.
 """
 
 from dataclasses import dataclass

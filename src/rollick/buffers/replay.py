@@ -7,6 +7,7 @@ rebuilt when they are sampled. Each environment has its own cursor, since their 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from rollick.core import Batch, Ending, Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
+from rollick.schedules import Schedule
 
 # At least half of an environment's slots hold a step, so a draw almost never misses this often.
 MOST_REDRAWS = 40
@@ -43,6 +45,7 @@ class ReplayBuffer:
     whole_episodes: bool = False  # sample finished episodes only, and give their endings
     sequences: Sequences | None = None
     hindsight: Hindsight | None = None  # which needs whole episodes
+    horizon_share: Schedule | None = None
     by_member: bool = False  # a step has a reward for each member of a team
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> ReplayState:
@@ -162,7 +165,7 @@ class ReplayBuffer:
                 mask=None if mask is None else mask[row[:, 0], drawn.env], memory=recurrent_state
             )
 
-        reward, discount, taken = self._returns(state, drawn, aim)
+        reward, discount, taken = self._returns(state, drawn, aim, self._gamma(clock))
         action = state.slots.action[drawn.row, drawn.env]
         seen, following = observation(None, keys[0]), observation(taken, keys[1])
         batch = Batch(seen, action, reward, discount, following, weight)
@@ -173,8 +176,14 @@ class ReplayBuffer:
             batch = batch._replace(ending=ending)
         return batch, drawn
 
+    def _gamma(self, clock: Clock) -> Any:
+        """A short horizon is learned sooner (Schwarzer et al. 2023, "Bigger, Better, Faster")."""
+        if self.horizon_share is None:
+            return self.gamma
+        return jnp.maximum(1 - (1 - self.gamma) / clock.read(self.horizon_share), 0)
+
     def _returns(
-        self, state: ReplayState, drawn: Drawn, aim: Aim | None
+        self, state: ReplayState, drawn: Drawn, aim: Aim | None, gamma: Any
     ) -> tuple[Array, Array, Array]:
         """Each step's sum of up to `n_step` rewards, the discount after it, and its length."""
         slots, row, env = state.slots, drawn.row[:, None], drawn.env[:, None]
@@ -191,7 +200,7 @@ class ReplayBuffer:
         if self.by_member:
             summed = jax.vmap(n_step_return, (-1, None, None, None), (-1, None))
         taken = jnp.cumsum(stops, axis=1) == 0
-        return *summed(rewards, terminated, taken, self.gamma), taken.sum(1)
+        return *summed(rewards, terminated, taken, gamma), taken.sum(1)
 
     def _seen(
         self,

@@ -10,7 +10,7 @@ from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config import presets
 from rollick.config.compatibility import algorithms_for
-from rollick.config.request import algorithm_named
+from rollick.config.request import AUTO, algorithm_named, is_algorithm
 from rollick.config.run import RunOptions
 from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
@@ -30,14 +30,18 @@ ACTION_WORDS = {
 def run_train(words: list[str]) -> None:
     parser = Parser(
         "train",
-        "ALGORITHM ENV [settings]",
-        "Train an agent. A flag wins over --config, which wins over the preset, which wins over "
+        "[ALGORITHM] ENV [settings]",
+        "Train an agent. With no algorithm, rollick tries the environment and chooses everything. "
+        "A flag wins over --config, which wins over the preset or that choice, which wins over "
         "the default in brackets. A BOOL may be left out for true, and --no-NAME means false. A "
         "SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
         "`exponential START DECAY [FLOOR]`. `none` unsets a setting.",
     )
     parser.add_argument(
-        "algorithm", nargs="?", default=None, help=", ".join(ALGORITHMS) + " or file.py:Name"
+        "algorithm",
+        nargs="?",
+        default=None,
+        help=", ".join([AUTO, *ALGORITHMS]) + " or file.py:Name",
     )
     parser.add_argument("env", nargs="?", default=None, help=ENV_HELP)
     parser.add_argument("--out", metavar="FOLDER", help="Where the run goes; under runs/ if unset.")
@@ -96,7 +100,11 @@ def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
     configs += [x for run in words[:1] for x in Path(run).glob(f"seed-*/{config_file.NAME}")][:1]
     names += [str(config_file.read(path).algorithm) for path in configs]
     own = (name for name in names if ":" in name and not Path(name).is_dir())
-    return {name: algorithm_named(name)[1] for name in own}
+    # A lone name may be the environment's.
+    is_alone = len(words) < 2 or words[1].startswith("-")
+    return {
+        x: algorithm_named(x)[1] for x in own if not is_alone or x not in words or is_algorithm(x)
+    }
 
 
 def run_check(words: list[str]) -> None:
@@ -113,6 +121,7 @@ def run_list(words: list[str]) -> None:
     Parser("list", "", "Show each algorithm, the actions that it takes and its presets.").read(
         words
     )
+    print(f"{AUTO:<6} Tries the environment, then chooses one of these and all its settings.")
     for name, kind in ALGORITHMS.items():
         print(f"{name:<6} {kind.__doc__}")
         print(f"       actions: {', '.join(ACTION_WORDS[each] for each in kind.accepts)}")

@@ -1,12 +1,14 @@
 """What was asked for, as layers of settings: the preset, a config file, then flags."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rollick import importing
@@ -19,26 +21,36 @@ from rollick.config.run import RunOptions
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag, nearest
+from rollick.policy import file as policy_file
 from rollick.settings import Setting, settings_of
 
 Layer = Mapping[str, Any]
 
-UNNAMED = "<not saved>"
+UNNAMED, AUTO = "<not saved>", "auto"
+# Those that an automatic choice prefers, if the settings that were given leave it several.
+USUAL = "ppo", "sac", "dqn", "pqn", "mappo", "maddpg", "mpdqn"
 
 
 @dataclass(frozen=True)
 class Request:
     algorithm: str
-    kind: type[Agent]
+    kind: type[Agent]  # for AUTO, any that has the settings given, until one is chosen
     factory: EnvFactory
     preset: str | None
     layers: tuple[Layer, ...]  # lowest precedence first
+    chosen: Layer = dataclasses.field(default_factory=dict)  # automatically, over any preset
+    reasons: tuple[str, ...] = ()  # for that choice
 
     @staticmethod
     def of(
         algorithm: Any, factory: EnvFactory, preset: str | bool | None, *layers: Layer
     ) -> "Request":
         """A name takes its preset. An instance is used as it is."""
+        if isinstance(algorithm, str) and algorithm.strip().lower() == AUTO:
+            if isinstance(preset, str) and preset.lower() != "none":
+                raise Refused("A preset is one algorithm's. Name that algorithm, or leave it out.")
+            names = {name for layer in layers for name in layer}
+            return Request(AUTO, ALGORITHMS[having(names)[0]], factory, None, layers)
         if isinstance(algorithm, type) and issubclass(algorithm, Agent):
             algorithm = algorithm()
         if isinstance(algorithm, Agent):
@@ -73,6 +85,14 @@ class Request:
         """The settings that the user gave, as opposed to the preset."""
         return _merged(self.layers, self.algorithm, self.kind)
 
+    def choosing(
+        self, algorithm: str, chosen: Layer, reasons: Sequence[str] = (), preset: str | None = None
+    ) -> "Request":
+        """With the choice that was left to rollick made. What was asked for still wins."""
+        kind = ALGORITHMS[algorithm]
+        own = {name: value for name, value in chosen.items() if name in all_settings(kind)}
+        return Request(algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons))
+
     def also(self, **settings: Any) -> "Request":
         return dataclasses.replace(self, layers=(*self.layers, settings))
 
@@ -81,7 +101,7 @@ class Request:
         """As they stand before the environment is open. A bad value is refused here."""
         known, asked = all_settings(self.kind), self.asked
         tables = presets.layers(self.algorithm, self.preset) if self.preset else []
-        preset = _merged(tables, self.algorithm, self.kind)
+        preset = _merged([*tables, self.chosen], self.algorithm, self.kind)
         usual = self.factory.defaults((preset | asked).get("pixels", False))
         values = _merged([usual, preset, asked], self.algorithm, self.kind)
         tuned_num_envs = preset.get("num_envs", 1)
@@ -115,10 +135,13 @@ def request_for(
     **settings: Any,
 ) -> Request:
     written = config_file.read(config) if config else config_file.ConfigFile(None, {}, {})
-    algorithm = written.algorithm if algorithm is None else algorithm
-    if algorithm is None or (env is None and written.env is None):
+    if env is None and algorithm is not None and not is_algorithm(algorithm):
+        algorithm, env = None, algorithm
+    algorithm = (written.algorithm or AUTO) if algorithm is None else algorithm
+    if env is None and written.env is None:
         raise Refused(
-            "Give an algorithm and an environment, as in `rollick train ppo CartPole-v1`."
+            "Give an environment, with or without an algorithm before it, as in `rollick train "
+            "CartPole-v1` or `rollick train ppo CartPole-v1`."
         )
     factory = factory_for(written, env, env_args, settings)
     stored = {name: value for name, value in written.settings.items() if name not in settings}
@@ -142,16 +165,53 @@ def factory_for(
 
 def _fitting_preset(algorithm: str, factory: EnvFactory, layers: tuple[Layer, ...]) -> str:
     """What suits a task's vectors does not suit its pixels."""
-    if _merged(layers, algorithm, ALGORITHMS[algorithm]).get("pixels"):
+    asked = _merged(layers, algorithm, ALGORITHMS[algorithm])
+    if asked.get("pixels"):
         wanted = [f"pixels/{factory.id}", "pixels"]
     else:
         name = factory.id or str(factory.name)
         # A preset may be for one value of an argument, by a pattern such as "*Spread* N=5 *".
         wanted = [" ".join([name, *(f"{k}={v}" for k, v in factory.arguments.items()), ""]), name]
         wanted = factory.adapter.presets(wanted)
-    return next(
-        filter(None, (presets.matching(algorithm, name) for name in wanted)), presets.DEFAULT
-    )
+    usual = presets.PLAIN if _keeps_units(asked) else presets.DEFAULT
+    return next(filter(None, (presets.matching(algorithm, name) for name in wanted)), usual)
+
+
+def is_algorithm(thing: Any) -> bool:
+    """As opposed to an environment, which may be given alone in the algorithm's place."""
+    if isinstance(thing, str) and ":" in thing:
+        try:
+            thing = importing.load_object(importing.absolute(thing.strip()))
+        except Refused:
+            return False
+    if isinstance(thing, str):
+        return thing.strip().lower() in (AUTO, *ALGORITHMS)
+    return isinstance(thing, Agent) or (isinstance(thing, type) and issubclass(thing, Agent))
+
+
+def having(settings: Collection[str]) -> list[str]:
+    """The algorithms that have all of these settings, the usual ones first."""
+    names = dict.fromkeys([*USUAL, *ALGORITHMS])
+    if able := [x for x in names if all_settings(ALGORITHMS[x]).keys() >= {*settings}]:
+        return able
+    known = {name for kind in ALGORITHMS.values() for name in all_settings(kind)}
+    for name in sorted({*settings} - known):
+        raise Refused(f"There is no setting {name} ({flag(name)}).{nearest(name, known)}")
+    own = sorted(map(flag, {*settings} - all_settings(Agent).keys()))  # type: ignore[type-abstract]
+    raise Refused(f"No algorithm has all of {', '.join(own)}. Leave some out, or name one.")
+
+
+def _keeps_units(asked: Layer) -> bool:
+    """Whether something was given in the rewards' own units, or learned in them."""
+    if asked.keys() & {"reward_scale", "support", "temperature"}:
+        return True
+    if not (origin := asked.get("init_from")):
+        return False
+    with contextlib.suppress(Refused, LookupError, TypeError):
+        path = Path(origin, policy_file.LATEST) if Path(origin).is_dir() else Path(origin)
+        model = policy_file.opened(path)[0]["model"]
+        return "variance_floor" not in model["fields"]["perception"]["fields"]
+    return False
 
 
 def algorithm_named(name: Any) -> tuple[str, type[Agent]]:
@@ -170,7 +230,7 @@ def algorithm_named(name: Any) -> tuple[str, type[Agent]]:
     if spelled not in ALGORITHMS:
         raise Refused(
             f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
-            f"The algorithms are: {', '.join(ALGORITHMS)}, or your own as file.py:Name."
+            f"The algorithms are: {AUTO}, {', '.join(ALGORITHMS)}, or your own as file.py:Name."
         )
     return spelled, ALGORITHMS[spelled]
 
@@ -188,7 +248,6 @@ def _merged(layers: Any, algorithm: str, kind: type[Agent]) -> dict[str, Any]:
                 hint = f" It belongs to {', '.join(owners)}." if owners else nearest(name, known)
                 raise Refused(f"{algorithm} has no setting {name} ({flag(name)}).{hint}")
             values[name] = known[name].read(given)
-            replaced = known[name].replaces
-            if replaced and values[name] is not None and replaced not in layer:
-                values[replaced] = None
+            if values[name] is not None:
+                values |= {other: None for other in known[name].replaces if other not in layer}
     return values

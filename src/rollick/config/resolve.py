@@ -13,7 +13,7 @@ LONGEST_EPISODE = 1000
 
 def resolve(request: Request, info: EnvInfo) -> Config:
     """What the environment settles is one more layer, over all that was asked for."""
-    notes: list[str] = []
+    notes = [*request.reasons, *info.notes]
     settled = _num_envs(request, info) | _time_limit(request, info, notes)
     settled |= _evaluation(request, info, notes)
     settings = request.also(**settled).settings if settled else request.settings
@@ -57,7 +57,7 @@ def _evaluation(request: Request, info: EnvInfo, notes: list[str]) -> dict[str, 
     run, factory = request.settings.run, request.factory
     is_alone = factory.is_instance or request.settings.env.single_instance
     has_another = run.eval_env is not None and run.eval_env is not factory.recipe
-    if has_another or not (info.is_vector and is_alone and run.eval_every):
+    if has_another or not (info.is_vector and is_alone and run.evaluates):
         return {}
     if request.asked.get("eval_every"):
         raise Refused(

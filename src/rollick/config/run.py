@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollick.errors import Refused
-from rollick.schedules import pin
+from rollick.schedules import Piecewise, Schedule, pin
 from rollick.settings import Settings, setting
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
@@ -27,8 +27,21 @@ class RunOptions(Settings):
         most=10**15,
         replaces="steps",
     )
+    minutes: float | None = setting(
+        None,
+        "Budget in wall time. A schedule's percentages are then of that time.",
+        above=0,
+        most=10**6,
+        replaces=("steps", "episodes"),
+    )
+    pace: Schedule | None = setting(
+        None,
+        "The share of a timed run that was spent at each step. It writes this, so as to repeat.",
+        least=0,
+        most=1,
+    )
     seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53, fixed=True)
-    num_envs: int = setting(1, "Copies of the environment.", least=1, most=2**20, fixed=True)
+    num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**20, fixed=True)
     workers: int = setting(
         0, "Processes that step the environments; 0 steps them here.", least=0, most=1024
     )
@@ -100,20 +113,35 @@ class RunOptions(Settings):
     def for_evaluation(self) -> dict[str, Any]:
         return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
 
+    @property
+    def is_paced(self) -> bool:
+        """Whether it is a timed run, or the repeat of one."""
+        return self.minutes is not None or self.pace is not None
+
+    @property
+    def evaluates(self) -> bool:
+        return self.eval_every != 0
+
     def pinned(self, value: Any) -> Any:
-        """With a schedule's shares of the budget turned into counts."""
+        """With a schedule's shares of the budget turned into counts, if those are known."""
+        if self.is_paced:
+            return value
         return pin(value, self.steps or self.episodes or 1, "steps" if self.steps else "episodes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps is None and self.episodes is None:
+        if self.steps is None and self.episodes is None and self.minutes is None:
             object.__setattr__(self, "steps", 1_000_000)
-        if self.log_every is None:
+        if self.log_every is None and not self.is_paced:
             every = min(max(self.steps // 100, 100), 10_000) if self.steps else 1000
             object.__setattr__(self, "log_every", every)
-        if self.eval_every is None:
+        if self.eval_every is None and not self.is_paced:
             every = min(max(self.steps // 10, 1000), 250_000) if self.steps else 10_000
             object.__setattr__(self, "eval_every", every)
+        if not (
+            self.pace is None or (isinstance(self.pace, Piecewise) and self.pace.unit == "steps")
+        ):
+            raise Refused("--pace is what a timed run writes. Leave it out, and give --minutes.")
         if self.workers > self.num_envs:
             raise Refused(
                 f"{self.workers} workers need at least as many environments, not {self.num_envs}. "
@@ -121,5 +149,5 @@ class RunOptions(Settings):
             )
         if self.clone_updates and not self.demonstrations:
             raise Refused("--clone-updates needs episodes to clone. Give --demonstrations.")
-        if self.keep_at and not self.eval_every:
+        if self.keep_at and not self.evaluates:
             raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

@@ -42,13 +42,20 @@ class Count(NamedTuple):
 class Clock(NamedTuple):
     """How far a run has come."""
 
-    steps: Count  # real environment steps, summed over copies
+    steps: Count  # real environment steps, summed over environments
     episodes: Count
     updates: Count  # gradient updates
+    # In a timed run: a step and the share of the budget spent at it, and then a later such pair.
+    pace: Array | None = None
 
     @staticmethod
     def at(steps: int = 0, episodes: int = 0, updates: int = 0) -> "Clock":
         return Clock(Count.of(steps), Count.of(episodes), Count.of(updates))
 
     def read(self, schedule: Schedule) -> Array:
-        return value_at(schedule, self.steps.roughly(), self.episodes.roughly())
+        steps, spent = self.steps.roughly(), None
+        if self.pace is not None:
+            start, before, end, after = self.pace
+            along = (steps - start) / jnp.maximum(end - start, 1)
+            spent = before + (after - before) * along.clip(0, 1)
+        return value_at(schedule, steps, self.episodes.roughly(), spent)

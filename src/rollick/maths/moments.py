@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from rollick.core import Array
 from rollick.maths.counting import Count
 
+USUAL_FLOOR = 1e-8
+
 
 class Moments(NamedTuple):
     mean: Array
@@ -35,8 +37,10 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         return Moments(self.mean + share * shift, variance, sample_count)
 
-    def standardise(self, samples: Array) -> Array:
-        return jnp.clip((samples - self.mean) / jnp.sqrt(self.variance + 1e-8), -10, 10)
+    def standardise(self, samples: Array, floor: float = USUAL_FLOOR) -> Array:
+        """With no `floor`, what is added to a variance is only what rounding could account for."""
+        least = floor or (1e-5 * self.mean) ** 2 + 1e-30
+        return jnp.clip((samples - self.mean) / jnp.sqrt(self.variance + least), -10, 10)
 
     def root_mean_square(self) -> Array:
         return jnp.sqrt(self.variance + self.mean**2)

@@ -34,7 +34,7 @@ def n_step_return(
     reward: Float[Array, "*batch time"],
     terminated: Bool[Array, "*batch time"],
     taken: Bool[Array, "*batch time"],
-    gamma: float,
+    gamma: float | Array,
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
     """The discounted sum over the steps `taken`, and the discount for the value after them."""
     total = jnp.where(taken, reward * gamma ** jnp.arange(reward.shape[-1]), 0.0).sum(-1)

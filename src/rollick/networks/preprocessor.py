@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.core import Frame, Observation
-from rollick.maths.moments import Moments
+from rollick.maths.moments import USUAL_FLOOR, Moments
 
 
 class Preprocessor(eqx.Module):
     moments: Moments | None  # of the numbers, if they are normalised
     category_sizes: tuple[int, ...] = eqx.field(static=True)
     frames: int = eqx.field(static=True)
+    variance_floor: float | None = eqx.field(static=True, default=None)  # None for the usual one
 
     def filled(self, frame: Frame) -> Frame:
         """The stack at an episode's start: its first frame, repeated."""
@@ -36,7 +37,10 @@ class Preprocessor(eqx.Module):
     def __call__(self, stack: Frame) -> Observation:
         parts = []
         if stack.numbers is not None:
-            parts.append(self.moments.standardise(stack.numbers) if self.moments else stack.numbers)
+            floor = USUAL_FLOOR if self.variance_floor is None else self.variance_floor
+            parts.append(
+                self.moments.standardise(stack.numbers, floor) if self.moments else stack.numbers
+            )
         if stack.categories is not None:
             for index, size in enumerate(self.category_sizes):
                 parts.append(jax.nn.one_hot(stack.categories[..., index], size))

@@ -88,4 +88,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
     Moments: {"sample_count": "seen"},
 }
 # Fields that were added later. Each is left out of a file while it is None.
-ADDED = "codes", "custom", "memory"
+ADDED = "codes", "custom", "memory", "variance_floor"

@@ -13,7 +13,6 @@ from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
 from rollick.maths.moments import Moments
 from rollick.networks.heads import PolicyNetworks
-from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.policy.policy import Policy
 from rollick.spaces.teams import TeamActions, TeamObservations
@@ -94,7 +93,9 @@ class TeamPolicy(Policy):
             moments = (
                 Moments(mean, variance, Count(sample_count.words[:, 0])) if mine.any() else None
             )
-        preprocessor = Preprocessor(moments, own.category_sizes, model.preprocessor.frames)
+        preprocessor = dataclasses.replace(
+            model.preprocessor, moments=moments, category_sizes=own.category_sizes
+        )
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))
         )

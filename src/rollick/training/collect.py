@@ -15,6 +15,7 @@ from rollick.core import Frame, Spec, Timestep
 from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.networks.observer import Observer
+from rollick.training.random_actions import Hold, at_rate
 from rollick.training.state import Purpose, RunState
 
 
@@ -63,27 +64,32 @@ class Collector:
         observation = observer.observation()
         carry = where_env(first, agent.carry(self.spec), state.decision.carry)
         chosen = agent.act(state.agent, observation, carry, state.clock, key)
-        chosen = chosen._replace(action=self._or_random(state, chosen.action, observation.mask))
+        action, hold = self._or_random(state, chosen.action, observation.mask, first)
         recurrent_part = agent.policy_networks(state.agent).recurrent_part
         return state._replace(
             rounds=state.rounds.plus(1),
             observer=observer.having_seen(observation, recurrent_part),
-            decision=_where_new(new, chosen, state.decision),
+            decision=_where_new(new, chosen._replace(action=action), state.decision),
+            hold=where_env(new, hold, state.hold),
             reward_normaliser=state.reward_normaliser and state.reward_normaliser.restarted(first),
         )
 
-    def _or_random(self, state: RunState, action: Array, mask: Array | None) -> Array:
-        """A uniform action instead, during the agent's warm-up and then at its exploration rate."""
-        warm_up, rate = self.agent.warm_up(), self.agent.exploration_rate()
+    def _or_random(
+        self, state: RunState, action: Array, mask: Array | None, first: Array
+    ) -> tuple[Array, Hold | None]:
+        agent, spec, clock, hold = self.agent, self.spec, state.clock, state.hold
+        warm_up, rate = agent.warm_up(), agent.exploration_rate()
         if not (warm_up or rate):
-            return action
-        key = state.key(Purpose.WARM_UP, state.rounds)
-        instead = state.clock.steps.capped() < warm_up
+            return action, hold
+        key, instead = state.key(Purpose.WARM_UP, state.rounds), clock.steps.capped() < warm_up
+        if hold:
+            share = jnp.where(instead, 1.0, clock.read(rate))
+            hold = hold.after(first, share, agent.longest_hold(), key)
+            return jnp.where(hold.left[:, None] > 0, hold.action(spec, mask), action), hold
         if rate:
-            draws = jax.random.uniform(jax.random.fold_in(key, 1), (self.spec.num_envs, 1))
-            instead |= draws < state.clock.read(rate)
-        random = uniform_action(self.spec.actions, self.spec.num_envs, mask, key)
-        return jnp.where(instead, random, action)
+            instead |= at_rate(spec, clock.read(rate), key)
+        random = uniform_action(spec.actions, spec.num_envs, mask, key)
+        return jnp.where(instead, random, action), None
 
 
 def _where_new(new: Array, chosen: Decision, before: Decision) -> Decision:

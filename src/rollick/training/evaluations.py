@@ -1,6 +1,7 @@
 """Playing the policy during a run: to score it and keep the best, or to show it."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,9 @@ from rollick.config.run import RunOptions
 from rollick.envs.episodes import logged_as
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected
-from rollick.errors import Refused, RunFailed
+from rollick.errors import Refused, RunFailed, warn
 from rollick.evaluation import video
-from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator
+from rollick.evaluation.evaluate import MOST_ENVS, EvalOptions, Evaluation, Evaluator, Interrupted
 from rollick.evaluation.play import Renderer, open_renderer
 from rollick.policy.policy import Policy
 from rollick.storage.folder import RunFolder
@@ -32,8 +33,23 @@ class Evaluations:
     shares_env: bool  # with training, so it waits for an episode's end
     best: float
     score: Callable[[Evaluation], float] = lambda result: result.mean_return
+    seconds: float = 0.0  # spent on them so far
 
-    def __call__(self, policy: Policy, progress: Progress) -> Evaluation:
+    def __call__(self, policy: Policy, progress: Progress, seconds: float) -> Evaluation | None:
+        """None if it would take more than these `seconds`."""
+        started = time.monotonic()
+        self.deadline, result = started + seconds, None
+        try:
+            result = self._score(policy, progress) if seconds > 0 else None
+        except Interrupted:
+            if self.interrupted():
+                raise
+            warn("An evaluation was given up, to end on time. Lower --eval-episodes.")
+        self.seconds += time.monotonic() - started
+        progress.evaluated_at = policy.about["step"]
+        return result
+
+    def _score(self, policy: Policy, progress: Progress) -> Evaluation:
         """Score it, keep it if it is worth keeping, and note if it has reached `stop_at`."""
         options, step = self.options, policy.about["step"]
         seed, other_seed = seeds_from(options.seed)[Purpose.EVALUATE].tolist()
@@ -50,12 +66,13 @@ class Evaluations:
         for goal in options.keep_at:
             if score >= goal:
                 self.folder.keep(policy, f"score-{goal:g}", replace=False)
-        progress.evaluated_at = step
         return result
 
     def _play(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
         options = EvalOptions(episodes=episodes, seed=seed, **self.options.for_evaluation)
-        return self.evaluator(policy, options, self.interrupted)
+        return self.evaluator(
+            policy, options, lambda: self.interrupted() or time.monotonic() > self.deadline
+        )
 
 
 def figures_of(result: Evaluation) -> dict[str, float]:
@@ -82,9 +99,12 @@ def open_evaluator(
 ) -> Evaluator | None:
     """`envs` are those that training steps in this process, which it borrows as a last resort."""
     run, factory, spaces = config.run, config.factory, (config.codec, config.env)
-    if not run.eval_every:
+    if not run.evaluates:
         return None
-    options = EvalOptions(episodes=run.eval_episodes)
+    # In a timed run, what opens several times for training does so for evaluation too.
+    is_plural = run.is_paced and len(envs) > 1 and run.eval_env is None
+    num_envs = min(len(envs), MOST_ENVS) if is_plural else None
+    options = EvalOptions(episodes=run.eval_episodes, num_envs=num_envs)
     if run.eval_env is not None and run.eval_env is not factory.recipe:
         return Evaluator.open(EnvFactory.of(run.eval_env), *spaces, options, opened)
     if config.env.single_instance and not envs:

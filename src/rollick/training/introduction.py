@@ -15,6 +15,7 @@ def introduction(built: Built, folder: Path) -> str:
     config, loop, run = built.config, built.loop, built.config.run
     budget = [f"{run.steps:,} steps"] if run.steps else []
     budget += [f"{run.episodes:,} episodes"] if run.episodes else []
+    budget += [f"{run.minutes:g} minutes"] if run.minutes and not (run.pace and run.steps) else []
     where = "compiled" if isinstance(built.env, CompiledEnv) else "stepped from Python"
     where = f"in {run.workers} workers" if run.workers else where
     declared = settings_of(type(config.agent)) | settings_of(type(config.env))

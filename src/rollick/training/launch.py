@@ -9,8 +9,9 @@ from typing import Any
 import jax
 
 from rollick import runtime
+from rollick.config import auto
 from rollick.config import file as config_file
-from rollick.config.request import Request
+from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
 from rollick.envs.inspection import inspect
 from rollick.errors import warn
@@ -27,11 +28,14 @@ from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training import start
 from rollick.training.build import Built, build
+from rollick.training.diagnosis import diagnose
 from rollick.training.drivers.packed_state import PackedState
 from rollick.training.evaluations import Evaluations
 from rollick.training.introduction import introduction
+from rollick.training.pacing import Pacer
 from rollick.training.resuming import Earlier
 from rollick.training.signals import Signals
+from rollick.training.state import RunState
 from rollick.training.trainer import Trainer
 
 
@@ -48,24 +52,29 @@ def launch(
     """
     earlier = place if isinstance(place, Earlier) else None
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
-    options = request.settings.run
+    options, label = request.settings.run, request.label
     with contextlib.ExitStack() as opened:
         opened.enter_context(runtime.using(options.device, options.threads))
         notifier = None
         if options.notify or options.notify_every:
             notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
-        inspected = inspect(request.factory, request.settings.env, options.workers, opened)
+        request = auto.decided(request) if request.algorithm == AUTO else request
+        settings = request.settings
+        inspected = inspect(
+            request.factory, settings.env, settings.run.workers, opened, options.seed
+        )
         config = resolve(request, inspected.info)
         built = build(config, inspected, progress, opened)
         if isinstance(place, Earlier):
             path = place.path
         else:
-            path = opened.enter_context(folder.claimed(place, request.label, request.factory.label))
+            path = opened.enter_context(folder.claimed(place, label, request.factory.label))
             config_file.write(config, path)
 
         signals, display = opened.enter_context(Signals()), opened.enter_context(Display(quiet))
         display.say(introduction(built, path))
         state, outside = start.first_state(built, saved, display.say)
+        state, pacer = _paced(state, built)
         opened.enter_context(jax.disable_jit(debug))
         driver = built.driver_class(built.loop, PackedState(state), built.env)
         exact = start.begin(driver, saved, outside, display.say)
@@ -86,13 +95,24 @@ def launch(
                 built.evaluator, config.run, run_folder, stopped, built.shares_env, best
             )
         trainer = Trainer(
-            config, built.progress, driver, run_folder, evaluations, loggers, showings
+            config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
         )
         trainer.run(signals.has_come)
         display.say(_last_words(trainer, signals.has_come()))
         if signals.has_come():
             signals.deliver()
     return path, exact
+
+
+def _paced(state: RunState, built: Built) -> tuple[RunState, Pacer | None]:
+    config, step = built.config, int(state.clock.steps)
+    if not config.run.is_paced:
+        return state, None
+    agent, num_envs = config.agent, config.run.num_envs
+    cycle = num_envs * getattr(agent, "rollout_steps", 8)
+    first = agent.first_update(config.spec) - cycle * hasattr(agent, "rollout_steps")
+    pacer = Pacer.of(config.run, step, built.progress.elapsed, first + -first % num_envs, cycle)
+    return state._replace(clock=state.clock._replace(pace=pacer.line(step))), pacer
 
 
 def _files(built: Built, path: Path, opened: contextlib.ExitStack) -> list[Logger]:
@@ -131,5 +151,6 @@ def _last_words(trainer: Trainer, stopped: bool) -> str:
         f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
         f"{progress.elapsed:.1f} s." + f" Best evaluation: {best:.6g}." * (best > -math.inf),
         f"Results are in {path}. Score the policy with: rollick eval {path}",
+        *(() if progress.reached else diagnose(folder.read_metrics(path), trainer.config, path)),
     ]
     return "\n".join(filter(None, lines))

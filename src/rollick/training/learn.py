@@ -71,4 +71,6 @@ class Learner:
 
     def reward_scale(self, state: RunState) -> Any:
         normaliser = state.reward_normaliser
-        return self.agent.reward_scale / (normaliser.size if normaliser else 1)
+        return self.agent.reward_scale / (
+            normaliser.size(self.agent.largest_return) if normaliser else 1
+        )

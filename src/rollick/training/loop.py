@@ -17,13 +17,14 @@ from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
-from rollick.maths.moments import Moments
+from rollick.maths.moments import USUAL_FLOOR, Moments
 from rollick.maths.trees import firmly_typed
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.training.collect import Collector
 from rollick.training.learn import Learner
+from rollick.training.random_actions import Hold
 from rollick.training.reward_normaliser import RewardNormaliser
 from rollick.training.state import MetricSums, Purpose, RunState
 
@@ -65,7 +66,10 @@ class Loop:
             buffer=self.buffer.init(example, observer.preprocessor),
             observer=observer,
             decision=decision,
-            reward_normaliser=RewardNormaliser.empty(spec) if agent.normalise_rewards else None,
+            reward_normaliser=RewardNormaliser.empty(spec, agent.largest_return is not None)
+            if agent.normalise_rewards
+            else None,
+            hold=Hold.none(spec.num_envs) if agent.longest_hold() > 1 else None,
             pending_batches=jnp.int32(0),
             metric_sums=MetricSums.empty(()),
         )
@@ -75,7 +79,9 @@ class Loop:
         moments = None
         if self.agent.normalise_observations and frame.numbers is not None:
             moments = Moments.empty(frame.numbers.shape[1:], apart=self.spec.owners is not None)
-        return Preprocessor(moments, self.category_sizes, self.frames)
+        floor = self.agent.variance_floor
+        is_usual = moments is None or floor == USUAL_FLOOR
+        return Preprocessor(moments, self.category_sizes, self.frames, None if is_usual else floor)
 
     def learns_little(self, state: RunState) -> bool:
         """Whether one update is too little arithmetic to be worth sharing between threads."""

@@ -13,25 +13,34 @@ from rollick.maths.trees import where_env
 class RewardNormaliser(NamedTuple):
     discounted: Array  # [env] or [env, member]: the discounted return of each episode so far
     moments: Moments
+    largest: Array | None = None  # the size of any such return so far, if it is wanted
 
     @staticmethod
-    def empty(spec: Spec) -> "RewardNormaliser":
+    def empty(spec: Spec, bounded: bool = False) -> "RewardNormaliser":
         moments = Moments.empty(spec.rewards[1:], apart=spec.team is not None)
-        return RewardNormaliser(jnp.zeros(spec.rewards, jnp.float32), moments)
+        largest = jnp.zeros(spec.rewards[1:], jnp.float32) if bounded else None
+        return RewardNormaliser(jnp.zeros(spec.rewards, jnp.float32), moments, largest)
 
     def after(
         self, reward: Array, gamma: float, valid: Array, rewarded: Array
     ) -> "RewardNormaliser":
         """`valid` flags those that took a step, and `rewarded` the rewards that count."""
         discounted = where_env(valid, gamma * self.discounted + reward, self.discounted)
-        return RewardNormaliser(discounted, self.moments.including(discounted, rewarded))
+        largest = self.largest
+        if largest is not None:
+            largest = jnp.maximum(largest, jnp.abs(rewarded * discounted).max(0))
+        return RewardNormaliser(discounted, self.moments.including(discounted, rewarded), largest)
 
     def restarted(self, first: Array) -> "RewardNormaliser":
         discounted = where_env(first, jnp.zeros_like(self.discounted), self.discounted)
         return self._replace(discounted=discounted)
 
-    @property
-    def size(self) -> Array:
-        """Not the deviation, which is 0 where every return is the same."""
+    def size(self, largest_return: float | None) -> Array:
+        """Not the deviation, which is 0 where every return is the same.
+
+        The bound is that of Lee et al. 2025, "Hyperspherical Normalization for Scalable Deep RL".
+        """
         size = self.moments.root_mean_square()
+        if self.largest is not None and largest_return:
+            size = jnp.maximum(size, self.largest / largest_return)
         return size + (size < 1e-12)

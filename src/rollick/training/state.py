@@ -13,6 +13,7 @@ from rollick.agents.base import Decision, Metrics
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.networks.observer import Observer
+from rollick.training.random_actions import Hold
 from rollick.training.reward_normaliser import RewardNormaliser
 
 
@@ -64,6 +65,7 @@ class RunState(NamedTuple):
     pending_batches: Array  # that the buffer has made due, and `learn` has yet to take
     metric_sums: MetricSums
     env: Any = None  # a compiled environment's state
+    hold: Hold | None = None  # if random actions are held
 
     def key(self, purpose: Purpose, count: Count) -> Array:
         return key_from(self.seeds[purpose] ^ count.words)

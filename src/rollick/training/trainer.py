@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rollick import runtime
+from rollick.config import file as config_file
 from rollick.config.config import Config
 from rollick.errors import RunFailed, warn
 from rollick.evaluation.evaluate import Interrupted
@@ -24,6 +25,7 @@ from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training.drivers.base import Driver
 from rollick.training.evaluations import Evaluations, figures_of, in_words
+from rollick.training.pacing import Pacer
 
 DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
 
@@ -38,7 +40,9 @@ class Trainer:
     loggers: Sequence[Logger]
     # What to do for each of `progress.SHOWINGS` when it is due.
     showings: Mapping[str, Callable[[Policy, Status], Any]]
+    pacer: Pacer | None = None  # of a timed run
     told_to_stop: bool = field(default=False, init=False)
+    paced_at: int = field(default=-1, init=False)  # when the clock was last given its stretch
     advised: bool = field(default=False, init=False)
 
     def run(self, interrupted: Callable[[], bool]) -> None:
@@ -46,6 +50,7 @@ class Trainer:
         self.pace_from, self.progress.finished = (self.driver.steps, time.monotonic()), False
         try:
             while not interrupted() and not self.is_over:
+                self.keep_pace()
                 self.advance()
                 if self.should("log"):
                     self.log_training()
@@ -72,8 +77,20 @@ class Trainer:
         self.save()
         self.end("finished" if self.progress.finished else "was stopped")
 
+    def marks(self) -> dict[str, float]:
+        """The step at which each periodic task is next due."""
+        options, progress, pacer = self.config.run, self.progress, self.pacer
+        marks = progress.marks(options)
+        if pacer:
+            marks["pace"] = pacer.stretch(self.paced_at)[1][0]
+            if options.log_every is None:
+                marks["log"] = pacer.next_line(progress.logged_at)
+            if options.eval_every is None:
+                marks["evaluate"] = pacer.next_evaluation(progress.evaluated_at)
+        return marks
+
     def should(self, task: str) -> bool:
-        is_due = self.driver.steps >= self.progress.marks(self.config.run)[task]
+        is_due = self.driver.steps >= self.marks()[task]
         return is_due and not self.driver.pending_batches
 
     @property
@@ -92,13 +109,42 @@ class Trainer:
         )
 
     def advance(self) -> None:
+        step, started = self.driver.steps, time.monotonic()
         self.driver.advance(*self.next_stop())
         self.take_stock()
+        if self.pacer:
+            self.pacer.note(self.driver.steps - step, time.monotonic() - started)
+            if self.pacer.is_late(self.progress.elapsed) and not self.driver.pending_batches:
+                self.pacer.close()
+                self.write_pace(self.driver.steps)
+
+    def keep_pace(self) -> None:
+        """At the end of a stretch, plan the next and hand it to the schedules."""
+        pacer, driver = self.pacer, self.driver
+        if pacer is None or (self.paced_at >= 0 and not self.should("pace")):
+            return
+        if not driver.pending_batches and pacer.needs_plan(driver.steps):
+            pacer.plan(driver.steps, self.progress.elapsed)
+        self.write_pace(pacer.points[-1][0] if pacer.is_whole and pacer.seconds else None)
+        # Batches that are still pending belong to the stretch that made them due.
+        self.paced_at = driver.steps - self.config.run.num_envs * bool(driver.pending_batches)
+        state = driver.state
+        driver.packed_state.state = state._replace(
+            clock=state.clock._replace(pace=pacer.line(self.paced_at))
+        )
+
+    def write_pace(self, steps: int | None) -> None:
+        assert self.pacer
+        run = self.config.run
+        run = dataclasses.replace(run, pace=self.pacer.pace, steps=steps or run.steps)
+        if run != self.config.run:
+            self.config = dataclasses.replace(self.config, run=run)
+            config_file.write(self.config, self.folder.path)
 
     def next_stop(self) -> tuple[float, float]:
         """The step and the episode at which something is next due."""
         options, driver = self.config.run, self.driver
-        marks = self.progress.marks(options)
+        marks = self.marks()
         if self.progress.reached:
             return driver.steps, driver.episodes
         waiting = driver.steps >= marks["evaluate"] and not self.may_evaluate
@@ -129,7 +175,7 @@ class Trainer:
         if not self.advised and (advice := agent.advice(learning)):
             self.advised = True
             warn(advice)
-        counts = np.float64(driver.steps), np.float64(driver.episodes)
+        counts = np.array([driver.steps, driver.episodes, self.spent], float)
         learning |= {k: float(value_at(v, *counts)) for k, v in self.config.schedules().items()}
         driver.packed_state.state = state._replace(metric_sums=state.metric_sums.cleared())
         self.progress.logged_at, line = driver.steps, self.progress.take_unlogged()
@@ -147,12 +193,31 @@ class Trainer:
 
     def evaluate(self) -> None:
         assert self.evaluations
-        step, result = self.driver.steps, self.evaluations(self.policy(), self.progress)
-        self.tell("illustrate", step, self.evaluations.actions, self.driver.state.observer.stack)
+        step, started = self.driver.steps, time.monotonic()
+        result = self.evaluations(self.policy(), self.progress, self.time_to_evaluate())
+        if self.pacer and result:
+            self.pacer.reserve = 1 + min(time.monotonic() - started, self.evaluation_limit)
         if self.evaluations.shares_env and not self.is_over:
             self.driver.begin()
+        if result is None:
+            return
+        self.tell("illustrate", step, self.evaluations.actions, self.driver.state.observer.stack)
         self.tell("say", f"step {step:>11,}  {self.progress.elapsed:6.1f} s  {in_words(result)}")
         self.log(figures_of(result))
+
+    @property
+    def evaluation_limit(self) -> float:
+        return 0.1 * self.pacer.seconds if self.pacer and self.pacer.seconds else math.inf
+
+    def time_to_evaluate(self) -> float:
+        """In a timed run, evaluations take about a sixth of the time at most, but for the last."""
+        pacer, evaluations, elapsed = self.pacer, self.evaluations, self.progress.elapsed
+        if not (pacer and pacer.seconds and evaluations):
+            return math.inf
+        left = pacer.seconds + pacer.slack / 2 - elapsed
+        if self.is_over or evaluations.shares_env:
+            return left
+        return 0 if evaluations.seconds > elapsed / 6 else min(left, self.evaluation_limit + 5)
 
     def finish(self) -> None:
         if self.progress.logged_at < self.driver.steps:
@@ -188,6 +253,8 @@ class Trainer:
             "arithmetic": runtime.arithmetic(),
             "metrics": state.metric_sums.names,
         }
+        # The pace is config.toml's to keep.
+        state = state._replace(clock=state.clock._replace(pace=None))
         self.folder.save(policy, state, env_arrays, facts)
         if self.config.run.keep_policies:
             self.folder.keep(policy, f"step-{progress.steps:012}")
@@ -208,13 +275,19 @@ class Trainer:
         """Call this method of every logger."""
         return [getattr(logger, event)(*arguments) for logger in self.loggers]
 
-    def status(self) -> Status:
-        options, driver, recent = self.config.run, self.driver, self.progress.recent
-        fraction = max(
-            driver.steps / (options.steps or math.inf),
+    @property
+    def spent(self) -> float:
+        """The share of the budget."""
+        options, driver = self.config.run, self.driver
+        return max(
+            self.pacer.spent(driver.steps) if self.pacer else 0,
+            0 if self.pacer else driver.steps / (options.steps or math.inf),
             driver.episodes / (options.episodes or math.inf),
         )
+
+    def status(self) -> Status:
+        driver, recent = self.driver, self.progress.recent
         speed = (driver.steps - self.pace_from[0]) / (time.monotonic() - self.pace_from[1])
         text = f"step {driver.steps:,}  {speed:,.0f}/s  episode {driver.episodes:,}"
         text += f"  return {np.mean(recent):.5g}" if recent else ""
-        return Status(driver.steps, min(fraction, 1), text, self.is_over)
+        return Status(driver.steps, min(self.spent, 1), text, self.is_over)

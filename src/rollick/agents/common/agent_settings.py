@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rollick import importing
+from rollick.maths.moments import USUAL_FLOOR
 from rollick.networks.layers import Activation, Architecture, Initialisation
 from rollick.networks.optimiser import Optimiser
 from rollick.schedules import Schedule
@@ -41,8 +42,17 @@ class AgentSettings(Settings):
     normalise_observations: bool = setting(
         False, "Standardise observed numbers by their running statistics.", fixed=True
     )
+    variance_floor: float = setting(
+        USUAL_FLOOR, "Added to each of those variances; 0 suits any units.", least=0, fixed=True
+    )
     normalise_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return.", fixed=True
+    )
+    largest_return: float | None = setting(
+        None,
+        "Divide by more where a rare reward would make a return pass this.",
+        above=0,
+        fixed=True,
     )
     reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
 

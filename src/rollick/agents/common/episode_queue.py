@@ -1,4 +1,4 @@
-"""Sharing a generation's episodes out among the copies of an environment."""
+"""Sharing a generation's episodes out among the environments."""
 
 from typing import NamedTuple
 

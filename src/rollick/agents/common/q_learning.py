@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Agent, Decision, Learned
-from rollick.agents.common.settings import WithReplay
+from rollick.agents.base import Decision, Learned
+from rollick.agents.common.settings import WithRandomActions, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.noise import best_legal, epsilon_greedy
@@ -22,7 +22,7 @@ from rollick.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithEpsilon(Agent):
+class WithEpsilon(WithRandomActions):
     """Taking the action of best value, or now and then a random one."""
 
     accepts = ("choice",)
@@ -44,6 +44,10 @@ class WithEpsilon(Agent):
         )
         return Network(torso, head(net))
 
+    def exploration_rate(self) -> Schedule:
+        """Only the loop can hold an action."""
+        return self.epsilon if self.random_hold > 1 else 0.0
+
     def online(self, state: Any) -> Network:
         """The network that acts."""
         return state.online.model
@@ -56,7 +60,8 @@ class WithEpsilon(Agent):
         self, state: Any, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:
         values = action_values(self.online(state), observation)
-        return Decision(epsilon_greedy(values, observation.mask, clock.read(self.epsilon), key))
+        epsilon = 0.0 if self.random_hold > 1 else clock.read(self.epsilon)
+        return Decision(epsilon_greedy(values, observation.mask, epsilon, key))
 
 
 @dataclass(frozen=True, kw_only=True)

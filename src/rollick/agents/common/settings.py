@@ -55,6 +55,9 @@ class WithReplay(Agent):
     )
     update_unit: Literal["steps", "episodes"] = setting("steps", "What update_every counts.")
     n_step: int = setting(1, "Rewards summed before a target bootstraps.", least=1, most=1000)
+    horizon_share: Schedule | None = setting(
+        None, "Look only this share as far ahead as gamma does.", above=0, most=1
+    )
     store_above: float | None = setting(
         None, "Keep only the episodes whose rewards sum to more than this.", fixed=True
     )
@@ -138,6 +141,7 @@ class WithReplay(Agent):
             whole_episodes=hindsight is not None,
             sequences=sequences,
             hindsight=hindsight,
+            horizon_share=self.horizon_share,
             by_member=spec.team is not None,
         )
 
@@ -243,7 +247,19 @@ class WithCritic(WithRegression):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithNoise(Agent):
+class WithRandomActions(Agent):
+    """Holding a random action, so that it gets somewhere (Dabney et al. 2021, "ez-greedy")."""
+
+    random_hold: int = setting(
+        1, "Hold each random action for up to this many steps.", least=1, most=10_000, fixed=True
+    )
+
+    def longest_hold(self) -> int:
+        return self.random_hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithNoise(WithRandomActions):
     """Exploring by adding noise to a continuous action."""
 
     noise: Schedule = setting(

@@ -1,8 +1,8 @@
 """Tuned settings, in one TOML file for each algorithm.
 
 A table is named for its environment or family. `envs` lists further ids that it serves, with * as
-a wildcard, and `base` names a table to start from. `default` serves every other environment.
-The first table that matches wins.
+a wildcard, and `base` names a table to start from. `default` serves every other environment,
+and is `plain` made free of the task's units. The first table that matches wins.
 """
 
 import fnmatch
@@ -13,7 +13,7 @@ from typing import Any
 
 from rollick.errors import Refused, nearest
 
-DEFAULT = "default"
+DEFAULT, PLAIN = "default", "plain"
 
 
 @functools.cache

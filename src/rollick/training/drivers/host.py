@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollick import runtime
 from rollick.core import Finished
 from rollick.envs.vector.host import HostEnv
 from rollick.errors import RunFailed
@@ -87,7 +88,8 @@ class HostDriver(Driver):
 
         def learn() -> None:
             started.set()
-            self._learn_piece()
+            with runtime.own_settings():
+                self._learn_piece()
 
         learning = learner.submit(learn)
         # Waiting hands that thread the interpreter, which it gives back once inside XLA.

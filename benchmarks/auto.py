@@ -1,0 +1,194 @@
+"""`rollick train ENV --minutes M` on tasks in changed units, beside what needs no tuning elsewhere.
+
+A score is 0 at the better of random play and the best constant action, and 1 at the reference, up
+to 1.1. Each result is added to a file, and one that is there already is not run again. Give it one
+idle core, as with `taskset -c 0`.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from units import Units
+
+import rollick
+from rollick.reports.statistics import interquartile_mean
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent / "examples"
+FRESH = 10**6  # the seed of the episodes that are scored
+
+
+class Task(NamedTuple):
+    env: str
+    reference: float
+    minutes: float
+    episodes: int = 100
+    held_out: bool = False  # no rule was tuned on it
+
+
+TASKS = {
+    "CartPole": Task("CartPole-v1", 500, 1),
+    "Pendulum": Task("Pendulum-v1", -150, 1),
+    "MountainCar": Task("MountainCar-v0", -101, 3),
+    "Taxi": Task("Taxi-v4", 7.8, 2),
+    "LunarLander": Task("LunarLander-v3", 260, 3),
+    "DoorKey": Task("MiniGrid-DoorKey-5x5-v0", 0.96, 3),
+    "inventory": Task(f"{EXAMPLES}/inventory.py:make_env", -77_706, 3),
+    "Platform": Task("rollick/Platform-v0", 1, 2),
+    "spread": Task("mpe/simple_spread-v4", -10, 3),
+    "HalfCheetah": Task("HalfCheetah-v5", 7680, 8, 20),
+    "tic-tac-toe": Task(f"{EXAMPLES}/tictactoe.py:make_solo", 0.62, 2, held_out=True),
+    "Breakout": Task("MinAtar/Breakout-v0", 18, 5, held_out=True),
+    "ball-in-cup": Task("shimmy:dm_control/ball_in_cup-catch-v0", 970, 5, 20, held_out=True),
+    "Hopper": Task("Hopper-v5", 2340, 8, 20, held_out=True),
+    "Swimmer": Task("Swimmer-v5", 350, 5, 20, held_out=True),
+}
+
+
+def played(task: Task, act: Any, episodes: int) -> float:
+    """The mean return of `act(space, legal)`, which sees nothing. An illegal choice is random."""
+    env, total = rollick.make(task.env), 0.0
+    is_team = hasattr(env, "possible_agents")
+    for episode in range(episodes):
+        observation, is_over = env.reset(seed=FRESH + episode)[0], False
+        while not is_over:
+            if is_team:
+                rewards = env.step({x: act(env.action_space(x), None) for x in env.agents})[1]
+                total, is_over = total + np.mean([*rewards.values()]), not env.agents
+            else:
+                mask = observation.get("action_mask") if isinstance(observation, dict) else None
+                observation, reward, *ends, _ = env.step(act(env.action_space, mask))
+                total, is_over = total + float(reward), any(ends)
+    return total / episodes
+
+
+def floor_of(task: Task) -> float:
+    def at_random(space: spaces.Space, legal: Any) -> Any:
+        return space.sample() if legal is None else space.sample(np.int8(legal))
+
+    def always(action: Any) -> Any:
+        return lambda space, legal: (
+            action if legal is None or legal[action] else at_random(space, legal)
+        )
+
+    env = rollick.make(task.env)
+    space = (
+        env.action_space(env.possible_agents[0]) if callable(env.action_space) else env.action_space
+    )
+    space.seed(0)
+    if isinstance(space, spaces.Discrete):
+        constants = list(range(space.n))
+    else:
+        constants = [space.sample() for _ in range(8)]
+        constants += [(space.low + space.high) / 2] if isinstance(space, spaces.Box) else []
+    best = max(constants, key=lambda action: played(task, always(action), task.episodes // 10))
+    return max(played(task, act, task.episodes // 2) for act in (at_random, always(best)))
+
+
+def with_rollick(name: str, method: str, seed: int, minutes: float, out: Path) -> dict[str, Any]:
+    task, started = TASKS[name], time.monotonic()
+    env = f"{HERE}/units.py:changed"
+    command = [sys.executable, "-m", "rollick", "train", env, "--seed", str(seed)]
+    if method == "plain-ppo":
+        command[4:5] = "ppo", env, "--preset", "plain"
+    command += ["--env-args", f"task={task.env}", f"label={name}"]
+    if subprocess.run([*command, "--minutes", str(minutes), "--out", str(out)]).returncode == 2:
+        return {"return": None}
+    seconds, policy = time.monotonic() - started, rollick.load(out, best=True)
+    arguments = {"task": task.env, "label": name}
+    result = rollick.evaluate(
+        policy, env, task.episodes, seed=FRESH, env_args=arguments, num_envs=10
+    )
+    steps = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])["step"]
+    own_units = result.mean_return / Units(name).reward
+    return {
+        "return": own_units,
+        "chose": policy.about["algorithm"],
+        "steps": steps,
+        "seconds": seconds,
+    }
+
+
+def with_peer(name: str, method: str, seed: int, minutes: float, python: str) -> dict[str, Any]:
+    task = TASKS[name]
+    words = [method, task.env, name, seed, minutes, task.episodes, FRESH]
+    command = [python, str(HERE / "auto_peer.py"), *map(str, words)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    floors = {row["task"]: row["return"] for row in rows if row["method"] == "floor"}
+    methods = list(dict.fromkeys(row["method"] for row in rows if row["method"] != "floor"))
+    lines = [f"| task | floor | reference | minutes | {' | '.join(methods)} |"]
+    lines.append("|---|" + "--:|" * (3 + len(methods)))
+    scores: dict[str, list[float]] = {method: [] for method in methods}
+    for name in (name for name in TASKS if name in floors):
+        task, cells = TASKS[name], []
+        for method in methods:
+            own = [x for x in rows if (x["task"], x["method"]) == (name, method)]
+            texts = []
+            for row in own:
+                gain = 0 if row["return"] is None else row["return"] - floors[name]
+                scores[method].append(score := min(gain / (task.reference - floors[name]), 1.1))
+                shown = "refused" if row["return"] is None else f"{row['return']:,.5g}"
+                shown += f", {row['chose']}" if method == "auto" and "chose" in row else ""
+                texts.append(f"{score:.2f} ({shown})")
+            cells.append("; ".join(texts))
+        minutes = {
+            f"{x['minutes']:g}" for x in rows if x["task"] == name and x["method"] != "floor"
+        }
+        facts = [name + "*" * task.held_out, f"{floors[name]:,.5g}", f"{task.reference:,g}"]
+        lines.append(f"| {' | '.join([*facts, ', '.join(sorted(minutes)), *cells])} |")
+    means = (f"{interquartile_mean(np.array(each)):.2f}" for each in scores.values())
+    return "\n".join([*lines, f"| interquartile mean | | | | {' | '.join(means)} |"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--time", type=float, default=1, help="times each task's minutes")
+    parser.add_argument(
+        "--methods", nargs="+", default=["auto"], help="auto, plain-ppo, sb3-ppo, sb3"
+    )
+    parser.add_argument("--peers", help="the Python that has Stable-Baselines3, and rollick too")
+    parser.add_argument("--results", type=Path, default=HERE / "results" / "auto.jsonl")
+    parser.add_argument("--runs", type=Path, help="keep the runs under this folder")
+    options = parser.parse_args()
+    options.results.parent.mkdir(exist_ok=True)
+    options.results.touch()
+    rows = [json.loads(line) for line in options.results.read_text().splitlines()]
+    commit = subprocess.getoutput(f"git -C {HERE} rev-parse --short HEAD")
+
+    def measure(name: str, method: str, seed: int | None, scratch: Path) -> dict[str, Any]:
+        if seed is None:
+            return {"return": floor_of(TASKS[name])}
+        minutes = options.time * TASKS[name].minutes
+        if method.startswith("sb3"):
+            result = with_peer(name, method, seed, minutes, options.peers)
+        else:
+            result = with_rollick(name, method, seed, minutes, scratch / f"{name}-{method}-{seed}")
+        return result | {"minutes": minutes, "commit": commit}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed in options.seeds:
+            for name in options.tasks:
+                for method, own in [("floor", None), *((x, seed) for x in options.methods)]:
+                    key = {"task": name, "method": method, "seed": own}
+                    if not any(row.items() >= key.items() for row in rows):
+                        rows.append(key | measure(name, method, own, options.runs or Path(scratch)))
+                        with options.results.open("a") as file:
+                            print(json.dumps(rows[-1]), file=file)
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()

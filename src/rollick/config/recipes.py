@@ -1,0 +1,213 @@
+"""Settings for each family of algorithms, sized to a task and a budget.
+
+Costs are counted in floating-point operations, Python's too, so that they hold on any machine.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.agents.base import Agent
+from rollick.config.survey import Survey
+from rollick.core import Continuous
+
+RARE = 0.02  # of rewards that tell something
+FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it
+USEFUL = 0.8  # of the time, which compiling and evaluating leave
+EFFICIENCY = 0.4  # of an update, beside bare matrix products
+UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
+PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
+REPLAY_BYTES = 2**31
+
+
+class Budget(NamedTuple):
+    seconds: float  # either of these two may be infinite
+    steps: float
+    step_seconds: float
+
+
+class Recipe(NamedTuple):
+    settings: dict[str, Any]
+    steps: float  # that the budget is expected to have room for
+    reasons: list[str]
+
+
+def for_algorithm(kind: type[Agent]) -> Callable[[Survey, Budget], Recipe] | None:
+    """By what it learns, which its settings show."""
+    if hasattr(kind, "clip_range"):
+        return ppo
+    if hasattr(kind, "q_lambda"):
+        return pqn
+    if hasattr(kind, "target_entropy") and not hasattr(kind, "quantiles"):
+        return sac
+    return dqn if hasattr(kind, "double") and hasattr(kind, "loss") else None
+
+
+def common(found: Survey) -> dict[str, Any]:
+    """No setting is in the task's units, and the discount looks half an episode ahead."""
+    return {
+        "normalise_observations": True,
+        "variance_floor": 0,
+        "normalise_rewards": True,
+        "largest_return": 5,
+        "gamma": _gamma(_horizon(found)),
+        "hindsight": "future" if found.has_goals else None,
+    }
+
+
+def ppo(found: Survey, budget: Budget) -> Recipe:
+    spec, is_continuous = found.spec, isinstance(found.spec.actions, Continuous)
+    members = len(spec.team.members) if spec.team else 1
+    is_small = spec.vector / members <= 32 and spec.actions.outputs / members <= 32
+    width = 64 if is_small and not spec.pictures else 128
+
+    def steps_with(epochs: int) -> float:
+        forward = 2 * members * _forward(found, width, 2, members) + image_flops(found)
+        return _affordable(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
+
+    epochs = 4 if steps_with(4) > 1.5e6 or spec.pictures else 8
+    steps = steps_with(epochs)
+    # Some hundreds of rollouts, each as large as that allows.
+    rollout = _power_of_two(steps / 400, 512, 16_384)
+    num_envs = found.info.num_envs or (64 if found.is_compiled else _host_envs(found, 32))
+    settings = {
+        "num_envs": num_envs,
+        "rollout_steps": _power_of_two(rollout / num_envs, 16, 4096),
+        "batch_size": _power_of_two(rollout / 8, 128, 1024),
+        "epochs": epochs,
+        "hidden": (width, width),
+        "activation": "relu",
+        "gae_lambda": 0.9 if _horizon(found) < 50 else 0.95,
+        "learning_rate": f"linear {2e-3 if width == 64 else 1e-3} 2e-5",
+        "entropy_coefficient": 0 if is_continuous else "linear 0.02 0.001",
+        "log_std": -0.5,
+        "max_grad_norm": 0.5,
+    }
+    return Recipe(settings, steps, [])
+
+
+def pqn(found: Survey, budget: Budget) -> Recipe:
+    is_large = image_flops(found) > 2e6
+    width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
+    steps = _affordable(found, budget, 9 * (_forward(found, width, layers) + image_flops(found)))
+    num_envs = found.info.num_envs or (64 if found.is_compiled else _host_envs(found, 32))
+    settings = {
+        "num_envs": num_envs,
+        "rollout_steps": max(1024 // num_envs, 16),
+        "hidden": (width,) * layers,
+        "learning_rate": f"linear {5e-4 if is_large else 1e-3} 2e-5",
+        "epsilon": "linear 1 0.02 15%",
+    }
+    return Recipe(settings, steps, [])
+
+
+def dqn(found: Survey, budget: Budget) -> Recipe:
+    spec = found.spec
+    hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
+    batch_size = 32 if spec.pictures else 64
+    flops = 5 * batch_size * (_forward(found, hidden[0], len(hidden)) + image_flops(found))
+    recipe = _with_replay(found, budget, flops, least=1 / 8)
+    settings = {
+        "hidden": hidden,
+        "layer_norm": not spec.pictures,
+        "batch_size": batch_size,
+        "learning_rate": f"linear {4e-4 if spec.pictures else 1e-3} 2e-5",
+        "tau": 0.02,
+        "double": True,
+        "loss": "squared",
+        "max_grad_norm": 10,
+        "epsilon": "linear 1 0.02 30%",
+    }
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def sac(found: Survey, budget: Budget) -> Recipe:
+    """The widest networks that leave time for enough updates."""
+    for width, batch_size, updates in ((256, 128, 250_000), (128, 128, 30_000), (64, 64, 0)):
+        batch_size = 64 if found.spec.pictures else batch_size
+        flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
+        recipe = _with_replay(found, budget, flops, least=1 / 4)
+        if recipe.steps * recipe.settings["updates_per_step"] >= updates:
+            break
+    settings = {
+        "hidden": (min(width, 128),) * 2,
+        "critic_hidden": (width, width),
+        "critic_layer_norm": True,
+        "batch_size": batch_size,
+        "learning_rate": "linear 1e-3 5e-5",
+        "tau": 0.02 if width < 256 else 0.01,
+        "actor_every": 2,
+        "temperature": 0.01,
+        "temperature_learning_rate": 2e-3,
+        "random_shift": 2 * bool(found.spec.pictures),
+        "epsilon": "linear 0.3 0 50%" if rewards_are_rare(found) and not found.has_goals else 0,
+    }
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def _with_replay(found: Survey, budget: Budget, flops: float, least: float) -> Recipe:
+    """Updates get about four times as long as the environment does."""
+    update = flops + UPDATE_OVERHEAD
+    step = budget.step_seconds * found.flops + STEP_OVERHEAD
+    ratio = _power_of_two(4 * step * EFFICIENCY / update, least, 2)
+    if budget.seconds == math.inf:
+        # Steps are what is scarce then, and not time.
+        ratio = max(ratio, 0.5)
+    steps = _affordable(found, budget, ratio * update)
+    frame = 4 * found.spec.vector + sum(math.prod(x.shape) for x in found.spec.pictures)
+    size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
+    settings = {
+        "num_envs": found.info.num_envs or _host_envs(found, 8 if steps > 50_000 else 2),
+        "updates_per_step": ratio,
+        "buffer_size": size,
+        "learning_starts": int(np.clip(round(steps / 50, -2), 100, 10_000)),
+        "n_step": 3 if ratio < 1 and not found.has_goals else 1,
+    }
+    reasons = []
+    if not rewards_are_rare(found):
+        settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
+        reasons.append("it looks a short way ahead at first, and further as it learns")
+    elif found.probe.reach > FURTHER:
+        settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
+        reasons.append("random actions are held, which was seen to take them further")
+    return Recipe(settings, steps, reasons)
+
+
+def rewards_are_rare(found: Survey) -> bool:
+    return found.probe.informative < RARE
+
+
+def image_flops(found: Survey) -> float:
+    return PIXEL_FLOPS * sum(math.prod(picture.shape) for picture in found.spec.pictures)
+
+
+def _forward(found: Survey, width: int, layers: int, members: int = 1) -> float:
+    ends = (found.spec.vector + found.spec.actions.outputs) / members
+    return 2 * width * (ends + (layers - 1) * width)
+
+
+def _affordable(found: Survey, budget: Budget, flops: float) -> float:
+    """Steps, if each is learned from at this cost."""
+    overhead = 0 if found.is_compiled else STEP_OVERHEAD
+    seconds = budget.step_seconds + (overhead + flops / EFFICIENCY) / found.flops
+    return min(budget.steps, USEFUL * budget.seconds / seconds)
+
+
+def _host_envs(found: Survey, wanted: int) -> int:
+    """A simulator whose steps are slow is often large too, and slow to open."""
+    return wanted if found.step_seconds < 1e-3 else min(wanted, max(found.cores, 2), 8)
+
+
+def _horizon(found: Survey) -> float:
+    return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
+
+
+def _gamma(horizon: float) -> float:
+    return round(1 - 1 / horizon, 3)
+
+
+def _power_of_two(number: float, least: float, most: float) -> Any:
+    """Sizes that come from a timing are rounded, so that like runs get the same ones."""
+    return type(least)(np.clip(2.0 ** round(math.log2(max(number, 1e-9))), least, most))

@@ -1,0 +1,159 @@
+"""Trying an environment and the machine, for an automatic choice of settings."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+
+from rollick import runtime
+from rollick.config.compatibility import algorithms_for, codec_for, spec_for
+from rollick.config.request import Request, having
+from rollick.core import Spec
+from rollick.envs.goals import goals_of
+from rollick.envs.inspection import Inspected, inspect
+from rollick.envs.probe import Probe, compiled_step_seconds, probe
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.envs.vector.host import HostEnv, in_process
+from rollick.errors import Refused, flag
+from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.info import EnvInfo
+
+# Of the budget, between these numbers of seconds.
+PROBING, SHORTEST_PROBE, LONGEST_PROBE = 0.02, 1.5, 20.0
+TIMED_ENVS = 64
+LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that a choice may depend on. The task's name is not among it."""
+
+    info: EnvInfo
+    spec: Spec
+    probe: Probe
+    algorithms: list[str]  # that fit the spaces and have the settings that were given
+    reading: dict[str, Any]  # settings for how to read the observation
+    reasons: list[str]  # for those
+    has_numbers: bool
+    has_goals: bool
+    is_compiled: bool
+    can_be_sent: bool  # to workers
+    step_seconds: float  # in training
+    flops: float  # of this machine, in small matrix products
+    cores: int
+
+
+def survey(request: Request) -> Survey:
+    """The environment is closed again after it, so that the run starts as its repeat would."""
+    with contextlib.ExitStack() as opened:
+        inspected = inspect(
+            request.factory, request.settings.env, 0, opened, request.settings.run.seed
+        )
+        info, reasons = inspected.info, list[str]()
+        algorithms = _able(request, info)
+        reading = _readable(info, reasons)
+
+        def asked() -> tuple[Any, SpaceCodec]:
+            settings = request.choosing(algorithms[0], reading).settings
+            return settings, codec_for(settings, info)
+
+        settings, codec = asked()
+        options, run, num_envs = settings.env, settings.run, info.num_envs or 1
+        envs = request.factory.open(options, opened, 1, inspected.instance)
+        env = HostEnv(in_process(envs, codec, options, EpisodePlan(run.seed, num_envs)), num_envs)
+        seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
+        probed = probe(env, codec, options.max_episode_steps or info.time_limit, seconds)
+        reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
+        settings, codec = asked()
+        is_compiled = bool(inspected.compiled and run.twin and not settings.env.need_python)
+        step_seconds = probed.step_seconds
+        if inspected.compiled and is_compiled:
+            compiled = CompiledEnv.of(inspected.compiled, codec, settings.env, TIMED_ENVS)
+            step_seconds = compiled_step_seconds(compiled)
+        return Survey(
+            info=info,
+            spec=spec_for(codec, settings.env.frame_stack, num_envs),
+            probe=probed,
+            algorithms=algorithms,
+            reading=reading,
+            reasons=reasons,
+            has_numbers=bool(codec.observations.numbers or codec.observations.pictures),
+            has_goals=_has_goals(inspected, codec, settings.env),
+            is_compiled=is_compiled,
+            can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,
+            step_seconds=step_seconds,
+            flops=flops_per_second(),
+            cores=runtime.threads(),
+        )
+
+
+def _able(request: Request, info: EnvInfo) -> list[str]:
+    fitting = algorithms_for(info, request.settings.env)
+    if not fitting:
+        # This says what is wrong with the spaces.
+        codec_for(request.settings, info)
+    if able := [name for name in having(request.asked) if name in fitting]:
+        return able
+    odd = [name for name in request.asked if not {*having([name])} & {*fitting}] or request.asked
+    raise Refused(
+        f"Of the algorithms that fit {request.factory.label}, {', '.join(fitting)}, none has "
+        f"{' with '.join(map(flag, odd))}. Leave that out."
+    )
+
+
+def _readable(info: EnvInfo, reasons: list[str]) -> dict[str, Any]:
+    """Text beside other leaves is left out, as a network could make nothing of it."""
+    leaves = dict(structure.leaves(info.observation_space))
+    text = [
+        path
+        for path, leaf in leaves.items()
+        if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U")
+    ]
+    if info.is_team or not 0 < len(text) < len(leaves):
+        return {}
+    reasons.append(f"{', '.join(map(structure.dotted, text))} is text, and is left out")
+    return {"observe": tuple(structure.dotted(path) for path in leaves if path not in text)}
+
+
+def _images(
+    codec: SpaceCodec, probed: Probe, usual: dict[str, Any], reasons: list[str]
+) -> dict[str, Any]:
+    pictures, reading = codec.observations.pictures, dict[str, Any]()
+    if not pictures or usual.keys() & {"image_size", "frame_stack"}:
+        return reading
+    height, width, channels = max(picture.shape for picture in pictures)
+    pairs = zip(probed.brightest, pictures, strict=True)
+    is_dark = all(seen <= picture.brightest / 8 for seen, picture in pairs)
+    if is_dark and height * width * channels <= MOST_CODES:
+        reasons.append("its grid holds small codes and not shades, so it is read as numbers")
+        return {"image_layout": "flat"}
+    if min(height, width) > LARGEST_IMAGE:
+        reasons.append(f"its images are shrunk to {IMAGE_SIZE} pixels a side")
+        reading["image_size"] = IMAGE_SIZE
+    if min(height, width) >= SMALLEST_SCENE and channels in (1, 3):
+        reasons.append("one image shows no speed, so three are stacked")
+        reading["frame_stack"] = 3
+    return reading
+
+
+def _has_goals(inspected: Inspected, codec: SpaceCodec, options: Any) -> bool:
+    try:
+        return bool(goals_of(inspected.instance, codec, options, "it"))
+    except Refused:
+        return False
+
+
+def flops_per_second(side: int = 128, products: int = 200) -> float:
+    repeated = jax.jit(lambda x: jax.lax.fori_loop(0, products, lambda _, y: y @ x, x))
+    ones, seconds = jnp.full((side, side), 1 / side, jnp.float32), []
+    for _ in range(4):
+        started = time.perf_counter()
+        jax.block_until_ready(repeated(ones))
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 * products / min(seconds)

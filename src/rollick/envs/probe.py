@@ -1,0 +1,153 @@
+"""Playing at random for a moment, to see what kind of task an environment is."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick.core import Episode
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.envs.vector.host import HostEnv
+from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
+from rollick.spaces.codec import SpaceCodec
+
+FEWEST_ROUNDS, MOST_STEPS = 4, 4000  # of each kind of play
+LONGEST_HOLD = 50
+WINDOW = 100  # steps over which it is seen how far play wanders
+
+
+@dataclass(frozen=True)
+class Probe:
+    steps: int
+    step_seconds: float
+    episodes: list[Episode]
+    horizon: int | None  # the length at which episodes are cut, or that they all have
+    informative: float  # the share of steps whose reward tells something of the state
+    reach: float  # how many times further the observation wanders when actions are held
+    brightest: list[float]  # the largest value in each image
+    masked: bool
+
+
+@dataclass
+class _Play:
+    actions: list[np.ndarray]
+    rewards: list[float]
+    numbers: list[np.ndarray]  # of the first environment
+    episodes: list[tuple[Episode, bool]]  # and whether each was cut
+    brightest: np.ndarray
+    seconds: list[float]  # for each step of each round
+
+
+def probe(env: HostEnv, codec: SpaceCodec, time_limit: int | None, seconds: float) -> Probe:
+    """Half the time with a new action at each step, and half with each held for a while."""
+    random, spec = np.random.default_rng(0), codec.actions.spec
+    draw = jax.jit(lambda mask, words: uniform_action(spec, env.num_envs, mask, key_from(words)))
+    draw(env.frame.mask, np.zeros(2, np.uint32))
+    plain, held = (_play(env, draw, x, seconds / 2, random) for x in (1, LONGEST_HOLD))
+    episodes = plain.episodes + held.episodes
+    lengths = {episode.length for episode, _ in episodes}
+    cut = [episode.length for episode, was_cut in episodes if was_cut]
+    same = lengths if len(lengths) == 1 and len(episodes) > 1 else ()
+    falls = 0 if same else len(episodes) - len(cut)
+    rewards = np.array(plain.rewards + held.rewards)
+    return Probe(
+        steps=len(rewards),
+        # Of held play, in which less else runs between steps, and without a rare slow one.
+        step_seconds=float(np.mean(np.sort(held.seconds)[:-2])),
+        episodes=[episode for episode, _ in plain.episodes],
+        horizon=time_limit or max(cut or same, default=None),
+        informative=informative(rewards, np.array(plain.actions + held.actions), falls),
+        reach=_reach(np.array(plain.numbers), np.array(held.numbers)),
+        brightest=np.maximum(plain.brightest, held.brightest).tolist(),
+        masked=env.frame.mask is not None and not codec.is_team,
+    )
+
+
+def _play(env: HostEnv, draw: Any, hold: int, seconds: float, random: Any) -> _Play:
+    frame, deadline, left = env.reset(), time.monotonic() + seconds, 0
+    play = _Play([], [], [], [], np.zeros(len(frame.images)), [])
+    while len(play.seconds) < FEWEST_ROUNDS or (
+        time.monotonic() < deadline and len(play.seconds) * env.num_envs < MOST_STEPS
+    ):
+        if is_new := left == 0:
+            words, left = (
+                random.integers(2**32, size=2, dtype=np.uint32),
+                int(hold ** random.random()),
+            )
+        # The same key gives the same action, or the next best if that is no longer legal.
+        if is_new or frame.mask is not None:
+            actions = np.array(draw(frame.mask, words))
+        left, started = left - 1, time.perf_counter()
+        steps = env.step(actions)
+        play.seconds.append((time.perf_counter() - started) / env.num_envs)
+        frame = env.frame
+        play.numbers += [] if frame.numbers is None else [frame.numbers[0]]
+        play.brightest = np.maximum(play.brightest, [image.max() for image in frame.images])
+        for action, step in zip(actions, steps, strict=True):
+            if step.valid:
+                play.actions.append(action)
+                play.rewards.append(float(np.ravel(step.reward)[0]))
+            if step.episode:
+                play.episodes.append((step.episode, step.truncated and not step.terminated))
+    return play
+
+
+def informative(rewards: np.ndarray, actions: np.ndarray, terminations: int) -> float:
+    """The share of rewards that are neither the usual one nor just a charge for the action.
+
+    Where the usual one is not 0, a termination tells as much as a reward does.
+    """
+    if len(rewards) < 2:
+        return 1.0
+    values, counts = np.unique(rewards, return_counts=True)
+    usual = counts.max() / len(rewards)
+    if usual > 0.5 or actions.dtype.kind != "f" or len(rewards) < 20 * actions.shape[1]:
+        return float(max(1 - usual, bool(values[counts.argmax()]) * terminations / len(rewards)))
+    effort = np.column_stack([np.ones(len(actions)), actions, np.abs(actions), actions**2])
+    # Without the rare prizes, which would pull the fit away from the charge.
+    ordinary = np.abs(rewards) <= np.quantile(np.abs(rewards), 0.98)
+    fit = np.linalg.lstsq(effort[ordinary], rewards[ordinary])[0]
+    return float(np.mean(np.abs(rewards - effort @ fit) > 0.01 * rewards[ordinary].std()))
+
+
+def _reach(plain: np.ndarray, held: np.ndarray) -> float:
+    if min(len(plain), len(held)) < WINDOW:
+        return 1.0
+
+    def wandering(numbers: np.ndarray) -> np.ndarray:
+        windows = numbers[: len(numbers) // WINDOW * WINDOW].reshape(-1, WINDOW, numbers.shape[1])
+        return windows.astype(float).std(1).mean(0)
+
+    near, far = wandering(plain), wandering(held)
+    moving = near + far > 0
+    if not moving.any():
+        return 1.0
+    share = np.median(far[moving] / (near + far)[moving])
+    return float(share / max(1 - share, 0.01))
+
+
+def compiled_step_seconds(env: CompiledEnv) -> float:
+    """For one environment of the batch, when stepped inside compiled code."""
+
+    def step(_: Any, carry: Any) -> Any:
+        state, key = carry
+        key, *keys = jax.random.split(key, 4)
+        action = uniform_action(env.codec.actions.spec, env.num_envs, None, keys[0])
+        return env.step(state, action, keys[1], keys[2], None)[0], key
+
+    @jax.jit
+    def play(rounds: int) -> Any:
+        shapes = jax.eval_shape(step, 0, start := (env.reset(key_from())[0], key_from()))
+        start = jax.tree.map(lambda x, form: x.astype(form.dtype), start[0], shapes[0]), start[1]
+        return jax.lax.fori_loop(0, rounds, step, start)
+
+    rounds, seconds = 1, 0.0
+    jax.block_until_ready(play(0))
+    while seconds < 0.05:
+        rounds, started = 4 * rounds, time.perf_counter()
+        jax.block_until_ready(play(rounds))
+        seconds = time.perf_counter() - started
+    return seconds / (rounds * env.num_envs)
