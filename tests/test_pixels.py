@@ -275,6 +275,8 @@ def test_the_real_games_train_and_resume_exactly(algorithm, env):
 
 
 def test_atari_without_its_extra_is_refused_with_the_install_line(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("ALE/Pong-v5", "ale_py.env:AtariEnv")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(rollick.Refused, match=r'pip install "\.\[atari\]"'):
         rollick.train("dqn", "ALE/Pong-v5")

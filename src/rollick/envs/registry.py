@@ -1,6 +1,7 @@
 """From the name that a user types to something that can make the environment."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,10 +16,18 @@ from rollick.errors import Refused, nearest
 OWN = tasks.SOLO | tasks.TEAMS | {"rollick/SlimeDuel-v0": "rollick.envs.adapters.slime:SlimeDuel"}
 
 
+def _is_the_users(name: str, suite: suites.Suite) -> bool:
+    """A user's own id may look like one of a suite that is not even installed."""
+    if suite.is_installed or (spec := gymnasium.registry.get(name)) is None:
+        return False
+    maker = spec.entry_point or spec.vector_entry_point
+    origin = maker if isinstance(maker, str) else getattr(maker, "__module__", "")
+    return re.split("[.:]", origin)[0] != suite.package
+
+
 def _from_a_suite(name: str) -> Any:
     suite = suites.claiming(name)
-    # A user's own id may look like one of a suite that is not even installed.
-    if suite is None or (name in gymnasium.registry and not suite.is_installed):
+    if suite is None or _is_the_users(name, suite):
         return None
     return suite.find(name)
 
