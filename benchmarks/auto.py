@@ -176,13 +176,14 @@ def main() -> None:
             result = with_peer(name, method, seed, minutes, options.peers)
         else:
             result = with_rollick(name, method, seed, minutes, scratch / f"{name}-{method}-{seed}")
-        return result | {"minutes": minutes, "commit": commit}
+        return result | {"commit": commit}
 
     with tempfile.TemporaryDirectory() as scratch:
         for seed in options.seeds:
             for name in options.tasks:
                 for method, own in [("floor", None), *((x, seed) for x in options.methods)]:
                     key = {"task": name, "method": method, "seed": own}
+                    key |= {} if own is None else {"minutes": options.time * TASKS[name].minutes}
                     if not any(row.items() >= key.items() for row in rows):
                         rows.append(key | measure(name, method, own, options.runs or Path(scratch)))
                         with options.results.open("a") as file:

@@ -14,7 +14,7 @@ from rollick.config.survey import Survey, survey
 from rollick.core import Choices, Continuous
 
 # Steps that a method without replay needs the time for, to be the better choice.
-ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 400_000, 300_000, 3_000_000
+ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
 # In floating-point operations' worth of time, which holds on a fast machine and a slow one.
 CHEAP_STEP = 3e6
 SLOW_STEP = 1e-3  # seconds, from which workers repay their messages

@@ -108,7 +108,9 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
     hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
     batch_size = 32 if spec.pictures else 64
     flops = 5 * batch_size * (_forward(found, hidden[0], len(hidden)) + image_flops(found))
-    recipe = _with_replay(found, budget, flops, least=1 / 8)
+    # Where every reward tells something, fresh steps are worth more than further updates.
+    is_rare = rewards_are_rare(found)
+    recipe = _with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
     settings = {
         "hidden": hidden,
         "layer_norm": not spec.pictures,
@@ -119,6 +121,7 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
         "loss": "squared",
         "max_grad_norm": 10,
         "epsilon": "linear 1 0.02 30%",
+        **({} if is_rare else {"n_step": 3}),
     }
     return recipe._replace(settings=recipe.settings | settings)
 
@@ -128,7 +131,7 @@ def sac(found: Survey, budget: Budget) -> Recipe:
     for width, batch_size, updates in ((256, 128, 250_000), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
         flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
-        recipe = _with_replay(found, budget, flops, least=1 / 4)
+        recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
         if recipe.steps * recipe.settings["updates_per_step"] >= updates:
             break
     settings = {
@@ -144,14 +147,17 @@ def sac(found: Survey, budget: Budget) -> Recipe:
         "random_shift": 2 * bool(found.spec.pictures),
         "epsilon": "linear 0.3 0 50%" if rewards_are_rare(found) and not found.has_goals else 0,
     }
+    if not rewards_are_rare(found):
+        settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
+        recipe.reasons.append("it looks a short way ahead at first, and further as it learns")
     return recipe._replace(settings=recipe.settings | settings)
 
 
-def _with_replay(found: Survey, budget: Budget, flops: float, least: float) -> Recipe:
-    """Updates get about four times as long as the environment does."""
+def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least: float) -> Recipe:
+    """Updates get about this many `times` as long as the environment does."""
     update = flops + UPDATE_OVERHEAD
     step = budget.step_seconds * found.flops + STEP_OVERHEAD
-    ratio = _power_of_two(4 * step * EFFICIENCY / update, least, 2)
+    ratio = _power_of_two(times * step * EFFICIENCY / update, least, 2)
     if budget.seconds == math.inf:
         # Steps are what is scarce then, and not time.
         ratio = max(ratio, 0.5)
@@ -166,10 +172,7 @@ def _with_replay(found: Survey, budget: Budget, flops: float, least: float) -> R
         "n_step": 3 if ratio < 1 and not found.has_goals else 1,
     }
     reasons = []
-    if not rewards_are_rare(found):
-        settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
-        reasons.append("it looks a short way ahead at first, and further as it learns")
-    elif found.probe.reach > FURTHER:
+    if rewards_are_rare(found) and found.probe.reach > FURTHER:
         settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
         reasons.append("random actions are held, which was seen to take them further")
     return Recipe(settings, steps, reasons)
