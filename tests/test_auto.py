@@ -36,7 +36,7 @@ def decide(monkeypatch):
     def decided(env, step_seconds=1e-5, **settings):
         def timed(request):
             found = survey.survey(request)
-            return dataclasses.replace(found, step_seconds=step_seconds, cores=4)
+            return dataclasses.replace(found, step_seconds=step_seconds, open_seconds=1e-3, cores=4)
 
         monkeypatch.setattr(auto, "survey", timed)
         monkeypatch.setattr(survey, "flops_per_second", lambda: 1e11)
@@ -92,6 +92,11 @@ def test_goals_bring_hindsight_and_slow_steps_bring_workers(decide):
     settings = decide(f"{probes.__file__}:Bits", 0.01, minutes=5).settings
     assert (settings.algorithm, settings.agent.hindsight) == ("dqn", "future")
     assert settings.run.workers == 4
+
+
+def test_what_cannot_be_opened_twice_gets_one_environment(decide):
+    only = gymnasium.make("CartPole-v1")
+    assert decide(lambda: only, minutes=1).settings.run.num_envs == 1
 
 
 def test_a_flag_overrides_the_choice_and_can_change_the_algorithm(decide):

@@ -47,6 +47,8 @@ def decided(request: Request) -> Request:
     make = recipes.for_algorithm(ALGORITHMS[algorithm])
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
     settings = recipes.common(found) | recipe.settings | settings
+    if num_envs := found.info.num_envs or max(settings.get("num_envs", 0), workers):
+        settings["num_envs"] = num_envs
     if budget.seconds < math.inf:
         settings["eval_episodes"] = _eval_episodes(found, budget)
     words = [f"Chose {algorithm}, since {why}", *recipe.reasons, *reasons]

@@ -19,6 +19,7 @@ USEFUL = 0.8  # of the time, which compiling and evaluating leave
 EFFICIENCY = 0.4  # of an update, beside bare matrix products
 UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
 PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
+OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
 REPLAY_BYTES = 2**31
 
 
@@ -71,7 +72,7 @@ def ppo(found: Survey, budget: Budget) -> Recipe:
     steps = steps_with(epochs)
     # Some hundreds of rollouts, each as large as that allows.
     rollout = _power_of_two(steps / 400, 512, 16_384)
-    num_envs = found.info.num_envs or (64 if found.is_compiled else _host_envs(found, 32))
+    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
         "rollout_steps": _power_of_two(rollout / num_envs, 16, 4096),
@@ -92,7 +93,7 @@ def pqn(found: Survey, budget: Budget) -> Recipe:
     is_large = image_flops(found) > 2e6
     width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
     steps = _affordable(found, budget, 9 * (_forward(found, width, layers) + image_flops(found)))
-    num_envs = found.info.num_envs or (64 if found.is_compiled else _host_envs(found, 32))
+    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
         "rollout_steps": max(1024 // num_envs, 16),
@@ -165,7 +166,7 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
     frame = 4 * found.spec.vector + sum(math.prod(x.shape) for x in found.spec.pictures)
     size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
     settings = {
-        "num_envs": found.info.num_envs or _host_envs(found, 8 if steps > 50_000 else 2),
+        "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
         "updates_per_step": ratio,
         "buffer_size": size,
         "learning_starts": int(np.clip(round(steps / 50, -2), 100, 10_000)),
@@ -198,9 +199,14 @@ def _affordable(found: Survey, budget: Budget, flops: float) -> float:
     return min(budget.steps, USEFUL * budget.seconds / seconds)
 
 
-def _host_envs(found: Survey, wanted: int) -> int:
-    """A simulator whose steps are slow is often large too, and slow to open."""
-    return wanted if found.step_seconds < 1e-3 else min(wanted, max(found.cores, 2), 8)
+def _num_envs(found: Survey, budget: Budget, wanted: int) -> int:
+    if found.info.num_envs or found.is_compiled:
+        return found.info.num_envs or wanted
+    # A simulator whose steps are slow is often large too, and gains nothing from a batch.
+    most = wanted if found.step_seconds < 1e-3 else min(wanted, max(found.cores, 2), 8)
+    return _power_of_two(
+        min(OPENING * budget.seconds, LONGEST_OPENING) / found.open_seconds, 1, most
+    )
 
 
 def _horizon(found: Survey) -> float:

@@ -1,6 +1,7 @@
 """Trying an environment and the machine, for an automatic choice of settings."""
 
 import contextlib
+import dataclasses
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +14,15 @@ from rollick import runtime
 from rollick.config.compatibility import algorithms_for, codec_for, spec_for
 from rollick.config.request import Request, having
 from rollick.core import Spec
+from rollick.envs.factory import EnvFactory
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected, inspect
+from rollick.envs.options import EnvOptions
 from rollick.envs.probe import Probe, compiled_step_seconds, probe
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
-from rollick.errors import Refused, flag
+from rollick.errors import Refused, RunFailed, flag
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
@@ -45,6 +48,7 @@ class Survey:
     is_compiled: bool
     can_be_sent: bool  # to workers
     step_seconds: float  # in training
+    open_seconds: float  # for one more environment, up to its first step
     flops: float  # of this machine, in small matrix products
     cores: int
 
@@ -64,9 +68,13 @@ def survey(request: Request) -> Survey:
             return settings, codec_for(settings, info)
 
         settings, codec = asked()
-        options, run, num_envs = settings.env, settings.run, info.num_envs or 1
-        envs = request.factory.open(options, opened, 1, inspected.instance)
-        env = HostEnv(in_process(envs, codec, options, EpisodePlan(run.seed, num_envs)), num_envs)
+        options, run, started = settings.env, settings.run, time.perf_counter()
+        envs = _opened_again(request.factory, options, inspected, opened)
+        if len(envs) == 1 and not (info.num_envs or inspected.compiled):
+            info = dataclasses.replace(info, num_envs=1)
+        plan = EpisodePlan(run.seed, num_envs := info.num_envs or 1)
+        env = HostEnv(in_process(envs[-1:], codec, options, plan), num_envs)
+        open_seconds = time.perf_counter() - started
         seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
         probed = probe(env, codec, options.max_episode_steps or info.time_limit, seconds)
         reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
@@ -88,9 +96,20 @@ def survey(request: Request) -> Survey:
             is_compiled=is_compiled,
             can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,
             step_seconds=step_seconds,
+            open_seconds=open_seconds + probed.first_step_seconds,
             flops=flops_per_second(),
             cores=runtime.threads(),
         )
+
+
+def _opened_again(
+    factory: EnvFactory, options: EnvOptions, inspected: Inspected, opened: contextlib.ExitStack
+) -> list[Any]:
+    """The environment, and a second if it allows one."""
+    if not inspected.info.num_envs:
+        with contextlib.suppress(Refused, RunFailed):
+            return factory.open(options, opened, 2, inspected.instance)
+    return factory.open(options, opened, 1, inspected.instance)
 
 
 def _able(request: Request, info: EnvInfo) -> list[str]:

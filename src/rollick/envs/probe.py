@@ -23,12 +23,12 @@ WINDOW = 100  # steps over which it is seen how far play wanders
 class Probe:
     steps: int
     step_seconds: float
+    first_step_seconds: float
     episodes: list[Episode]
     horizon: int | None  # the length at which episodes are cut, or that they all have
     informative: float  # the share of steps whose reward tells something of the state
     reach: float  # how many times further the observation wanders when actions are held
     brightest: list[float]  # the largest value in each image
-    masked: bool
 
 
 @dataclass
@@ -57,12 +57,12 @@ def probe(env: HostEnv, codec: SpaceCodec, time_limit: int | None, seconds: floa
         steps=len(rewards),
         # Of held play, in which less else runs between steps, and without a rare slow one.
         step_seconds=float(np.mean(np.sort(held.seconds)[:-2])),
+        first_step_seconds=plain.seconds[0],
         episodes=[episode for episode, _ in plain.episodes],
         horizon=time_limit or max(cut or same, default=None),
         informative=informative(rewards, np.array(plain.actions + held.actions), falls),
         reach=_reach(np.array(plain.numbers), np.array(held.numbers)),
         brightest=np.maximum(plain.brightest, held.brightest).tolist(),
-        masked=env.frame.mask is not None and not codec.is_team,
     )
 
 
