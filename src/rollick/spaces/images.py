@@ -7,7 +7,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from rollick.core import Array
-from rollick.networks.torso import CONVOLUTIONS
+from rollick.networks.image_plans import CONVOLUTIONS
 
 ImageLayout = Literal["auto", "channels-first", "channels-last", "flat"]
 
