@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import imageio_ffmpeg
+import minari
 import numpy as np
 import probes
 import pygame
@@ -167,3 +168,17 @@ def test_a_server_that_never_answers_holds_nothing_up(monkeypatch, capsys):
     ) as refusal:
         train("ppo", probes.Chain, notify=True)
     assert "hunter2" not in str(refusal.value)
+
+
+def forward(observation):
+    return 1
+
+
+def test_a_script_is_played_and_recorded_as_a_policy_is(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    words = [f"{__file__}:forward", "--env", f"{__file__}:Drawn", "--episodes", "1"]
+    assert main(["play", *words, "--video", "play.gif", "--log", "steps.jsonl"]) == 0
+    lines = Path("steps.jsonl").read_text().splitlines()
+    assert [json.loads(line)["action"] for line in lines] == [1, 1, 1]
+    assert main(["record", *words, "--dataset", "forward-v0"]) == 0
+    assert list(minari.load_dataset("forward-v0")[0].actions) == [1, 1, 1]

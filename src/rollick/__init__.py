@@ -30,9 +30,12 @@ if TYPE_CHECKING:
     from rollick.api import Run, resume, train
     from rollick.envs.factory import make
     from rollick.errors import Refused, RunFailed
+    from rollick.evaluation.comparison import Comparison
     from rollick.evaluation.evaluate import Evaluation, evaluate
+    from rollick.evaluation.explanation import Explanation
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
+    from rollick.experiments.decisions import compare, explain
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
@@ -60,7 +63,9 @@ __all__ = [
     "SACV",
     "TD3",
     "TQC",
+    "Comparison",
     "Evaluation",
+    "Explanation",
     "Exponential",
     "JaxEnv",
     "Linear",
@@ -69,7 +74,9 @@ __all__ = [
     "Refused",
     "Run",
     "RunFailed",
+    "compare",
     "evaluate",
+    "explain",
     "export_onnx",
     "load",
     "make",
@@ -86,9 +93,12 @@ _HOMES = {
     "api": ("Run", "resume", "train"),
     "envs.factory": ("make",),
     "errors": ("Refused", "RunFailed"),
+    "evaluation.comparison": ("Comparison",),
     "evaluation.evaluate": ("Evaluation", "evaluate"),
+    "evaluation.explanation": ("Explanation",),
     "evaluation.play": ("play",),
     "evaluation.record": ("record",),
+    "experiments.decisions": ("compare", "explain"),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),

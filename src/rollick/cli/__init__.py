@@ -13,7 +13,8 @@ from rollick.errors import Refused, RunFailed, nearest
 COMMANDS = {
     "train": "train an agent",
     "resume": "continue a run, or extend it",
-    "eval": "score a run's policy",
+    "eval": "score a policy, or compare it with others",
+    "explain": "show what a policy goes by, and fit a small decision tree to it",
     "play": "show a policy in a window, or as a video",
     "export": "write a policy as an ONNX model",
     "record": "write a policy's episodes as a data set of demonstrations",
@@ -25,7 +26,8 @@ COMMANDS = {
 }
 HOMES = {
     "training": ("train", "resume", "check", "list"),
-    "policies": ("eval", "play", "export", "record"),
+    "decisions": ("eval", "explain"),
+    "policies": ("play", "export", "record"),
     "experiments": ("report", "sweep", "tune"),
 }
 

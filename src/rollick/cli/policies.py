@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,9 +15,10 @@ from rollick.config import file as config_file
 from rollick.config.run import EVALUATION
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, warn
-from rollick.evaluation.evaluate import EvalOptions, evaluate
+from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
+from rollick.evaluation.script import Player, names_a_script, player_of
 from rollick.policy.export import export_onnx
 from rollick.policy.file import load
 from rollick.policy.policy import Policy
@@ -27,30 +26,6 @@ from rollick.settings import Setting, settings_of
 from rollick.storage import folder, run_config
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
-
-
-def run_eval(words: list[str]) -> None:
-    parser = Parser("eval", "RUN [settings]", "Score a policy on the real environment.")
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    policy, given = _policy_and_env(parser, words, settings_of(EvalOptions), ENV_HOOKS)
-    as_json = given.pop("json", False)
-    result = evaluate(policy, **given)
-    if as_json:
-        metrics = {
-            k: [None if math.isnan(x) else x for x in xs] for k, xs in result.metrics.items()
-        }
-        figures = {"mean_return": result.mean_return, "std_return": np.std(result.returns)}
-        print(json.dumps(figures | vars(result) | {"metrics": metrics}))
-        return
-    print(
-        f"mean return {result.mean_return:.6g} +- {np.std(result.returns):.3g} over "
-        f"{len(result.returns):,} episodes, from {min(result.returns):.6g} to "
-        f"{max(result.returns):.6g}"
-    )
-    for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
-        print(f"mean {name} {mean:.6g}")
-    if result.cut:
-        print(f"{result.cut} were cut at {max(result.lengths):,} steps; --max-steps changes that.")
 
 
 def run_play(words: list[str]) -> None:
@@ -63,7 +38,7 @@ def run_play(words: list[str]) -> None:
     )
     settings = {k: x for k, x in settings_of(EvalOptions).items() if k != "num_envs"}
     settings["episodes"] = dataclasses.replace(settings["episodes"], default=1)
-    policy, given = _policy_and_env(parser, words, settings, ENV_HOOKS[:1])
+    policy, _, given = policy_and_env(parser, words, settings, ENV_HOOKS[:1])
     steps = play(policy, **given)
     for episode, own in itertools.groupby(steps, lambda step: step["episode"]):
         rewards = [step["reward"] for step in own]
@@ -82,7 +57,7 @@ def run_record(words: list[str]) -> None:
         "--dataset", metavar="ID", required=True, help="Such as cartpole/expert-v0."
     )
     settings = {x: settings_of(EvalOptions)[x] for x in ("episodes", "seed", "stochastic")}
-    policy, given = _policy_and_env(parser, words, settings, ENV_HOOKS[:1])
+    policy, _, given = policy_and_env(parser, words, settings, ENV_HOOKS[:1])
     given = {name: value for name, value in given.items() if name not in EVALUATION}
     print(f"The data set is in {record(policy, **given)}")
 
@@ -99,8 +74,8 @@ def run_export(words: list[str]) -> None:
     print(f"The model is {given['onnx']}")
 
 
-def _add_policy_flags(parser: Parser) -> None:
-    parser.add_argument("path", metavar="RUN", help="A run's folder, or a policy file.")
+def _add_policy_flags(parser: Parser, kinds: str = "A run's folder, or a policy file.") -> None:
+    parser.add_argument("path", metavar="RUN", help=kinds)
     parser.add_argument(
         "--best", action="store_true", help="The best evaluated policy, not the latest."
     )
@@ -118,15 +93,23 @@ def _policy(given: dict[str, Any]) -> Policy:
     )
 
 
-def _policy_and_env(
+def policy_and_env(
     parser: Parser, words: list[str], settings: dict[str, Setting], hooks: Sequence[str]
-) -> tuple[Policy, dict[str, Any]]:
-    _add_policy_flags(parser)
+) -> tuple[Player, str, dict[str, Any]]:
+    """The policy or script, its name as it was typed, and the rest of the flags."""
+    _add_policy_flags(parser, "A run's folder, a policy file, or a script as file.py:name.")
     parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
     parser.add_env_args()
     parser.add_settings("settings", settings | {x: settings_of(EnvOptions)[x] for x in hooks})
     given = parser.read(words)
-    return _policy(given), _as_the_run_had_it(Path(given.pop("path")), given, hooks)
+    if not names_a_script(name := given["path"]):
+        return _policy(given), name, _as_the_run_had_it(Path(given.pop("path")), given, hooks)
+    for setting in given.keys() & {"best", "agent", "network"}:
+        raise Refused(f"--{setting} is for a trained policy, and {name} is a script. Leave it out.")
+    if "env" not in given:
+        raise Refused(f"The script {name} does not say which environment it plays. Give --env.")
+    runtime.tune()
+    return player_of(given.pop("path")), name, given
 
 
 def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:

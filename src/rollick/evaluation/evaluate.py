@@ -1,4 +1,4 @@
-"""Scoring a policy on the real environment."""
+"""Scoring a policy or a script on the real environment."""
 
 import collections
 import contextlib
@@ -20,10 +20,10 @@ from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused
-from rollick.maths.keys import key_from
-from rollick.maths.noise import uniform_action
-from rollick.maths.trees import where_env
-from rollick.policy.policy import Policy, contents_of
+from rollick.evaluation.acting import PolicyActor, ScriptActor
+from rollick.evaluation.script import Playable, Player, Script, codec_for_scripts, player_of
+from rollick.evaluation.watching import Follower, OnStep
+from rollick.policy.policy import contents_of
 from rollick.settings import Function, Settings, setting
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
@@ -80,36 +80,46 @@ class Interrupted(Exception):
 
 
 class Evaluator:
-    """Keeps its environments open from one evaluation to the next."""
+    """Keeps its environments open from one evaluation to the next. With no codec, for scripts."""
 
     def __init__(
-        self, envs: list[Any], factory: EnvFactory, codec: SpaceCodec, env_options: EnvOptions
+        self,
+        envs: list[Any],
+        factory: EnvFactory,
+        codec: SpaceCodec | None,
+        env_options: EnvOptions,
     ) -> None:
-        self.envs, self.codec, self.info = envs, codec, info_of(envs[0])
-        check_fit(codec, self.info, factory.label)
+        self.envs, self.info = envs, info_of(envs[0])
+        if codec:
+            check_fit(codec, self.info, factory.label)
+        self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
         self.usual = factory.adapter.evaluation_defaults
         self.env_options = dataclasses.replace(
             env_options, reward_function=None, end_on_life_loss=False
         )
         # Finds what cannot work with these environments now, and not at the first evaluation.
-        in_process(envs, codec, self.env_options, EpisodePlan(0, len(envs)))
+        in_process(envs, self.codec, self.env_options, EpisodePlan(0, len(envs)))
 
     @staticmethod
     def open(
         factory: EnvFactory,
-        codec: SpaceCodec,
+        codec: SpaceCodec | None,
         env_options: EnvOptions,
         options: EvalOptions,
         opened: contextlib.ExitStack,
     ) -> "Evaluator":
-        factory = factory.as_team() if codec.is_team else factory
+        factory = factory.as_team() if codec and codec.is_team else factory
         num_envs = options.num_envs or (MOST_ENVS if factory.is_harmless else 1)
-        envs = factory.open(env_options, opened, min(num_envs, options.episodes))
+        envs = factory.open(env_options, opened, min(num_envs, options.episodes) if codec else 1)
         return Evaluator(envs, factory, codec, env_options)
 
     def __call__(
-        self, policy: Policy, options: EvalOptions, interrupted: Callable[[], bool] = lambda: False
+        self,
+        player: Player,
+        options: EvalOptions,
+        interrupted: Callable[[], bool] = lambda: False,
+        on_step: OnStep | None = None,
     ) -> Evaluation:
         """Each environment plays a share fixed beforehand, or short episodes would be favoured."""
         unset = {name: x for name, x in self.usual.items() if getattr(options, name) is None}
@@ -127,36 +137,29 @@ class Evaluator:
             cap=cap,
             stall_steps=options.stall_steps,
         )
+        if on_step or isinstance(player, Script):
+            followers = [Follower(x, index, num_envs, on_step) for index, x in enumerate(envs)]
+            envs = [follower.env for follower in followers]
+        act = (
+            ScriptActor(player, options.seed, options.epsilon, followers[0], self.info)
+            if isinstance(player, Script)
+            else PolicyActor(player, options.seed, options.epsilon, options.stochastic)
+        )
         env = HostEnv(in_process(envs, self.codec, self.env_options, plan), num_envs)
         played: dict[int, Episode] = {}
         numbers = [itertools.count(index, num_envs) for index in range(num_envs)]
         self.actions.clear()
-        act = contents_of(policy).act
-        random = np.random.default_rng(options.seed)
-        frame, past, first, new = env.frame, None, None, [True]
         while len(played) < options.episodes:
             if interrupted():
                 raise Interrupted
-            words = random.integers(2**32, size=2, dtype=np.uint32) if options.stochastic else None
-            action, later = act(past, frame, first, words)
-            # An environment with no new frame has nothing more to remember.
-            past = later if past is None or all(new) else where_env(np.array(new), later, past)
-            action = np.array(action)
-            if options.epsilon and (at_random := random.random(num_envs) < options.epsilon).any():
-                key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
-                uniform = uniform_action(self.codec.actions.spec, num_envs, frame.mask, key)
-                action[at_random] = np.array(uniform)[at_random]
-            steps = env.step(action)
+            steps = env.step(action := act(env))
             self.actions.append(action[[step.valid for step in steps]])
-            frame = env.frame
-            first = None if past is None else np.array([bool(x.first_frame) for x in steps])
-            new = [step.valid or bool(step.first_frame) for step in steps]
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
         return _summary([played[number] for number in sorted(played)], cap)
 
 
 def evaluate(
-    policy: Policy,
+    policy: Playable,
     env: Any,
     episodes: int = 100,
     *,
@@ -172,6 +175,7 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` with the policy's greedy actions. One seed gives any policy the same starts.
 
+    `policy` may also be a script: any function from an observation to an action.
     `max_episode_steps` replaces the environment's time limit, as it does in training. `max_steps`
     cuts episodes that last too long; without either, and with no time limit, the cut is at 10,000.
     `epsilon` is the chance of a random action, and `stall_steps` cuts an episode that goes that
@@ -186,17 +190,27 @@ def evaluate(
         epsilon=epsilon,
         stall_steps=stall_steps,
     )
-    env_options = env_options_of(policy, max_episode_steps, metrics_function)
-    factory, codec = EnvFactory.of(env, env_args), contents_of(policy).codec
+    player, factory = player_of(policy), EnvFactory.of(env, env_args)
+    env_options = env_options_of(player, factory, max_episode_steps, metrics_function)
     with contextlib.ExitStack() as opened:
-        return Evaluator.open(factory, codec, env_options, options, opened)(policy, options)
+        evaluator = Evaluator.open(factory, codec_of(player), env_options, options, opened)
+        return evaluator(player, options)
+
+
+def codec_of(player: Player) -> SpaceCodec | None:
+    return None if isinstance(player, Script) else contents_of(player).codec
 
 
 def env_options_of(
-    policy: Policy, max_episode_steps: int | None, metrics_function: Function | None = None
+    player: Player,
+    factory: EnvFactory,
+    max_episode_steps: int | None,
+    metrics_function: Function | None = None,
 ) -> EnvOptions:
+    """A policy keeps its own. A script is scored as the environment usually is."""
+    usual = {k: x for k, x in factory.defaults().items() if k == "team_score"}
     return EnvOptions(
-        **contents_of(policy).options.values(),
+        **(usual if isinstance(player, Script) else contents_of(player).options.values()),
         max_episode_steps=max_episode_steps,
         metrics_function=metrics_function,
     )

@@ -1,7 +1,6 @@
 """Showing a policy at play."""
 
 import contextlib
-import copy
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -16,32 +15,19 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, missing_extra
 from rollick.evaluation import video as videos
-from rollick.evaluation.evaluate import EvalOptions, Evaluator, Interrupted, env_options_of
+from rollick.evaluation.evaluate import (
+    EvalOptions,
+    Evaluator,
+    Interrupted,
+    codec_of,
+    env_options_of,
+)
+from rollick.evaluation.script import Playable, Player, player_of
+from rollick.evaluation.watching import Watched
 from rollick.files import write_output
-from rollick.policy.policy import Policy, contents_of
 from rollick.spaces.codec import SpaceCodec
 
 USUAL_RATE = 30
-
-
-class Watched:
-    """An environment, or a team's, that tells of each reset and step."""
-
-    def __init__(self, env: Any, note: Callable[[Any, tuple[Any, ...]], None]) -> None:
-        """`note` is given the action, or None at a reset, and the environment's answer."""
-        self.env, self.note = env, note
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)
-
-    def reset(self, **options: Any) -> Any:
-        self.note(None, answer := self.env.reset(**options))
-        return answer
-
-    def step(self, action: Any) -> Any:
-        # An environment may write into the array that it is given.
-        self.note(action, answer := self.env.step(copy.deepcopy(action)))
-        return answer
 
 
 class Renderer:
@@ -79,7 +65,7 @@ class Renderer:
 
     def show(
         self,
-        policy: Policy,
+        policy: Player,
         options: EvalOptions,
         video: Path | None,
         interrupted: Callable[[], bool] = lambda: False,
@@ -102,7 +88,7 @@ class Renderer:
 
 
 def play(
-    policy: Policy,
+    policy: Playable,
     env: Any,
     video: str | os.PathLike[str] | None = None,
     *,
@@ -118,10 +104,11 @@ def play(
     """
     path, settings = Path(video) if video else None, EvalOptions(episodes=episodes, **options)
     videos.check(path)
-    env_options = env_options_of(policy, max_episode_steps)
-    factory, codec = EnvFactory.of(env, env_args), contents_of(policy).codec
+    player, factory = player_of(policy), EnvFactory.of(env, env_args)
+    env_options = env_options_of(player, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
-        steps = open_renderer(factory, codec, env_options, opened).show(policy, settings, path)
+        renderer = open_renderer(factory, codec_of(player), env_options, opened)
+        steps = renderer.show(player, settings, path)
     if log:
         lines = (json.dumps(step, default=lambda x: x.tolist()) + "\n" for step in steps)
         write_output(Path(log), "".join(lines).encode())
@@ -129,7 +116,10 @@ def play(
 
 
 def open_renderer(
-    factory: EnvFactory, codec: SpaceCodec, env_options: EnvOptions, opened: contextlib.ExitStack
+    factory: EnvFactory,
+    codec: SpaceCodec | None,
+    env_options: EnvOptions,
+    opened: contextlib.ExitStack,
 ) -> Renderer:
     evaluator = Evaluator.open(
         factory.rendering(), codec, env_options, EvalOptions(episodes=1), opened

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,23 @@ from rollick.envs.proxy import Proxy
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.serial import SerialVecEnv, SubEnv
 from rollick.errors import Refused
-from rollick.evaluation.evaluate import DEFAULT_CAP, EvalOptions, check_fit, env_options_of
-from rollick.policy.policy import Policy, contents_of
-from rollick.spaces.actions import ActionLayout, fitting_kind
-from rollick.spaces.codec import SpaceCodec, find_mask, mask_method, with_a_move
-from rollick.spaces.info import EnvInfo
-from rollick.spaces.observations import MASK, ObservationLayout, readable_leaves
+from rollick.evaluation.evaluate import (
+    DEFAULT_CAP,
+    EvalOptions,
+    check_fit,
+    codec_of,
+    env_options_of,
+)
+from rollick.evaluation.script import Playable, codec_for_scripts, player_of
+from rollick.evaluation.watching import mask_given
+from rollick.policy.policy import Policy
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.codec import find_mask, mask_method, with_a_move
+from rollick.spaces.observations import MASK
 
 
 def record(
-    policy: Callable[[Any], Any],
+    policy: Playable,
     env: Any,
     dataset: str,
     episodes: int = 100,
@@ -42,10 +49,8 @@ def record(
     """
     options = EvalOptions(episodes=episodes, seed=seed, stochastic=stochastic)
     minari.check_new(dataset)
-    codec, settings = None, EnvOptions(max_episode_steps=max_episode_steps)
-    if isinstance(policy, Policy):
-        codec, settings = contents_of(policy).codec, env_options_of(policy, max_episode_steps)
-    factory = EnvFactory.of(env, env_args)
+    player, factory = player_of(policy), EnvFactory.of(env, env_args)
+    codec, settings = codec_of(player), env_options_of(player, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
         (single,) = factory.open(settings, opened)
         if (declared := info_of(single)).is_team or isinstance(single, VectorEnv):
@@ -58,9 +63,11 @@ def record(
         limit = settings.max_episode_steps or declared.time_limit or DEFAULT_CAP
         # A policy holds its own actions, so the data set has every frame.
         plan = EpisodePlan(options.seed, 1, episodes=1, cap=limit)
-        copy_of_env = SubEnv(Kept(single), 0, codec or _codec_for(declared), EnvOptions(), plan)
-        played = [_episode(policy, copy_of_env, n, options) for n in range(options.episodes)]
-    origin = policy.about["algorithm"] if isinstance(policy, Policy) else "a controller"
+        copy_of_env = SubEnv(
+            Kept(single), 0, codec or codec_for_scripts(declared), EnvOptions(), plan
+        )
+        played = [_episode(player, copy_of_env, n, options) for n in range(options.episodes)]
+    origin = player.about["algorithm"] if isinstance(player, Policy) else "a controller"
     return minari.write(dataset, played, declared, origin)
 
 
@@ -81,15 +88,6 @@ class Kept(Proxy):
         return answer
 
 
-def _codec_for(declared: EnvInfo) -> SpaceCodec:
-    """A controller gives members of the space itself, so only a mask needs the actions' layout."""
-    is_discrete = fitting_kind(declared.action_space, ["choices"])
-    actions = ActionLayout(None, (), "continuous")
-    if is_discrete:
-        actions = ActionLayout.of(declared.action_space, "choices")
-    return SpaceCodec(ObservationLayout(readable_leaves(declared.observation_space), None), actions)
-
-
 def _episode(policy: Any, env: SubEnv, number: int, options: EvalOptions) -> list[Any]:
     """Through the same checks as in evaluation, but keeping what the environment itself said."""
 
@@ -101,12 +99,13 @@ def _episode(policy: Any, env: SubEnv, number: int, options: EvalOptions) -> lis
         return copy.deepcopy((observation, {} if given is None else {MASK: given}))
 
     ask, is_trained = mask_method(env.env), isinstance(policy, Policy)
+    space = copy.deepcopy(info_of(env.env).action_space)
+    space.seed(env.plan.seed_for(0, number) + 1)
     env.idle, env.episodes_left, batch = None, 1, SerialVecEnv([env])
     (step,) = batch.reset([number])
     observation, info = seen()
     steps: list[Any] = [(observation, info)]
-    if is_trained:
-        policy.reset()
+    policy.reset()
     while not step.episode:
         if is_trained:
             seed = env.plan.seed_for(0, number) * int(env.limit) + len(steps)
@@ -115,7 +114,7 @@ def _episode(policy: Any, env: SubEnv, number: int, options: EvalOptions) -> lis
                 mask = with_a_move(_as_given(env.codec.actions), mask)
             action = policy(observation, mask=mask, seed=seed if options.stochastic else None)
         else:
-            action = policy(observation)
+            action = policy(observation, mask_given(observation, info, None), space)
         (step,) = batch.step_decoded([action])
         observation, info = seen((observation, info))
         steps.append((action, observation, step.reward, step.terminated, step.truncated, info))

@@ -1,0 +1,191 @@
+"""A script: the user's own function from an observation to an action, played as a policy is."""
+
+import contextlib
+import copy
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from rollick import importing
+from rollick.core import Frame
+from rollick.errors import Refused, warn
+from rollick.policy.file import load
+from rollick.policy.policy import Policy
+from rollick.spaces import structure
+from rollick.spaces.actions import ActionLayout, fitting_kind
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.coercion import Unreadable, conformed
+from rollick.spaces.info import EnvInfo
+from rollick.spaces.observations import ObservationLayout, readable_leaves
+from rollick.spaces.teams import TeamActions, TeamObservations
+
+RANDOM = "random"
+ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+
+# A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
+Playable = Callable[..., Any] | str | os.PathLike[str]
+
+
+class Script:
+    """Its function is also given `mask=` if it names one, and is `reset` if it can be.
+
+    With no function, it acts at random.
+    """
+
+    def __init__(self, function: Callable[..., Any] | None, name: str) -> None:
+        self.function, self.name = function, name
+        self.takes_mask = self.has_warned = False
+        if function is None:
+            return
+        # Some built-in functions have no signature.
+        with contextlib.suppress(ValueError):
+            self.takes_mask = "mask" in inspect.signature(function).parameters
+
+    def reset(self) -> None:
+        if callable(reset := getattr(self.function, "reset", None)):
+            self._call(reset)
+
+    def __call__(self, observation: Any, mask: Any, space: spaces.Space) -> Any:
+        """A member of `space`, in the space's own types."""
+        if self.function is None:
+            return sample(space, mask)
+        given = {"mask": mask} if self.takes_mask else {}
+        action = self._call(self.function, copy.deepcopy(observation), **given)
+        try:
+            return self._member(space, action, ())
+        except Unreadable as reason:
+            raise Refused(
+                f"The script {self.name} gave {repr(action)[:80]}, where {reason}. It must return "
+                f"a member of the action space, {space}."
+            ) from None
+
+    def _call(self, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        try:
+            return function(*arguments, **named)
+        except BaseException as error:
+            raise importing.blamed(f"The script {self.name} raised", error) from error
+
+    def _member(self, space: Any, value: Any, path: structure.Path) -> Any:
+        # The usual case comes first, since NumPy is slow on scalars.
+        is_index = isinstance(space, spaces.Discrete) and isinstance(value, int | np.integer)
+        if is_index and 0 <= int(value) - int(space.start) < space.n:
+            return space.dtype.type(value)
+        name = structure.describe("action", path)
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            is_dict = isinstance(space, spaces.Dict)
+            inner: Any = space.spaces
+            parts = dict(inner if is_dict else enumerate(inner))
+            try:
+                given = {key: value[key] for key in parts}
+            except (LookupError, TypeError):
+                raise Unreadable(f"{name} lacks one of its parts, {list(parts)}", "") from None
+            own = {key: self._member(parts[key], x, (*path, key)) for key, x in given.items()}
+            return own if is_dict else tuple(own.values())
+        if not isinstance(space, ARRAYS):
+            return value
+        dtype, shape = np.dtype(space.dtype), space.shape or ()
+        try:
+            array = conformed(value, shape, whole=None if dtype.kind == "f" else "int64")
+        except Unreadable as reason:
+            raise Unreadable(f"{name} {reason}", "") from None
+        if isinstance(space, spaces.Box):
+            # A policy is held to the bounds too, so the two are compared fairly.
+            inside = np.clip(array, space.low, space.high)
+            if not (self.has_warned or (inside == array).all() or np.allclose(inside, array)):
+                self.has_warned = True
+                warn(f"The script {self.name} gave {array}, outside {space}, so it is clipped.")
+            return np.array(inside, dtype)
+        if array.astype(dtype)[()] not in space or (array.astype(dtype) != array).any():
+            raise Unreadable(f"{name} is outside its space", "")
+        return array.astype(dtype)[()]
+
+
+Player = Policy | Script
+
+
+def sample(space: spaces.Space, mask: Any) -> Any:
+    """A random legal action."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        return {key: sample(part, mask.get(key)) for key, part in space.items()}
+    if mask is None or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return space.sample()
+    flags = (np.hstack(mask) != 0).astype(np.int8)
+    if isinstance(space, spaces.Discrete):
+        return space.sample(flags)
+    return space.sample(tuple(np.split(flags, np.cumsum(space.nvec)[:-1])))
+
+
+def names_a_script(text: str) -> bool:
+    """Whether it is `random` or `file.py:name`, as opposed to a path, which may hold a colon."""
+    if text.lower().endswith(".py"):
+        raise Refused(f"A script is a function in a file. Name it too, as in {text}:baseline.")
+    place, _, attribute = text.rpartition(":")
+    is_code = bool(place) and all(word.isidentifier() for word in attribute.split("."))
+    return (is_code or text == RANDOM) and not Path(text).exists()
+
+
+def player_of(given: Playable) -> Player:
+    if isinstance(given, Policy | Script):
+        return given
+    name = getattr(given, "__name__", type(given).__name__)
+    if isinstance(given, str | os.PathLike):
+        name = os.fspath(given)
+        if not names_a_script(name):
+            return load(name)
+        if name == RANDOM:
+            return Script(None, name)
+        given = importing.load_object(name)
+        if isinstance(given, Policy):
+            return given
+    if not callable(given) or isinstance(given, type):
+        raise Refused(
+            "Give a policy, such as run.policy or rollick.load(path), or a function from an "
+            f"observation to an action. {name} is neither."
+        )
+    return Script(given, name)
+
+
+@dataclass(frozen=True)
+class AsGiven(ActionLayout):
+    """A script gives members of the space itself, so only a mask needs the rest of the layout."""
+
+    space: spaces.Space
+
+    def decode_each(self, actions: Any) -> list[Any]:
+        return list(actions)
+
+    def decode(self, actions: Any, xp: Any = np) -> Any:
+        batch: Any = create_empty_array(self.space, len(actions))
+        return concatenate(self.space, list(actions), batch)
+
+
+class TeamAsGiven(TeamActions):
+    def decode_each(self, actions: Any) -> list[Any]:
+        return list(actions)
+
+
+class Unread(TeamObservations):
+    """A team's script reads the observations itself."""
+
+    has_state = False
+
+    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
+        return Frame(None, None, (), None)
+
+
+def codec_for_scripts(info: EnvInfo) -> SpaceCodec:
+    space: Any = info.action_space
+    if info.is_team:
+        return SpaceCodec(Unread((), None, (), ()), TeamAsGiven(tuple(space), (), None, False))
+    actions = AsGiven(None, (), "continuous", space)
+    is_choice = not any(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
+    if is_choice and fitting_kind(space, ["choices"]):
+        actions = AsGiven(None, ActionLayout.of(space, "choices").leaves, "choices", space)
+    return SpaceCodec(ObservationLayout(readable_leaves(info.observation_space), None), actions)

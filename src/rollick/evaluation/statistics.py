@@ -1,0 +1,49 @@
+"""What a sample of episodes says of their mean."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+CONFIDENCE, POWER = 0.95, 0.8
+
+
+def mean_interval(values: ArrayLike) -> tuple[float, float]:
+    """Student's 95% interval, lengthened on the side of the longer tail.
+
+    Costs are often skewed, and a sample that happens to lack their rare extremes has both a mean
+    that is off and a small variance. The extra length is Johnson's (1978) term for that.
+    """
+    sample = np.asarray(values, float)
+    count, mean, spread = len(sample), sample.mean(), sample.std()
+    if sample.min() == sample.max():
+        return float(sample[0]), float(sample[0])
+    error = spread / math.sqrt(count - 1)
+    quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+    skewness = np.mean(((sample - mean) / spread) ** 3)
+    extra = skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
+    low, high = min(extra, 0) - quantile, max(extra, 0) + quantile
+    return float(mean + low * error), float(mean + high * error)
+
+
+def worst_tenth(returns: ArrayLike) -> float:
+    """The mean of the lowest tenth, which has at least one episode."""
+    ordered = np.sort(np.asarray(returns, float))
+    return float(ordered[: math.ceil(len(ordered) / 10)].mean())
+
+
+def episodes_to_tell(differences: ArrayLike) -> int | None:
+    """How many would show a true difference of this size four times in five. None if it is 0."""
+    sample = np.asarray(differences, float)
+    if abs(sample.mean()) <= 1e-9 * sample.std():
+        return None
+    margin = special.ndtri((1 + CONFIDENCE) / 2) + special.ndtri(POWER)
+    # That formula is for many episodes. A few that did not tell need more than it says.
+    count = max((margin * sample.std(ddof=1) / sample.mean()) ** 2, 2 * len(sample))
+    unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return math.ceil(count / unit) * unit
+
+
+def in_figures(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"

@@ -1,0 +1,61 @@
+"""What the pages about one policy share: their template, and the frame of each chart."""
+
+import io
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rollick.errors import Refused
+from rollick.reports.report import COLOURS, DASHES, _data_url
+
+
+def check(out: Path) -> None:
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise Refused(f"--out writes a page, so it must end in .html, and {out.name} does not.")
+
+
+def render(template: str, **values: Any) -> bytes:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    report = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    style = report.partition("<style>")[2].partition("</style>")[0]
+    pages.globals |= {"style": style, "line_of": line_of}
+    return pages.get_template(template).render(values).encode()
+
+
+def line_of(index: int) -> dict[str, Any]:
+    dash, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": DASHES[dash % len(DASHES)]}
+
+
+class Chart:
+    """Draw on its `axes`, and take its `url`. The user's names go beside it, as the page's text."""
+
+    def __init__(self, height: float = 2.6, **labels: Any) -> None:
+        self.figure = Figure(figsize=(4.2, height))
+        bottom = 0.48 / height
+        self.axes: Axes = self.figure.add_axes((0.19, bottom, 0.77, 0.97 - bottom), **labels)
+        self.axes.spines[["top", "right"]].set_visible(False)
+        self.axes.grid(alpha=0.25)
+        self.axes.locator_params(nbins=4)
+        for axis in (self.axes.xaxis, self.axes.yaxis):
+            axis.set_major_formatter(_tick)
+
+    def url(self) -> str:
+        picture = io.BytesIO()
+        with rc_context({"svg.hashsalt": "rollick"}):
+            self.figure.savefig(picture, format="svg", metadata={"Date": None})
+        return _data_url("image/svg+xml", picture.getvalue())
+
+
+def _tick(value: float, _: float) -> str:
+    return f"{round(value, 12) + 0.0:,.6g}".replace("e+0", "e")

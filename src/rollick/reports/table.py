@@ -1,0 +1,40 @@
+"""Rows of numbers and text as a CSV or a Parquet file."""
+
+import importlib.util
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollick.errors import Refused, missing_extra
+from rollick.files import write_output
+from rollick.reports.report import _inert
+
+
+def check(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise Refused(f"A trace is a .csv or a .parquet, and {path.name} is neither.")
+    if importlib.util.find_spec("pyarrow") is None:
+        raise missing_extra("A trace", "tables")
+
+
+def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """A column that a row lacks is empty there."""
+    import pyarrow
+    from pyarrow import csv, parquet
+
+    is_csv, content = path.suffix.lower() == ".csv", io.BytesIO()
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        cells = [row.get(name) for row in rows]
+        kinds = set(map(type, cells)) - {type(None)}
+        if len(kinds) > 1 or not kinds <= {bool, int, float}:
+            kind = float if kinds <= {bool, int, float} else _as_cell if is_csv else str
+            cells = [None if cell is None else kind(cell) for cell in cells]
+        columns[_as_cell(name) if is_csv else name] = cells
+    (csv.write_csv if is_csv else parquet.write_table)(pyarrow.table(columns), content)
+    write_output(path, content.getvalue())
+
+
+def _as_cell(value: Any) -> str:
+    return str(_inert(str(value)))
