@@ -3,10 +3,14 @@
 from decimal import Decimal
 
 import numpy as np
+import probes
 import pytest
 from gymnasium import spaces
+from stepping import played
 
+from rollick.envs.check import check
 from rollick.spaces.observations import ObservationLayout
+from rollick.spaces.options import SpaceOptions
 
 PAIR = spaces.Box(-9, 9, (2,))
 TABLE = spaces.Box(-9, 9, (2, 3))
@@ -32,6 +36,7 @@ def held(frame):
         (spaces.Box(0, 1, (1,), np.float16), np.array(2.0**20), [2.0**20]),
         (TABLE, np.arange(6), [0, 1, 2, 3, 4, 5]),
         (COUNTS, [3.0, 255.0], [3, 255]),
+        (COUNTS, [0.5, -1], [0.5, -1]),
         (PICTURE, np.full((6, 8, 3), 200.0), [200] * 144),
         (DIE, 6, [5]),
         (DIE, np.float32([2]), [1]),
@@ -61,8 +66,6 @@ def test_another_type_or_wrapping_keeps_its_values(space, value, expected):
         (PAIR, np.array([1j, 2]), "holds 1j"),
         (PAIR, np.ma.array([1.0, 2.0], mask=[0, 1]), "masked"),
         (TABLE, np.zeros((3, 2)), "shape (3, 2)"),
-        (COUNTS, [0.5, 1], "fraction 0.5"),
-        (COUNTS, [-1, 1], "holds -1"),
         (PICTURE, np.full((6, 8, 3), 0.75), "fraction 0.75"),
         (PICTURE, np.full((6, 8, 3), 256), "does not fit in uint8"),
         (PICTURE, np.zeros((3, 6, 8), np.uint8), "shape (3, 6, 8)"),
@@ -80,6 +83,27 @@ def test_a_value_that_would_be_changed_is_refused_and_named(space, value, fault)
         with pytest.raises((ValueError, LookupError)):
             layout.encode(value, batch)
         assert fault in layout.fault(value, batch)
+
+
+def test_a_fraction_has_no_code():
+    layout = ObservationLayout.of(COUNTS, SpaceOptions(codes=10))
+    assert "fraction 0.5" in layout.fault([0.5, 1])
+
+
+class Halves(probes.Probe):
+    observation_space, action_space = COUNTS, spaces.Discrete(2)
+
+    def start(self):
+        return np.zeros(2)
+
+    def move(self, action):
+        return np.array([0.5, 1]), 0.0, False, True
+
+
+def test_fractions_in_a_vector_of_integers_are_kept_with_one_warning(capsys):
+    assert played(Halves, 5, 2)[-1][0].next_frame.numbers.tolist() == [0.5, 1]
+    assert capsys.readouterr().err.count("fraction 0.5") == 1
+    assert list(check(Halves).faults) == ["fraction observation"]
 
 
 def test_a_batch_along_the_wrong_axis_is_refused():

@@ -76,6 +76,30 @@ def test_a_copy_that_begins_to_draw_late_is_noticed():
     assert len(set(draws[-100:])) == 100
 
 
+@pytest.mark.parametrize("draws", [False, True])
+@pytest.mark.parametrize("moment", ["start", "move"])
+def test_a_late_change_of_directory_holds_for_the_copy_alone(moment, draws):
+    class Late(probes.Probe):
+        observation_space, action_space, steps = spaces.Discrete(1), spaces.Discrete(2), 0
+
+        def at(self, now):
+            if now == moment and self.steps == 100:
+                os.chdir(Path.cwd().anchor)
+            return int(random.random()) if draws else 0
+
+        def start(self):
+            return self.at("start")
+
+        def move(self, action):
+            self.steps += 1
+            return self.at("move"), float(Path.cwd() != here), True, False
+
+    here, seen = Path.cwd(), set()
+    rounds = played(Late, 120, between=lambda: seen.add(Path.cwd()))
+    assert seen == {here}
+    assert [steps[0].reward for steps in rounds[100:]] == [1] * 20
+
+
 def process():
     handlers = signal.getsignal(signal.SIGINT), tuple(logging.root.handlers), logging.root.level
     return Path.cwd(), np.geterr(), list(warnings.filters), sys.stdout, handlers

@@ -30,9 +30,15 @@ from rollick.maths.noise import uniform_action
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import find_mask, mask_method
-from rollick.spaces.coercion import Unreadable, long_axes
+from rollick.spaces.coercion import Unreadable, fraction_in, long_axes
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.observations import MASK, ObservationLayout, ObservedLeaf, readable_leaves
+from rollick.spaces.observations import (
+    MASK,
+    ObservationLayout,
+    ObservedLeaf,
+    declared_whole,
+    readable_leaves,
+)
 from rollick.spaces.parameterised import NOTHING_FITS, ParameterisedLayout, has_parameters
 
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
@@ -164,6 +170,7 @@ class Player:
         self.held: list[tuple[str, np.ndarray, np.ndarray]] = []
         self.leaves = dict(structure.leaves(report.info.observation_space))
         self.readable = readable_leaves(report.info.observation_space)
+        self.whole = declared_whole(self.readable, report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
         self.actions: dict[Any, ActionLayout | ParameterisedLayout] = {}
@@ -291,6 +298,9 @@ class Player:
             return add(f"unreadable {name}", f"{name} {fault} at {when}.", f"{reason.fix}.")
         except (LookupError, TypeError):
             return add("unreadable", f"{name} is missing at {when}.", "return every leaf.")
+        if leaf in self.whole and (odd := fraction_in(array)):
+            fault = f"{name} {odd.fault} at {when}. rollick trains on it as it is."
+            add(f"fraction {name}", fault, f"{odd.fix}.")
         if isinstance(value, np.ndarray):
             self.held.append((name, value, value.copy()))
         if long_axes(shape := np.shape(value)) != long_axes(leaf.shape):

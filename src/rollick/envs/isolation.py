@@ -2,7 +2,8 @@
 
 A copy has global generators, a directory, warning filters and so on of its own. They are put in
 place for a call, and the caller's are put back after it. That takes time, so once a copy has been
-watched for a while, only the parts that it was seen to touch are swapped: usually none.
+watched for a while, only the parts that it was seen to touch are swapped: usually none. The
+directory alone is always watched, because a run's files are found from it.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollick import importing
-from rollick.envs.process_state import GENERATORS, SETTINGS, seeded_generators
+from rollick.envs.process_state import DIRECTORY, GENERATORS, SETTINGS, directory, seeded_generators
 from rollick.envs.proxy import Proxy
 from rollick.envs.sharing import SharedState
 from rollick.errors import RunFailed, warn
@@ -39,7 +40,7 @@ class Isolation:
     @contextlib.contextmanager
     def entered(self, watching: bool = True) -> Iterator[None]:
         own, outside = self.own, self.outside
-        names = list(PARTS if watching else self.touched)
+        names = list(PARTS if watching else self.touched | {DIRECTORY})
         for name in names:
             outside[name] = PARTS[name].get()
             if name in own:
@@ -59,6 +60,12 @@ class Isolation:
                 elif not is_own:
                     continue
                 part.put(outside[name])
+
+    def adopt(self, name: str, own: Any, outside: Any) -> None:
+        """Undo a change that it was not expected to make, and keep that for it."""
+        self.touched.add(name)
+        self.own[name] = own
+        PARTS[name].put(outside)
 
     def look(self) -> None:
         """If anything drew from a global generator since the last look, assume that it was this."""
@@ -130,7 +137,13 @@ class Isolated(Proxy):
 
     def step(self, action: Any) -> Any:
         for _ in self.free_steps:
-            return self.inner.step(action)
+            before = directory()
+            try:
+                return self.inner.step(action)
+            finally:
+                if (left := directory()) != before:
+                    self.isolation.adopt(DIRECTORY, left, before)
+                    self.free_steps = iter(())
         if self.steps < WATCHED:
             self.steps += 1
             with self.shared.stepping(), self.isolation.entered():

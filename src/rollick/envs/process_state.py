@@ -34,7 +34,7 @@ def _put_numpy_generator(saved: tuple[Any, Any]) -> None:
         np.random.set_state(saved[1])
 
 
-def _directory() -> str | None:
+def directory() -> str | None:
     with contextlib.suppress(FileNotFoundError):
         return os.getcwd()  # noqa: PTH109
     return None
@@ -93,6 +93,7 @@ def _stream(name: str) -> Part:
     return Part(lambda: getattr(sys, name), put, operator.is_)
 
 
+DIRECTORY = "directory"
 GENERATORS = {
     "random": Part(random.getstate, random.setstate),
     "np.random": Part(
@@ -102,7 +103,7 @@ GENERATORS = {
     ),
 }
 SETTINGS = {
-    "directory": Part(_directory, _put_directory),
+    DIRECTORY: Part(directory, _put_directory),
     "warnings": Part(lambda: tuple(warnings.filters), _put_filters, _same_filters),
     "np.seterr": Part(np.geterr, lambda saved: np.seterr(**saved)),
     "logging": Part(_logging, _put_logging),

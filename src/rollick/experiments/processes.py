@@ -1,17 +1,14 @@
 """Running each trial in a process of its own, on one thread."""
 
 import contextlib
-import os
 import pickle
 import queue
 import signal
-import subprocess
-import sys
 import threading
-from typing import IO, Any
+from typing import Any
 
 import rollick
-from rollick.envs.vector.subproc import own_streams, packed
+from rollick.envs.vector.child import Child, own_streams, packed
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
 from rollick.runtime import THREADS, cores
@@ -23,49 +20,34 @@ class Processes:
     def __init__(self, slots: int | None, threads: int | None) -> None:
         self.threads = threads or 1
         self.slots = slots or max(cores() // self.threads, 1)
-        self.running: set[IO[bytes]] = set()
+        self.running: set[Child] = set()
 
     def run(self, trial: Trial, watch: Watch) -> None:
         request = packed(trial.call(trial.path))
-        variables = {THREADS: str(self.threads), "PYTHONPATH": os.pathsep.join(sys.path)}
-        with subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as trial; trial.serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | variables,
-            # Ctrl-C reaches it once, through `interrupt`. Twice would stop it unsaved.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        ) as process:
-            assert process.stdin and process.stdout
-            self.running.add(process.stdin)
+        child = Child(__name__, {THREADS: str(self.threads)})
+        self.running.add(child)
+        with child.process:
             try:
-                while True:
-                    # After `interrupt` the pipe is closed, and its last lines are still heard.
-                    with contextlib.suppress(ValueError, OSError):
-                        process.stdin.write(request)
-                        process.stdin.flush()
-                    if not isinstance(answer := pickle.load(process.stdout), dict):
-                        break
-                    request = pickle.dumps(bool(watch(answer)))
-            except (EOFError, pickle.UnpicklingError):
-                answer = Lost(f"Its process ended with status {process.wait()}.")
+                child.send(request)
+                while isinstance(answer := child.receive(), dict):
+                    child.send(pickle.dumps(bool(watch(answer))))
             finally:
-                self.running.discard(process.stdin)
-                with contextlib.suppress(BrokenPipeError):
-                    process.stdin.close()
+                self.running.discard(child)
+                child.hang_up()
+        if answer is None:
+            raise Lost(f"Its process ended with status {child.process.returncode}.")
         if answer:
             raise answer
 
     def interrupt(self) -> None:
         """By closing each one's pipe, since on Windows `terminate` gives no time to save."""
         while self.running:
-            with contextlib.suppress(OSError, KeyError):
-                self.running.pop().close()
+            with contextlib.suppress(KeyError):
+                self.running.pop().hang_up()
 
 
-def serve() -> None:
-    """What that process does."""
+def main() -> None:
+    """What that process does. Its last answer is a failure, or False."""
     requests, answers = own_streams()
 
     def answer(message: Any) -> None:
@@ -97,4 +79,4 @@ def serve() -> None:
     except (Exception, SystemExit) as error:
         failure = error if isinstance(error, Refused | RunFailed) else explained(error)
     ended.set()
-    answer(failure)
+    answer(failure or False)

@@ -12,13 +12,17 @@ from rollick.networks.heads import StateValue
 from rollick.networks.teams import TeamValues
 from rollick.policy.model import Contents, Kept, Model
 from rollick.settings import settings_of
-from rollick.spaces.codec import Layout, SpaceCodec
+from rollick.spaces.codec import Layout, SpaceCodec, with_a_move
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 
 NO_MASK = (
     "This policy was trained with action masks and was given none, so it may choose an illegal "
     "move. Pass mask=..., with the flags of the legal ones."
+)
+NO_MOVE = (
+    "The action mask allows no move, so the policy chooses among them all, as it did in training. "
+    "A mask flags the legal moves as true."
 )
 
 
@@ -44,7 +48,7 @@ class Policy:
         self._observations, self._actions = observations, actions
         self.about = about
         """Where it came from: the algorithm, the step, and its score if it was evaluated."""
-        self._has_warned = False
+        self._warned: tuple[str, ...] = ()
         self.reset()
 
     def reset(self) -> None:
@@ -139,18 +143,23 @@ class Policy:
             return frame, batch
         mask = layout.mask_in(observation) if mask is None else mask
         if mask is None:
-            if heeds_mask and self.about.get("masked") and not self._has_warned:
-                self._has_warned = True
-                warnings.warn(NO_MASK, stacklevel=3)
+            if heeds_mask and self.about.get("masked"):
+                self._warn_once(NO_MASK)
             every = np.ones((*(batch or (1,)), self._actions.spec.size), bool)
             return frame._replace(mask=every), batch
         try:
-            mask = self._actions.encode_mask(mask, batch)
+            flags = self._actions.encode_mask(mask, batch)
         except (LookupError, TypeError, ValueError) as error:
             raise Refused(f"This policy cannot read that mask: {error}") from None
-        if not self._actions.has_a_move(mask).all():
-            raise Refused("The action mask allows no move. At least one must be legal.")
-        return frame._replace(mask=mask.reshape(*(batch or (1,)), -1)), batch
+        if not self._actions.has_a_move(flags).all():
+            self._warn_once(NO_MOVE)
+            flags = with_a_move(self._actions, mask, batch)
+        return frame._replace(mask=flags.reshape(*(batch or (1,)), -1)), batch
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned += (text,)
+            warnings.warn(text, stacklevel=4)
 
     def __repr__(self) -> str:
         return f"<Policy: {self._observations} to {self._actions}, {self.about}>"

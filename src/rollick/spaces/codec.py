@@ -37,20 +37,18 @@ class SpaceCodec:
         return isinstance(self.actions, TeamActions) and self.actions.joint is None
 
 
-def with_a_move(actions: Any, mask: Any) -> np.ndarray:
+def with_a_move(actions: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
     """The encoded mask, with every option allowed in a choice, or for an agent, that had none."""
     if isinstance(actions, TeamActions):
         members = dict(zip(actions.agents, actions.members, strict=True))
-        flags = actions.encode_mask(
-            {x: with_a_move(members[x], own) for x, own in mask.items() if members[x].takes_mask}
-        )
+        choosing = (x for x in mask if members[x].takes_mask)
+        mask = {x: with_a_move(members[x], mask[x], batch) for x in choosing}
     elif isinstance(actions, ActionLayout):
-        flags = dataclasses.replace(actions, kind="choices").encode_mask(mask)
-        parts = np.split(flags, np.cumsum(actions.sizes)[:-1])
-        flags = actions.encode_mask(np.concatenate([part | ~part.any() for part in parts]))
-    else:
-        flags = actions.encode_mask(mask)
-    return flags | ~actions.has_a_move(flags)
+        flags = dataclasses.replace(actions, kind="choices").encode_mask(mask, batch)
+        parts = np.split(flags, np.cumsum(actions.sizes)[:-1], -1)
+        mask = np.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)
+    flags = actions.encode_mask(mask, batch)
+    return flags | ~actions.has_a_move(flags)[..., None]
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:

@@ -91,15 +91,22 @@ def _check_finite(array: np.ndarray) -> None:
         raise Unreadable(f"holds {largest:.3g}, which is infinity as a float32", fix)
 
 
+def fraction_in(array: np.ndarray) -> Unreadable | None:
+    """What is wrong with it, for a space of whole numbers."""
+    if array.dtype.kind != "f" or not (fractions := array[array != np.floor(array)]).size:
+        return None
+    return Unreadable(
+        f"holds the fraction {fractions[0]!s}, but its space is of whole numbers",
+        "give whole numbers, or declare a Box of float32",
+    )
+
+
 def _check_whole(array: np.ndarray, dtype: np.dtype) -> None:
-    if array.dtype.kind == "f" and (fractions := array[array != np.floor(array)]).size:
-        raise Unreadable(
-            f"holds the fraction {fractions[0]!s}, but its space is of whole numbers ({dtype})",
-            "give whole numbers, or declare a Box of float32",
-        )
+    if fault := fraction_in(array):
+        raise fault
     if np.can_cast(array.dtype, dtype) or not array.size:
         return
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     for extreme in (int(array.min()), int(array.max())):
         if not least <= extreme <= most:
             raise Unreadable(

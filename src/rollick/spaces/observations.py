@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,16 +30,11 @@ class ObservedLeaf:
     kind: Literal["numbers", "categories", "channels-first", "channels-last"]
     starts: tuple[int, ...] = ()  # of categories
     sizes: tuple[int, ...] = ()
-    dtype: str = "float32"  # of an image
+    dtype: str = "float32"  # what an image, or numbers with codes, are kept as
     brightest: float = 1.0
     grey: bool = False
     resized: tuple[int, int] | None = None
     codes: int | None = None  # each number is spread over this many, one-hot
-    # The type of a space of whole numbers. A policy's file does not keep it.
-    whole: dataclasses.InitVar[str | None] = None
-
-    def __post_init__(self, whole: str | None) -> None:
-        object.__setattr__(self, "whole", whole)
 
     @functools.cached_property
     def size(self) -> int:
@@ -62,7 +58,7 @@ class ObservedLeaf:
                 fault = f"is {array[outside].astype(int)}, which is outside its space"
                 raise Unreadable(fault, "widen the space, or give its first value as start=")
             return array
-        whole = "uint8" if self.dtype == "uint8" else self.whole  # type: ignore[attr-defined]
+        whole = None if self.dtype == "float32" else self.dtype
         array = conformed(value, self.shape, batch, whole, not self.is_image)
         if self.codes and (array.min() < 0 or array.max() >= self.codes):
             fault = f"holds a value outside 0 to {self.codes - 1} (--codes)"
@@ -179,7 +175,7 @@ class ObservationLayout:
         if len(self.leaves) != 1:
             return None
         leaf = self.leaves[0]
-        is_lone = leaf.path == () and leaf.shape == (leaf.width,) and not leaf.whole  # type: ignore[attr-defined]
+        is_lone = leaf.path == () and leaf.shape == (leaf.width,)
         return (leaf.size,) if is_lone else None
 
     def fits(self, space: spaces.Space) -> bool:
@@ -234,6 +230,13 @@ def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
     return tuple(leaf for leaf in found if leaf.size)
 
 
+def declared_whole(leaves: Iterable[ObservedLeaf], space: spaces.Space) -> list[ObservedLeaf]:
+    """Those that are read as floats though their space is of integers. A fraction there is kept."""
+    found = dict(structure.leaves(space))
+    floats = (x for x in leaves if x.kind != "categories" and x.dtype == "float32")
+    return [x for x in floats if x.path in found and np.dtype(found[x.path].dtype).kind in "iub"]
+
+
 def _unseen(leaf: ObservedLeaf) -> str:
     sides = leaf.picture.shape[:2]
     rows, columns = (side - images.covered(side, min(sides)) for side in sides)
@@ -271,15 +274,12 @@ def _read(path: Path, space: spaces.Space, options: SpaceOptions) -> ObservedLea
         raise Refused(
             f"{name} is a {type(space).__name__} space, but rollick reads {SUPPORTED}. {cure}."
         )
-    whole = np.dtype(space.dtype).name if np.dtype(space.dtype).kind in "iub" else None
     if options.codes and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
         dtype = "uint8" if space.dtype == np.uint8 else "int32"
-        leaf = ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
-    elif isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
-        leaf = _read_image(path, space, options)
-    else:
-        leaf = ObservedLeaf(path, space.shape, "numbers")
-    return dataclasses.replace(leaf, whole=whole)
+        return ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
+    if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
+        return _read_image(path, space, options)
+    return ObservedLeaf(path, space.shape, "numbers")
 
 
 def _read_image(path: Path, space: spaces.Box, options: SpaceOptions) -> ObservedLeaf:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from rollick import runtime
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 
@@ -61,12 +62,14 @@ class AsGymnasium(gymnasium.Env):
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
+    @runtime.own_settings()
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.steps = 0
         self.state, observation = self._reset(self._key())
         return _to_host(observation), {}
 
+    @runtime.own_settings()
     def step(self, action: Any) -> Any:
         self.steps += 1
         self.state, *answer = self._step(self.state, action, self._key())
@@ -74,6 +77,7 @@ class AsGymnasium(gymnasium.Env):
         truncated = bool(truncated) or self.steps == self.max_episode_steps
         return observation, jax.tree.map(float, reward), bool(terminated), truncated, present(info)
 
+    @runtime.own_settings()
     def render(self) -> Any:
         return self.task.render(_to_host(self.state)) if self.render_mode else None
 

@@ -38,6 +38,11 @@ class EpisodePlan:
     cap: int | None = None  # on the length of an episode
     stall_steps: int | None = None  # and on a stretch of it with no reward
 
+    @property
+    def is_endless(self) -> bool:
+        """As training is, and no evaluation."""
+        return self.episodes is None
+
     def seed_for(self, index: int, seeding: int) -> int:
         # Below 2^31, which every simulator takes.
         number = seeding if seeding >= SHARED else index + seeding * self.num_envs

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.core import Episode, Frame
+from rollick.envs.adapters.gym import converted
 from rollick.envs.episodes import (
     FLAGS,
     SUMMED,
@@ -17,7 +18,8 @@ from rollick.envs.episodes import (
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.codec import SpaceCodec, find_mask, with_a_move
-from rollick.spaces.observations import MASK
+from rollick.spaces.coercion import fraction_in
+from rollick.spaces.observations import MASK, ObservedLeaf, declared_whole
 
 SCALARS = float, int, np.floating, np.integer, np.bool_
 DEAD_END = "the action mask allows no move, yet the episode goes on. Any move is allowed there"
@@ -65,8 +67,20 @@ class Monitor:
         self.steps = 0
         self.latest: Frame | None = None
         self.met_a_dead_end = False
+        self.whole: list[ObservedLeaf] = []  # that are watched for a fraction
         self.score, self.length = 0.0, 0
         self.metrics: dict[str, float] = {}
+
+    def watch_fractions(self, space: Any) -> None:
+        self.whole = declared_whole(self.codec.observations.leaves, converted(space))
+
+    def _warn_of_fractions(self, observation: Any) -> None:
+        for leaf in self.whole:
+            value = self.codec.observations.value_at(observation, leaf, ())
+            if odd := fraction_in(np.asarray(value)):
+                warn(f"The {leaf.name} {odd.fault}. It is used as it is; {odd.fix}.")
+                self.whole = []
+                return
 
     def failure(self, fault: str) -> RunFailed:
         return RunFailed(
@@ -156,6 +170,8 @@ class Monitor:
             frame = layout.encode(observation)
         except (LookupError, TypeError, ValueError) as error:
             raise self.failure(layout.fault(observation) or str(error)) from None
+        if self.whole:
+            self._warn_of_fractions(observation)
         if not self.takes_mask or (self.masked is False and MASK not in info):
             return frame
         mask = self.mask(observation, info, live)

@@ -25,6 +25,8 @@ class SubEnv:
             if codec.is_team
             else Monitor(codec, options, index, mask_method(env))
         )
+        if index == 0 and plan.is_endless:
+            self.monitor.watch_fractions(env.observation_space)
         self.reward_function = importing.load_function(options.reward_function)
         self.metrics_function = importing.load_function(options.metrics_function)
         limits = options.max_episode_steps, plan.cap

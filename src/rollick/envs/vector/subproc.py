@@ -2,21 +2,18 @@
 
 Gymnasium's AsyncVectorEnv does not serve here: it has one process for each copy, and either forks,
 which is unsafe beside JAX's threads, or imports the user's script again. A worker is instead a
-fresh `python -m`, spoken to over its standard streams, so it also works from a notebook and ends by
+fresh Python, spoken to over its standard streams, so it also works from a notebook and ends by
 itself if the run is killed.
 """
 
 import contextlib
-import os
 import pickle
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from typing import IO, Any
 
-import cloudpickle
 import numpy as np
 
 from rollick import importing
@@ -25,6 +22,7 @@ from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.child import Child, own_streams, packed
 from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.serial import SerialVecEnv, SubEnv
 from rollick.errors import Refused, RunFailed, warn
@@ -35,33 +33,10 @@ SECONDS_TO_CLOSE = 3
 COPIES_APART = 2**20  # so that no two workers' constructors draw the same numbers
 
 
-class Worker:
+class Worker(Child):
     def __init__(self, number: int) -> None:
+        super().__init__(__name__, {"JAX_PLATFORMS": "cpu"})
         self.number, self.share = number, slice(0)
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)},
-            # Ctrl-C is for the run, which saves first and then closes its workers.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' way
-        )
-        assert self.process.stdin and self.process.stdout
-        self.requests, self.answers = self.process.stdin, self.process.stdout
-
-    def send(self, message: bytes) -> None:
-        # If it has died, the `receive` that follows says how.
-        with contextlib.suppress(OSError):
-            self.requests.write(message)
-            self.requests.flush()
-
-    def receive(self) -> Any:
-        """The answer, which may be a failure. None if the worker has gone without one."""
-        try:
-            return pickle.load(self.answers)
-        except (EOFError, pickle.UnpicklingError):
-            return None
 
     def failure(self, answer: Exception | None) -> Exception:
         if answer is None:
@@ -140,20 +115,9 @@ class SubprocVecEnv:
 
     def close(self) -> None:
         for worker in self.workers:
-            with contextlib.suppress(OSError):
-                worker.requests.close()
+            worker.hang_up()
             worker.answers.close()
         self._end_all()
-
-
-def packed(thing: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(thing)
-    except Exception as error:
-        raise Refused(
-            f"The environment cannot be sent to a worker ({error}). Give a class or function that "
-            "makes it, with any such objects made inside."
-        ) from None
 
 
 def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
@@ -191,15 +155,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
             answer(importing.user_failure("it raised", error))
 
 
-def own_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Take over standard input and output, so that an environment's prints go to standard error."""
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return streams
-
-
-if __name__ == "__main__":
+def main() -> None:
     try:
         serve(*own_streams())
     except RunFailed as failure:
