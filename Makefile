@@ -33,7 +33,7 @@ test-lowest:
 	$(LOWEST)/bin/rollick eval $(LOWEST)/run --episodes 2
 	$(LOWEST)/bin/rollick report $(LOWEST)/run --out $(LOWEST)/report.html
 
-test-all: lint $(UNITY)/ready
+test-all: lint .venv/all $(UNITY)/ready
 	UNITY_1_5_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/1.5/bin/python) \
 	UNITY_API_4_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/api-4/bin/python) \
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rollick.reports.returns import plot_returns
     from rollick.schedules import Exponential, Linear, Piecewise
     from rollick.tasks.interface import JaxEnv
+    from rollick.tasks.teams import JaxTeam
 
 __all__ = [
     "C51",
@@ -68,6 +69,7 @@ __all__ = [
     "Explanation",
     "Exponential",
     "JaxEnv",
+    "JaxTeam",
     "Linear",
     "Piecewise",
     "Policy",
@@ -105,6 +107,7 @@ _HOMES = {
     "reports.returns": ("plot_returns",),
     "schedules": ("Exponential", "Linear", "Piecewise"),
     "tasks.interface": ("JaxEnv",),
+    "tasks.teams": ("JaxTeam",),
 }
 
 

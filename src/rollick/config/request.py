@@ -160,7 +160,9 @@ def factory_for(
     written.need(env, given, settings)
     factory = EnvFactory.of(written.env if env is None else env, given)
     stored = {} if factory.is_instance else written.env_args
-    return dataclasses.replace(factory, arguments=stored | given)
+    factory = dataclasses.replace(factory, arguments=stored | given)
+    num_envs = (written.settings | settings).get("num_envs")
+    return factory.holding(num_envs and settings_of(RunOptions)["num_envs"].read(num_envs))
 
 
 def _fitting_preset(algorithm: str, factory: EnvFactory, layers: tuple[Layer, ...]) -> str:

@@ -44,7 +44,9 @@ class EnvFactory:
                 factory = EnvFactory(registry.find(name), dict(arguments or {}), name)
             factory = dataclasses.replace(factory, name=factory.adapter.name or name)
         else:
-            factory = EnvFactory(env, dict(arguments or {}), importing.name_of(env))
+            factory = EnvFactory(
+                suites.converted(env), dict(arguments or {}), importing.name_of(env)
+            )
         if not (
             factory.is_instance or callable(factory.recipe) or isinstance(factory.recipe, EnvSpec)
         ):
@@ -115,6 +117,13 @@ class EnvFactory:
         return dataclasses.replace(
             self, arguments={**self.adapter.team_arguments, **self.arguments}
         )
+
+    def holding(self, num_envs: int | None) -> "EnvFactory":
+        """The same with this many copies, if it is a vector environment that can be told to."""
+        name = self.adapter.num_envs_argument
+        if not (name and num_envs):
+            return self
+        return dataclasses.replace(self, arguments={name: num_envs, **self.arguments})
 
     def portable(self) -> "EnvFactory":
         """A form that works once pickled to a worker, which has not run the user's script."""
@@ -224,7 +233,7 @@ class EnvFactory:
     def _open(self, limit: int | None) -> Any:
         with self._opening():
             made = self.recipe if self.is_instance else self._build(limit)
-            return self._adapted(self.adapter.wrapped(made), limit)
+            return self._adapted(suites.converted(self.adapter.wrapped(made)), limit)
 
     def _adapted(self, env: Any, limit: int | None) -> Any:
         for part in ("reset", "step", "observation_space", "action_space"):

@@ -41,14 +41,29 @@ class Suite:
         """The recipe for a name that it claims, or None if Gymnasium's registry now has it."""
         if not self.is_installed:
             raise self.missing(name)
+        adapter = self.adapter_class
         if self.package:
             importlib.import_module(self.package)
-        return self.adapter_class.find(name)
+        return adapter.find(name)
 
 
 _GAME: dict[str, Any] = {"adapter": "simulators:SimulatorAdapter", "renders_on_request": False}
 
+
+def _in_jax(name: str, package: str, adapter: str) -> Suite:
+    return Suite(f"(?i:{name}/)", (package,), adapter, package, name, renders_on_request=False)
+
+
 SUITES = (
+    _in_jax("gymnax", "gymnax", "gymnax:GymnaxAdapter"),
+    _in_jax("jumanji", "jumanji", "jumanji:JumanjiAdapter"),
+    _in_jax("jaxmarl", "jaxmarl", "jaxmarl:JaxMarlAdapter"),
+    _in_jax("brax", "brax", "brax:BraxAdapter"),
+    _in_jax("playground", "mujoco_playground", "playground:PlaygroundAdapter"),
+    Suite("(?i:envpool/)", (), "envpool:EnvPoolAdapter", "envpool", "envpool", False, False),
+    Suite(
+        "dm_control/", adapter="dm_control:ControlAdapter", package="dm_control", extra="dm-control"
+    ),
     Suite("(?i:unity:)", package="grpc", extra="unity", **_GAME),
     Suite("(?i:torcs:)", **_GAME),
     Suite(
@@ -81,3 +96,11 @@ def owning(origin: str) -> Suite | None:
     """The suite of the code at `module` or `module:name`."""
     module = f"{origin.partition(':')[0]}."
     return next((x for x in SUITES for own in x.modules if module.startswith(f"{own}.")), None)
+
+
+def converted(made: Any) -> Any:
+    """An object of a suite that has an interface of its own, given one that rollick knows."""
+    # gymnax makes a pair: an environment and its parameters.
+    kinds = type(made[0] if isinstance(made, tuple) and made else made).__mro__
+    suite = next(filter(None, (owning(kind.__module__) for kind in kinds)), None)
+    return suite.adapter_class.converted(made) if suite else made

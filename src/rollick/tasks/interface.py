@@ -1,6 +1,9 @@
 """The interface of a JAX environment, and an ordinary Gymnasium face for any of them."""
 
 import abc
+import copy
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import gymnasium
@@ -23,6 +26,7 @@ class JaxEnv(abc.ABC):
     action_space: gymnasium.Space
     max_episode_steps: int | None = None
     render_mode: str | None = None
+    resets_slowly: bool = False  # so a reset is computed only at steps where some episode ends
 
     @classmethod
     def made(cls, render_mode: str | None = None, **arguments: Any) -> Self:
@@ -50,14 +54,35 @@ class JaxEnv(abc.ABC):
         return AsGymnasium(self)
 
 
+def keys_for(env: JaxEnv) -> Callable[[Array], Array]:
+    """From rollick's keys to those that it is given.
+
+    Those are the same if it can take them, since they are quick. But `jax.random.poisson` takes
+    only JAX's default kind, and older code reads a key as two integers.
+    """
+    action = jax.tree.map(np.zeros_like, copy.deepcopy(env.action_space).sample())
+    try:
+        jax.eval_shape(
+            lambda key: env.step(env.reset(key)[0], jax.device_put(action), key), key_from()
+        )
+    except Exception:
+        # A fault of any other kind is met again with these keys, and reported then.
+        return jax.random.key_data
+    return lambda key: key
+
+
 class AsGymnasium(gymnasium.Env):
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.task, self.max_episode_steps = env, env.max_episode_steps
         self.render_mode = env.render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
-        self._reset = jax.jit(lambda words: env.reset(key_from(words)))
-        self._step = jax.jit(lambda state, action, words: env.step(state, action, key_from(words)))
+        self._reset = jax.jit(lambda words: env.reset(self._keys(key_from(words))))
+        self._step = jax.jit(lambda *given, words: env.step(*given, self._keys(key_from(words))))
+
+    @functools.cached_property
+    def _keys(self) -> Callable[[Array], Array]:
+        return keys_for(self.task)
 
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
@@ -72,7 +97,7 @@ class AsGymnasium(gymnasium.Env):
     @runtime.own_settings()
     def step(self, action: Any) -> Any:
         self.steps += 1
-        self.state, *answer = self._step(self.state, action, self._key())
+        self.state, *answer = self._step(self.state, action, words=self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
         truncated = bool(truncated) or self.steps == self.max_episode_steps
         return observation, jax.tree.map(float, reward), bool(terminated), truncated, present(info)
@@ -89,4 +114,7 @@ def present(info: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_host(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.array(leaf)[()], tree)
+    def is_key(leaf: Any) -> bool:
+        return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf)[()], tree)

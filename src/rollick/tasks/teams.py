@@ -13,8 +13,10 @@ class JaxTeam(JaxEnv):
     """Its spaces are Dicts by agent, as are its observations, actions and rewards.
 
     The agents start and end together. With a `state_space`, the observation has the global state
-    too, under the key `STATE`.
+    too, under the key `JaxTeam.STATE`.
     """
+
+    STATE = STATE
 
     observation_space: spaces.Dict
     action_space: spaces.Dict

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -12,10 +12,18 @@ class Adapter:
     recipe: Any  # an EnvSpec, a class or factory, or an instance
     arguments: Mapping[str, Any]  # that the user gave it
 
+    # The argument that says how many copies it holds, if it is a vector environment.
+    num_envs_argument: ClassVar[str | None] = None
+
     @staticmethod
     def find(name: str) -> Any:
         """The recipe for a name that the suite claims, or None to look in Gymnasium's registry."""
         return None
+
+    @staticmethod
+    def converted(made: Any) -> Any:
+        """An object of one of the suite's classes, with an interface that rollick knows."""
+        return made
 
     @property
     def name(self) -> str | None:

@@ -1,6 +1,7 @@
 """Copies of a JAX environment as one batch, with auto-reset, inside compiled code."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import MASK
-from rollick.tasks.interface import JaxEnv
+from rollick.tasks.interface import JaxEnv, keys_for
 
 FAULTS = (
     "the reward is NaN or infinite",
@@ -47,19 +48,22 @@ class CompiledEnv:
     options: EnvOptions
     num_envs: int
     info: dict[str, bool]  # the scalars in info, and whether each is a flag
+    keys: Callable[[Array], Array]  # from rollick's to the environment's
 
     @staticmethod
     def of(env: JaxEnv, codec: SpaceCodec, options: EnvOptions, num_envs: int) -> "CompiledEnv":
+        keys = keys_for(env)
+
         def one_step(key: Array) -> dict[str, Any]:
-            action = uniform_action(codec.actions.spec, 1, None, key)[0]
-            return env.step(env.reset(key)[0], codec.actions.decode(action, jnp), key)[5]
+            action = codec.actions.decode(uniform_action(codec.actions.spec, 1, None, key)[0], jnp)
+            return env.step(env.reset(keys(key))[0], action, keys(key))[5]
 
         info = jax.eval_shape(lambda: one_step(key_from()))
         if MASK in info:
             raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
         scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
         flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
-        return CompiledEnv(env, codec, options, num_envs, flags)
+        return CompiledEnv(env, codec, options, num_envs, flags, keys)
 
     def reset(self, key: Array, seeds: Array | None = None) -> tuple[VecEnvState, Frame]:
         """Environments that are given the same one of `seeds` start alike."""
@@ -67,7 +71,7 @@ class CompiledEnv:
             keys = jax.random.split(key, self.num_envs)
         else:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, seeds)
-        state, observation = jax.vmap(self.env.reset)(keys)
+        state, observation = jax.vmap(self.env.reset)(self.keys(keys))
         sums = jnp.zeros((self.num_envs, self.earners + len(self.info)), jnp.float32)
         return VecEnvState(state, jnp.zeros(self.num_envs, jnp.int32), sums), self._frame(
             observation
@@ -84,7 +88,7 @@ class CompiledEnv:
         state, observation, reward, terminated, truncated, info = jax.vmap(self.env.step)(
             before.state,
             self.codec.actions.decode(action, jnp),
-            jax.random.split(step_key, self.num_envs),
+            self.keys(jax.random.split(step_key, self.num_envs)),
         )
         rewards = [reward[agent] for agent in self.codec.agents] or [reward]
         numbers = jnp.stack([*rewards, *(info[name] for name in self.info)], -1, dtype=jnp.float32)
@@ -95,8 +99,8 @@ class CompiledEnv:
         terminated = terminated.astype(bool)
         truncated = truncated.astype(bool) | (playing.length >= limit)
         ended = terminated | truncated
-        fresh, first_frame = self.reset(reset_key, orders)
         frame = self._frame(observation)
+        fresh, first_frame = self._starts((playing, frame), ended, reset_key, orders)
         faults = self._faults(each.sum(-1), frame, where_env(ended, first_frame, frame))
         if frame.mask is not None:
             stuck = ~self.codec.actions.has_a_move(frame.mask, jnp)
@@ -113,6 +117,14 @@ class CompiledEnv:
             )
             faults &= valid[:, None]
         return where_env(timestep.first, fresh, playing), Outcome(timestep, record, faults)
+
+    def _starts(
+        self, like: Any, ended: Array, key: Array, orders: Array | None
+    ) -> tuple[VecEnvState, Frame]:
+        """A new episode for every copy, of which only some are taken up."""
+        if orders is not None or not self.env.resets_slowly:
+            return self.reset(key, orders)
+        return jax.lax.cond(ended.any(), lambda: self.reset(key), lambda: like)
 
     def _frame(self, observation: Any) -> Frame:
         layout, actions = self.codec.observations, self.codec.actions

@@ -1,0 +1,102 @@
+"""Jumanji's environments. One of several agents is driven as one, on the sum of their rewards."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jumanji
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+from jumanji import specs
+from jumanji.viewer import MatplotlibViewer
+from jumanji.wrappers import Wrapper
+
+from rollick.envs.adapters import jax_suite
+from rollick.spaces.observations import MASK
+from rollick.tasks.interface import JaxEnv
+
+
+class JumanjiAdapter(jax_suite.JaxSuiteAdapter):
+    @staticmethod
+    def ids() -> Iterable[str]:
+        return jumanji.registered_environments()
+
+    @staticmethod
+    def make(name: str, /, **arguments: Any) -> Any:
+        return jumanji.make(name, **arguments)
+
+    @staticmethod
+    def converted(made: Any) -> Any:
+        if isinstance(made, Wrapper):
+            raise jax_suite.refuse_wrapper(made)
+        return Jumanji(made) if isinstance(made, jumanji.Environment) else made
+
+
+class Jumanji(JaxEnv):
+    """Where the mask is over combinations, such as a row and a column, they are one choice."""
+
+    render_mode = "rgb_array"
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.longer = env, jax_suite.given_longer(env, "time_limit")
+        self.max_episode_steps = getattr(env, "time_limit", None)
+        self.action_space = specs.jumanji_specs_to_gym_spaces(env.action_spec)
+        sizes = tuple(np.ravel(getattr(self.action_space, "nvec", ())).tolist())
+        mask = getattr(env.observation_spec, MASK, None)
+        self.combined = sizes if len(sizes) > 1 and mask and mask.shape == sizes else None
+        if self.combined:
+            self.action_space = spaces.Discrete(math.prod(sizes))
+        observation = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])
+        self.observation_space = _space_of(observation, env.observation_spec)
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        state, timestep = self.env.reset(key)
+        return state, self._observation(timestep)
+
+    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+        action = jnp.stack(jnp.unravel_index(action, self.combined)) if self.combined else action
+        action = jnp.asarray(action, self.env.action_spec.dtype)
+        after, timestep = self.env.step(state, action)
+        later = self.longer.step(state, action)[1] if self.max_episode_steps else timestep
+        terminated = later.last() & (later.discount == 0).all()
+        ends = terminated, timestep.last() & ~terminated
+        info = jax_suite.scalars_of(timestep.extras)
+        return after, self._observation(timestep), timestep.reward.sum(), *ends, info
+
+    def _observation(self, timestep: Any) -> Any:
+        observation = _by_name(timestep.observation, self.env.observation_spec)
+        if isinstance(observation, dict) and MASK in observation:
+            mask = observation[MASK].astype(bool)
+            mask = mask.ravel() if self.combined else mask
+            # A snake that is trapped still has to move.
+            observation[MASK] = (mask | ~mask.any(-1, keepdims=True)).ravel()
+        return observation
+
+    def render(self, state: Any) -> np.ndarray:
+        viewer = next(x for x in vars(self.env).values() if isinstance(x, MatplotlibViewer))
+        viewer._display = jax_suite.pixels_of  # only its constructor has a say in that
+        viewer.figure_size = 5, 5
+        return viewer.render(jax.device_put(state))
+
+
+def _parts(spec: Any) -> dict[str, Any]:
+    return {name: part for name, part in vars(spec).items() if isinstance(part, specs.Spec)}
+
+
+def _by_name(observation: Any, spec: Any) -> Any:
+    if isinstance(spec, specs.Array):
+        return observation
+    return {name: _by_name(getattr(observation, name), x) for name, x in _parts(spec).items()}
+
+
+def _space_of(observation: Any, spec: Any) -> spaces.Space:
+    """Its integers are read as numbers: most are counts, and many leave their declared range."""
+    if isinstance(spec, specs.Array):
+        return jax_suite.box_of(observation, specs.jumanji_specs_to_gym_spaces(spec))
+    parts = {name: _space_of(observation[name], x) for name, x in _parts(spec).items()}
+    if MASK in parts:
+        parts[MASK] = spaces.MultiBinary(observation[MASK].size)
+    return spaces.Dict(parts)
