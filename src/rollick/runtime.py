@@ -103,9 +103,8 @@ def device() -> Any:
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
-@contextlib.contextmanager
-def using(device_name: str | None, thread_count: int | None) -> Iterator[None]:
-    """Train on this device, such as gpu:1, and with this many threads for good."""
+def prepare(thread_count: int | None = None, device_count: int = 1) -> None:
+    """Settle what holds for good once JAX has started."""
     if thread_count and thread_count != threads():
         if has_started():
             raise Refused(
@@ -113,7 +112,13 @@ def using(device_name: str | None, thread_count: int | None) -> Iterator[None]:
                 f"change to {thread_count}. Ask in a new one, before anything is computed."
             )
         os.environ[THREADS] = str(thread_count)
+    _provide_cpu_devices(device_count)
     tune()
+
+
+@contextlib.contextmanager
+def using(device_name: str | None) -> Iterator[None]:
+    """Train on this device, such as gpu:1."""
     if jax.enable_x64.value:
         warn(
             "JAX's 64-bit mode is off until this run ends. An environment that needs it can use "
@@ -132,6 +137,17 @@ def using(device_name: str | None, thread_count: int | None) -> Iterator[None]:
             jax.config.update(option.name, value)
             entered.enter_context(option(value))
         yield
+
+
+def _provide_cpu_devices(count: int) -> None:
+    """JAX sees all the cores as one device, unless it is told otherwise before it starts."""
+    if count > 1 and not has_started():
+        _change_default("jax_num_cpu_devices", -1, count)
+    elif count > 1 and device().platform == "cpu" and jax.local_device_count() < count:
+        raise Refused(
+            f"JAX has already started with {jax.local_device_count()} CPU device(s) in this "
+            f"process, and cannot change to {count}. Ask in a new one, before anything is computed."
+        )
 
 
 def checked_default() -> Any:

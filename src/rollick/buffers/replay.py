@@ -25,6 +25,7 @@ from rollick.core import Batch, Ending, Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
+from rollick.maths.sharding import spread
 from rollick.schedules import Schedule
 
 # At least half of an environment's slots hold a step, so a draw almost never misses this often.
@@ -138,7 +139,7 @@ class ReplayBuffer:
     def sample(
         self, state: ReplayState, preprocess: Preprocess, clock: Clock, key: Array
     ) -> tuple[Batch, Drawn]:
-        drawn = first = self._draw(state, key)
+        drawn = first = spread(self._draw(state, key))
         weight = drawn.found.astype(jnp.float32)
         if self.prioritising and state.priorities:
             priority = state.priorities.of(drawn.row * len(state.size) + drawn.env)

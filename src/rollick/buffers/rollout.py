@@ -13,6 +13,7 @@ from rollick.buffers.base import Preprocess
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.packing import Packing
+from rollick.maths.sharding import spread
 
 State = TypeVar("State")
 Samples = TypeVar("Samples")
@@ -84,7 +85,7 @@ def values_along(
     value: Callable[[Observation], Array], rollout: Transition[Observation]
 ) -> tuple[Array, Array]:
     """The value of each observation, and of each next one."""
-    seen = rollout.observation, rollout.next_observation
+    seen = spread((rollout.observation, rollout.next_observation), axis=1)
     if not rollout.observation.images:
         return value(seen[0]), value(seen[1])
     # A step at a time, since convolving a whole rollout at once can take gigabytes.
@@ -120,7 +121,7 @@ def over_epochs(
     indices = orders[:, : minibatches(total, size) * size].reshape(-1, size)
 
     def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
-        minibatch = jax.tree.map(lambda x: x[index], samples)
+        minibatch = jax.tree.map(lambda x: x[spread(index)], samples)
         return update(state, _as_sequences(minibatch, steps) if remembers else minibatch)
 
     state, metrics = jax.lax.scan(on_minibatch, state, indices)

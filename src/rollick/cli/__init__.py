@@ -13,6 +13,7 @@ from rollick.errors import Refused, RunFailed, nearest
 COMMANDS = {
     "train": "train an agent",
     "resume": "continue a run, or extend it",
+    "join": "lend this machine's devices to a run on another",
     "eval": "score a policy, or compare it with others",
     "explain": "show what a policy goes by, and fit a small decision tree to it",
     "play": "show a policy in a window, or as a video",
@@ -25,7 +26,7 @@ COMMANDS = {
     "list": "show the algorithms and their presets",
 }
 HOMES = {
-    "training": ("train", "resume", "check", "list"),
+    "training": ("train", "resume", "join", "check", "list"),
     "decisions": ("eval", "explain"),
     "policies": ("play", "export", "record"),
     "experiments": ("report", "sweep", "tune"),

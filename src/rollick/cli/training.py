@@ -16,6 +16,7 @@ from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.settings import Setting, settings_of
+from rollick.training import hosts
 
 DEBUG_HELP = "Turn compilation off, for breakpoints."
 ACTION_WORDS = {
@@ -64,6 +65,19 @@ def run_resume(words: list[str]) -> None:
     parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
     add_training_flags(parser, words)
     api.resume(**parser.read(words))
+
+
+def run_join(words: list[str]) -> None:
+    parser = Parser(
+        "join",
+        "HOST:PORT --hosts N --host I",
+        "Lend this machine's devices to a run that has --hosts, until it ends. This imports the "
+        "environment and the algorithm that the run names, so join only your own.",
+    )
+    parser.add_argument("coordinator", metavar="HOST:PORT", help="The run's --coordinator.")
+    parser.add_argument("--hosts", type=int, required=True, metavar="N", help="The run's --hosts.")
+    parser.add_argument("--host", type=int, required=True, metavar="I", help="From 1 to N - 1.")
+    hosts.join(**parser.read(words))
 
 
 def add_preset_flags(parser: Parser) -> None:

@@ -129,6 +129,12 @@ def parsed(text: str, path: Path) -> ConfigFile:
 
 
 def write(config: RunSettings, folder: Path) -> None:
+    text = text_of(config)
+    write_atomically(folder / NAME, text.encode())
+    last_written[folder] = text
+
+
+def text_of(config: RunSettings) -> str:
     table = {
         "format": FORMAT,
         "algorithm": config.algorithm,
@@ -143,9 +149,7 @@ def write(config: RunSettings, folder: Path) -> None:
         },
     }
     origin = f"# Started from the preset {config.preset}.\n" if config.preset else ""
-    text = origin + tomli_w.dumps(table)
-    write_atomically(folder / NAME, text.encode())
-    last_written[folder] = text
+    return origin + tomli_w.dumps(table)
 
 
 def plain(name: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The settings of a run that belong to neither the algorithm nor the environment."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -99,6 +100,13 @@ class RunOptions(Settings):
     notify: bool = setting(False, "Send the curve to $ROLLICK_NOTIFY at the end or on a failure.")
     notify_every: int = setting(0, "Steps between such messages on the way.", least=0)
     device: str | None = setting(None, "Where to learn: cpu, gpu or gpu:N; JAX's choice if unset.")
+    devices: int = setting(
+        1, "Spread environments and batches over this many.", least=1, most=2**16
+    )
+    hosts: int = setting(
+        1, "Machines that those devices are on. The others run `rollick join`.", least=1, most=2**16
+    )
+    coordinator: str | None = setting(None, "HOST:PORT of this machine, where they join it.")
     threads: int | None = setting(
         None,
         "CPU threads for learning; if unset, every core, or one for each of many runs.",
@@ -147,6 +155,12 @@ class RunOptions(Settings):
                 f"{self.workers} workers need at least as many environments, not {self.num_envs}. "
                 f"Use --num-envs {self.workers}."
             )
+        if self.devices % self.hosts:
+            raise Refused(
+                f"--devices counts those of all {self.hosts} hosts, so give a multiple of that."
+            )
+        if self.hosts > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator or ""):
+            raise Refused("--hosts needs --coordinator HOST:PORT, where the others reach this one.")
         if self.clone_updates and not self.demonstrations:
             raise Refused("--clone-updates needs episodes to clone. Give --demonstrations.")
         if self.keep_at and not self.evaluates:

@@ -18,6 +18,7 @@ def introduction(built: Built, folder: Path) -> str:
     budget += [f"{run.minutes:g} minutes"] if run.minutes and not (run.pace and run.steps) else []
     where = "compiled" if isinstance(built.env, CompiledEnv) else "stepped from Python"
     where = f"in {run.workers} workers" if run.workers else where
+    where += f", over {run.devices} devices" * (run.devices > 1)
     declared = settings_of(type(config.agent)) | settings_of(type(config.env))
     values = config.values()
     changed = [

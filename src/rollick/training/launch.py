@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 
-from rollick import runtime
 from rollick.config import auto
 from rollick.config import file as config_file
 from rollick.config.request import AUTO, Request
@@ -26,10 +25,9 @@ from rollick.policy.policy import Policy
 from rollick.storage import folder
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
-from rollick.training import start
+from rollick.training import hosts, start
 from rollick.training.build import Built, build
 from rollick.training.diagnosis import diagnose
-from rollick.training.drivers.packed_state import PackedState
 from rollick.training.evaluations import Evaluations
 from rollick.training.introduction import introduction
 from rollick.training.pacing import Pacer
@@ -54,7 +52,7 @@ def launch(
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
     options, label = request.settings.run, request.label
     with contextlib.ExitStack() as opened:
-        opened.enter_context(runtime.using(options.device, options.threads))
+        devices = hosts.set_up(options, opened, debug)
         notifier = None
         if options.notify or options.notify_every:
             notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
@@ -65,6 +63,7 @@ def launch(
         )
         config = resolve(request, inspected.info)
         built = build(config, inspected, progress, opened)
+        hosts.check_can_spread(built)
         if isinstance(place, Earlier):
             path = place.path
         else:
@@ -76,7 +75,8 @@ def launch(
         state, outside = start.first_state(built, saved, display.say)
         state, pacer = _paced(state, built)
         opened.enter_context(jax.disable_jit(debug))
-        driver = built.driver_class(built.loop, PackedState(state), built.env)
+        packed = hosts.packed(state, devices, built)
+        driver = built.driver_class(built.loop, packed, built.env)
         exact = start.begin(driver, saved, outside, display.say)
         if earlier:
             config_file.write(config, path)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick import runtime
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
 from rollick.training import demonstrations, warm_start
@@ -51,7 +50,7 @@ def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say
     if reason:
         driver.begin()
         reason += ". New episodes begin"
-    elif (before := saved.facts["arithmetic"]) != (now := runtime.arithmetic()):
+    elif (before := saved.facts["arithmetic"]) != (now := driver.packed_state.arithmetic):
         reason = f"it was saved under {before}, and {now} may round differently"
     verdict = f"inexact: {reason}" if reason else "exact"
     say(f"Resuming from step {driver.steps:,}. The resume is {verdict}.")

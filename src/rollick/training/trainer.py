@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick import runtime
 from rollick.config import file as config_file
 from rollick.config.config import Config
 from rollick.errors import RunFailed, warn
@@ -250,7 +249,7 @@ class Trainer:
         facts = {
             "progress": dataclasses.asdict(progress),
             "env": env_facts,
-            "arithmetic": runtime.arithmetic(),
+            "arithmetic": self.driver.packed_state.arithmetic,
             "metrics": state.metric_sums.names,
         }
         # The pace is config.toml's to keep.

@@ -13,6 +13,7 @@ from rollick.envs.vector.compiled import FAULTS, CompiledEnv
 from rollick.errors import RunFailed
 from rollick.maths.counting import Count
 from rollick.maths.keys import key_from
+from rollick.maths.sharding import spread
 from rollick.maths.trees import firmly_typed
 from rollick.training.drivers.base import SLICE_SECONDS, Driver
 from rollick.training.drivers.packed_state import PackedState
@@ -45,6 +46,7 @@ class CompiledDriver(Driver):
             np.zeros(3, np.int32),
             tiny=loop.learns_little(packed_state.state) and env.num_envs <= 64,
         )
+        self._begin = packed_state.in_place(self._start)
 
     @staticmethod
     def blank(loop: Loop, env: CompiledEnv, seeds: Any) -> RunState:
@@ -53,11 +55,11 @@ class CompiledDriver(Driver):
         return loop.init(seeds, frame)._replace(env=playing)
 
     def begin(self) -> None:
-        def start(state: RunState) -> tuple[RunState, None]:
-            playing, frame = self.env.reset(state.key(Purpose.ENV_RESET, state.rounds))
-            return self.loop.collector.begin(state._replace(env=firmly_typed(playing)), frame), None
+        self._begin()
 
-        self.packed_state.in_place(start)()
+    def _start(self, state: RunState) -> tuple[RunState, None]:
+        playing, frame = self.env.reset(state.key(Purpose.ENV_RESET, state.rounds))
+        return self.loop.collector.begin(state._replace(env=firmly_typed(playing)), frame), None
 
     def _work(self, state: RunState, limits: Array) -> tuple[RunState, SliceStats]:
         most_rounds, most_batches, most_episodes = limits
@@ -78,7 +80,9 @@ class CompiledDriver(Driver):
             reset_key = state.key(
                 Purpose.ENV_RESET, state.rounds if orders is None else Count.of(0)
             )
-            playing, outcome = self.env.step(state.env, action, step_key, reset_key, orders)
+            playing, outcome = self.env.step(
+                *spread((state.env, action)), step_key, reset_key, orders
+            )
             ended, steps = outcome.timestep.finished, stats.steps + outcome.timestep.valid.sum()
             rows = jnp.where(ended, stats.episodes + jnp.cumsum(ended) - 1, room)
             record = jnp.pad(outcome.record, ((0, 0), (1, 0)), constant_values=steps)

@@ -38,12 +38,25 @@ class PackedState:
     @property
     def state(self) -> RunState:
         """Its large arrays are good only until the next call that changes them."""
-        return self.packing.unpack([np.array(self.arrays[0]), *self.arrays[1:]])
+        words, *rest = self._local()
+        return self.packing.unpack([np.array(words), *rest])
 
     @state.setter
     def state(self, state: RunState) -> None:
-        words, *rest = self.packing.pack(state, np)
-        self.arrays = [jax.device_put(words, may_alias=False), *rest]
+        self.arrays = self._placed(self.packing.pack(state, np))
+
+    @property
+    def arithmetic(self) -> str:
+        return runtime.arithmetic()
+
+    def _local(self) -> list[Any]:
+        return self.arrays
+
+    def _placed(self, arrays: list[Any]) -> list[Any]:
+        return [jax.device_put(arrays[0], may_alias=False), *arrays[1:]]
+
+    def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        return jax.jit(function, **options)
 
     def in_place(self, function: Change, *examples: Any, tiny: bool = False) -> Callable[..., Any]:
         """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`."""
@@ -72,7 +85,7 @@ class PackedState:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return whole(arrays, *args)
 
-        compiled = jax.jit(
+        compiled = self._jit(
             trimmed, donate_argnums=0, compiler_options=runtime.compiler_options(tiny)
         )
 

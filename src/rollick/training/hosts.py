@@ -1,0 +1,89 @@
+"""A run over several devices: what its first host tells the others, and what they then do."""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from rollick import runtime
+from rollick.config import file as config_file
+from rollick.config.request import request_for
+from rollick.config.resolve import resolve
+from rollick.config.run import RunOptions
+from rollick.envs.inspection import inspect
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.errors import Refused
+from rollick.storage.progress import Progress
+from rollick.training.build import Built, build
+from rollick.training.drivers.devices import Devices, connected, text_of_first_host
+from rollick.training.drivers.packed_state import PackedState
+from rollick.training.drivers.spread_state import SpreadState
+from rollick.training.state import RunState, seeds_from
+
+# The first host alone does these.
+NOT_FOR_OTHERS = {"eval_every": 0, "keep_at": (), "video_every": 0, "watch_every": 0}
+
+
+def set_up(options: RunOptions, opened: contextlib.ExitStack, debug: bool) -> Devices | None:
+    """JAX, for a run with these options. Gives its devices if there are several."""
+    if options.devices > 1 and debug:
+        raise Refused("--debug compiles nothing, and so cannot spread it. Leave out --devices.")
+    runtime.prepare(options.threads, options.devices // options.hosts)
+    if options.coordinator and options.hosts > 1:
+        opened.enter_context(connected(options.coordinator, options.hosts, 0))
+    opened.enter_context(runtime.using(options.device))
+    if options.devices == 1:
+        return None
+    devices = Devices(options.devices, options.hosts)
+    if options.hosts > 1:
+        opened.callback(lambda: devices.dismiss())
+    return devices
+
+
+def check_can_spread(built: Built) -> None:
+    if built.config.run.hosts > 1 and not isinstance(built.env, CompiledEnv):
+        raise Refused(
+            "Several hosts need an environment written in JAX, and no option that steps it from "
+            "Python. Leave out --hosts."
+        )
+
+
+def packed(state: RunState, devices: Devices | None, built: Built) -> PackedState:
+    if devices is None:
+        return PackedState(state)
+    if devices.hosts > 1:
+        config = config_file.text_of(built.config)
+        text_of_first_host(json.dumps([config, dataclasses.asdict(built.progress)]))
+    return SpreadState(state, devices)
+
+
+def join(coordinator: str, hosts: int, host: int) -> None:
+    """Lend this machine's devices to the run that waits at `coordinator`, until that ends.
+
+    It imports the environment and the algorithm that the run names, so join only your own.
+    """
+    if not 0 < host < hosts:
+        raise Refused(f"With {hosts} hosts, --host is from 1 to {hosts - 1}: 0 is the run's own.")
+    with contextlib.ExitStack() as opened:
+        runtime.prepare()
+        opened.enter_context(connected(coordinator, hosts, host))
+        opened.enter_context(runtime.using(None))
+        if not (told := text_of_first_host()):
+            raise Refused(f"The run at {coordinator} ended before it began. See its message.")
+        text, facts = json.loads(told)
+        file = Path(opened.enter_context(tempfile.TemporaryDirectory()), config_file.NAME)
+        file.write_text(text, encoding="utf-8")
+        request = request_for(config=file, **NOT_FOR_OTHERS)
+        inspected = inspect(request.factory, request.settings.env, 0, opened)
+        config = resolve(request, inspected.info)
+        # Its state comes from the first host, as if it were resumed.
+        built = build(config, inspected, Progress(**facts | {"steps": 1}), opened)
+        state = built.blank(seeds_from(0))
+        if config.run.is_paced:
+            state = state._replace(clock=state.clock._replace(pace=np.zeros(4, np.float32)))
+        spread = SpreadState(state, Devices(config.run.devices, hosts))
+        built.driver_class(built.loop, spread, built.env)
+        spread.follow()
