@@ -52,7 +52,7 @@ def decide(monkeypatch):
     ("env", "step_seconds", "algorithm"),
     [
         ("CartPole-v1", 1e-5, "ppo"),
-        ("CartPole-v1", 9e-4, "dqn"),
+        ("CartPole-v1", 0.02, "dqn"),
         ("MountainCar-v0", 1e-5, "dqn"),
         ("Taxi-v4", 1e-5, "dqn"),
         ("Pendulum-v1", 5e-6, "ppo"),

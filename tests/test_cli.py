@@ -38,14 +38,14 @@ def test_list_shows_every_algorithm_with_its_actions_and_presets(capsys):
     assert main(["list"]) == 0
     shown = capsys.readouterr().out
     assert all(f"\n{name} " in f"\n{shown}" for name in ALGORITHMS)
-    assert "actions: continuous\n       presets: default, Pendulum-v1" in shown
+    assert "actions: continuous\n       presets: default, plain, Pendulum-v1" in shown
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("trian", "Did you mean train?"),
-        ("train ppo", "Give an algorithm and an environment"),
+        ("train ppo", "Give an environment"),
         ("train pop CartPole-v1", "Did you mean ppo?"),
         ("train ppo Cartpole-v1", "Did you mean CartPole-v1?"),
         ("train ppo CartPole-v1 --gama 0.9", "Did you mean --gamma?"),

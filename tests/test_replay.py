@@ -108,12 +108,12 @@ def test_only_finished_episodes_above_the_threshold_are_sampled():
 
 def updates_due(schedule, num_envs, rounds, ends_every=10**6):
     def advance(carry, round):
-        schedule, clock = carry
+        state, clock = carry
         clock = clock._replace(steps=clock.steps.plus(num_envs))
-        schedule, due = schedule.advance(
-            schedule, jnp.int32(num_envs), 1 * (round % ends_every == 0), clock
+        state, due = schedule.advance(
+            state, jnp.int32(num_envs), 1 * (round % ends_every == 0), clock
         )
-        return (schedule, clock), due
+        return (state, clock), due
 
     return np.array(
         jax.lax.scan(advance, (schedule.init(), Clock.at()), jnp.arange(1, rounds + 1))[1]
