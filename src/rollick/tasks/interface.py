@@ -78,7 +78,7 @@ class AsGymnasium(gymnasium.Env):
         self.render_mode = env.render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
         self._reset = jax.jit(lambda words: env.reset(self._keys(key_from(words))))
-        self._step = jax.jit(lambda *given, words: env.step(*given, self._keys(key_from(words))))
+        self._step = jax.jit(lambda *x: env.step(x[0], x[1], self._keys(key_from(x[2]))))
 
     @functools.cached_property
     def _keys(self) -> Callable[[Array], Array]:
@@ -97,7 +97,7 @@ class AsGymnasium(gymnasium.Env):
     @runtime.own_settings()
     def step(self, action: Any) -> Any:
         self.steps += 1
-        self.state, *answer = self._step(self.state, action, words=self._key())
+        self.state, *answer = self._step(self.state, action, self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
         truncated = bool(truncated) or self.steps == self.max_episode_steps
         return observation, jax.tree.map(float, reward), bool(terminated), truncated, present(info)

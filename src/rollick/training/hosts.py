@@ -5,6 +5,7 @@ import dataclasses
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,12 @@ from rollick.training.drivers.spread_state import SpreadState
 from rollick.training.state import RunState, seeds_from
 
 # The first host alone does these.
-NOT_FOR_OTHERS = {"eval_every": 0, "keep_at": (), "video_every": 0, "watch_every": 0}
+NOT_FOR_OTHERS: dict[str, Any] = {
+    "eval_every": 0,
+    "keep_at": (),
+    "video_every": 0,
+    "watch_every": 0,
+}
 
 
 def set_up(options: RunOptions, opened: contextlib.ExitStack, debug: bool) -> Devices | None:

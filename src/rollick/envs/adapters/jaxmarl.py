@@ -54,7 +54,7 @@ class JaxMarl(JaxTeam):
         actions = [(x, jax_suite.action_space_of(env.action_space(x))) for x in self.agents]
         self.action_space = spaces.Dict(actions)
         has_masks = type(env).get_avail_actions is not MultiAgentEnv.get_avail_actions
-        self.legal = getattr(env, "get_legal_moves", has_masks and env.get_avail_actions)
+        self.legal: Any = getattr(env, "get_legal_moves", has_masks and env.get_avail_actions)
         if not all(isinstance(space, spaces.Discrete) for _, space in actions):
             self.legal = None
         observations = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])

@@ -1,8 +1,9 @@
 """A packed state that every one of several devices holds."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -44,7 +45,8 @@ class SpreadState(PackedState):
         compiled = super().in_place(on_the_mesh, *examples, tiny=True)
 
         def agreed(*args: Any) -> Any:
-            return compiled(*jax.tree.map(self.devices.agreed, args))
+            with older_partitioner():
+                return compiled(*jax.tree.map(self.devices.agreed, args))
 
         def call(*args: Any) -> Any:
             self._announce(number)
@@ -71,3 +73,17 @@ class SpreadState(PackedState):
     @property
     def arithmetic(self) -> str:
         return f"{runtime.arithmetic()}, over {self.devices.count} devices"
+
+
+@contextlib.contextmanager
+def older_partitioner() -> Iterator[None]:
+    """Before JAX 0.12, the usual one cannot compile the multiplication in Philox's keys."""
+    option = "jax_use_shardy_partitioner"
+    if jax.__version_info__ >= (0, 12) or not jax.config.values[option]:
+        yield
+        return
+    jax.config.update(option, False)
+    try:
+        yield
+    finally:
+        jax.config.update(option, True)
