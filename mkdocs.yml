@@ -43,11 +43,13 @@ nav:
       - options.md
       - seeds.md
       - sweeps.md
+      - devices.md
       - watching.md
       - export.md
       - extending.md
   - Environments:
       - environments.md
+      - suites.md
       - pixels.md
       - teams.md
       - parameterised.md

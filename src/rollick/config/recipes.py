@@ -143,8 +143,10 @@ def sac(found: Survey, budget: Budget) -> Recipe:
         "learning_rate": "linear 1e-3 5e-5",
         "tau": 0.02 if width < 256 else 0.01,
         "actor_every": 2,
-        "temperature": 0.01,
-        "temperature_learning_rate": 2e-3,
+        # Entropy that falls fast or far settles on the first gait that works.
+        "temperature": 0.03,
+        "temperature_learning_rate": 1e-3,
+        "target_entropy": -found.spec.actions.columns / 2,
         "random_shift": 2 * bool(found.spec.pictures),
         "epsilon": "linear 0.3 0 50%" if rewards_are_rare(found) and not found.has_goals else 0,
     }
