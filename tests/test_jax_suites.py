@@ -169,8 +169,9 @@ def test_a_suites_task_trains_resumes_exactly_and_exports(algorithm, name, packa
     pytest.importorskip(package)
     settings = {"steps": 1024, "num_envs": 4, "log_every": 256}
     whole = train(algorithm, name, **settings)
+    halfway = column(whole, "step")[1]
     with pytest.raises(KeyboardInterrupt):
-        train(algorithm, name, out="cut", callback=interrupt_at(512), **settings)
+        train(algorithm, name, out="cut", callback=interrupt_at(halfway), **settings)
     assert rollick.resume("cut", quiet=True).exact and same_weights(whole.path, "cut")
     result = rollick.evaluate(whole.policy, name, 2, max_steps=20)
     assert np.isfinite(result.returns).all() and len(result.returns) == 2

@@ -68,5 +68,6 @@ class Gymnax(JaxEnv):
         import matplotlib.pyplot as plt
 
         figure, _ = self.env.render(jax.device_put(state), self.params)
+        pixels = jax_suite.pixels_of(figure)
         plt.close(figure)
-        return jax_suite.pixels_of(figure)
+        return pixels
