@@ -47,7 +47,7 @@ TASKS = {
     "HalfCheetah": Task("HalfCheetah-v5", 7680, 8, 20),
     "tic-tac-toe": Task(f"{EXAMPLES}/tictactoe.py:make_solo", 0.62, 2, held_out=True),
     "Breakout": Task("MinAtar/Breakout-v0", 18, 5, held_out=True),
-    "ball-in-cup": Task("shimmy:dm_control/ball_in_cup-catch-v0", 970, 5, 20, held_out=True),
+    "ball-in-cup": Task("dm_control/ball_in_cup-catch-v0", 970, 5, 20, held_out=True),
     "Hopper": Task("Hopper-v5", 2340, 8, 20, held_out=True),
     "Swimmer": Task("Swimmer-v5", 350, 5, 20, held_out=True),
 }

@@ -59,7 +59,8 @@ def decide(monkeypatch):
         ("Pendulum-v1", 1e-4, "sac"),
         ("MountainCarContinuous-v0", 5e-6, "sac"),
         pytest.param("MinAtar/Breakout-v0", 2e-5, "pqn", marks=slow),
-        ("mpe/simple_spread-v4", 1e-4, "mappo"),
+        ("mpe/simple_spread-v4", 1e-5, "mappo"),
+        ("mpe/simple_spread-v4", 5e-4, "maddpg"),
         ("rollick/Platform-v0", 1e-5, "ppo"),
     ],
 )

@@ -15,6 +15,7 @@ from rollick.core import Choices, Continuous
 
 # Steps that a method without replay needs the time for, to be the better choice.
 ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
+ENOUGH_FOR_TEAMS, MOST_MEMBERS = 1_000_000, 6
 # In floating-point operations' worth of time, which holds on a fast machine and a slow one.
 CHEAP_STEP = 3e6
 SLOW_STEP = 1e-3  # seconds, from which workers repay their messages
@@ -67,8 +68,10 @@ def choose(found: Survey, budget: Budget) -> tuple[str, str]:
 
 def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
     actions = found.spec.actions
-    if found.spec.team:
-        return "mappo", "it is a team"
+    if team := found.spec.team:
+        if found.spec.pictures or len(team.members) > MOST_MEMBERS:
+            return "mappo", "it is a team too large for a critic of everyone's actions"
+        return _by_steps("mappo", "maddpg", recipes.ppo(found, budget).steps, ENOUGH_FOR_TEAMS)
     is_continuous = isinstance(actions, Continuous)
     if not (
         is_continuous or (isinstance(actions, Choices) and math.prod(actions.sizes) <= MOST_OPTIONS)

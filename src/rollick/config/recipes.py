@@ -41,6 +41,8 @@ def for_algorithm(kind: type[Agent]) -> Callable[[Survey, Budget], Recipe] | Non
         return ppo
     if hasattr(kind, "q_lambda"):
         return pqn
+    if hasattr(kind, "local_critics"):
+        return maddpg
     if hasattr(kind, "target_entropy") and not hasattr(kind, "quantiles"):
         return sac
     return dqn if hasattr(kind, "double") and hasattr(kind, "loss") else None
@@ -153,6 +155,30 @@ def sac(found: Survey, budget: Budget) -> Recipe:
     if not rewards_are_rare(found):
         settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
         recipe.reasons.append("it looks a short way ahead at first, and further as it learns")
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def maddpg(found: Survey, budget: Budget) -> Recipe:
+    assert found.spec.team
+    members, batch_size = len(found.spec.team.members), 128
+    flops = (
+        batch_size * members * (5 * _forward(found, 128, 2) + 3 * _forward(found, 64, 2, members))
+    )
+    recipe = _with_replay(found, budget, flops, 1, least=1 / 32)
+    settings = {
+        "hidden": (64, 64),
+        "critic_hidden": (128, 128),
+        "critic_layer_norm": True,
+        "share_actors": True,
+        "share_critics": True,
+        "batch_size": batch_size,
+        "learning_rate": "linear 2e-3 5e-5",
+        "tau": 0.02,
+        "actor_every": 2,
+        "max_grad_norm": 10,
+        "noise": "linear 0.3 0.05",
+        "noise_theta": 0.5,
+    }
     return recipe._replace(settings=recipe.settings | settings)
 
 
