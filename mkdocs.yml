@@ -34,6 +34,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - deciding.md
   - auto.md
   - choosing.md
   - Guides:
@@ -41,6 +42,7 @@ nav:
       - settings.md
       - resuming.md
       - options.md
+      - comparing.md
       - seeds.md
       - sweeps.md
       - devices.md

@@ -11,7 +11,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from rollick import schedules
@@ -23,6 +23,41 @@ Function = str | Callable[..., Any]
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+class Grouped(tuple[tuple[str, ...], ...]):
+    """A setting that holds words under names: each group is a name, and then its words.
+
+    Its flag may be repeated. Python gives it as a dict.
+    """
+
+    @classmethod
+    def of(cls, given: Any) -> typing.Self:
+        """From a dict, from the words after one flag, or from a list of such lists."""
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, Mapping):
+            return cls(cls.from_dict(given))
+        given = given.split() if isinstance(given, str) else given
+        if not isinstance(given, list | tuple):
+            raise Refused(f"{cls.__name__} are given as a dict of lists, and not as {given!r}.")
+        lists = given if all(isinstance(x, list | tuple) for x in given) else [given]
+        named: dict[str, list[Any]] = {}
+        for words in filter(None, lists):
+            for name, values in cls.from_words(list(map(str, words))):
+                named.setdefault(name, []).extend(values)
+        return cls(cls.from_dict(named))
+
+    @staticmethod
+    def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
+        raise NotImplementedError
+
+    @staticmethod
+    def from_dict(given: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "; ".join(map(" ".join, self))
 
 
 def setting(
@@ -68,11 +103,19 @@ class Setting:
     def takes_many_words(self) -> bool:
         return self.kind == Schedule or typing.get_origin(self.kind) is tuple
 
+    @property
+    def is_grouped(self) -> bool:
+        return inspect.isclass(self.kind) and issubclass(self.kind, Grouped)
+
     def read(self, value: Any) -> Any:
         """The value in this setting's type, or a refusal that says what is wrong with it."""
         words = value if isinstance(value, list) else [value]
         if self.optional and (value is None or _is_word(words, "none")):
             return None
+        if self.is_grouped:
+            if value == [["none"]]:
+                return None
+            return self.kind.of(value) or None
         try:
             return self._convert(value, self.kind)
         except Refused as reason:

@@ -1,12 +1,12 @@
 """Flags made from settings. Values stay text here: `Setting.read` converts and checks them."""
 
 import argparse
-import ast
 import re
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from rollick.envs.variation import value_of
 from rollick.errors import Refused, flag, nearest
 from rollick.schedules import Schedule
 from rollick.settings import Function, Setting
@@ -54,6 +54,8 @@ class Parser(argparse.ArgumentParser):
                 group.add_argument(
                     flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS
                 )
+            elif setting.is_grouped:
+                group.add_argument(flag(name), nargs="+", action="append", **options)
             else:
                 group.add_argument(
                     flag(name), nargs="+" if setting.takes_many_words else None, **options
@@ -99,8 +101,4 @@ def _env_argument(word: str) -> tuple[str, Any]:
     key, equals, text = word.partition("=")
     if not (equals and key.isidentifier()):
         raise Refused(f"--env-args takes name=value pairs, and {word} is not one.")
-    words = {"true": True, "false": False, "none": None}
-    try:
-        return key, words[text.lower()] if text.lower() in words else ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return key, text
+    return key, value_of(text)

@@ -17,6 +17,7 @@ from rollick.config.config import RunSettings
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.schedules import Exponential, Linear, Piecewise
+from rollick.settings import Grouped
 
 FORMAT = 1
 NAME = "config.toml"
@@ -164,6 +165,8 @@ def _setting(name: str, value: Any) -> Any:
         return str(value)
     if isinstance(value, str):
         return importing.absolute(value)
+    if isinstance(value, Grouped) and any(_argument(x[0], x) == NOT_SAVED for x in value):
+        return NOT_SAVED
     if isinstance(value, int | float | tuple):
         return value
     return importing.name_of(value) or NOT_SAVED

@@ -99,6 +99,8 @@ class RunOptions(Settings):
     watch_every: int = setting(0, "Steps between episodes shown live in a window.", least=0)
     notify: bool = setting(False, "Send the curve to $ROLLICK_NOTIFY at the end or on a failure.")
     notify_every: int = setting(0, "Steps between such messages on the way.", least=0)
+    mlflow: bool = setting(False, "Log the settings, metrics and policy to MLflow.")
+    wandb: bool = setting(False, "Log them to Weights & Biases.")
     device: str | None = setting(None, "Where to learn: cpu, gpu or gpu:N; JAX's choice if unset.")
     devices: int = setting(
         1, "Spread environments and batches over this many.", least=1, most=2**16

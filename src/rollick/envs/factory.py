@@ -22,6 +22,8 @@ from rollick.envs.adapters.base import Adapter
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.suites import Suite
+from rollick.envs.variation import Variations
+from rollick.envs.varied import Varied
 from rollick.errors import Refused, missing_extra, nearest
 from rollick.tasks import is_jax_class, is_jax_env
 
@@ -156,6 +158,8 @@ class EnvFactory:
 
     def make(self, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
         """A Gymnasium, vector or JAX environment. `opened` closes it, unless it is the user's."""
+        if options.vary_env:
+            return self._varied(options.vary_env, options, opened)
         job, imported = isolation.job_of(opened), _imported(self.name)
         with imported.entered():
             self._creator()
@@ -172,6 +176,16 @@ class EnvFactory:
         is_ported = isinstance(env, gymnasium.vector.VectorEnv | pettingzoo.AsOne | gym.Legacy)
         ported = env if is_ported else conventions.Ported(env, limit)
         return isolation.Isolated(ported, own, job.shared_state(env))
+
+    def _varied(self, values: Variations, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
+        if self.is_instance or options.single_instance:
+            raise Refused(
+                "--vary-env opens an environment for each value, which a single instance does not "
+                "allow. Give a class or function that makes one."
+            )
+        plain, changes = dataclasses.replace(options, vary_env=None), values.combinations()
+        each = (dataclasses.replace(self, arguments={**self.arguments, **x}) for x in changes)
+        return Varied([_steppable(factory.make(plain, opened)) for factory in each], changes)
 
     def _with_pixels(self, options: EnvOptions) -> Any:
         env = self.rendering()._open(options.max_episode_steps)

@@ -47,6 +47,6 @@ def inspect(
     info, compiled = info_of(instance), instance if is_jax_env(instance) else None
     if not info.is_vector and (options.single_instance or (factory.is_instance and not compiled)):
         info = dataclasses.replace(info, num_envs=1)
-    if factory.is_harmless and not compiled:
+    if factory.is_harmless and not (compiled or options.vary_env):
         compiled = twin_of(factory.id or str(factory.name), factory.arguments, instance)
     return Inspected(info, instance, compiled=compiled)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rollick.envs.variation import Variations
 from rollick.errors import Refused
 from rollick.settings import Function, setting
 from rollick.spaces.options import PolicyOptions, SpaceOptions
@@ -34,6 +35,10 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     metrics_function: Function | None = setting(
         None, "f(env) gives a dict of numbers to log at the end of each episode."
     )
+    vary_env: Variations | None = setting(
+        None,
+        "An argument of the environment, then values: each episode draws one. May be repeated.",
+    )
     single_instance: bool = setting(
         False, "Open the environment once only, and evaluate on it between episodes."
     )
@@ -55,6 +60,6 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     @property
     def need_python(self) -> bool:
         """Whether any of these is applied by the host's adapters, out of compiled code's reach."""
-        hooks = self.reward_clip, self.reward_function, self.metrics_function
+        hooks = self.reward_clip, self.reward_function, self.metrics_function, self.vary_env
         reshaping = self.pixels, self.greyscale, self.image_size, self.end_on_life_loss
         return self.action_repeat > 1 or any(hooks) or any(reshaping)

@@ -1,11 +1,14 @@
 """One environment under several values of its arguments."""
 
 import ast
+import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rollick.errors import Refused
+from rollick.settings import Grouped
 
 MOST_VALUES = 63
 
@@ -40,6 +43,33 @@ def read_variation(words: Sequence[str]) -> tuple[str, list[Any]]:
             "decimals. Put spaces between values, and brackets around a tuple."
         )
     return name, list(map(value_of, values))
+
+
+class Variations(Grouped):
+    """The values that training draws from, each as it would be typed."""
+
+    @staticmethod
+    def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
+        return [read_variation(words)]
+
+    @staticmethod
+    def from_dict(given: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
+        typed: dict[str, list[str]] = {}
+        for variation in variations_of(given):
+            ((name, value),) = variation.items()
+            if value_of(repr(value)) != value:
+                raise Refused(f"config.toml could not hold {name}={value!r}. Vary plain values.")
+            typed.setdefault(name, []).append(repr(value))
+        if (count := math.prod(map(len, typed.values()))) > MOST_VALUES:
+            raise Refused(
+                f"--vary-env makes {count:,} combinations, and each is an environment to keep "
+                f"open. Give at most {MOST_VALUES}."
+            )
+        return [(name, *words) for name, words in typed.items()]
+
+    def combinations(self) -> list[dict[str, Any]]:
+        pairs = ([(name, value_of(word)) for word in words] for name, *words in self)
+        return list(map(dict, itertools.product(*pairs)))
 
 
 def value_of(text: str) -> Any:

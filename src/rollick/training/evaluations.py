@@ -1,6 +1,7 @@
 """Playing the policy during a run: to score it and keep the best, or to show it."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -106,7 +107,8 @@ def open_evaluator(
     num_envs = min(len(envs), MOST_ENVS) if is_plural else None
     options = EvalOptions(episodes=run.eval_episodes, num_envs=num_envs)
     if run.eval_env is not None and run.eval_env is not factory.recipe:
-        return Evaluator.open(EnvFactory.of(run.eval_env), *spaces, options, opened)
+        plain = dataclasses.replace(config.env, vary_env=None)
+        return Evaluator.open(EnvFactory.of(run.eval_env), config.codec, plain, options, opened)
     if config.env.single_instance and not envs:
         # Training is compiled, which leaves the one instance free.
         return Evaluator(factory.open(config.env, opened, 1, inspected.instance), factory, *spaces)
@@ -143,4 +145,5 @@ def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) 
             "Episodes are shown on an environment of their own, and this one is a single instance. "
             "Give a class or function that makes one, or an --eval-env."
         )
-    return open_renderer(factory, config.codec, config.env, opened)
+    plain = dataclasses.replace(config.env, vary_env=None)
+    return open_renderer(factory, config.codec, plain, opened)

@@ -54,7 +54,7 @@ def introduction(built: Built, folder: Path) -> str:
 
 
 def _short(value: Any) -> str:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return " ".join(map(str, value))
     return getattr(
         value, "__name__", str(value).lower() if value in (None, True, False) else str(value)

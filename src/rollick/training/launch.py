@@ -15,6 +15,7 @@ from rollick.config.resolve import resolve
 from rollick.envs.inspection import inspect
 from rollick.errors import warn
 from rollick.evaluation.evaluate import EvalOptions
+from rollick.loggers import trackers
 from rollick.loggers.base import Logger, Status
 from rollick.loggers.console import Display
 from rollick.loggers.curve import Curve
@@ -53,7 +54,7 @@ def launch(
     options, label = request.settings.run, request.label
     with contextlib.ExitStack() as opened:
         devices = hosts.set_up(options, opened, debug)
-        notifier = None
+        notifier, services = None, trackers.asked_for(options)
         if options.notify or options.notify_every:
             notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
         request = auto.decided(request) if request.algorithm == AUTO else request
@@ -84,6 +85,9 @@ def launch(
         run_folder, curve = RunFolder(path), Curve(path, config.title)
         run_folder.clear_partial_files()
         loggers = [*_files(built, path, opened), curve, display, *listeners]
+        for service in services:
+            tracker = trackers.Tracker(service, path)
+            loggers.append(opened.enter_context(contextlib.closing(tracker)))
         showings = _showings(built, path, signals.has_come)
         if notifier:
             loggers.append(notifications := Notifications(notifier, curve))
