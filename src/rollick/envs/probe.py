@@ -55,8 +55,9 @@ def probe(env: HostEnv, codec: SpaceCodec, time_limit: int | None, seconds: floa
     rewards = np.array(plain.rewards + held.rewards)
     return Probe(
         steps=len(rewards),
-        # Of held play, in which less else runs between steps, and without a rare slow one.
-        step_seconds=float(np.mean(np.sort(held.seconds)[:-2])),
+        # Of held play, in which less else runs between steps, and without the few slow ones in
+        # which a new environment is still being watched.
+        step_seconds=float(np.mean(np.sort(held.seconds)[: -2 - len(held.seconds) // 100])),
         first_step_seconds=plain.seconds[0],
         episodes=[episode for episode, _ in plain.episodes],
         horizon=time_limit or max(cut or same, default=None),

@@ -35,9 +35,11 @@ def _put_numpy_generator(saved: tuple[Any, Any]) -> None:
 
 
 def directory() -> str | None:
-    with contextlib.suppress(FileNotFoundError):
+    """It is called at every step, where `suppress` and `Path` would triple its cost."""
+    try:
         return os.getcwd()  # noqa: PTH109
-    return None
+    except FileNotFoundError:
+        return None
 
 
 def _put_directory(path: str | None) -> None:
