@@ -54,6 +54,7 @@ nav:
       - suites.md
       - pixels.md
       - teams.md
+      - actions.md
       - parameterised.md
       - tasks.md
       - unity.md

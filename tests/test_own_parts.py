@@ -151,7 +151,7 @@ def test_a_copied_algorithm_has_its_own_flags_and_learns_as_the_original_does():
     source = source.replace(
         "    def init(", '    mood: int = setting(0, "Nothing.")\n\n    def init('
     )
-    Path("mine.py").write_text(source.replace("    pick,", "    pick,\n    setting,"))
+    Path("mine.py").write_text(source.replace("    value_of,", "    value_of,\n    setting,"))
     flags = as_flags(small("dqn", steps=300, epsilon=0.5))
     assert (
         main(["train", "mine.py:Mine", "CartPole-v1", *flags, "--mood", "3", "--out", "mine"]) == 0

@@ -208,8 +208,8 @@ def test_a_space_that_is_not_a_choice_with_bounded_parameters_is_refused(space, 
 
 
 def test_other_algorithms_point_to_these():
-    with pytest.raises(rollick.Refused, match="Use ppo or paddpg or pdqn or mpdqn"):
-        rollick.train("sac", Strength)
+    with pytest.raises(rollick.Refused, match="Use sac or ppo or paddpg or pdqn or mpdqn"):
+        rollick.train("td3", Strength)
     assert not check(Strength, {"masked": True}).faults
 
 

@@ -141,11 +141,6 @@ def test_a_combination_is_legal_only_if_each_of_its_parts_is():
         assert layout.encode_mask(mask).tolist() == [False, False, False, True, False, True]
 
 
-def test_too_many_bits_for_one_choice_are_refused():
-    with pytest.raises(rollick.Refused, match=r"1,024 combinations.*Use .*ppo"):
-        train("dqn", probes.Cue(spaces.Discrete(2), None, spaces.MultiBinary(11)))
-
-
 PARTS = spaces.Dict(
     hand=spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3, start=10), spaces.Discrete(2)]),
     robot=spaces.Dict(

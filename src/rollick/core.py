@@ -129,6 +129,7 @@ class Choices:
     """Actions as an agent sees them: one index from 0 for each of `sizes`."""
 
     sizes: tuple[int, ...]
+    ordered: tuple[bool, ...] | None = None  # which are quantities, whose neighbours are alike
 
     @property
     def size(self) -> int:
@@ -140,8 +141,14 @@ class Choices:
         return len(self.sizes)
 
     @property
+    def widths(self) -> tuple[int, ...]:
+        """An actor's outputs for each choice: one an option, or a quantity's centre and spread."""
+        ordered = self.ordered or (False,) * len(self.sizes)
+        return tuple(2 if x else size for size, x in zip(self.sizes, ordered, strict=True))
+
+    @property
     def outputs(self) -> int:
-        return self.size
+        return sum(self.widths)
 
 
 @dataclass(frozen=True)
@@ -160,7 +167,7 @@ class MixedActions:
 
     @property
     def outputs(self) -> int:
-        return self.size
+        return sum(part.outputs for part in self.parts)
 
     @property
     def starts(self) -> list[tuple[int, int]]:

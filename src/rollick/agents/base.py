@@ -16,8 +16,11 @@ from rollick.schedules import Schedule
 
 Metrics = dict[str, Array]
 
-# "choice" is one index; "choices" is several at once; "team" is any of those for each member.
-ActionKind = Literal["continuous", "choice", "choices", "team", "parameterised"]
+# "choice" is one index; "choices" is several at once; "branches" is several only where they have
+# too many combinations for one; "mixed" is choices beside numbers; "team" is an action a member.
+ActionKind = Literal[
+    "continuous", "choice", "choices", "branches", "mixed", "team", "parameterised"
+]
 
 
 class Decision(NamedTuple):

@@ -10,9 +10,10 @@ from jaxtyping import Array
 from rollick.core import Batch
 from rollick.maths.counting import Clock, Count
 from rollick.maths.distributions import Categorical
+from rollick.maths.mixed import Mixed
 from rollick.networks.heads import Network
 from rollick.networks.optimiser import Optimiser, Trainable
-from rollick.networks.values import Greedy
+from rollick.networks.values import Greedy, branches_of
 from rollick.schedules import Linear
 
 CLONING_BATCH, CLONING_RATE = 256, 2e-3
@@ -23,11 +24,15 @@ def cloning_loss(network: Network, batch: Batch) -> Array:
     features, actor, mask = network.torso(batch.observation), network.head, batch.observation.mask
     if isinstance(actor, Greedy):
         values = actor.head(features)
-        options: Any = Categorical.of(values, values.shape[-1:], mask)
+        options: Any = Categorical.of(values, branches_of(actor.head) or values.shape[-1:], mask)
     else:
         options = actor.distribution(features, mask)
     if isinstance(options, Categorical):
         return -jnp.mean(batch.weight * options.log_probability(batch.action))
+    if isinstance(options, Mixed):
+        indices, numbers = jnp.split(batch.action, [options.choices], -1)
+        error = ((options.numbers.mode() - numbers) ** 2).sum(-1)
+        return jnp.mean(batch.weight * (error - options.choice.log_probability(indices)))
     return jnp.mean(batch.weight * ((options.mode() - batch.action) ** 2).sum(-1))
 
 

@@ -20,7 +20,7 @@ from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import project
 from rollick.networks.heads import Network
-from rollick.networks.values import AtomValues, of_action
+from rollick.networks.values import AtomValues, branches_of, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -28,6 +28,8 @@ from rollick.settings import setting
 @dataclass(frozen=True, kw_only=True)
 class C51(WithEpsilon, WithAtariReplay):
     """Categorical DQN: each action's return as probabilities on a fixed grid."""
+
+    accepts = ("choice", "branches")
 
     learning_rate: Schedule = 2.5e-4
     adam_epsilon: float = 0.01 / 32
@@ -52,14 +54,21 @@ class C51(WithEpsilon, WithAtariReplay):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""
         torso, head = state.target.model
+        branches = branches_of(head)
         following = head.returns(torso(batch.next_observation))
         best = self.next_action(state.online.model, following.mean(), batch.next_observation)
-        atoms, probabilities = following.values, of_action(following.probabilities, best)
+        atoms, probabilities = following.values, of_action(following.probabilities, best, branches)
         returns = batch.reward[:, None] + batch.discount[:, None] * atoms
         target = project(returns, probabilities, atoms)
 
         def losses(network: Network) -> tuple[Array, Array]:
-            logits = of_action(network.head.net(network.torso(batch.observation)), batch.action)
+            outputs = network.head.net(network.torso(batch.observation))
+            if branches:
+                # Probabilities do not add up as values do, so each branch learns the whole target.
+                logs = of_action(jax.nn.log_softmax(outputs), batch.action, branches)
+                chances = of_action(jax.nn.softmax(outputs), batch.action, branches)
+                return -(target * logs).sum(-1), chances @ atoms
+            logits = of_action(outputs, batch.action)
             return -(target * jax.nn.log_softmax(logits)).sum(-1), jax.nn.softmax(logits) @ atoms
 
         learned = fit(state, losses, target @ atoms, batch, clock)

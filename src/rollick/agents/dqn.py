@@ -30,7 +30,8 @@ from rollick.agents.parts import (
     WithEpsilon,
     WithRegression,
     action_values,
-    pick,
+    branches_of,
+    value_of,
 )
 
 
@@ -42,6 +43,8 @@ class State(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class DQN(WithEpsilon, WithRegression, WithAtariReplay):
     """Deep Q-learning: values for discrete actions, learned from replay."""
+
+    accepts = ("choice", "branches")
 
     learning_rate: Schedule = 2.5e-4
     loss: Literal["squared", "huber"] = "huber"
@@ -55,13 +58,16 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
         """Algorithm 1."""
         values = action_values(state.target.model, batch.next_observation)
         best = self.next_action(state.online.model, values, batch.next_observation)
-        return batch.reward + batch.discount * pick(values, best)
+        return batch.reward + batch.discount * value_of(
+            values, best, branches_of(state.target.model.head)
+        )
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch)
 
         def loss(network: Network) -> tuple[Array, Array]:
-            value = pick(action_values(network, batch.observation), batch.action)
+            values = action_values(network, batch.observation)
+            value = value_of(values, batch.action, branches_of(network.head))
             return jnp.mean(batch.weight * self.value_loss(target - value)), value
 
         online, value_loss, value = state.online.minimise(loss, clock)

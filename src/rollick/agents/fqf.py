@@ -27,7 +27,7 @@ from rollick.networks.heads import Network
 from rollick.networks.layers import Dense
 from rollick.networks.optimiser import Optimiser, Target, Trainable
 from rollick.networks.torso import Torso
-from rollick.networks.values import ProposedValues, QuantileFunction, of_action
+from rollick.networks.values import ProposedValues, QuantileFunction, branches_of, of_action
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -47,6 +47,8 @@ class State(NamedTuple):
 class FQF(WithEpsilon, WithQuantiles):
     """Fully parameterised quantile function: IQN that learns which fractions to read."""
 
+    accepts = ("choice", "branches")
+
     quantiles: int = 32
     fraction_learning_rate: Schedule = setting(
         2.5e-9, "Step size of the layer that proposes fractions.", least=0
@@ -57,7 +59,7 @@ class FQF(WithEpsilon, WithQuantiles):
         keys = jax.random.split(key, 3)
         torso = Torso.create(spec, self.architecture, keys[0])
         function = QuantileFunction.create(
-            torso, spec.actions.size, self.architecture, self.dueling, keys[1]
+            torso, spec.actions, self.architecture, self.dueling, keys[1]
         )
         network, width = Network(torso, function), len(function.embedding.bias)
         layer = Dense.create(width, self.quantiles, "glorot", keys[2], 0.01)
@@ -77,10 +79,11 @@ class FQF(WithEpsilon, WithQuantiles):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""
         torso, function = state.target.model
-        head = ProposedValues(function, state.proposal.model)
+        head, branches = ProposedValues(function, state.proposal.model), branches_of(function)
         following = head.returns(torso(batch.next_observation))
         best = self.next_action(state.whole, following.mean(), batch.next_observation)
-        returns, chances = of_action(following.values, best), following.probabilities[:, 0]
+        returns = of_action(following.values, best, branches)
+        chances = following.probabilities[:, 0]
         targets = batch.reward[:, None] + batch.discount[:, None] * returns
 
         def loss(network: Network) -> tuple[Array, tuple[Array, ...]]:
@@ -88,13 +91,13 @@ class FQF(WithEpsilon, WithQuantiles):
             # The fractions are given here: each of the two losses trains its own part alone.
             widths = jax.nn.softmax(state.proposal.model(jax.lax.stop_gradient(embedded)))
             edges, middles = edges_and_midpoints(widths)
-            quantiles = of_action(network.head.at(embedded, middles), batch.action)
+            quantiles = of_action(network.head.at(embedded, middles), batch.action, branches)
             each = quantile_huber(quantiles, middles, targets, self.huber_threshold, chances)
             return jnp.mean(batch.weight * each), (each, embedded, widths, edges, quantiles)
 
         online, value_loss, kept = state.online.minimise(loss, clock)
         each, embedded, widths, edges, quantiles = kept
-        at_edges = of_action(state.online.model.head.at(embedded, edges), batch.action)
+        at_edges = of_action(state.online.model.head.at(embedded, edges), batch.action, branches)
         gradient = wasserstein_gradient(at_edges, quantiles)
         proposal, _, entropy = state.proposal.minimise(
             lambda layer: self.fraction_loss(layer(embedded), gradient, batch.weight), clock

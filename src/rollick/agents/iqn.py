@@ -21,13 +21,15 @@ from rollick.maths.counting import Clock
 from rollick.maths.quantiles import quantile_huber
 from rollick.networks.heads import Network
 from rollick.networks.torso import Torso
-from rollick.networks.values import ImplicitValues, QuantileFunction, of_action
+from rollick.networks.values import ImplicitValues, QuantileFunction, branches_of, of_action
 from rollick.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class IQN(WithEpsilon, WithQuantiles):
     """Implicit quantile networks: each action's return at any fraction."""
+
+    accepts = ("choice", "branches")
 
     quantiles: int = 64
     risk: float = setting(
@@ -38,7 +40,7 @@ class IQN(WithEpsilon, WithQuantiles):
         torso_key, head_key = jax.random.split(key)
         torso = Torso.create(spec, self.architecture, torso_key)
         function = QuantileFunction.create(
-            torso, spec.actions.size, self.architecture, self.dueling, head_key
+            torso, spec.actions, self.architecture, self.dueling, head_key
         )
         network = Network(torso, ImplicitValues(function, self.quantiles, self.risk))
         return State(self.optimiser.start(network), self.target_of(network))
@@ -48,14 +50,15 @@ class IQN(WithEpsilon, WithQuantiles):
         shape = len(batch.reward), self.quantiles
         fractions, target_fractions = jax.random.uniform(key, (2, *shape))
         torso, head = state.target.model
+        branches = branches_of(head)
         features = torso(batch.next_observation)
         best = self.next_action(state.online.model, head(features), batch.next_observation)
-        following = of_action(head.at(features, target_fractions), best)
+        following = of_action(head.at(features, target_fractions), best, branches)
         targets = batch.reward[:, None] + batch.discount[:, None] * following
 
         def losses(network: Network) -> tuple[Array, Array]:
             features = network.torso(batch.observation)
-            quantiles = of_action(network.head.at(features, fractions), batch.action)
+            quantiles = of_action(network.head.at(features, fractions), batch.action, branches)
             each = quantile_huber(quantiles, fractions, targets, self.huber_threshold)
             return each, quantiles.mean(-1)
 

@@ -36,7 +36,7 @@ from rollick.networks.heads import (
 from rollick.networks.layers import MLP
 from rollick.networks.optimiser import Target, Trainable, once_in
 from rollick.networks.torso import Torso
-from rollick.networks.values import ActionValues
+from rollick.networks.values import ActionValues, branches_of, value_of
 from rollick.schedules import Linear, Schedule
 
 __all__ = [
@@ -82,6 +82,7 @@ __all__ = [
     "WithTemperature",
     "action_values",
     "advantages",
+    "branches_of",
     "clipped_surrogate",
     "create_critics",
     "estimated_kl",
@@ -93,5 +94,6 @@ __all__ = [
     "setting",
     "smoothed",
     "standardised",
+    "value_of",
     "values_along",
 ]

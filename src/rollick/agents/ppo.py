@@ -56,7 +56,7 @@ class State(NamedTuple):
 class PPO(WithClipping):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
-    accepts = ("choice", "choices", "continuous", "parameterised")
+    accepts = ("choice", "choices", "continuous", "mixed", "parameterised")
 
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64

@@ -20,13 +20,12 @@ from rollick.agents.common.settings import WithRegression, WithRollouts
 from rollick.buffers.rollout import values_along
 from rollick.core import Observation, Spec, Transition
 from rollick.maths.counting import Clock
-from rollick.maths.distributions import pick
 from rollick.maths.losses import mean_where
 from rollick.maths.noise import best_legal
 from rollick.maths.returns import advantages
 from rollick.networks.heads import Network
 from rollick.networks.optimiser import Trainable
-from rollick.networks.values import ActionValues
+from rollick.networks.values import ActionValues, branches_of, value_of
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -43,6 +42,8 @@ class Sample(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class PQN(WithEpsilon, WithRegression, WithRollouts):
     """Parallelised Q-network: Q-learning on fresh rollouts, with no replay or target."""
+
+    accepts = ("choice", "branches")
 
     learning_rate: Schedule = 2.5e-4
     batch_size: int = 128
@@ -65,8 +66,8 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
         """Peng's Q(lambda) is the lambda-return of the best legal action's value."""
 
         def best_value(observation: Observation) -> Array:
-            values = action_values(network, observation)
-            return pick(values, best_legal(values, observation.mask))
+            values, branches = action_values(network, observation), branches_of(network.head)
+            return value_of(values, best_legal(values, observation.mask, branches), branches)
 
         value, next_value = values_along(best_value, rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
@@ -78,7 +79,8 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
     ) -> Learned:
         def update(state: State, minibatch: Sample) -> tuple[State, Metrics]:
             def loss(network: Network) -> tuple[Array, Array]:
-                value = pick(action_values(network, minibatch.observation), minibatch.action)
+                values = action_values(network, minibatch.observation)
+                value = value_of(values, minibatch.action, branches_of(network.head))
                 return mean_where(self.value_loss(minibatch.target - value), minibatch.valid), value
 
             state, value_loss, value = state.minimise(loss, clock)

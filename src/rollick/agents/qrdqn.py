@@ -18,12 +18,14 @@ from rollick.core import Batch, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.quantiles import midpoints, quantile_huber
 from rollick.networks.heads import Network
-from rollick.networks.values import QuantileValues, of_action
+from rollick.networks.values import QuantileValues, branches_of, of_action
 
 
 @dataclass(frozen=True, kw_only=True)
 class QRDQN(WithEpsilon, WithQuantiles):
     """Quantile regression DQN: each action's return as evenly spaced quantiles."""
+
+    accepts = ("choice", "branches")
 
     quantiles: int = 200
 
@@ -34,12 +36,15 @@ class QRDQN(WithEpsilon, WithQuantiles):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1."""
         torso, head = state.target.model
+        branches = branches_of(head)
         following = head.net(torso(batch.next_observation))
         best = self.next_action(state.online.model, following.mean(-1), batch.next_observation)
-        targets = batch.reward[:, None] + batch.discount[:, None] * of_action(following, best)
+        returns = of_action(following, best, branches)
+        targets = batch.reward[:, None] + batch.discount[:, None] * returns
 
         def losses(network: Network) -> tuple[Array, Array]:
-            quantiles = of_action(network.head.net(network.torso(batch.observation)), batch.action)
+            outputs = network.head.net(network.torso(batch.observation))
+            quantiles = of_action(outputs, batch.action, branches)
             fractions = midpoints(self.quantiles)
             each = quantile_huber(quantiles, fractions, targets, self.huber_threshold)
             return each, quantiles.mean(-1)

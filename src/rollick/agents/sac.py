@@ -8,6 +8,8 @@ that the entropy settles at `target_entropy`.
 
 Departures from the paper: the temperature is learned through its logarithm, which keeps it
 positive and has the same fixed point. `noise` and `actor_every` are additions, off by default.
+Choices beside the numbers are averaged over exactly, at a temperature of their own (Delalleau et
+al. 2019, "Discrete and Continuous Action Representation for Practical RL in Video Games").
 """
 
 from collections.abc import Callable
@@ -51,6 +53,8 @@ class State(NamedTuple):
 class SAC(WithTemperature, WithCritic, WithReplay):
     """Soft actor-critic: a random actor that is paid for its entropy too."""
 
+    accepts = ("continuous", "mixed")
+
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
         critic = create_critics(self, 2, spec, critic_key)
@@ -64,27 +68,34 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:
-        distribution = state.policy.actor.model.distribution(state.critic.model.torso(observation))
+        features = state.critic.model.torso(observation)
+        distribution = state.policy.actor.model.distribution(features, observation.mask)
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, " batch"]:
         """Equations 3 and 5, with a fresh action from the current actor."""
         torso, critics = state.target_critic.model
         features = torso(batch.next_observation)
-        action, log_probability = state.policy.actor.model.distribution(features).from_draw(draw)
-        temperature = self.current_temperature(state.policy)
-        value = critics(features, action).min(0) - temperature * log_probability
+        distribution = state.policy.actor.model.distribution(features, batch.next_observation.mask)
+        action, log_probability = distribution.from_draw(draw)
+        value = critics(features, action).min(0) + self.entropy_bonus(state.policy, log_probability)
         return batch.reward + batch.discount * value
 
     def improve(
-        self, policy: ActorState, critics: Critics, features: Array, draw: Array, clock: Clock
+        self,
+        policy: ActorState,
+        critics: Critics,
+        features: Array,
+        draw: Array,
+        clock: Clock,
+        mask: Array | None = None,
     ) -> ActorState:
         def loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
             """Equation 9."""
-            action, log_probability = actor.distribution(features).from_draw(draw)
+            action, log_probability = actor.distribution(features, mask).from_draw(draw)
             value = critics(features, action).min(0)
-            temperature = self.current_temperature(policy)
-            return jnp.mean(temperature * log_probability - value), -log_probability.mean()
+            soft = value + self.entropy_bonus(policy, log_probability)
+            return -soft.mean(), -log_probability.mean(0)
 
         return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
@@ -97,11 +108,11 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     ) -> ActorState:
         """A step of the actor, whose `loss` also gives its entropy, and one of the temperature."""
         actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
-        wanted = -size if self.target_entropy is None else self.target_entropy
+        wanted = self.wanted_entropy(policy, size)
 
         def temperature_loss(log_temperature: Array) -> tuple[Array, None]:
             """Equation 18: with entropy to spare, its price falls."""
-            return log_temperature * (entropy - wanted), None
+            return jnp.sum(log_temperature * (entropy - wanted)), None
 
         log_temperature = policy.log_temperature
         if self.learn_temperature:
@@ -123,10 +134,12 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         errors = jnp.abs(target - values).mean(0)
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
+        # Only if there is one, since a subclass's `improve` need not take a mask.
+        masks = [] if batch.observation.mask is None else [batch.observation.mask]
         policy = once_in(
             self.actor_every,
             clock,
-            lambda policy: self.improve(policy, critic.model.head, features, actor_draw, clock),
+            lambda x: self.improve(x, critic.model.head, features, actor_draw, clock, *masks),
             state.policy,
         )
         state = State(critic, state.target_critic.following(critic.model), policy)

@@ -23,6 +23,8 @@ ACTION_WORDS = {
     "continuous": "continuous",
     "choice": "discrete",
     "choices": "multi-discrete",
+    "branches": "multi-discrete",
+    "mixed": "discrete and continuous at once",
     "parameterised": "a choice with parameters",
     "team": "a team's, of any of these kinds",
 }

@@ -11,11 +11,12 @@ from rollick.config import presets, recipes
 from rollick.config.recipes import Budget, Recipe
 from rollick.config.request import Request
 from rollick.config.survey import Survey, survey
-from rollick.core import Choices, Continuous
+from rollick.core import Choices, Continuous, MixedActions
 
 # Steps that a method without replay needs the time for, to be the better choice.
 ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
 ENOUGH_FOR_TEAMS, MOST_MEMBERS = 1_000_000, 6
+ENOUGH_FOR_MIXTURES = 300_000
 # In floating-point operations' worth of time, which holds on a fast machine and a slow one.
 CHEAP_STEP = 3e6
 SLOW_STEP = 1e-3  # seconds, from which workers repay their messages
@@ -73,6 +74,13 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
             return "mappo", "it is a team too large for a critic of everyone's actions"
         return _by_steps("mappo", "maddpg", recipes.ppo(found, budget).steps, ENOUGH_FOR_TEAMS)
     is_continuous = isinstance(actions, Continuous)
+    is_ordered = isinstance(actions, Choices) and actions.ordered
+    if is_ordered and found.is_masked:
+        return "ppo", "its actions are quantities, with masks"
+    if is_ordered or isinstance(actions, MixedActions):
+        if recipes.rewards_are_rare(found) or found.has_goals:
+            return "sac", "rewards are rare, and replay makes the most of each"
+        return _by_steps("ppo", "sac", recipes.ppo(found, budget).steps, ENOUGH_FOR_MIXTURES)
     if not (
         is_continuous or (isinstance(actions, Choices) and math.prod(actions.sizes) <= MOST_OPTIONS)
     ):

@@ -8,16 +8,23 @@ from rollick.config.config import RunSettings
 from rollick.core import Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
-from rollick.spaces.actions import MOST_COMBINATIONS, ActionLayout, fitting_kind
+from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout
-from rollick.spaces.parameterised import EXAMPLE, NOTHING_FITS, ParameterisedLayout, has_parameters
+from rollick.spaces.parameterised import (
+    EXAMPLE,
+    NOTHING_FITS,
+    ParameterisedLayout,
+    has_parameters,
+    shows_owners,
+)
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 NEEDS = {
     "continuous": "continuous actions",
-    "choice": f"discrete actions, with at most {MOST_COMBINATIONS:,} combinations",
+    "choice": "discrete actions",
     "team": "a team of agents, each with its own actions",
     "parameterised": f"a choice with parameters, such as {EXAMPLE}",
 }
@@ -37,18 +44,26 @@ def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
 
 def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
     space: Any = info.action_space
+    bounds, ordered = options.action_bounds, options.ordered
+    if "branches" in accepts and ordered == "all":
+        return None
+    # Values are learned for each option apart, whatever their order.
+    ordered = None if "branches" in accepts else ordered
     if info.is_team:
         # A team of one needs no asking.
         joint = options.joint or options.same_action or (len(space) == 1 and "team" not in accepts)
         if joint == ("team" in accepts):
             return None
-        return TeamActions.of(space, accepts, joint, options.same_action, options.action_bounds)
-    if kind := fitting_kind(space, accepts):
-        return ActionLayout.of(space, kind, options.action_bounds)
-    if "parameterised" in accepts and has_parameters(space):
-        return ParameterisedLayout.of(
-            space, options.action_bounds, options.parameter_sizes, options.flat_actions
-        )
+        return TeamActions.of(space, accepts, joint, options.same_action, bounds, ordered)
+    if kind := fitting_kind(space, accepts, ordered):
+        return ActionLayout.of(space, kind, bounds, ordered)
+    can_mix = "mixed" in accepts and is_mixed(space)
+    if "parameterised" in accepts and has_parameters(space) and not options.simultaneous:
+        sizes, flat = options.parameter_sizes, options.flat_actions
+        if sizes or flat or shows_owners(space) or not can_mix:
+            return ParameterisedLayout.of(space, bounds, sizes, flat)
+    if can_mix and not (options.parameter_sizes or options.flat_actions):
+        return MixedLayout.of(space, bounds, ordered)
     return None
 
 
@@ -67,6 +82,8 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
             raise Refused(
                 f"{flag(name)} is for a choice with parameters, not {space}. Leave it out."
             )
+    if options.simultaneous and not is_mixed(space):
+        raise Refused(f"--simultaneous is for Boxes beside a choice, not {space}. Leave it out.")
     if not info.is_team:
         return SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
     state = info.state_space if config.agent.reads_state and options.global_state else None
@@ -86,6 +103,8 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
             f" Or drive them all as one by adding --joint to {', '.join(joint)}." if joint else ""
         )
         return f"{name} trains one agent, but {label} is a team. Use {others}.{also}"
+    if "branches" in accepts and options.ordered == "all":
+        return f"{name} values each option apart. Leave out --ordered, or use {others or 'ppo'}."
     if not others:
         return f"{label} has the action space {space}. {NOTHING_FITS}"
     needs = next(text for kind, text in NEEDS.items() if kind in accepts)

@@ -7,6 +7,8 @@ from rollick.config.config import Config
 from rollick.config.request import Request
 from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import is_mixed
+from rollick.spaces.parameterised import ParameterisedLayout
 
 LONGEST_EPISODE = 1000
 
@@ -18,8 +20,16 @@ def resolve(request: Request, info: EnvInfo) -> Config:
     settled |= _evaluation(request, info, notes)
     settings = request.also(**settled).settings if settled else request.settings
     codec = codec_for(settings, info)
+    if isinstance(codec.actions, ParameterisedLayout) and _may_be_misread(request, info):
+        notes.append("Each Box is taken to belong to one choice. If all apply, add --simultaneous.")
     spec = spec_for(codec, settings.env.frame_stack, settings.run.num_envs)
     return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes))
+
+
+def _may_be_misread(request: Request, info: EnvInfo) -> bool:
+    """Whether only the form of its space says that this is a choice with parameters."""
+    is_told = request.reasons or request.settings.env.parameter_sizes or request.factory.is_harmless
+    return "mixed" in request.kind.accepts and is_mixed(info.action_space) and not is_told
 
 
 def _num_envs(request: Request, info: EnvInfo) -> dict[str, Any]:

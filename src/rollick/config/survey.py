@@ -13,23 +13,26 @@ from gymnasium import spaces
 from rollick import runtime
 from rollick.config.compatibility import algorithms_for, codec_for, spec_for
 from rollick.config.request import Request, having
-from rollick.core import Spec
+from rollick.core import Parameterised, Spec
 from rollick.envs.factory import EnvFactory
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected, inspect
 from rollick.envs.options import EnvOptions
-from rollick.envs.probe import Probe, compiled_step_seconds, probe
+from rollick.envs.probe import Probe, compiled_step_seconds, probe, uses_every_parameter
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused, RunFailed, flag
 from rollick.spaces import structure
+from rollick.spaces.actions import quantities
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import is_mixed
 
 # Of the budget, between these numbers of seconds.
 PROBING, SHORTEST_PROBE, LONGEST_PROBE = 0.02, 1.5, 20.0
 TIMED_ENVS = 64
+MIXING = "ppo", "sac"
 LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
 
 
@@ -44,6 +47,7 @@ class Survey:
     reading: dict[str, Any]  # settings for how to read the observation
     reasons: list[str]  # for those
     has_numbers: bool
+    is_masked: bool
     has_goals: bool
     is_compiled: bool
     can_be_sent: bool  # to workers
@@ -62,6 +66,8 @@ def survey(request: Request) -> Survey:
         info, reasons = inspected.info, list[str]()
         algorithms = _able(request, info)
         reading = _readable(info, reasons)
+        if {"ppo", "sac", "mappo"} & {*algorithms} and any(quantities(info.action_space, "boxes")):
+            reading["ordered"] = "boxes"
 
         def asked() -> tuple[Any, SpaceCodec]:
             settings = request.choosing(algorithms[0], reading).settings
@@ -78,6 +84,9 @@ def survey(request: Request) -> Survey:
         seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
         probed = probe(env, codec, options.max_episode_steps or info.time_limit, seconds)
         reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
+        if _all_apply(request, info, env, codec):
+            reasons.append("every Box was seen to matter whatever is chosen, so all apply at once")
+            reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
         settings, codec = asked()
         is_compiled = bool(inspected.compiled and run.twin and not settings.env.need_python)
         step_seconds = probed.step_seconds
@@ -92,6 +101,7 @@ def survey(request: Request) -> Survey:
             reading=reading,
             reasons=reasons,
             has_numbers=bool(codec.observations.numbers or codec.observations.pictures),
+            is_masked=env.frame.mask is not None,
             has_goals=_has_goals(inspected, codec, settings.env),
             is_compiled=is_compiled,
             can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,
@@ -138,6 +148,16 @@ def _readable(info: EnvInfo, reasons: list[str]) -> dict[str, Any]:
         return {}
     reasons.append(f"{', '.join(map(structure.dotted, text))} is text, and is left out")
     return {"observe": tuple(structure.dotted(path) for path in leaves if path not in text)}
+
+
+def _all_apply(request: Request, info: EnvInfo, env: HostEnv, codec: SpaceCodec) -> bool:
+    """Whether what has the form of a choice with parameters is none."""
+    actions, asked = codec.actions.spec, request.asked
+    is_told = asked.keys() & {"simultaneous", "parameter_sizes", "flat_actions"}
+    if is_told or not (isinstance(actions, Parameterised) and is_mixed(info.action_space)):
+        return False
+    is_open = info.repeatable and "ppo" in having(asked) and not request.factory.is_harmless
+    return is_open and uses_every_parameter(env, actions)
 
 
 def _images(

@@ -32,6 +32,7 @@ from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import find_mask, mask_method
 from rollick.spaces.coercion import Unreadable, fraction_in, long_axes
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import (
     MASK,
     ObservationLayout,
@@ -173,7 +174,7 @@ class Player:
         self.whole = declared_whole(self.readable, report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
-        self.actions: dict[Any, ActionLayout | ParameterisedLayout] = {}
+        self.actions: dict[Any, ActionLayout | MixedLayout | ParameterisedLayout] = {}
         space: Any = report.info.action_space
         self.spaces = dict(space) if self.is_team else {None: space}
         space.seed(0)
@@ -186,6 +187,8 @@ class Player:
             for agent, own in self.spaces.items():
                 if kind := fitting_kind(own, ("choices", "continuous")):
                     self.actions[agent] = ActionLayout.of(own, kind)
+                elif is_mixed(own) and not self.is_team:
+                    self.actions[agent] = MixedLayout.of(own)
                 elif has_parameters(own) and not self.is_team:
                     self.actions[agent] = ParameterisedLayout.of(own)
                 else:

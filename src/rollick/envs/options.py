@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rollick.envs.variation import Variations
 from rollick.errors import Refused
 from rollick.settings import Function, setting
+from rollick.spaces.actions import Ordered
 from rollick.spaces.options import PolicyOptions, SpaceOptions
 
 
@@ -18,6 +19,12 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     )
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
+    )
+    ordered: Ordered | None = setting(
+        None, "Learn whole-number actions as quantities: those of a Box, or all.", fixed=True
+    )
+    simultaneous: bool = setting(
+        False, "Every Box beside a Discrete applies, and not only the chosen one.", fixed=True
     )
     parameter_sizes: tuple[int, ...] | None = setting(
         None, "How many parameters each choice has, if its space does not say.", least=0, fixed=True
@@ -56,6 +63,11 @@ class EnvOptions(PolicyOptions, SpaceOptions):
         super().__post_init__()
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise Refused(f"--action-bounds takes the low bound first, not {self.action_bounds}.")
+        if self.simultaneous and (self.parameter_sizes or self.flat_actions):
+            raise Refused(
+                "With --simultaneous no parameter belongs to one choice. Leave out "
+                "--parameter-sizes and --flat-actions."
+            )
 
     @property
     def need_python(self) -> bool:

@@ -6,10 +6,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
-from rollick.core import Episode
+from rollick.core import Episode, Parameterised
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
+from rollick.envs.vector.stacking import stacked
+from rollick.errors import RunFailed
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces.codec import SpaceCodec
@@ -94,6 +97,39 @@ def _play(env: HostEnv, draw: Any, hold: int, seconds: float, random: Any) -> _P
             if step.episode:
                 play.episodes.append((step.episode, step.truncated and not step.terminated))
     return play
+
+
+def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) -> bool:
+    """Whether changing the parameters of the choices not taken changes what happens."""
+    random, taken = np.random.default_rng(0), []
+    owners = np.repeat(np.arange(actions.size), actions.sizes)
+
+    def outcome(rows: Any, count: int) -> Any:
+        logs = [(1, np.array(rows)[:count, index]) for index in range(env.num_envs)]
+        ends = env.vec_env.replay(logs)
+        return [(x.reward, x.score, *jax.tree.leaves(x.next_frame)) for x in ends]
+
+    latest = env.vec_env.reset([1] * env.num_envs)
+    for _ in range(steps):
+        row = random.uniform(-1, 1, (env.num_envs, actions.columns)).astype(np.float32)
+        if (mask := stacked([step.current for step in latest]).mask) is not None:
+            row[:, : actions.size] -= 2 * ~mask
+        taken.append(row)
+        latest = env.vec_env.step(row)
+    changed = np.array(taken)
+    unused = owners != changed[..., : actions.size].argmax(-1)[..., None]
+    changed[..., actions.size :] *= np.where(unused, -1, 1)
+    # At several lengths, since an episode's end forgets what came before it.
+    for count in (1, 3, 10, steps):
+        try:
+            first = outcome(taken, count)
+            if not data_equivalence(first, outcome(taken, count), exact=True):
+                return False
+        except RunFailed:
+            return False
+        if not data_equivalence(first, outcome(changed, count), exact=True):
+            return True
+    return False
 
 
 def informative(rewards: np.ndarray, actions: np.ndarray, terminations: int) -> float:

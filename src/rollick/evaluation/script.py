@@ -23,6 +23,7 @@ from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.coercion import Unreadable, conformed
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout, readable_leaves
 from rollick.spaces.teams import TeamActions, TeamObservations
 
@@ -114,6 +115,16 @@ def sample(space: spaces.Space, mask: Any) -> Any:
     """A random legal action."""
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         return {key: sample(part, mask.get(key)) for key, part in space.items()}
+    if mask is not None and is_mixed(space):
+        layout, values = (
+            MixedLayout.of(space),
+            structure.taken_apart(structure.outline(space), space.sample()),
+        )
+        flags = layout.choices.encode_mask(mask)
+        indices = sample(spaces.MultiDiscrete(layout.sizes), flags)
+        chosen = iter(layout.choices.decode(indices))
+        pairs = zip(values, layout.is_box, strict=True)
+        return structure.assemble(layout.outline, (x if box else next(chosen) for x, box in pairs))
     if mask is None or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return space.sample()
     flags = (np.hstack(mask) != 0).astype(np.int8)

@@ -111,6 +111,17 @@ class Categorical(NamedTuple):
         return -(jnp.exp(self.log_probabilities) * self.log_probabilities).sum((-2, -1))
 
 
+def bell(outputs: Float[Array, "*batch 2"], size: int) -> Float[Array, "*batch option"]:
+    """Logits of a Gaussian over `size` points from -1 to 1, from its centre and log spread.
+
+    At a quarter of the points' spacing it is all but certain, so it need get no narrower.
+    """
+    spread = 0.5 / size + 0.5 * jnp.exp(jnp.minimum(outputs[..., 1:], 5))
+    distance = (np.linspace(-1, 1, size, dtype=np.float32) - outputs[..., :1]) / spread
+    # Never as low as an impossible option's.
+    return jnp.maximum(-(distance**2) / 2, -1e8)
+
+
 def gumbel_softmax(
     logits: Float[Array, "*batch option"],
     noise: Float[Array, "*batch option"],

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from rollick.core import Actions, Continuous, MixedActions, Parameterised
@@ -41,10 +42,16 @@ def uniform_action(
 
 
 def best_legal(
-    values: Float[Array, "*batch option"], mask: Bool[Array, "*batch option"] | None
-) -> Int[Array, "*batch 1"]:
+    values: Float[Array, "*batch option"],
+    mask: Bool[Array, "*batch option"] | None,
+    branches: tuple[int, ...] | None = None,
+) -> Int[Array, "*batch choice"]:
+    """With `branches`, the options are those of several choices of these sizes."""
     legal = values if mask is None else jnp.where(mask, values, -jnp.inf)
-    return legal.argmax(-1, keepdims=True)
+    if branches is None:
+        return legal.argmax(-1, keepdims=True)
+    parts = jnp.split(legal, np.cumsum(branches)[:-1], -1)
+    return jnp.stack([part.argmax(-1) for part in parts], -1)
 
 
 def epsilon_greedy(
@@ -52,8 +59,14 @@ def epsilon_greedy(
     mask: Bool[Array, "env option"] | None,
     epsilon: Array | float,
     key: Array,
-) -> Int[Array, "env 1"]:
-    """With chance epsilon, swap the values for random ones, whose best is a uniform legal move."""
-    num_envs, options = values.shape
-    draws = jax.random.uniform(key, (num_envs, 1 + options))
-    return best_legal(jnp.where(draws[:, :1] < epsilon, draws[:, 1:], values), mask)
+    branches: tuple[int, ...] | None = None,
+) -> Int[Array, "env choice"]:
+    """With chance epsilon, swap the values for random ones, whose best is a uniform legal move.
+
+    Each branch tosses its own coin, so that one is tried while the others play their best.
+    """
+    (num_envs, options), choices = values.shape, len(branches) if branches else 1
+    draws = jax.random.uniform(key, (num_envs, choices + options))
+    coins = draws[:, :choices] < epsilon
+    coins = jnp.repeat(coins, np.array(branches), -1) if branches else coins
+    return best_legal(jnp.where(coins, draws[:, choices:], values), mask, branches)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian
+from rollick.core import Choices
+from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian, bell
 from rollick.networks.layers import MLP, Architecture
 from rollick.networks.torso import Torso
 
@@ -48,9 +50,18 @@ class GaussianActor(eqx.Module):
 class CategoricalActor(eqx.Module):
     mlp: MLP
     sizes: tuple[int, ...] = eqx.field(static=True)
+    ordered: tuple[bool, ...] | None = eqx.field(static=True, default=None)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Categorical:
-        return Categorical.of(self.mlp(features), self.sizes, mask)
+        return categorical(self.mlp(features), Choices(self.sizes, self.ordered), mask)
+
+
+def categorical(outputs: Array, choices: Choices, mask: Array | None) -> Categorical:
+    if choices.ordered:
+        parts = jnp.split(outputs, np.cumsum(choices.widths)[:-1], -1)
+        each = zip(parts, choices.sizes, choices.ordered, strict=True)
+        outputs = jnp.concatenate([bell(x, size) if on else x for x, size, on in each], -1)
+    return Categorical.of(outputs, choices.sizes, mask)
 
 
 class StateValue(eqx.Module):

@@ -1,4 +1,8 @@
-"""Heads for discrete actions. Calling one gives the value of every action."""
+"""Heads for discrete actions. Calling one gives the value of every action.
+
+Several choices with too many combinations get a branch each: outputs for their own options, end to
+end. An action is then worth the mean over its branches, so each can take its best by itself.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -6,6 +10,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from rollick.maths.distributions import Certain, pick
@@ -34,10 +39,10 @@ class Greedy(eqx.Module):
     head: Any
 
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
-        return Certain(best_legal(self.head(features), mask))
+        return Certain(best_legal(self.head(features), mask, branches_of(self.head)))
 
     def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
-        return pick(self.head(features), action)
+        return value_of(self.head(features), action, branches_of(self.head))
 
 
 class PerAction(eqx.Module):
@@ -46,20 +51,22 @@ class PerAction(eqx.Module):
     advantage: MLP
     baseline: MLP | None
     options: int = eqx.field(static=True)
+    branches: tuple[int, ...] | None = eqx.field(static=True, default=None)
 
     @staticmethod
     def create(
         inputs: int,
-        options: int,
+        choices: Any,
         outputs: int,
         architecture: Architecture,
         dueling: bool,
         key: Array,
     ) -> "PerAction":
         keys = jax.random.split(key)
-        advantage = MLP.create(inputs, options * outputs, architecture, keys[0])
+        advantage = MLP.create(inputs, choices.size * outputs, architecture, keys[0])
         baseline = MLP.create(inputs, outputs, architecture, keys[1]) if dueling else None
-        return PerAction(advantage, baseline, options)
+        branches = choices.sizes if choices.columns > 1 else None
+        return PerAction(advantage, baseline, choices.size, branches)
 
     def __call__(self, features: Features) -> Float[Array, "*batch option output"]:
         advantage = self.advantage(features).reshape(*features.shape[:-1], self.options, -1)
@@ -111,7 +118,7 @@ class QuantileFunction(eqx.Module):
 
     @staticmethod
     def create(
-        torso: Torso, options: int, architecture: Architecture, dueling: bool, key: Array
+        torso: Torso, choices: Any, architecture: Architecture, dueling: bool, key: Array
     ) -> "QuantileFunction":
         """The fraction enters before the last hidden layer, and never meets a raw vector."""
         keys, hidden = jax.random.split(key, 3), architecture.hidden
@@ -123,7 +130,7 @@ class QuantileFunction(eqx.Module):
         embedding = Dense.create(64, width, architecture.initialisation, keys[1])
         after = dataclasses.replace(architecture, hidden=hidden[-1:])
         return QuantileFunction(
-            stem, embedding, PerAction.create(width, options, 1, after, dueling, keys[2])
+            stem, embedding, PerAction.create(width, choices, 1, after, dueling, keys[2])
         )
 
     def embed(self, features: Features) -> Float[Array, "*batch width"]:
@@ -173,7 +180,28 @@ class ProposedValues(eqx.Module):
         return self.returns(features).mean()
 
 
+def branches_of(head: Any) -> tuple[int, ...] | None:
+    """The sizes of the choices, if this head has a branch for each."""
+    net = getattr(getattr(head, "function", head), "net", None)
+    return net.branches if isinstance(net, PerAction) else None
+
+
+def taken(action: Array, branches: tuple[int, ...]) -> Float[Array, "*batch choice option"]:
+    """One-hot, for each choice, among the options of them all."""
+    return jax.nn.one_hot(action + np.cumsum((0, *branches[:-1])), sum(branches))
+
+
+def value_of(
+    values: Values, action: Array, branches: tuple[int, ...] | None
+) -> Float[Array, "*batch"]:
+    if branches is None:
+        return pick(values, action)
+    return (values * taken(action, branches).mean(-2)).sum(-1)
+
+
 def of_action(
-    outputs: Float[Array, "batch option output"], action: Array
+    outputs: Float[Array, "batch option output"],
+    action: Array,
+    branches: tuple[int, ...] | None = None,
 ) -> Float[Array, "batch output"]:
-    return pick(outputs.swapaxes(-1, -2), action[:, None])
+    return value_of(outputs.swapaxes(-1, -2), action[:, None], branches)

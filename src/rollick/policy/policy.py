@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollick import runtime
-from rollick.core import Choices, Frame
+from rollick.core import Choices, Frame, MixedActions
 from rollick.errors import Refused
 from rollick.networks.heads import StateValue
 from rollick.networks.teams import TeamValues
@@ -100,7 +100,11 @@ class Policy:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
         frame, batch = self._frame(observation, mask)
         chances = self._ask(Model.chances, frame)
-        sizes = actions.sizes if isinstance(actions.spec, Choices) else chances.shape[-1:]
+        sizes = (
+            actions.sizes
+            if isinstance(actions.spec, Choices | MixedActions)
+            else chances.shape[-1:]
+        )
         if len(sizes) > chances.shape[1]:
             # Its options are every combination, so each choice's are the sums over the others.
             table, axes = chances.reshape(-1, *sizes), {*range(1, 1 + len(sizes))}

@@ -12,6 +12,7 @@ from rollick.networks import (
     custom,
     heads,
     layers,
+    mixed,
     optimiser,
     parameterised,
     recurrent,
@@ -22,6 +23,7 @@ from rollick.networks import (
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.spaces.actions import ActionLayout, ActionLeaf
+from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.parameterised import ParameterisedLayout
 from rollick.spaces.teams import TeamActions, TeamObservations
@@ -80,6 +82,9 @@ PARTS: dict[str, Any] = {
     "HybridActor": parameterised.HybridActor,
     "ChoiceValues": parameterised.ChoiceValues,
     "Chooser": parameterised.Chooser,
+    "MixedLayout": MixedLayout,
+    "MixedActor": mixed.MixedActor,
+    "MixedCritics": mixed.MixedCritics,
 }
 NAMES = {part: name for name, part in PARTS.items()}
 # The fields whose names in a file differ from those in the code.
@@ -88,4 +93,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
     Moments: {"sample_count": "seen"},
 }
 # Fields that were added later. Each is left out of a file while it is None.
-ADDED = "codes", "custom", "memory", "variance_floor"
+ADDED = "codes", "custom", "memory", "variance_floor", "ordered", "branches"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,12 @@ from rollick.spaces import structure
 # "choice" numbers every combination of the space's choices, for methods that value each action.
 Kind = Literal["continuous", "choices", "choice"]
 
+# Which whole numbers are quantities: those of a Box, or those of a Discrete too.
+Ordered = Literal["boxes", "all"]
+
 MOST_COMBINATIONS = 1024
+# Fewer values are learned as quickly one by one, and more are better rounded from a number.
+FEWEST_ORDERED, MOST_ORDERED = 8, 1024
 MOST_OPTIONS = 1_000_000
 # Spaces declare "no bound" as infinity, or as the largest value of their type.
 UNBOUNDED = 2**31 - 1
@@ -67,13 +72,19 @@ class ActionLayout:
     outline: Any
     leaves: tuple[ActionLeaf, ...]
     kind: Kind
+    ordered: tuple[bool, ...] | None = field(default=None, kw_only=True)  # of the choices
 
     @staticmethod
     def of(
-        space: spaces.Space, kind: Kind, bounds: tuple[float, float] | None = None
+        space: spaces.Space,
+        kind: Kind,
+        bounds: tuple[float, float] | None = None,
+        ordered: Ordered | None = None,
     ) -> "ActionLayout":
         leaves = tuple(read_leaf(path, leaf, bounds) for path, leaf in structure.leaves(space))
-        return ActionLayout(structure.outline(space), leaves, kind)
+        flags = quantities(space, ordered) if kind == "choices" else ()
+        outline = structure.outline(space)
+        return ActionLayout(outline, leaves, kind, ordered=flags if any(flags) else None)
 
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -85,7 +96,8 @@ class ActionLayout:
     def spec(self) -> Continuous | Choices:
         if self.kind == "continuous":
             return Continuous(len(self.sizes))
-        return Choices(self.sizes if self.kind == "choices" else (math.prod(self.sizes),))
+        sizes = self.sizes if self.kind == "choices" else (math.prod(self.sizes),)
+        return Choices(sizes, self.ordered)
 
     @property
     def takes_mask(self) -> bool:
@@ -98,11 +110,11 @@ class ActionLayout:
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether this is the layout of that space, within any bounds that were given."""
-        if fitting_kind(space, [self.kind]) is None:
+        if fitting_kind(space, [self.kind], "all") is None:
             return False
         low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
         bounds = (low, high) if low < high and self.kind == "continuous" else None
-        return ActionLayout.of(space, self.kind, bounds) == self
+        return ActionLayout.of(space, self.kind, bounds) == replace(self, ordered=None)
 
     @functools.cached_property
     def combinations(self) -> np.ndarray:
@@ -199,7 +211,7 @@ class ActionLayout:
     def __str__(self) -> str:
         if self.kind == "continuous":
             return f"{len(self.sizes)} continuous"
-        return " x ".join(map(str, self.sizes)) + " discrete"
+        return " x ".join(map(str, self.sizes)) + " discrete" + ", in order" * bool(self.ordered)
 
 
 @contextlib.contextmanager
@@ -210,20 +222,37 @@ def reading_an_action() -> Iterator[None]:
         raise Refused(f"an action cannot be read: {error}. Give a member of the space.") from None
 
 
-def fitting_kind(space: spaces.Space, accepted: Collection[str]) -> Kind | None:
+def quantities(space: spaces.Space, ordered: Ordered | None) -> tuple[bool, ...]:
+    """For each whole number of the space, whether it is to be learned as ordered."""
+    flags: list[bool] = []
+    for _, leaf in structure.leaves(space):
+        is_counted = ordered == "all" or (ordered == "boxes" and isinstance(leaf, spaces.Box))
+        if whole := structure.integer_range(leaf):
+            flags += (is_counted & (whole[1] >= FEWEST_ORDERED)).tolist()
+    return tuple(flags)
+
+
+def fitting_kind(
+    space: spaces.Space, accepted: Collection[str], ordered: Ordered | None = None
+) -> Kind | None:
     """How an algorithm that takes the `accepted` kinds can act in this space, if it can."""
     parts = [part for _, part in structure.leaves(space)]
     ranges = [structure.integer_range(part) for part in parts]
     if parts and None not in ranges:
         sizes = [int(size) for pair in ranges if pair for size in pair[1]]
+        can_round = "continuous" in accepted and all(quantities(space, ordered))
+        if can_round and ("choices" not in accepted or max(sizes, default=0) > MOST_ORDERED):
+            return "continuous"
         if "choices" in accepted and sum(sizes) <= MOST_OPTIONS:
             return "choices"
         limit = MOST_OPTIONS if len(sizes) == 1 else MOST_COMBINATIONS
         if "choice" in accepted and math.prod(sizes) <= limit:
             return "choice"
+        if "branches" in accepted and sum(sizes) <= MOST_OPTIONS:
+            return "choices"
     # Rounding suits a count or a bit, but not a Discrete, whose neighbours need not be alike.
-    ordered = parts and all(isinstance(part, spaces.Box | spaces.MultiBinary) for part in parts)
-    return "continuous" if ordered and "continuous" in accepted else None
+    roundable = parts and all(isinstance(part, spaces.Box | spaces.MultiBinary) for part in parts)
+    return "continuous" if roundable and "continuous" in accepted else None
 
 
 def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:

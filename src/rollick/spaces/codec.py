@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from rollick.spaces.actions import ActionLayout
+from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import MASK, ObservationLayout
 from rollick.spaces.parameterised import ParameterisedLayout
 from rollick.spaces.teams import TeamActions
 
-Layout = ActionLayout | ParameterisedLayout | TeamActions
+Layout = ActionLayout | MixedLayout | ParameterisedLayout | TeamActions
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def with_a_move(actions: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndar
         members = dict(zip(actions.agents, actions.members, strict=True))
         choosing = (x for x in mask if members[x].takes_mask)
         mask = {x: with_a_move(members[x], mask[x], batch) for x in choosing}
+    elif isinstance(actions, MixedLayout):
+        mask = with_a_move(actions.choices, mask, batch)
     elif isinstance(actions, ActionLayout):
         flags = dataclasses.replace(actions, kind="choices").encode_mask(mask, batch)
         parts = np.split(flags, np.cumsum(actions.sizes)[:-1], -1)

@@ -32,6 +32,14 @@ def has_parameters(space: spaces.Space) -> bool:
     return len(kinds) - len(others) == 1 and set(others) == {spaces.Box}
 
 
+def shows_owners(space: spaces.Space) -> bool:
+    """Whether a space that `has_parameters` says by its form which choice each belongs to."""
+    if isinstance(space, spaces.OneOf):
+        return True
+    chooser = next(x for _, x in structure.leaves(space) if isinstance(x, spaces.Discrete))
+    return _sizes_by_form(space, chooser) is not None
+
+
 @dataclass(frozen=True)
 class ParameterisedLayout:
     """An agent's action is a score for each choice and then every parameter, in [-1, 1].
@@ -162,8 +170,16 @@ def _parts(space: Any) -> list[Any]:
     return list(space) if isinstance(space, spaces.Tuple) else []
 
 
-def _sizes(space: spaces.Space, chooser: Any, given: tuple[int, ...] | None) -> tuple[int, ...]:
+def _sizes_by_form(space: spaces.Space, chooser: Any) -> tuple[int, ...] | None:
     """The parts beside the Discrete belong to its choices in order, directly or one level down."""
+    beside = [part for part in _parts(space) if part is not chooser]
+    for parts in (beside, _parts(beside[0]) if len(beside) == 1 else []):
+        if len(parts) == chooser.n:
+            return tuple(map(_numbers, parts))
+    return None
+
+
+def _sizes(space: spaces.Space, chooser: Any, given: tuple[int, ...] | None) -> tuple[int, ...]:
     count, total = int(chooser.n), _numbers(space)
     if given is not None:
         if (len(given), sum(given)) != (count, total):
@@ -172,10 +188,8 @@ def _sizes(space: spaces.Space, chooser: Any, given: tuple[int, ...] | None) -> 
                 f"choice of {space}. It is {' '.join(map(str, given))}."
             )
         return given
-    beside = [part for part in _parts(space) if part is not chooser]
-    for parts in (beside, _parts(beside[0]) if len(beside) == 1 else []):
-        if len(parts) == count:
-            return tuple(map(_numbers, parts))
+    if (sizes := _sizes_by_form(space, chooser)) is not None:
+        return sizes
     raise Refused(
         f"The action space {space} does not show which of its {total} parameters belong to each of "
         f"its {count} choices. Count them in order with --parameter-sizes, or declare a space like "
@@ -184,6 +198,7 @@ def _sizes(space: spaces.Space, chooser: Any, given: tuple[int, ...] | None) -> 
 
 
 NOTHING_FITS = (
-    "No algorithm takes that: the actions must be all continuous (Box), all discrete "
-    f"(Discrete, MultiDiscrete, MultiBinary), or a choice with parameters, such as {EXAMPLE}."
+    "No algorithm takes that: the actions must be Box, Discrete, MultiDiscrete or MultiBinary, in "
+    "any nesting of Dict and Tuple, or a OneOf of Boxes. In a team, each agent's must be all "
+    "continuous or all discrete."
 )

@@ -23,7 +23,7 @@ from rollick.core import (
     Team,
     View,
 )
-from rollick.spaces.actions import ActionLayout, fitting_kind, reading_an_action
+from rollick.spaces.actions import ActionLayout, Ordered, fitting_kind, reading_an_action
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
@@ -140,12 +140,13 @@ class TeamActions:
         joint: bool,
         same: bool,
         bounds: tuple[float, float] | None,
+        ordered: Ordered | None = None,
     ) -> "TeamActions | None":
         """None if an algorithm that takes the `accepted` kinds cannot act here."""
 
         def layout(part: spaces.Space, kinds: Collection[str]) -> ActionLayout | None:
-            kind = fitting_kind(part, kinds)
-            return ActionLayout.of(part, kind, bounds) if kind else None
+            kind = fitting_kind(part, kinds, ordered)
+            return ActionLayout.of(part, kind, bounds, ordered) if kind else None
 
         parts = list(space.values())
         whole = layout(parts[0] if same else space, accepted) if joint else None

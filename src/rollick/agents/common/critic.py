@@ -8,9 +8,10 @@ from jaxtyping import Array, Float
 
 from rollick.agents.base import Metrics
 from rollick.agents.common.settings import WithCritic
-from rollick.core import Batch, Spec
+from rollick.core import Batch, MixedActions, Spec
 from rollick.maths.counting import Clock
 from rollick.networks.heads import Critics, Network
+from rollick.networks.mixed import MixedCritics
 from rollick.networks.optimiser import Trainable
 from rollick.networks.torso import Torso
 
@@ -28,8 +29,15 @@ class Fit(NamedTuple):
 def create_critics(agent: WithCritic, count: int, spec: Spec, key: Array) -> Network:
     torso_key, head_key = jax.random.split(key)
     torso = Torso.create(spec, agent.critic_architecture, torso_key, SUMMARY)
-    inputs = torso.size + spec.actions.columns
-    return Network(torso, Critics.create(count, inputs, agent.critic_architecture, head_key))
+    return Network(torso, critic_heads(agent, count, torso.size, spec, head_key))
+
+
+def critic_heads(
+    agent: WithCritic, count: int, inputs: int, spec: Spec, key: Array
+) -> Critics | MixedCritics:
+    if isinstance(spec.actions, MixedActions):
+        return MixedCritics.create(count, inputs, spec.actions, agent.critic_architecture, key)
+    return Critics.create(count, inputs + spec.actions.columns, agent.critic_architecture, key)
 
 
 def fit_critics(

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.common.settings import WithCritic, WithRollouts
-from rollick.core import Choices, Observation, Parameterised
+from rollick.core import Choices, MixedActions, Observation, Parameterised
 from rollick.networks.heads import CategoricalActor, GaussianActor
 from rollick.networks.layers import MLP, Activation, Initialisation
+from rollick.networks.mixed import MixedActor
 from rollick.networks.parameterised import HybridActor
 from rollick.schedules import Schedule
 from rollick.settings import setting
@@ -44,10 +45,12 @@ class WithClipping(WithCritic, WithRollouts):
     log_std: float = setting(0.0, "Starting log deviation of a continuous action.", fixed=True)
 
     def actor_head(self, actions: Any, inputs: int, key: Array) -> Any:
+        if isinstance(actions, MixedActions):
+            return MixedActor.create(inputs, actions, self.architecture, key, self.log_std)
         mlp = MLP.create(inputs, actions.outputs, self.architecture, key, 0.01)
         if isinstance(actions, Parameterised):
             log_std = jnp.full(sum(actions.sizes), self.log_std, jnp.float32)
             return HybridActor(mlp, log_std, actions.sizes)
         if isinstance(actions, Choices):
-            return CategoricalActor(mlp, actions.sizes)
+            return CategoricalActor(mlp, actions.sizes, actions.ordered)
         return GaussianActor(mlp, jnp.full(actions.size, self.log_std, jnp.float32))

@@ -16,7 +16,7 @@ from rollick.maths.noise import best_legal, epsilon_greedy
 from rollick.networks.heads import Network, PolicyNetworks
 from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.torso import Torso
-from rollick.networks.values import Greedy, PerAction
+from rollick.networks.values import Greedy, PerAction, branches_of
 from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
@@ -38,9 +38,9 @@ class WithEpsilon(WithRandomActions):
     ) -> Network:
         """A torso, under a head with this many outputs for each action."""
         torso_key, head_key = jax.random.split(key)
-        torso, options = Torso.create(spec, self.architecture, torso_key), spec.actions.size
+        torso = Torso.create(spec, self.architecture, torso_key)
         net = PerAction.create(
-            torso.size, options, outputs, self.architecture, self.dueling, head_key
+            torso.size, spec.actions, outputs, self.architecture, self.dueling, head_key
         )
         return Network(torso, head(net))
 
@@ -61,7 +61,8 @@ class WithEpsilon(WithRandomActions):
     ) -> Decision:
         values = action_values(self.online(state), observation)
         epsilon = 0.0 if self.random_hold > 1 else clock.read(self.epsilon)
-        return Decision(epsilon_greedy(values, observation.mask, epsilon, key))
+        branches = branches_of(self.online(state).head)
+        return Decision(epsilon_greedy(values, observation.mask, epsilon, key, branches))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +79,7 @@ class WithAtariReplay(WithReplay):
     def next_action(self, online: Network, target_values: Array, following: Observation) -> Array:
         """With `double`, as in van Hasselt et al. 2016, equation 4."""
         values = action_values(online, following) if self.double else target_values
-        return best_legal(values, following.mask)
+        return best_legal(values, following.mask, branches_of(online.head))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.maths.keys import normal
 from rollick.maths.losses import huber
+from rollick.maths.mixed import Mixed
 from rollick.maths.noise import ornstein_uhlenbeck
 from rollick.networks.layers import Activation, Architecture, Initialisation
 from rollick.networks.optimiser import Optimiser, Target
@@ -290,4 +291,5 @@ class WithNoise(WithRandomActions):
         self, distribution: Any, noise: Array, clock: Clock, key: Array, spared: Any = None
     ) -> Decision:
         action_key, noise_key = jax.random.split(key)
+        spared = distribution.is_choice if isinstance(distribution, Mixed) else spared
         return self.with_noise(distribution.sample(action_key), noise, clock, noise_key, spared)

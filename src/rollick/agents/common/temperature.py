@@ -3,16 +3,17 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.base import Metrics
 from rollick.agents.common.settings import WithNoise
-from rollick.core import Spec
+from rollick.core import MixedActions, Spec
 from rollick.networks.heads import SquashedGaussianActor
 from rollick.networks.layers import MLP
+from rollick.networks.mixed import MixedActor
 from rollick.networks.optimiser import Trainable
 from rollick.schedules import Schedule
 from rollick.settings import setting
@@ -53,25 +54,41 @@ class WithTemperature(WithNoise):
             object.__setattr__(self, "learn_temperature", False)
 
     def first_policy(self, inputs: int, spec: Spec, key: Array) -> ActorState:
-        actor = SquashedGaussianActor(
-            MLP.create(inputs, 2 * spec.actions.size, self.architecture, key)
-        )
+        """With choices beside the numbers there are two temperatures, and two entropies."""
+        actions, architecture = spec.actions, self.architecture
+        actor: Any
+        if isinstance(actions, MixedActions):
+            actor, zero = MixedActor.create(inputs, actions, architecture, key), jnp.zeros(2)
+        else:
+            actor = SquashedGaussianActor(MLP.create(inputs, 2 * actions.size, architecture, key))
+            zero = jnp.float32(0)
         rate = self.temperature_learning_rate
         optimiser = dataclasses.replace(
             self.optimiser,
             learning_rate=self.learning_rate if rate is None else rate,
             weight_decay=0,
         )
-        log_temperature = optimiser.start(jnp.float32(math.log(self.temperature or 1)))
-        return ActorState(self.optimiser.start(actor), log_temperature, *jnp.zeros(2, jnp.float32))
+        log_temperature = optimiser.start(zero + jnp.float32(math.log(self.temperature or 1)))
+        return ActorState(self.optimiser.start(actor), log_temperature, jnp.float32(0), zero)
 
     def current_temperature(self, policy: ActorState) -> Array | float:
         return jnp.exp(policy.log_temperature.model) if self.learn_temperature else self.temperature
 
+    def entropy_bonus(self, policy: ActorState, log_probability: Array) -> Array:
+        bonus = -self.current_temperature(policy) * log_probability
+        return bonus.sum(-1) if jnp.ndim(policy.entropy) else bonus
+
+    def wanted_entropy(self, policy: ActorState, columns: int) -> Any:
+        """That of choices is measured from their own target, so 0 is wanted of it."""
+        actor: Any = policy.actor.model
+        size = actor.numbers if isinstance(actor, MixedActor) else columns
+        wanted = -size if self.target_entropy is None else self.target_entropy
+        return jnp.array([wanted, 0]) if isinstance(actor, MixedActor) else wanted
+
     def actor_metrics(self, policy: ActorState) -> Metrics:
-        temperature = jnp.asarray(self.current_temperature(policy))
-        return {
-            "actor_loss": policy.actor_loss,
-            "entropy": policy.entropy,
-            "temperature": temperature,
-        }
+        entropy, metrics = policy.entropy, {"actor_loss": policy.actor_loss}
+        temperature = jnp.broadcast_to(self.current_temperature(policy), jnp.shape(entropy))
+        if jnp.ndim(entropy):
+            metrics |= {"spare_choice_entropy": entropy[1], "choice_temperature": temperature[1]}
+            entropy, temperature = entropy[0], temperature[0]
+        return metrics | {"entropy": entropy, "temperature": temperature}

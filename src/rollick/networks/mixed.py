@@ -1,0 +1,92 @@
+"""Heads for choices and numbers that apply at once."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollick.core import Choices, MixedActions
+from rollick.maths.distributions import Gaussian, SquashedGaussian
+from rollick.maths.mixed import Blend, Mixed
+from rollick.networks.heads import Features, categorical
+from rollick.networks.layers import MLP, Architecture
+
+MOST_COMBINATIONS = 128  # that a critic has a value for each of
+
+
+class MixedActor(eqx.Module):
+    """With a `log_std` its numbers are PPO's. Without, they are SAC's, which outputs that too."""
+
+    mlp: MLP  # for the choices, and then for the numbers
+    log_std: Float[Array, " number"] | None
+    choices: Choices = eqx.field(static=True)
+    numbers: int = eqx.field(static=True)
+
+    @staticmethod
+    def create(
+        inputs: int,
+        actions: MixedActions,
+        architecture: Architecture,
+        key: Array,
+        log_std: float | None = None,
+    ) -> "MixedActor":
+        choices: Any = actions.parts[0]
+        numbers = actions.parts[1].size
+        if log_std is None:
+            mlp = MLP.create(inputs, actions.outputs + numbers, architecture, key)
+            return MixedActor(mlp, None, choices, numbers)
+        mlp = MLP.create(inputs, actions.outputs, architecture, key, 0.01)
+        return MixedActor(mlp, jnp.full(numbers, log_std, jnp.float32), choices, numbers)
+
+    def distribution(self, features: Features, mask: Array | None = None) -> Mixed:
+        outputs, own = self.mlp(features), self.numbers * (1 + (self.log_std is None))
+        legal = None if mask is None else mask[..., : -self.numbers]
+        choice = categorical(outputs[..., :-own], self.choices, legal)
+        if self.log_std is not None:
+            return Mixed(choice, Gaussian(outputs[..., -own:], self.log_std))
+        mean, log_std = jnp.split(outputs[..., -own:], 2, axis=-1)
+        return Mixed(choice, SquashedGaussian(mean, jnp.clip(log_std, -20, 2)))
+
+
+class MixedCritics(eqx.Module):
+    """Each reads the numbers, and gives a value for each combination of the choices.
+
+    Where those are too many, it gives one for each option, and averages over the choices.
+    """
+
+    members: tuple[MLP, ...]
+    sizes: tuple[int, ...] = eqx.field(static=True)
+    combined: bool = eqx.field(static=True)
+
+    @staticmethod
+    def create(
+        count: int, inputs: int, actions: MixedActions, architecture: Architecture, key: Array
+    ) -> "MixedCritics":
+        choices: Any = actions.parts[0]
+        combined = math.prod(choices.sizes) <= MOST_COMBINATIONS
+        inputs += actions.parts[1].size
+        outputs = math.prod(choices.sizes) if combined else choices.size
+        members = (
+            MLP.create(inputs, outputs, architecture, x) for x in jax.random.split(key, count)
+        )
+        return MixedCritics(tuple(members), choices.sizes, combined)
+
+    def __call__(self, features: Features, action: Array | Blend) -> Float[Array, "critic *batch"]:
+        blend = action if isinstance(action, Blend) else Blend.certain(action, self.sizes)
+        inputs = jnp.concatenate([features, blend.numbers], -1)
+        values = jnp.stack([member(inputs) for member in self.members])
+        return (values * self._weights(blend.chances, self.sizes)).sum(-1)
+
+    def _weights(self, chances: Array, sizes: tuple[int, ...]) -> Float[Array, "*batch output"]:
+        weights, *rest = (chances[..., index, :size] for index, size in enumerate(sizes))
+        if not self.combined:
+            return jnp.concatenate([weights, *rest], -1) / len(sizes)
+        for own in rest:
+            weights = jax.lax.collapse(weights[..., :, None] * own[..., None, :], -2)
+        return weights
+
+    def value(self, features: Features, action: Array | Blend) -> Float[Array, "*batch"]:
+        return self(features, action).mean(0)

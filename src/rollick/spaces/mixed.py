@@ -1,0 +1,110 @@
+"""Actions whose discrete and continuous controls all apply at once."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import Array, MixedActions
+from rollick.spaces import structure
+from rollick.spaces.actions import (
+    ActionLayout,
+    Ordered,
+    fitting_kind,
+    read_leaf,
+    reading_an_action,
+)
+
+
+def _sides(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
+    """The leaves that are chosen among, and the Boxes. Those of whole numbers are rounded."""
+    leaves = [leaf for _, leaf in structure.leaves(space)]
+    return (
+        spaces.Tuple([leaf for leaf in leaves if not isinstance(leaf, spaces.Box)]),
+        spaces.Tuple([leaf for leaf in leaves if isinstance(leaf, spaces.Box)]),
+    )
+
+
+def is_mixed(space: spaces.Space) -> bool:
+    choices, boxes = _sides(space)
+    return bool(fitting_kind(choices, ["choices"])) and any(np.prod(x.shape or 1) for x in boxes)
+
+
+@dataclass(frozen=True)
+class MixedLayout:
+    """An agent's action is the index of each choice, and then every number, in [-1, 1]."""
+
+    outline: Any
+    is_box: tuple[bool, ...]  # for each leaf
+    choices: ActionLayout
+    numbers: ActionLayout
+
+    takes_mask = True
+
+    @staticmethod
+    def of(
+        space: spaces.Space,
+        bounds: tuple[float, float] | None = None,
+        ordered: Ordered | None = None,
+    ) -> "MixedLayout":
+        found, (choices, boxes) = list(structure.leaves(space)), _sides(space)
+        # Read here, so that a refusal names a Box by its place in the whole space.
+        leaves = tuple(read_leaf(at, x, bounds) for at, x in found if isinstance(x, spaces.Box))
+        return MixedLayout(
+            structure.outline(space),
+            tuple(isinstance(leaf, spaces.Box) for _, leaf in found),
+            ActionLayout.of(choices, "choices", ordered=ordered),
+            ActionLayout(structure.outline(boxes), leaves, "continuous"),
+        )
+
+    def fits(self, space: spaces.Space) -> bool:
+        choices, boxes = _sides(space)
+        is_box = tuple(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
+        is_alike = (structure.outline(space), is_box) == (self.outline, self.is_box)
+        return is_alike and self.choices.fits(choices) and self.numbers.fits(boxes)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.choices.sizes
+
+    @functools.cached_property
+    def spec(self) -> MixedActions:
+        return MixedActions((self.choices.spec, self.numbers.spec))
+
+    @property
+    def mask_size(self) -> int:
+        return self.choices.mask_size
+
+    def decode(self, action: Array, xp: Any = np) -> Any:
+        count = len(self.sizes)
+        choices = self.choices.decode(action[..., :count], xp)
+        return self._assembled(choices, self.numbers.decode(action[..., count:], xp))
+
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        choices = self.choices.decode_each(actions[:, : len(self.sizes)])
+        numbers = self.numbers.decode_each(actions[:, len(self.sizes) :])
+        return list(map(self._assembled, choices, numbers))
+
+    def _assembled(self, choices: Any, numbers: Any) -> Any:
+        sides = iter(choices), iter(numbers)
+        return structure.assemble(self.outline, (next(sides[x]) for x in self.is_box))
+
+    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        with reading_an_action():
+            pairs = list(zip(structure.taken_apart(self.outline, action), self.is_box, strict=True))
+        choices = self.choices.encode([x for x, is_box in pairs if not is_box], batch)
+        numbers = self.numbers.encode([x for x, is_box in pairs if is_box], batch)
+        return np.concatenate([choices, numbers], -1, dtype=np.float32)
+
+    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """From the choices' flags. As in a team, each number has one too, which is always true."""
+        free = np.ones((*batch, len(self.numbers.sizes)), bool)
+        return xp.concatenate([self.choices.encode_mask(mask, batch, xp), free], -1)
+
+    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+        return self.choices.has_a_move(mask[..., : self.mask_size], xp)
+
+    def __str__(self) -> str:
+        return f"{self.choices} and {self.numbers}, all at once"
