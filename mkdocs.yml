@@ -43,6 +43,7 @@ nav:
       - resuming.md
       - options.md
       - comparing.md
+      - limits.md
       - seeds.md
       - sweeps.md
       - devices.md

@@ -56,6 +56,7 @@ class Timestep(NamedTuple):
     finished: Array  # true where a whole episode ended, as opposed to one life
     first: Array  # true where the agent starts afresh, at `first_frame`
     first_frame: Frame
+    cost: Array | None = None  # [env, cost], of each that has a limit
 
 
 class Transition(NamedTuple, Generic[Seen]):
@@ -70,6 +71,8 @@ class Transition(NamedTuple, Generic[Seen]):
     valid: Array
     extras: Any  # what the agent asked to keep, such as a log-probability
     memory: Any = None  # beside frames: the `RecurrentState` of each of the two observations
+    cost: Array | None = None  # these two are as in a `Batch`
+    multiplier: Array | None = None
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -93,6 +96,8 @@ class Batch(NamedTuple):
     next_observation: Observation
     weight: Array
     ending: Ending | None = None  # if replay keeps whole episodes
+    cost: Array | None = None  # [batch, cost] with limits: summed as rewards are, and as large
+    multiplier: Array | None = None  # [cost] the reward that a unit of each is worth
 
     def scaled(self, factor: Array) -> "Batch":
         ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)
@@ -265,6 +270,7 @@ class Spec:
     team: Team | None = None
     goals: Goals | None = None
     owners: tuple[int, ...] | None = None  # the member that each observed number is of, or -1
+    costs: int = 0  # that have limits
 
     @property
     def rewards(self) -> tuple[int, ...]:

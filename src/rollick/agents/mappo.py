@@ -16,6 +16,7 @@ import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Learned, Metrics
+from rollick.agents.common.costs import cost_terms, priced, value_head, without_costs
 from rollick.agents.common.ppo_loss import Sample, WithClipping
 from rollick.agents.common.team import WithTeam, by_member, means_where
 from rollick.agents.ppo import PPO
@@ -23,8 +24,7 @@ from rollick.buffers.rollout import values_along
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.losses import standardised
-from rollick.networks.heads import PolicyNetworks, StateValue
-from rollick.networks.layers import MLP
+from rollick.networks.heads import PolicyNetworks
 from rollick.networks.optimiser import Trainable
 from rollick.networks.teams import Groups, TeamActor, TeamValues, Whole, central
 from rollick.schedules import Schedule
@@ -37,6 +37,8 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TeamPPO(WithTeam, WithClipping):
+    keeps_limits = True
+
     learning_rate: Schedule = 5e-4
     batch_size: int = 3200
     rollout_steps: int = 3200
@@ -58,23 +60,21 @@ class TeamPPO(WithTeam, WithClipping):
         members, state = spec.team.members, spec.team.state
         actor_key, critic_key = jax.random.split(key)
 
-        def value_head(member: Member, inputs: int, key: Array) -> StateValue:
-            return StateValue(MLP.create(inputs, 1, self.critic_architecture, key))
+        def head(member: Member, inputs: int, key: Array) -> Any:
+            return value_head(self, inputs, spec, key)
 
         actors = self.actors(spec, lambda x, *rest: self.actor_head(x.actions, *rest), actor_key)
         viewers = [central(x, state) for x in members] if self.reads_state else members
         # A central critic's own memory would need the global state at every step of play.
         architecture = replace(self.critic_architecture, memory="borrowed" if self.memory else None)
-        critics = Groups.create(
-            viewers, spec, architecture, self.share_critics, value_head, critic_key
-        )
+        critics = Groups.create(viewers, spec, architecture, self.share_critics, head, critic_key)
         return State(
             self.optimiser.start(TeamActor(actors)),
             self.critic_optimiser.start(TeamValues(critics)),
         )
 
     def policy_networks(self, state: State) -> PolicyNetworks:
-        return PolicyNetworks(Whole(), state.actor.model, state.critic.model)
+        return PolicyNetworks(Whole(), state.actor.model, without_costs(state.critic.model))
 
     def act(
         self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
@@ -93,8 +93,15 @@ class TeamPPO(WithTeam, WithClipping):
         advantage, target = self.estimates(
             rollout.reward, value, next_value, terminated, truncated, valid
         )
-        advantage = jax.vmap(standardised, -1, -1)(advantage, valid)
-        return Sample(rollout.observation, rollout.action, rollout.extras, advantage, target, valid)
+        samples = Sample(
+            rollout.observation, rollout.action, rollout.extras, advantage, target, valid
+        )
+        if rollout.cost is not None:
+            # A cost is the whole team's, so every member answers for all of it.
+            costs = values_along(state.critic.model.costs, rollout)
+            cost, ends = rollout.cost[..., None, :], (terminated, truncated, valid)
+            samples = priced(self, samples, cost, rollout.multiplier, costs, ends)
+        return samples._replace(advantage=jax.vmap(standardised, -1, -1)(samples.advantage, valid))
 
     def total_loss(
         self, actor: TeamActor, critic: TeamValues, batch: Sample, clock: Clock
@@ -104,6 +111,7 @@ class TeamPPO(WithTeam, WithClipping):
             batch.action
         )
         terms = self.terms(batch, log_probability, entropy, critic(observation), clock)
+        terms |= cost_terms(batch, lambda: critic.costs(observation))
         means = {name: means_where(term, batch.valid) for name, term in terms.items()}
         metrics = {name: each.mean() for name, each in means.items()}
         for name in ("actor_loss", "value_loss"):

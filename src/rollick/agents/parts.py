@@ -2,6 +2,16 @@
 
 from rollick.agents.aliases import Behaviour, Improved, action_values, setting
 from rollick.agents.base import Agent, Decision, Learned, Metrics
+from rollick.agents.common.costs import (
+    cost_loss,
+    cost_targets,
+    cost_terms,
+    less_costs,
+    priced,
+    value_head,
+    with_cost_critics,
+    without_costs,
+)
 from rollick.agents.common.critic import create_critics, fit_critics
 from rollick.agents.common.delayed import Delayed
 from rollick.agents.common.ppo_loss import Sample, WithClipping
@@ -84,16 +94,24 @@ __all__ = [
     "advantages",
     "branches_of",
     "clipped_surrogate",
+    "cost_loss",
+    "cost_targets",
+    "cost_terms",
     "create_critics",
     "estimated_kl",
     "fit_critics",
+    "less_costs",
     "mean_where",
     "normal",
     "once_in",
     "pick",
+    "priced",
     "setting",
     "smoothed",
     "standardised",
+    "value_head",
     "value_of",
     "values_along",
+    "with_cost_critics",
+    "without_costs",
 ]

@@ -21,7 +21,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.parts import (
-    MLP,
     Clock,
     Decision,
     Learned,
@@ -33,23 +32,26 @@ from rollick.agents.parts import (
     Sample,
     Schedule,
     Spec,
-    StateValue,
     Torso,
     Trainable,
     Transition,
     WithClipping,
     advantages,
     clipped_surrogate,
+    cost_terms,
     estimated_kl,
     mean_where,
+    priced,
     standardised,
+    value_head,
     values_along,
+    without_costs,
 )
 
 
 class State(NamedTuple):
     actor: Trainable[Network]
-    critic: Trainable[StateValue]
+    critic: Trainable[Any]  # a `StateValue`, and with limits the costs' values too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,7 @@ class PPO(WithClipping):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
     accepts = ("choice", "choices", "continuous", "mixed", "parameterised")
+    keeps_limits = True
 
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64
@@ -66,12 +69,12 @@ class PPO(WithClipping):
         torso_key, actor_key, critic_key = jax.random.split(key, 3)
         torso = Torso.create(spec, self.architecture, torso_key)
         actor = Network(torso, self.actor_head(spec.actions, torso.size, actor_key))
-        critic = StateValue(MLP.create(torso.size, 1, self.critic_architecture, critic_key))
+        critic = value_head(self, torso.size, spec, critic_key)
         return State(self.optimiser.start(actor), self.critic_optimiser.start(critic))
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, actor = state.actor.model
-        return PolicyNetworks(torso, actor, state.critic.model)
+        return PolicyNetworks(torso, actor, without_costs(state.critic.model))
 
     def act(
         self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
@@ -101,10 +104,13 @@ class PPO(WithClipping):
         value, next_value = values_along(lambda observation: critic(torso(observation)), rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
         advantage, target = self.estimates(rollout.reward, value, next_value, *ends)
-        advantage = standardised(advantage, rollout.valid)
-        return Sample(
+        samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, rollout.valid
         )
+        if rollout.cost is not None:
+            costs = values_along(lambda observation: critic.costs(torso(observation)), rollout)
+            samples = priced(self, samples, rollout.cost, rollout.multiplier, costs, ends)
+        return samples._replace(advantage=standardised(samples.advantage, rollout.valid))
 
     def terms(
         self: WithClipping,
@@ -135,15 +141,17 @@ class PPO(WithClipping):
     def combined(self: WithClipping, means: Metrics, clock: Clock) -> Array:
         """Equation 9, negated."""
         bonus = clock.read(self.entropy_coefficient) * means["entropy"]
-        return means["actor_loss"] + self.value_coefficient * means["value_loss"] - bonus
+        value_loss = means["value_loss"] + means.get("cost_loss", 0)
+        return means["actor_loss"] + self.value_coefficient * value_loss - bonus
 
     def total_loss(
-        self, actor: Network, critic: StateValue, batch: Sample, clock: Clock
+        self, actor: Network, critic: Any, batch: Sample, clock: Clock
     ) -> tuple[Array, Metrics]:
         features = actor.torso(batch.observation)
         distribution = actor.head.distribution(features, batch.observation.mask)
         log_probability = distribution.log_probability(batch.action)
         terms = self.terms(batch, log_probability, distribution.entropy(), critic(features), clock)
+        terms |= cost_terms(batch, lambda: critic.costs(features))
         means = {name: mean_where(term, batch.valid) for name, term in terms.items()}
         return self.combined(means, clock), means
 

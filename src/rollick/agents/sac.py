@@ -14,7 +14,7 @@ al. 2019, "Discrete and Continuous Action Representation for Practical RL in Vid
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ from rollick.agents.parts import (
     ActorState,
     Batch,
     Clock,
-    Critics,
     Decision,
     Learned,
     Network,
@@ -37,9 +36,14 @@ from rollick.agents.parts import (
     WithCritic,
     WithReplay,
     WithTemperature,
+    cost_loss,
+    cost_targets,
     create_critics,
+    less_costs,
     normal,
     once_in,
+    with_cost_critics,
+    without_costs,
 )
 
 
@@ -54,16 +58,17 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     """Soft actor-critic: a random actor that is paid for its entropy too."""
 
     accepts = ("continuous", "mixed")
+    keeps_limits = True
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        critic = create_critics(self, 2, spec, critic_key)
+        critic = with_cost_critics(self, create_critics(self, 2, spec, critic_key), spec, key)
         policy = self.first_policy(critic.torso.size, spec, actor_key)
         return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.policy.actor.model, critics)
+        return PolicyNetworks(torso, state.policy.actor.model, without_costs(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -84,7 +89,7 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     def improve(
         self,
         policy: ActorState,
-        critics: Critics,
+        critics: Callable[[Array, Any], Array],
         features: Array,
         draw: Array,
         clock: Clock,
@@ -124,22 +129,34 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
 
+        def next_action(features: Array) -> Array:
+            actor, mask = state.policy.actor.model, batch.next_observation.mask
+            return actor.distribution(features, mask).from_draw(target_draw)[0]
+
+        costs = cost_targets(state.target_critic.model, batch, next_action)
+
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
             """Equation 5: both critics regress on the one target."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
-            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+            loss = jnp.mean(batch.weight * self.value_loss(target - values))
+            return loss + cost_loss(network.head, features, batch, costs), (features, values)
 
         critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
         errors = jnp.abs(target - values).mean(0)
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
+        def worth(features: Array, action: Any) -> Array:
+            head = critic.model.head
+            return less_costs(head(features, action), head, features, action, batch)
+
+        critics = critic.model.head if batch.cost is None else worth
         # Only if there is one, since a subclass's `improve` need not take a mask.
         masks = [] if batch.observation.mask is None else [batch.observation.mask]
         policy = once_in(
             self.actor_every,
             clock,
-            lambda x: self.improve(x, critic.model.head, features, actor_draw, clock, *masks),
+            lambda x: self.improve(x, critics, features, actor_draw, clock, *masks),
             state.policy,
         )
         state = State(critic, state.target_critic.following(critic.model), policy)

@@ -32,11 +32,16 @@ from rollick.agents.parts import (
     WithCritic,
     WithNoise,
     WithReplay,
+    cost_loss,
+    cost_targets,
     create_critics,
+    less_costs,
     normal,
     once_in,
     setting,
     smoothed,
+    with_cost_critics,
+    without_costs,
 )
 
 
@@ -50,6 +55,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
     """Twin delayed DDPG: two critics, a smoothed target and a slower actor."""
 
     accepts = ("continuous",)
+    keeps_limits = True
 
     learning_starts: int = 25_000
     actor_every: int = setting(2, "Critic updates for each of the actor's.", least=1, most=1000)
@@ -59,7 +65,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        critic = create_critics(self, 2, spec, critic_key)
+        critic = with_cost_critics(self, create_critics(self, 2, spec, critic_key), spec, key)
         actor = DeterministicActor(
             MLP.create(critic.torso.size, spec.actions.size, self.architecture, actor_key)
         )
@@ -69,7 +75,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.delayed.actor.model, critics)
+        return PolicyNetworks(torso, state.delayed.actor.model, without_costs(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -88,12 +94,15 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch, key)
+        slow = state.delayed
+        costs = cost_targets(slow.target_critic.model, batch, slow.target_actor.model)
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
             """Both critics regress on the one target."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
-            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+            loss = jnp.mean(batch.weight * self.value_loss(target - values))
+            return loss + cost_loss(network.head, features, batch, costs), (features, values)
 
         critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
         errors = jnp.abs(target - values).mean(0)
@@ -101,8 +110,9 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             action, square = actor.with_square(features)
-            first_critic = critic.model.head.members[0]
-            value = first_critic(jnp.concatenate([features, action], -1)).mean()
+            first_critic = without_costs(critic.model.head).members[0]
+            values = first_critic(jnp.concatenate([features, action], -1))[:, 0]
+            value = less_costs(values, critic.model.head, features, action, batch).mean()
             return self.output_penalty * square.mean() - value, -value
 
         def catch_up(old: Delayed) -> Delayed:

@@ -14,6 +14,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
+from rollick.agents.common.costs import (
+    cost_loss,
+    cost_targets,
+    less_costs,
+    with_cost_critics,
+    without_costs,
+)
 from rollick.agents.common.critic import SUMMARY
 from rollick.agents.common.settings import WithCritic, WithReplay
 from rollick.agents.common.temperature import ActorState, WithTemperature
@@ -39,6 +46,8 @@ class State(NamedTuple):
 class TQC(WithTemperature, WithCritic, WithReplay):
     """Truncated quantile critics: SAC with critics that learn the spread of returns."""
 
+    keeps_limits = True
+
     critic_hidden: tuple[int, ...] | None = (512, 512, 512)
     loss: Literal["huber"] = "huber"
     critics: int = setting(5, "Critics whose quantiles are pooled.", least=1, most=50, fixed=True)
@@ -56,12 +65,13 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         torso = Torso.create(spec, architecture, torso_key, SUMMARY)
         inputs = torso.size + spec.actions.size
         head = QuantileCritics.create(self.critics, inputs, self.quantiles, architecture, head_key)
-        critic, policy = Network(torso, head), self.first_policy(torso.size, spec, actor_key)
+        critic = with_cost_critics(self, Network(torso, head), spec, key)
+        policy = self.first_policy(torso.size, spec, actor_key)
         return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.policy.actor.model, critics)
+        return PolicyNetworks(torso, state.policy.actor.model, without_costs(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -85,13 +95,19 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
 
+        def next_action(features: Array) -> Array:
+            return state.policy.actor.model.distribution(features).from_draw(target_draw)[0]
+
+        costs = cost_targets(state.target_critic.model, batch, next_action)
+
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array, Array]]:
             """Every quantile of every critic, against every target."""
             features = network.torso(batch.observation)
             quantiles = network.head(features, batch.action).reshape(len(target), -1)
             fractions = jnp.tile(midpoints(self.quantiles), self.critics)
             each = quantile_huber(quantiles, fractions, target, 1.0) / len(fractions)
-            return jnp.mean(batch.weight * each), (features, quantiles.mean(-1), each)
+            loss = jnp.mean(batch.weight * each) + cost_loss(network.head, features, batch, costs)
+            return loss, (features, quantiles.mean(-1), each)
 
         critic, value_loss, (features, value, errors) = state.critic.minimise(critic_loss, clock)
 
@@ -99,7 +115,8 @@ class TQC(WithTemperature, WithCritic, WithReplay):
             """Nothing is dropped here: the targets have already been pessimistic once."""
             action, log_probability = actor.distribution(features).from_draw(actor_draw)
             bonus = -self.current_temperature(state.policy) * log_probability
-            soft = critic.model.head.value(features, action) + bonus
+            mean = without_costs(critic.model.head).value(features, action)
+            soft = less_costs(mean, critic.model.head, features, action, batch) + bonus
             return -soft.mean(), -log_probability.mean()
 
         size = batch.action.shape[-1]

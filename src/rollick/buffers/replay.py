@@ -51,7 +51,14 @@ class ReplayBuffer:
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> ReplayState:
         zero = jnp.zeros(example.valid.shape, jnp.int32)
-        row = Slots(_newest(example.observation), example.action, example.reward, zero > 0, zero)
+        row = Slots(
+            _newest(example.observation),
+            example.action,
+            example.reward,
+            zero > 0,
+            zero,
+            example.cost,
+        )
         slots = jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape), x.dtype), row)
         priorities = None
         if self.prioritising:
@@ -76,6 +83,7 @@ class ReplayBuffer:
             transition.reward,
             transition.terminated,
             state.age,
+            transition.cost,
         )
         result = step._replace(
             frame=_newest(transition.next_observation), age=jnp.full_like(state.age, -1)
@@ -170,6 +178,8 @@ class ReplayBuffer:
         action = state.slots.action[drawn.row, drawn.env]
         seen, following = observation(None, keys[0]), observation(taken, keys[1])
         batch = Batch(seen, action, reward, discount, following, weight)
+        if state.slots.cost is not None:
+            batch = batch._replace(cost=self._costs(state, drawn, taken, self._gamma(clock)))
         if state.endings is not None and not self.hindsight:
             total, steps = (column[drawn.row, drawn.env] for column in state.endings)
             terminated = state.slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.env]
@@ -202,6 +212,13 @@ class ReplayBuffer:
             summed = jax.vmap(n_step_return, (-1, None, None, None), (-1, None))
         taken = jnp.cumsum(stops, axis=1) == 0
         return *summed(rewards, terminated, taken, gamma), taken.sum(1)
+
+    def _costs(self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Any) -> Array:
+        """Summed over the steps that the rewards were."""
+        ahead, column = jnp.arange(self.n_step), state.slots.cost
+        assert column is not None
+        costs = column[(drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]]
+        return (costs * (gamma**ahead * (ahead < taken[:, None]))[..., None]).sum(1)
 
     def _seen(
         self,

@@ -16,6 +16,7 @@ class Slots(NamedTuple):
     reward: Array
     terminated: Array
     age: Array  # steps since the episode began; -1 where the slot holds no step
+    cost: Array | None = None
 
 
 class ReplayState(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollick.cli.flags import Parser
 from rollick.cli.policies import ENV_HOOKS, policy_and_env
+from rollick.envs.episodes import COST, OVER
 from rollick.envs.variation import read_variation
 from rollick.evaluation.comparison import Comparison
 from rollick.evaluation.evaluate import EvalOptions
@@ -89,7 +90,10 @@ def _print_score(comparison: Comparison) -> None:
         f"{max(result.returns):.6g}"
     )
     for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
-        print(f"mean {name} {mean:.6g}")
+        if not name.startswith((COST, OVER)):
+            print(f"mean {name} {mean:.6g}")
+    for words in result.costs_in_words():
+        print(f"mean {words}")
     if result.cut:
         print(f"{result.cut} were cut at {max(result.lengths):,} steps; --max-steps changes that.")
 
@@ -112,6 +116,8 @@ def _print_comparison(result: Comparison) -> None:
         if own.cut:
             cut = f"{own.cut} episodes of {name} were cut at {max(own.lengths):,} steps"
             print(f"{cut}; --max-steps changes that.")
+        for words in () if own.keeps_limits else own.costs_in_words():
+            print(f"For {name}, mean {words}.")
     for rival in result.against:
         print(rival.verdict)
 

@@ -31,7 +31,8 @@ NEEDS = {
 
 
 def algorithms_for(info: EnvInfo, options: EnvOptions) -> list[str]:
-    return [name for name, kind in ALGORITHMS.items() if _fits(info, kind.accepts, options)]
+    able = ((name, x) for name, x in ALGORITHMS.items() if x.keeps_limits or not options.limit)
+    return [name for name, kind in able if _fits(info, kind.accepts, options)]
 
 
 def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
@@ -74,6 +75,9 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
             raise Refused(f"{flag(name)} is for a team, and {label} has one agent. Leave it out.")
     if options.same_action and any(x != y for x in space.values() for y in space.values()):  # type: ignore[attr-defined]
         raise Refused(f"--same-action needs agents with one action space, and {label} has {space}.")
+    if options.limit and not config.agent.keeps_limits:
+        others = " or ".join(algorithms_for(info, options)) or "another action space"
+        raise Refused(f"{config.algorithm} cannot keep a --limit. Use {others}.")
     actions = _actions(info, config.agent.accepts, options)
     if not actions:
         raise Refused(_mismatch(config, info))

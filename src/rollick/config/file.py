@@ -113,7 +113,7 @@ def parsed(text: str, path: Path) -> ConfigFile:
     if not isinstance(env_args, dict):
         raise Refused(f"In {path}, env_args must be a table: [env_args], then name = value lines.")
     for name, value in settings.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and name != "limit":
             raise Refused(
                 f"{path} has a table [{name}], but settings go at the top, as name = value. "
                 "The only table is [env_args]."

@@ -1,5 +1,6 @@
 """From a request and what its environment says of itself to the run's `Config`."""
 
+import dataclasses
 from typing import Any
 
 from rollick.config.compatibility import codec_for, spec_for
@@ -23,6 +24,7 @@ def resolve(request: Request, info: EnvInfo) -> Config:
     if isinstance(codec.actions, ParameterisedLayout) and _may_be_misread(request, info):
         notes.append("Each Box is taken to belong to one choice. If all apply, add --simultaneous.")
     spec = spec_for(codec, settings.env.frame_stack, settings.run.num_envs)
+    spec = dataclasses.replace(spec, costs=len(settings.env.limits))
     return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes))
 
 

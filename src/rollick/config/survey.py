@@ -48,6 +48,7 @@ class Survey:
     reasons: list[str]  # for those
     has_numbers: bool
     is_masked: bool
+    has_limits: bool
     has_goals: bool
     is_compiled: bool
     can_be_sent: bool  # to workers
@@ -102,6 +103,7 @@ def survey(request: Request) -> Survey:
             reasons=reasons,
             has_numbers=bool(codec.observations.numbers or codec.observations.pictures),
             is_masked=env.frame.mask is not None,
+            has_limits=bool(options.limit),
             has_goals=_has_goals(inspected, codec, settings.env),
             is_compiled=is_compiled,
             can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,

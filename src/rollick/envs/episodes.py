@@ -1,14 +1,17 @@
 """The metrics of finished episodes, and the names that they are logged under."""
 
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rollick.core import Episode
+from rollick.errors import nearest
 
 SUMMED = "_sum"
 
 RETURN = "return/"  # begins the metrics that are the returns of a team's members
+COST, OVER = "cost/", "over_limit/"  # begin the total of a cost with a limit, and its flag
 
 FLAGS = bool, np.bool_
 
@@ -23,8 +26,22 @@ def episode_of(score: float, length: int, metrics: dict[str, float]) -> Episode:
     return Episode(score, length, metrics | scored)
 
 
+def is_within(total: float, limit: float) -> bool:
+    """With room for rounding, by which fifty tenths are more than 5."""
+    return total <= limit + 1e-6 * abs(limit)
+
+
+def cost_metrics(totals: Iterable[float], limits: Mapping[str, float]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for total, (name, limit) in zip(totals, limits.items(), strict=True):
+        metrics |= {COST + name: float(total), OVER + name: not is_within(total, limit)}
+    return metrics
+
+
 def logged_as(stage: str, metric: str) -> str:
-    return f"{stage}/{metric}" if metric.startswith(RETURN) else f"{stage}/info/{metric}"
+    return (
+        f"{stage}/{metric}" if metric.startswith((RETURN, COST, OVER)) else f"{stage}/info/{metric}"
+    )
 
 
 def episode_means(episodes: list[Episode]) -> dict[str, float]:
@@ -41,3 +58,11 @@ def episode_means(episodes: list[Episode]) -> dict[str, float]:
 
 def counts_absence(name: str, value: float) -> bool:
     return is_flag(name, value) or name.endswith(SUMMED)
+
+
+def no_such_cost(name: str, known: Collection[str], where: str) -> str:
+    return (
+        f"--limit needs a number info[{name!r}], and the environment gave none in {where}."
+        f"{nearest(name, known)} It gave: {', '.join(known) or 'nothing'}. Where there is no cost, "
+        "give 0."
+    )

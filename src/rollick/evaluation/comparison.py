@@ -91,7 +91,9 @@ def _described(result: Evaluation) -> dict[str, Any]:
         "worst_tenth": worst_tenth(result.returns),
         "mean_metrics": result.means(),
     }
-    return figures | vars(result) | {"metrics": metrics}
+    costs = {"costs": result.costs, "over_limit": result.over_limit, "limits": result.limits}
+    own = {name: x for name, x in vars(result).items() if name not in costs}
+    return figures | own | {"metrics": metrics} | _present(costs)
 
 
 def difference_of(name: str, own: Evaluation, rival_name: str, rival: Evaluation) -> Difference:
@@ -170,7 +172,7 @@ class Contest:
             if isinstance(player, Script)
             else contents_of(player).options.values()
         )
-        own["team_score"] = self.env_options.team_score
+        own |= {"team_score": self.env_options.team_score, "limit": self.env_options.limit}
         env_options = dataclasses.replace(self.env_options, **own)
         is_limited = options.max_steps or env_options.max_episode_steps
         if is_limited and env_options.action_repeat != self.env_options.action_repeat:

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rollick.core import Episode
-from rollick.envs.episodes import counts_absence
+from rollick.envs.episodes import COST, OVER, counts_absence, is_within
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
@@ -61,10 +61,32 @@ class Evaluation:
     lengths: list[int]
     metrics: dict[str, list[float]]  # NaN where an episode did not report one
     cut: int  # how many were stopped by the cap on their length
+    limits: dict[str, float] = dataclasses.field(default_factory=dict)  # the policy's, by cost
 
     @property
     def mean_return(self) -> float:
         return float(np.mean(self.returns))
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """The mean episode total of each cost that has a limit."""
+        return {name: float(np.mean(self.metrics[COST + name])) for name in self.limits}
+
+    @property
+    def over_limit(self) -> dict[str, float]:
+        """The share of episodes in which each went over it."""
+        return {name: float(np.mean(self.metrics[OVER + name])) for name in self.limits}
+
+    @property
+    def keeps_limits(self) -> bool:
+        return all(is_within(cost, self.limits[name]) for name, cost in self.costs.items())
+
+    def costs_in_words(self) -> list[str]:
+        return [
+            f"{name} {cost:.6g} is {'within' if is_within(cost, self.limits[name]) else 'over'} "
+            f"its limit of {self.limits[name]:g} ({self.over_limit[name]:.0%} of episodes over)"
+            for name, cost in self.costs.items()
+        ]
 
     def means(self) -> dict[str, float]:
         """Of each of the environment's own metrics."""
@@ -155,7 +177,8 @@ class Evaluator:
             steps = env.step(action := act(env))
             self.actions.append(action[[step.valid for step in steps]])
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
-        return _summary([played[number] for number in sorted(played)], cap)
+        summary = _summary([played[number] for number in sorted(played)], cap)
+        return dataclasses.replace(summary, limits=self.env_options.limits)
 
 
 def evaluate(

@@ -29,13 +29,17 @@ class Moments(NamedTuple):
         """
         sample_count = self.sample_count.plus(valid.sum(0))
         share = valid.sum(0) / jnp.maximum(sample_count.roughly(), 1)
+        return self.blended(samples, valid, share)._replace(sample_count=sample_count)
+
+    def blended(self, samples: Array, valid: Array, share: Array) -> "Moments":
+        """The same, with those rows making up this `share` of the whole. It counts nothing."""
         weights = valid / jnp.maximum(valid.sum(0), 1)
         weights = weights.reshape(*valid.shape, *[1] * (samples.ndim - valid.ndim))
         offsets = samples - self.mean
         shift = (weights * offsets).sum(0)
         spread = (weights * (offsets - shift) ** 2).sum(0)
         variance = (1 - share) * (self.variance + share * shift**2) + share * spread
-        return Moments(self.mean + share * shift, variance, sample_count)
+        return Moments(self.mean + share * shift, variance, self.sample_count)
 
     def standardise(self, samples: Array, floor: float = USUAL_FLOOR) -> Array:
         """With no `floor`, what is added to a variance is only what rounding could account for."""

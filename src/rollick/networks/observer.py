@@ -76,4 +76,5 @@ class Observer(NamedTuple):
             valid=timestep.valid,
             extras=extras,
             memory=self.memory and self.memory.around_step,
+            cost=timestep.cost,
         )

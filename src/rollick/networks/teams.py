@@ -214,6 +214,9 @@ class TeamValues(eqx.Module):
     def value(self, observation: Observation, action: Array) -> Float[Array, "*batch member"]:
         return self(observation)
 
+    def costs(self, observation: Observation) -> Float[Array, "*batch member cost"]:
+        return jnp.stack(self.critics.each(lambda head, x: head.costs(x), observation), -2)
+
 
 class TeamCritics(eqx.Module):
     """Each member's value of everyone's action, or for the `local` members, of its own."""

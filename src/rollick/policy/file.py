@@ -69,7 +69,8 @@ def _read(path: Path, best: bool, network: Any) -> Policy:
     if path.is_dir():
         path /= BEST if best else LATEST
         if not path.exists():
-            usual = "A run writes one when it is evaluated." if best else "Give a run's folder."
+            evaluated = "A run writes one when it is evaluated, and is within any --limit."
+            usual = evaluated if best else "Give a run's folder."
             raise Refused(f"{path.parent} holds no {path.name}. {_from_checkpoint(path) or usual}")
     if not path.exists():
         raise Refused(f"There is no {path}. Give a run's folder or a policy file.")

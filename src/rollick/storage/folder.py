@@ -54,11 +54,11 @@ class RunFolder:
     def kept(self, name: str) -> Path:
         return self.path / POLICIES / f"{name}.safetensors"
 
-    def best_score(self, network: Function | None) -> float:
+    def best_score(self, network: Function | None, has_limits: bool = False) -> float:
         """Training can do without the file, so one that is lost or damaged only gets a warning."""
         path, anew = self.path / BEST, "The best policy from here on takes its place."
         if not path.exists():
-            if progress_of(self.path).get("evaluated_at"):
+            if progress_of(self.path).get("evaluated_at") and not has_limits:
                 warn(f"{path} is missing. {anew}")
             return -math.inf
         try:

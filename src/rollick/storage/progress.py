@@ -10,7 +10,7 @@ import numpy as np
 
 from rollick.config.run import RunOptions
 from rollick.core import Episode, Finished
-from rollick.envs.episodes import episode_means, logged_as
+from rollick.envs.episodes import COST, episode_means, logged_as
 
 SHOWINGS = "video", "watch", "notify"
 
@@ -67,6 +67,9 @@ class Progress:
         self.recent.append(finished.episode.score)
         del self.recent[: -options.window]
         if len(self.recent) == options.window and options.stop_at is not None:
+            # With limits, only an evaluation shows that they are kept too.
+            if any(name.startswith(COST) for name in finished.episode.metrics):
+                return
             self.judge(sum(self.recent) / options.window, "training", finished.step, options)
 
     def judge(self, mean: float, kind: str, step: int, options: RunOptions) -> None:

@@ -16,6 +16,7 @@ from rollick.config.config import Config
 from rollick.datasets.minari import LoggedEpisode
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
+from rollick.envs.rehearsal import check_costs
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
@@ -58,7 +59,7 @@ def build(
     for function in (config.env.reward_function, config.env.metrics_function):
         importing.load_function(function)
     notes, is_new = list[str](), not progress.steps
-    env, envs = _environments(config, inspected, opened, notes)
+    env, envs = _environments(config, inspected, opened, notes, is_new)
     evaluator = open_evaluator(config, inspected, envs, opened, notes)
     shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
     renderer = renderer_for(config, envs, opened)
@@ -92,7 +93,11 @@ def build(
 
 
 def _environments(
-    config: Config, inspected: Inspected, opened: contextlib.ExitStack, notes: list[str]
+    config: Config,
+    inspected: Inspected,
+    opened: contextlib.ExitStack,
+    notes: list[str],
+    is_new: bool,
 ) -> tuple[HostEnv | CompiledEnv, list[Any]]:
     """What training steps, and any of its environments that are open in this process."""
     num_envs, codec, options = config.run.num_envs, config.codec, config.env
@@ -105,6 +110,8 @@ def _environments(
                 )
             return _traced(inspected.compiled, config), []
         notes.append("Stepping from Python, since an option given needs it between steps.")
+    if options.limit and is_new:
+        check_costs(config.factory, options, inspected, codec)
     plan, repeatable = EpisodePlan(config.run.seed, num_envs), inspected.info.repeatable
     if inspected.workers:
         inspected.workers.start(codec, options, plan)
@@ -135,4 +142,5 @@ def _loop(
         spec = dataclasses.replace(spec, goals=goals)
     longest = progress.longest_budget
     buffer = agent.buffer(spec, frames, longest and longest + spec.num_envs * progress.preloaded)
-    return Loop(agent, spec, buffer, config.codec.observations.category_sizes, frames)
+    limits = tuple(config.env.limits.values())
+    return Loop(agent, spec, buffer, config.codec.observations.category_sizes, frames, limits)

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from rollick.agents.base import Agent, Decision
 from rollick.buffers.base import Buffer
+from rollick.buffers.rollout import RolloutBuffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.maths.noise import uniform_action
 from rollick.maths.sharding import spread
@@ -25,12 +26,15 @@ class Collector:
     agent: Agent
     spec: Spec
     buffer: Buffer
+    limits: tuple[float, ...] = ()
 
     def begin(self, state: RunState, frame: Frame) -> RunState:
         """Start a new episode in every environment, cutting short any that was in progress."""
         everywhere = jnp.ones(self.spec.num_envs, bool)
         state = state._replace(
-            buffer=self.buffer.cut(state.buffer), agent=self.agent.after_interruption(state.agent)
+            buffer=self.buffer.cut(state.buffer),
+            agent=self.agent.after_interruption(state.agent),
+            lagrangian=state.lagrangian and state.lagrangian.restarted(),
         )
         observer = state.observer.after(frame, ~everywhere, frame, everywhere)
         return self._choose(state, observer, everywhere, everywhere)
@@ -43,6 +47,11 @@ class Collector:
             episodes=state.clock.episodes.plus(timestep.finished.sum()),
         )
         transition = observer.transition(state.decision.action, timestep, state.decision.extras)
+        if lagrangian := state.lagrangian:
+            if isinstance(self.buffer, RolloutBuffer):
+                # A greedy action is no sample of the policy, which is what a rollout is of.
+                transition = transition._replace(valid=valid & ~lagrangian.is_greedy)
+            lagrangian = lagrangian.after(timestep, self.limits, self.agent.gamma, clock)
         buffer, due = self.buffer.add(state.buffer, transition, observer.preprocessor, clock)
         key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
         if normaliser := state.reward_normaliser:
@@ -53,6 +62,7 @@ class Collector:
             agent=self.agent.observe(state.agent, timestep, key),
             buffer=buffer,
             reward_normaliser=normaliser,
+            lagrangian=lagrangian,
             pending_batches=state.pending_batches + due,
         )
         observer = observer.after(timestep.next_frame, valid, timestep.first_frame, first)
@@ -66,10 +76,14 @@ class Collector:
         carry = where_env(first, agent.carry(self.spec), state.decision.carry)
         chosen = agent.act(state.agent, observation, carry, state.clock, key)
         action, hold = self._or_random(state, chosen.action, observation.mask, first)
-        recurrent_part = agent.policy_networks(state.agent).recurrent_part
+        networks = agent.policy_networks(state.agent)
+        if state.lagrangian:
+            best = networks.actor.distribution(networks.torso(observation), observation.mask).mode()
+            is_greedy = state.lagrangian.is_greedy & (state.clock.steps.capped() >= agent.warm_up())
+            action = where_env(is_greedy, best, action)
         return state._replace(
             rounds=state.rounds.plus(1),
-            observer=observer.having_seen(observation, recurrent_part),
+            observer=observer.having_seen(observation, networks.recurrent_part),
             decision=_where_new(new, chosen._replace(action=action), state.decision),
             hold=where_env(new, hold, state.hold),
             reward_normaliser=state.reward_normaliser and state.reward_normaliser.restarted(first),

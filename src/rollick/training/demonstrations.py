@@ -27,7 +27,7 @@ from rollick.training.loop import Loop
 from rollick.training.state import Purpose, RunState
 
 # A log has the environment's own frames and rewards, and none of what these would make of them.
-NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss"
+NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss", "limit"
 
 
 def read(config: Config, info: EnvInfo) -> list[LoggedEpisode]:

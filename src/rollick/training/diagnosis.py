@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from rollick.config.config import RunSettings
+from rollick.envs.episodes import COST, is_within
+from rollick.policy.file import BEST
 
 FEWEST_LINES, FEWEST_EPISODES = 10, 20  # below which no curve says anything
 CLEARLY = 3  # standard errors
@@ -39,7 +41,8 @@ def diagnose(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -
     # From one line to the next, so that the trend is not taken for noise.
     error = CLEARLY * np.diff(returns).std() / math.sqrt(fifth)
     best = max(last, np.median(evaluations[-3:]) if len(evaluations) else last)
-    if best - start <= error:
+    # Keeping a limit may well cost more than learning gains.
+    if best - start <= error and not settings.env.limit:
         return [
             f"It plays no better than at its random start: {best:.4g} against {start:.4g}. Check "
             "that the observation shows what an action depends on (if not, try --frame-stack 4 or "
@@ -51,6 +54,30 @@ def diagnose(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -
             f"{longer(settings, path)}"
         ]
     return []
+
+
+def broken_limits(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -> list[str]:
+    """By its evaluations, or with none, by the greedy episodes of its training."""
+    limits, has_best = settings.env.limits, (path / BEST).exists()
+    is_evaluated = any("eval/return" in line for line in metrics)
+    stem = f"eval/{COST}" if is_evaluated else "learn/greedy_cost/"
+    costs = {name: _column(metrics, stem + name) for name in limits}
+    if not all(map(len, costs.values())):
+        return ["No greedy episode was played to its end, so the limits may not be kept."]
+    over = ", ".join(
+        f"{name} {own[-1]:.4g} against {limits[name]:g}"
+        for name, own in costs.items()
+        if not is_within(own[-1], limits[name])
+    )
+    if not over:
+        return []
+    if has_best:
+        return [f"The last policy is over a limit, with {over}. Use the best one, by --best."]
+    never = f"No evaluation kept the limits, so there is no {BEST}. " * is_evaluated
+    return [
+        f"{never}The last policy has {over}. Check that some policy can keep them, or give it "
+        f"longer: {longer(settings, path)}"
+    ]
 
 
 def longer(settings: RunSettings, path: Path | str) -> str:

@@ -57,10 +57,15 @@ class Evaluations:
         result = self._play(policy, options.eval_episodes, seed)
         self.actions = np.vstack(self.evaluator.actions)
         score = policy.about["score"] = self.score(result)
+        if result.limits:
+            policy.about["costs"] = result.costs
+        if not result.keeps_limits:
+            return result
         if options.stop_at is not None and score >= options.stop_at and not progress.reached:
             whole = options.eval_episodes >= options.window
             confirmed = result if whole else self._play(policy, options.window, other_seed)
-            progress.judge(self.score(confirmed), "greedy", step, options)
+            if confirmed.keeps_limits:
+                progress.judge(self.score(confirmed), "greedy", step, options)
         if score >= self.best:
             self.best = score
             self.folder.save_best(policy)
@@ -88,7 +93,7 @@ def figures_of(result: Evaluation) -> dict[str, float]:
 def in_words(result: Evaluation) -> str:
     text = f"evaluation {result.mean_return:.6g} +- {np.std(result.returns):.3g}"
     cut = f", {result.cut} cut at {max(result.lengths):,} steps (--eval-max-steps)"
-    return text + cut * bool(result.cut)
+    return "; ".join([text + cut * bool(result.cut), *result.costs_in_words()])
 
 
 def open_evaluator(

@@ -28,7 +28,7 @@ from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training import hosts, start
 from rollick.training.build import Built, build
-from rollick.training.diagnosis import diagnose
+from rollick.training.diagnosis import broken_limits, diagnose
 from rollick.training.evaluations import Evaluations
 from rollick.training.introduction import introduction
 from rollick.training.pacing import Pacer
@@ -94,15 +94,19 @@ def launch(
             showings["notify"] = lambda policy, status: notifications.report(status)
         evaluations = None
         if built.evaluator:
-            best, stopped = run_folder.best_score(config.agent.network), signals.has_come
+            best = run_folder.best_score(config.agent.network, bool(config.env.limit))
             evaluations = Evaluations(
-                built.evaluator, config.run, run_folder, stopped, built.shares_env, best
+                built.evaluator, config.run, run_folder, signals.has_come, built.shares_env, best
             )
         trainer = Trainer(
             config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
         )
         trainer.run(signals.has_come)
         display.say(_last_words(trainer, signals.has_come()))
+        if config.env.limit and not signals.has_come():
+            # As a warning, which even a quiet run gives.
+            for words in broken_limits(folder.read_metrics(path), trainer.config, path):
+                warn(words)
         if signals.has_come():
             signals.deliver()
     return path, exact
@@ -150,11 +154,12 @@ def _last_words(trainer: Trainer, stopped: bool) -> str:
     if stopped:
         return f"Stopped and saved at step {driver.steps:,}. Continue with: rollick resume {path}"
     best = trainer.evaluations.best if trainer.evaluations else -math.inf
+    metrics, config = folder.read_metrics(path), trainer.config
     lines = [
         progress.reached,
         f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
         f"{progress.elapsed:.1f} s." + f" Best evaluation: {best:.6g}." * (best > -math.inf),
         f"Results are in {path}. Score the policy with: rollick eval {path}",
-        *(() if progress.reached else diagnose(folder.read_metrics(path), trainer.config, path)),
+        *(() if progress.reached else diagnose(metrics, config, path)),
     ]
     return "\n".join(filter(None, lines))

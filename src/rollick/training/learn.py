@@ -50,8 +50,11 @@ class Learner:
         """Also gives where in the buffer the batch came from."""
         clock, preprocessor = state.clock, state.observer.preprocessor
         keys = (state.key(purpose, clock.updates) for purpose in (Purpose.SAMPLE, Purpose.LEARN))
+        prices = None
+        if lagrangian := state.lagrangian:
+            prices = lagrangian.cost_scale(reward_scale), lagrangian.multiplier
         return self._traced_once(
-            state.agent, state.buffer, preprocessor, clock, reward_scale, *keys
+            state.agent, state.buffer, preprocessor, clock, reward_scale, prices, *keys
         )
 
     @functools.cached_property
@@ -59,8 +62,10 @@ class Learner:
         """Tracing it takes as long as a short run does, and `empty_sums` needs it too."""
 
         def update(agent: Any, buffer: Any, preprocessor: Any, clock: Any, *rest: Any) -> Any:
-            reward_scale, sample_key, key = rest
+            reward_scale, prices, sample_key, key = rest
             batch, origin = self.buffer.sample(buffer, preprocessor, clock, sample_key)
+            if prices:
+                batch = batch._replace(cost=prices[0] * batch.cost, multiplier=prices[1])
             return self.agent.learn(agent, batch.scaled(reward_scale), clock, key), origin
 
         return jax.jit(update, inline=True)

@@ -23,6 +23,7 @@ from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.training.collect import Collector
+from rollick.training.lagrangian import Lagrangian
 from rollick.training.learn import Learner
 from rollick.training.random_actions import Hold
 from rollick.training.reward_normaliser import RewardNormaliser
@@ -36,10 +37,11 @@ class Loop:
     buffer: Buffer
     category_sizes: tuple[int, ...]
     frames: int
+    limits: tuple[float, ...] = ()
 
     @functools.cached_property
     def collector(self) -> Collector:
-        return Collector(self.agent, self.spec, self.buffer)
+        return Collector(self.agent, self.spec, self.buffer, self.limits)
 
     @functools.cached_property
     def learner(self) -> Learner:
@@ -56,7 +58,8 @@ class Loop:
         )
         decision: Decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         reward, no = jnp.zeros(spec.rewards, jnp.float32), jnp.zeros(spec.num_envs, bool)
-        timestep = Timestep(frame, reward, no, no, no, no, no, frame)
+        cost = jnp.zeros((spec.num_envs, spec.costs), jnp.float32) if spec.costs else None
+        timestep = Timestep(frame, reward, no, no, no, no, no, frame, cost)
         example = observer.transition(decision.action, timestep, decision.extras)
         state = RunState(
             seeds=seeds,
@@ -72,6 +75,7 @@ class Loop:
             hold=Hold.none(spec.num_envs) if agent.longest_hold() > 1 else None,
             pending_batches=jnp.int32(0),
             metric_sums=MetricSums.empty(()),
+            lagrangian=Lagrangian.starting(spec.num_envs, spec.costs) if spec.costs else None,
         )
         return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
 

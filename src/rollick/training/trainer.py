@@ -171,6 +171,8 @@ class Trainer:
         agent, driver, state = self.config.agent, self.driver, self.driver.state
         learning = state.metric_sums.means() | driver.loop.buffer.report(state.buffer)
         learning |= agent.report(state.agent)
+        if state.lagrangian:
+            learning |= state.lagrangian.report([*self.config.env.limits])
         if not self.advised and (advice := agent.advice(learning)):
             self.advised = True
             warn(advice)

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     advantage: Array
     target: Array
     valid: Array
+    cost_target: Array | None = None  # [..., cost], with limits
 
 
 @dataclass(frozen=True, kw_only=True)

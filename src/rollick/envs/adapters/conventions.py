@@ -68,10 +68,22 @@ class Ported(Proxy):
         if len(answer) == 4:
             limit = self.ported_limit or limit_of(self.inner)
             return *answer[:2], *_ends(answer[2], answer[3], self.ported_steps == limit)
+        if len(answer) == 6:
+            return *answer[:2], *answer[3:5], _with_cost(answer[5], answer[2])
         if len(answer) == 5:
             # It is of the new form, so later steps go straight to it.
             vars(self)["step"] = self.inner.step
         return answer
+
+
+def _with_cost(info: Any, cost: Any) -> Any:
+    """Safety-Gymnasium's step gives a cost after the reward, and a team's one for each agent."""
+    if not isinstance(info, Mapping | None):
+        return info
+    info = dict(info or {})
+    if isinstance(cost, Mapping):
+        return info | {agent: _with_cost(info.get(agent), own) for agent, own in cost.items()}
+    return info | {"cost": cost}
 
 
 def _ported(*arguments: Any) -> Ported:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick.core import ACT, Episode, Frame, Timestep
-from rollick.envs.episodes import SUMMED, episode_of, is_flag
+from rollick.envs.episodes import SUMMED, cost_metrics, episode_of, is_flag, no_such_cost
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.team_monitor import scored
 from rollick.errors import Refused
@@ -63,6 +63,8 @@ class CompiledEnv:
             raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
         scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
         flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
+        for name in options.limits.keys() - flags.keys():
+            raise Refused(no_such_cost(name, flags, "its step"))
         return CompiledEnv(env, codec, options, num_envs, flags, keys)
 
     def reset(self, key: Array, seeds: Array | None = None) -> tuple[VecEnvState, Frame]:
@@ -107,6 +109,10 @@ class CompiledEnv:
             frame = frame._replace(mask=frame.mask | stuck[:, None])
         valid = jnp.ones(self.num_envs, bool)
         timestep = Timestep(frame, reward, terminated, truncated, valid, ended, ended, first_frame)
+        if self.options.limits:
+            # NaN is how compiled code leaves a number out.
+            cost = jnp.stack([info[name] for name in self.options.limits], -1, dtype=jnp.float32)
+            timestep = timestep._replace(cost=jnp.nan_to_num(cost))
         record = jnp.column_stack([playing.length, playing.sums, numbers[:, self.earners :]])
         if orders is not None:
             # Every environment has stepped, and the step is undone for those that were not to.
@@ -159,4 +165,5 @@ class CompiledEnv:
                 metrics[name] = last
             if not flag:
                 metrics[name + SUMMED] = numbers[index]
-        return episode_of(score, int(length), metrics)
+        totals = [numbers[[*self.info].index(name)] for name in self.options.limits]
+        return episode_of(score, int(length), metrics | cost_metrics(totals, self.options.limits))

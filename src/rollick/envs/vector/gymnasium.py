@@ -95,14 +95,22 @@ class GymnasiumVecEnv:
         monitor.length += 1
         reward = monitor.clipped(monitor.add_reward(reward, last[1]))
         frame = monitor.after(*last, terminated, live=not ended)
-        step = Step(frame, reward, terminated, truncated, valid, score=monitor.score)
+        step = Step(
+            frame,
+            reward,
+            terminated,
+            truncated,
+            valid,
+            score=monitor.score,
+            cost=monitor.take_cost(),
+        )
         if ended or monitor.length >= (self.plan.cap or np.inf):
             # None can be stopped alone, so its episodes past its share are only left uncounted.
             step = step._replace(
                 episode=monitor.episode() if self.episodes_left[index] > 0 else None
             )
             self.episodes_left[index] -= 1
-            monitor.score, monitor.length, monitor.metrics = 0.0, 0, {}
+            monitor.clear()
         return step._replace(first_frame=monitor.begin(observation, info)) if started else step
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
@@ -153,7 +161,9 @@ def reset_each(env: VectorEnv, masked: bool, **arguments: Any) -> list[tuple[Any
 
 def step_each(env: VectorEnv, actions: Any, masked: bool) -> list[tuple[Any, ...]]:
     """Each copy's answer, as it would give it alone."""
-    answer = env.step(actions)
+    answer: Any = env.step(actions)
+    if isinstance(answer, tuple | list) and len(answer) == 6 and isinstance(answer[5], dict):
+        answer = *answer[:2], *answer[3:5], answer[5] | {"cost": np.asarray(answer[2])}
     if not (isinstance(answer, tuple | list) and len(answer) == 5):
         raise RunFailed(
             "A vector environment's step must return (observations, rewards, terminations, "

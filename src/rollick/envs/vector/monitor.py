@@ -12,6 +12,7 @@ from rollick.envs.adapters.gym import converted
 from rollick.envs.episodes import (
     FLAGS,
     SUMMED,
+    cost_metrics,
     episode_of,
     is_flag,
 )
@@ -40,6 +41,7 @@ class Step(NamedTuple):
         None  # which of the environment's seeds `first_frame` was reset with, if any
     )
     score: float = 0.0  # of the episode in progress
+    cost: np.ndarray | None = None  # of each that has a limit
 
     @property
     def current(self) -> Frame:
@@ -70,6 +72,8 @@ class Monitor:
         self.whole: list[ObservedLeaf] = []  # that are watched for a fraction
         self.score, self.length = 0.0, 0
         self.metrics: dict[str, float] = {}
+        self.limits = options.limits
+        self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
 
     def watch_fractions(self, space: Any) -> None:
         self.whole = declared_whole(self.codec.observations.leaves, converted(space))
@@ -88,8 +92,12 @@ class Monitor:
             "`rollick check` tests an environment for faults like this."
         )
 
-    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+    def clear(self) -> None:
         self.score, self.length, self.metrics = 0.0, 0, {}
+        self.total_cost = np.zeros(len(self.limits))
+
+    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+        self.clear()
         self.latest = self.frame(observation, info, live=True)
         return self.latest
 
@@ -124,7 +132,20 @@ class Monitor:
         self.score += reward
         if info:
             self.note(info)
+        if self.limits:
+            self.add_cost(info)
         return reward
+
+    def add_cost(self, info: Mapping[str, Any]) -> None:
+        cost = [self.number(info.get(name, 0.0), f"info[{name!r}]") for name in self.limits]
+        self.cost, self.total_cost = self.cost + cost, self.total_cost + cost
+
+    def take_cost(self) -> np.ndarray | None:
+        """That of the frames since it was last taken."""
+        if not self.limits:
+            return None
+        cost, self.cost = self.cost, np.zeros(len(self.limits))
+        return cost
 
     def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
         metrics = self.metrics
@@ -161,7 +182,8 @@ class Monitor:
         return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
 
     def episode(self) -> Episode:
-        return episode_of(self.score, self.length, self.metrics)
+        costs = cost_metrics(self.total_cost, self.limits)
+        return episode_of(self.score, self.length, self.metrics | costs)
 
     def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
         """`live` says that the agent will have to act on it."""

@@ -71,16 +71,19 @@ class SubEnv:
         live = not (terminated or truncated)
         frame = monitor.after(observation, info, terminated, live)
         lost_life = self.options.end_on_life_loss and self.lost_life(info)
+        cost = monitor.take_cost()
         if live:
             # After a lost life the game goes on from this same frame, and so does its score.
             first_frame = frame if lost_life else None
             return Step(
-                frame, reward, lost_life, False, True, first_frame, None, None, monitor.score
+                frame, reward, lost_life, False, True, first_frame, None, None, monitor.score, cost
             )
         terminated = terminated or lost_life
         if self.metrics_function:
             monitor.note(self.metrics_function(self.env.unwrapped), summed=False)
-        step = Step(frame, reward, terminated, truncated, True, episode=monitor.episode())
+        step = Step(
+            frame, reward, terminated, truncated, True, episode=monitor.episode(), cost=cost
+        )
         self.episodes_left -= 1
         if self.episodes_left <= 0:
             self.idle = Step(frame, monitor.no_reward)
@@ -139,7 +142,7 @@ class SubEnv:
 
 class SerialVecEnv:
     def __init__(self, envs: list[SubEnv]) -> None:
-        self.envs = envs
+        self.envs, self.monitors = envs, [env.monitor for env in envs]
 
     def reset(self, seedings: Sequence[int]) -> list[Step]:
         return self._each(SubEnv.reset, seedings)

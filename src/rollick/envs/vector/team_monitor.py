@@ -54,6 +54,8 @@ class TeamMonitor(Monitor):
         self.returns += each
         self.score += each.sum()
         self.note({name: value for name, value in info.items() if name != STATUS})
+        if self.limits:
+            self.add_cost(info)
         return each.sum() if self.joint else each
 
     def reward(self, value: Any, what: str) -> Any:
@@ -75,4 +77,4 @@ class TeamMonitor(Monitor):
 
     def episode(self) -> Episode:
         score, returns = scored(self.codec, self.options.team_score, self.returns.tolist())
-        return episode_of(score, self.length, self.metrics | returns)
+        return episode_of(score, self.length, super().episode().metrics | returns)

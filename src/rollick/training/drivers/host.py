@@ -36,13 +36,14 @@ class HostDriver(Driver):
         decision = packed_state.state.decision
         self.action = np.array(decision.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
-        like = env.frame
+        like, self.costs = env.frame, loop.spec.costs
 
         def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Any]:
-            return _answered(loop.collector.collect(state, packed.opened(like, loop.spec.rewards)))
+            timestep = packed.opened(like, loop.spec.rewards, self.costs)
+            return _answered(loop.collector.collect(state, timestep))
 
         self._step = packed_state.in_place(
-            step, PackedTimestep.of(env.latest), tiny=not like.images
+            step, PackedTimestep.of(env.latest, self.costs), tiny=not like.images
         )
         self._learn = packed_state.in_place(
             lambda state, n: (loop.learner.learn(state, n), None),
@@ -107,7 +108,7 @@ class HostDriver(Driver):
             if step.episode:
                 self.episodes += 1
                 self.finished.append(Finished(self.steps, step.episode))
-        self._take(self._step(PackedTimestep.of(steps)))
+        self._take(self._step(PackedTimestep.of(steps, self.costs)))
 
     def _take(self, answer: Any) -> None:
         answer = np.array(answer)

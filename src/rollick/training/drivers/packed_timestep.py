@@ -16,12 +16,12 @@ from rollick.envs.vector.stacking import stacked_images
 
 
 class PackedTimestep(NamedTuple):
-    rows: Array  # rewards; five flags for each environment; then its next frame and frame to act on
+    rows: Array  # rewards; five flags for each environment; its two frames; and then any costs
     next_images: tuple[Array, ...]
     first_images: tuple[Array, ...]
 
     @staticmethod
-    def of(steps: list[Step]) -> "PackedTimestep":
+    def of(steps: list[Step], costs: int = 0) -> "PackedTimestep":
         rewards, flags = [step.reward for step in steps], list[bool]()
         parts: list[Array] = [*rewards] if type(rewards[0]) is np.ndarray else [rewards]
         parts.append(flags)
@@ -36,6 +36,8 @@ class PackedTimestep(NamedTuple):
             )
             for frame in (step.next_frame, first_frame or step.next_frame):
                 parts += frame.numbers, frame.categories, frame.mask, frame.status
+        if costs:
+            parts += (np.zeros(costs) if step.cost is None else step.cost for step in steps)
         rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
         if not steps[0].next_frame.images:
             return PackedTimestep(rows, (), ())
@@ -44,9 +46,12 @@ class PackedTimestep(NamedTuple):
             return PackedTimestep(rows, images, images)
         return PackedTimestep(rows, images, stacked_images([step.current for step in steps]))
 
-    def opened(self, like: Frame, rewards: tuple[int, ...]) -> Timestep:
+    def opened(self, like: Frame, rewards: tuple[int, ...], costs: int = 0) -> Timestep:
         num_envs, paid = rewards[0], math.prod(rewards)
         reward, rest = self.rows[:paid].reshape(rewards), self.rows[paid:]
+        cost = None
+        if costs:
+            rest, cost = rest[: -costs * num_envs], rest[-costs * num_envs :].reshape(num_envs, -1)
         flags, rows = (
             x.reshape(num_envs, -1) for x in (rest[: 5 * num_envs], rest[5 * num_envs :])
         )
@@ -70,5 +75,5 @@ class PackedTimestep(NamedTuple):
         )
         terminated, truncated, valid, finished, first = (flags > 0).T
         return Timestep(
-            next_frame, reward, terminated, truncated, valid, finished, first, first_frame
+            next_frame, reward, terminated, truncated, valid, finished, first, first_frame, cost
         )

@@ -1,0 +1,55 @@
+"""A few random steps before a run, for what an environment's spaces do not say."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollick.envs.episodes import SUMMED, no_such_cost
+from rollick.envs.factory import EnvFactory
+from rollick.envs.inspection import Inspected
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.host import HostEnv, in_process
+from rollick.errors import Refused
+from rollick.maths.keys import key_from
+from rollick.maths.noise import uniform_action
+from rollick.spaces.codec import SpaceCodec
+
+SECONDS, STEPS_FOR_A_COST = 10, 5000
+
+
+def rehearse(
+    factory: EnvFactory, options: EnvOptions, inspected: Inspected, codec: SpaceCodec, steps: int
+) -> Iterator[HostEnv]:
+    """Gives the environment after its reset and after each step, for a few seconds at most."""
+    with contextlib.ExitStack() as opened:
+        envs, count = factory.open(options, opened, 1, inspected.instance), inspected.info.num_envs
+        env = HostEnv(in_process(envs, codec, options, EpisodePlan(0, count or 1)), count or 1)
+        spec, deadline = codec.actions.spec, time.monotonic() + SECONDS
+        draw = jax.jit(lambda mask, x: uniform_action(spec, env.num_envs, mask, key_from(x)))
+        yield env
+        for step in range(steps):
+            env.step(np.array(draw(env.frame.mask, np.array([step, 0], np.uint32))))
+            yield env
+            if time.monotonic() > deadline:
+                return
+
+
+def check_costs(
+    factory: EnvFactory, options: EnvOptions, inspected: Inspected, codec: SpaceCodec
+) -> None:
+    """A cost that is left out of an info counts as 0, so a misspelt one would never be missed."""
+    seen: set[str] = set()
+    for env in rehearse(factory, options, inspected, codec, STEPS_FOR_A_COST):
+        vec_env: Any = env.vec_env
+        seen.update(*(monitor.metrics for monitor in vec_env.monitors))
+        seen.update(*(step.episode.metrics for step in env.latest if step.episode))
+        if seen >= options.limits.keys():
+            return
+    known = sorted(name for name in seen if "/" not in name and not name.endswith(SUMMED))
+    where = f"{vec_env.monitors[0].steps:,} random steps"
+    raise Refused(no_such_cost(min(options.limits.keys() - seen), known, where))
