@@ -55,6 +55,7 @@ nav:
       - suites.md
       - pixels.md
       - teams.md
+      - lists.md
       - actions.md
       - parameterised.md
       - tasks.md

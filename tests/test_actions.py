@@ -111,7 +111,7 @@ def test_a_critic_averages_over_open_choices_exactly(sizes):
     assert blended == approx(each @ np.array([1, 1, 3, 3]) / 8, abs=1e-6)
 
 
-@pytest.mark.parametrize("algorithm", cases(["ppo", "sac"], ["sac"]))
+@pytest.mark.parametrize("algorithm", cases(["ppo", "sac"], []))
 def test_controls_that_apply_at_once_are_learned_resumed_and_exported(algorithm):
     train(algorithm, Controls, steps=2500, out="whole")
     with pytest.raises(KeyboardInterrupt):
@@ -156,7 +156,7 @@ def test_each_branch_explores_by_itself():
     assert actions.all(1).mean() == approx(0.25**2, abs=0.02)
 
 
-@pytest.mark.parametrize("algorithm", cases(["dqn", "c51", "qrdqn", "iqn", "fqf", "pqn"], ["dqn"]))
+@pytest.mark.parametrize("algorithm", cases(["dqn", "c51", "qrdqn", "iqn", "fqf", "pqn"], []))
 def test_thousands_of_combinations_are_learned_by_branches(algorithm):
     right = np.array([[0, 1, 2, 3, 4], [4, 4, 0, 0, 1]])
     env = Paid(spaces.MultiDiscrete([5] * 5), lambda cue, action: np.mean(action == right[cue]))

@@ -190,17 +190,8 @@ def test_chosen_leaves_are_used_and_an_image_among_them_is_seen():
     )
 
 
-@pytest.mark.parametrize(
-    "space",
-    [
-        spaces.Graph(spaces.Box(0, 1, (2,)), None),
-        spaces.Sequence(spaces.Discrete(2)),
-        spaces.Text(5),
-    ],
-    ids=lambda space: type(space).__name__,
-)
-def test_a_space_of_varying_size_is_refused_with_its_path_and_type(space):
-    kind = type(space).__name__
+def test_text_is_refused_with_its_path_and_type():
+    space, kind = spaces.Text(5), "Text"
     with pytest.raises(rollick.Refused, match=f"observation is a {kind} space"):
         train("ppo", probes.Cue(space, None))
     with pytest.raises(rollick.Refused, match=rf"observation\['map'\]\[1\] is a {kind}.*--observe"):

@@ -33,6 +33,7 @@ class Frame(NamedTuple):
     images: tuple[Array, ...]  # [..., height, width, channel], in their own units
     mask: Array | None  # bool [..., option], true where a move is legal
     status: Array | None = None  # int32 [..., member], in a team
+    lists: tuple[Array, ...] = ()  # float32 [..., row, column], as a `ListSpec` describes
 
 
 class Observation(NamedTuple):
@@ -43,6 +44,7 @@ class Observation(NamedTuple):
     mask: Array | None
     status: Array | None = None
     memory: Any = None  # a `RecurrentState`, if the torso remembers
+    lists: tuple[Array, ...] = ()
 
 
 class Timestep(NamedTuple):
@@ -130,11 +132,21 @@ class Continuous:
 
 
 @dataclass(frozen=True)
+class Pointing:
+    """A choice whose first options are the rows of a list. Any after those are ordinary."""
+
+    choice: int
+    source: int  # among a frame's lists
+    rows: int
+
+
+@dataclass(frozen=True)
 class Choices:
     """Actions as an agent sees them: one index from 0 for each of `sizes`."""
 
     sizes: tuple[int, ...]
     ordered: tuple[bool, ...] | None = None  # which are quantities, whose neighbours are alike
+    pointing: Pointing | None = None
 
     @property
     def size(self) -> int:
@@ -210,6 +222,7 @@ class View:
 
     runs: tuple[tuple[int, int], ...]  # of the vector, each from a start to a stop
     images: tuple[int, ...]
+    lists: tuple[int, ...] | None = None
 
     @property
     def width(self) -> int:
@@ -248,6 +261,18 @@ class ImageSpec:
 
 
 @dataclass(frozen=True)
+class ListSpec:
+    """A row is 1 and then an item's numbers, or all zeros where there is no item.
+
+    A graph is its nodes and then its edges, whose rows end with the two nodes that they join.
+    """
+
+    rows: int
+    width: int  # of an item's numbers
+    is_edges: bool = False
+
+
+@dataclass(frozen=True)
 class Goals:
     """Where a frame's numbers hold the goals, and what the environment makes of other goals."""
 
@@ -271,6 +296,12 @@ class Spec:
     goals: Goals | None = None
     owners: tuple[int, ...] | None = None  # the member that each observed number is of, or -1
     costs: int = 0  # that have limits
+    lists: tuple[ListSpec, ...] = ()
+
+    @property
+    def pointing(self) -> Pointing | None:
+        first = self.actions.parts[0] if isinstance(self.actions, MixedActions) else self.actions
+        return first.pointing if isinstance(first, Choices) else None
 
     @property
     def rewards(self) -> tuple[int, ...]:

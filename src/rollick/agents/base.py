@@ -69,6 +69,7 @@ class Agent(AgentSettings, abc.ABC):
     reads_state: ClassVar[bool] = False  # a team's global state, where there is one
     controls_resets: ClassVar[bool] = False  # it idles and restarts environments
     can_remember: ClassVar[bool] = True  # it works with the `memory` setting
+    can_point: ClassVar[bool] = False  # its heads take `Listed` features
     keeps_limits: ClassVar[bool] = False  # it heeds a batch's `cost` and `multiplier`
 
     @abc.abstractmethod

@@ -30,6 +30,7 @@ class C51(WithEpsilon, WithAtariReplay):
     """Categorical DQN: each action's return as probabilities on a fixed grid."""
 
     accepts = ("choice", "branches")
+    can_point = True
 
     learning_rate: Schedule = 2.5e-4
     adam_epsilon: float = 0.01 / 32

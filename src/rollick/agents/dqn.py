@@ -45,6 +45,7 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
     """Deep Q-learning: values for discrete actions, learned from replay."""
 
     accepts = ("choice", "branches")
+    can_point = True
 
     learning_rate: Schedule = 2.5e-4
     loss: Literal["squared", "huber"] = "huber"

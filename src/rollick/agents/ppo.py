@@ -59,7 +59,7 @@ class PPO(WithClipping):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
     accepts = ("choice", "choices", "continuous", "mixed", "parameterised")
-    keeps_limits = True
+    can_point = keeps_limits = True
 
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64

@@ -44,6 +44,7 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
     """Parallelised Q-network: Q-learning on fresh rollouts, with no replay or target."""
 
     accepts = ("choice", "branches")
+    can_point = True
 
     learning_rate: Schedule = 2.5e-4
     batch_size: int = 128

@@ -26,6 +26,7 @@ class QRDQN(WithEpsilon, WithQuantiles):
     """Quantile regression DQN: each action's return as evenly spaced quantiles."""
 
     accepts = ("choice", "branches")
+    can_point = True
 
     quantiles: int = 200
 

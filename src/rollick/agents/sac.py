@@ -58,7 +58,7 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     """Soft actor-critic: a random actor that is paid for its entropy too."""
 
     accepts = ("continuous", "mixed")
-    keeps_limits = True
+    can_point = keeps_limits = True
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)

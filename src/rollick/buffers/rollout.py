@@ -86,9 +86,9 @@ def values_along(
 ) -> tuple[Array, Array]:
     """The value of each observation, and of each next one."""
     seen = spread((rollout.observation, rollout.next_observation), axis=1)
-    if not rollout.observation.images:
+    if not (rollout.observation.images or rollout.observation.lists):
         return value(seen[0]), value(seen[1])
-    # A step at a time, since convolving a whole rollout at once can take gigabytes.
+    # A step at a time, since encoding a whole rollout at once can take gigabytes.
     return jax.lax.map(lambda pair: (value(pair[0]), value(pair[1])), seen)
 
 
@@ -133,7 +133,9 @@ def _as_sequences(minibatch: Any, steps: int) -> Any:
     seen = minibatch.observation
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch)
     memory = replace(seen.memory, steps=steps)
-    along = flat.observation._replace(vector=seen.vector, images=seen.images, memory=memory)
+    along = flat.observation._replace(
+        vector=seen.vector, images=seen.images, memory=memory, lists=seen.lists
+    )
     return flat._replace(observation=along)
 
 

@@ -69,8 +69,12 @@ def run_export(words: list[str]) -> None:
     parser.add_argument(
         "--mask", action="store_true", help="Take a mask, though trained with none."
     )
+    parser.add_argument(
+        "--most-items", type=int, metavar="N", help="Rows for each list, if not those of training."
+    )
     given = parser.read(words)
-    export_onnx(_policy(given), given["onnx"], mask=given.get("mask", False))
+    options = {name: given[name] for name in ("mask", "most_items") if name in given}
+    export_onnx(_policy(given), given["onnx"], **options)
     print(f"The model is {given['onnx']}")
 
 

@@ -74,6 +74,8 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
             return "mappo", "it is a team too large for a critic of everyone's actions"
         return _by_steps("mappo", "maddpg", recipes.ppo(found, budget).steps, ENOUGH_FOR_TEAMS)
     is_continuous = isinstance(actions, Continuous)
+    if found.spec.pointing and isinstance(actions, Choices) and not found.has_limits:
+        return _by_steps("ppo", "dqn", recipes.ppo(found, budget).steps, ENOUGH_FOR_CHOICES / 2)
     is_ordered = isinstance(actions, Choices) and actions.ordered
     if is_ordered and found.is_masked:
         return "ppo", "its actions are quantities, with masks"
@@ -105,7 +107,7 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
     return _by_steps("ppo", with_replay, recipes.ppo(found, budget).steps, enough)
 
 
-def _by_steps(on_policy: str, with_replay: str, steps: float, enough: int) -> tuple[str, str]:
+def _by_steps(on_policy: str, with_replay: str, steps: float, enough: float) -> tuple[str, str]:
     if steps >= enough:
         return on_policy, f"the budget has room for about {_roughly(steps)} fresh steps"
     return with_replay, f"the budget has room for only about {_roughly(steps)} fresh steps"

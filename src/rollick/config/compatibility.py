@@ -20,6 +20,7 @@ from rollick.spaces.parameterised import (
     has_parameters,
     shows_owners,
 )
+from rollick.spaces.pointers import with_pointer
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 NEEDS = {
@@ -31,8 +32,15 @@ NEEDS = {
 
 
 def algorithms_for(info: EnvInfo, options: EnvOptions) -> list[str]:
-    able = ((name, x) for name, x in ALGORITHMS.items() if x.keeps_limits or not options.limit)
+    able = ((name, x) for name, x in ALGORITHMS.items() if not _lacked(x, options))
     return [name for name, kind in able if _fits(info, kind.accepts, options)]
+
+
+def _lacked(kind: Any, options: EnvOptions) -> str | None:
+    """What these settings need that the algorithm cannot do."""
+    if options.limit and not kind.keeps_limits:
+        return "keep a --limit"
+    return "point at an item (--pointer)" if options.pointer and not kind.can_point else None
 
 
 def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
@@ -61,7 +69,7 @@ def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
     can_mix = "mixed" in accepts and is_mixed(space)
     if "parameterised" in accepts and has_parameters(space) and not options.simultaneous:
         sizes, flat = options.parameter_sizes, options.flat_actions
-        if sizes or flat or shows_owners(space) or not can_mix:
+        if sizes or flat or (shows_owners(space) and not options.pointer) or not can_mix:
             return ParameterisedLayout.of(space, bounds, sizes, flat)
     if can_mix and not (options.parameter_sizes or options.flat_actions):
         return MixedLayout.of(space, bounds, ordered)
@@ -75,9 +83,9 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
             raise Refused(f"{flag(name)} is for a team, and {label} has one agent. Leave it out.")
     if options.same_action and any(x != y for x in space.values() for y in space.values()):  # type: ignore[attr-defined]
         raise Refused(f"--same-action needs agents with one action space, and {label} has {space}.")
-    if options.limit and not config.agent.keeps_limits:
+    if lacked := _lacked(config.agent, options):
         others = " or ".join(algorithms_for(info, options)) or "another action space"
-        raise Refused(f"{config.algorithm} cannot keep a --limit. Use {others}.")
+        raise Refused(f"{config.algorithm} cannot {lacked}. Use {others}.")
     actions = _actions(info, config.agent.accepts, options)
     if not actions:
         raise Refused(_mismatch(config, info))
@@ -89,7 +97,11 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
     if options.simultaneous and not is_mixed(space):
         raise Refused(f"--simultaneous is for Boxes beside a choice, not {space}. Leave it out.")
     if not info.is_team:
-        return SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
+        codec = SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
+        pointer, is_sized = options.pointer, bool(options.most_items)
+        return with_pointer(codec, space, pointer, is_sized) if pointer else codec
+    if options.pointer:
+        raise Refused("The agents of a team cannot point at items. Leave out --pointer.")
     state = info.state_space if config.agent.reads_state and options.global_state else None
     observed: Any = info.observation_space
     return SpaceCodec(TeamObservations.by_agent(observed, state, options), actions)
@@ -122,7 +134,8 @@ def spec_for(codec: SpaceCodec, frames: int, num_envs: int) -> Spec:
         for picture in layout.pictures
     )
     vector = frames * (layout.numbers + sum(layout.category_sizes))
+    lists = tuple(each.spec for each in layout.lists or ())
     if not isinstance(layout, TeamObservations):
-        return Spec(vector, pictures, actions, num_envs)
+        return Spec(vector, pictures, actions, num_envs, lists=lists)
     team = layout.team(codec.actions, frames) if codec.rewards_each else None
-    return Spec(vector, pictures, actions, num_envs, team, owners=layout.owners)
+    return Spec(vector, pictures, actions, num_envs, team, owners=layout.owners, lists=lists)

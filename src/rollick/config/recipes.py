@@ -57,6 +57,7 @@ def common(found: Survey) -> dict[str, Any]:
         "largest_return": 5,
         "gamma": _gamma(_horizon(found)),
         "hindsight": "future" if found.has_goals else None,
+        "item_size": _item_size(found),
     }
 
 
@@ -192,6 +193,7 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
         ratio = max(ratio, 0.5)
     steps = _affordable(found, budget, ratio * update)
     frame = 4 * found.spec.vector + sum(math.prod(x.shape) for x in found.spec.pictures)
+    frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
     size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
     settings = {
         "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
@@ -212,7 +214,18 @@ def rewards_are_rare(found: Survey) -> bool:
 
 
 def image_flops(found: Survey) -> float:
-    return PIXEL_FLOPS * sum(math.prod(picture.shape) for picture in found.spec.pictures)
+    """Of the torso's forward pass, which is through lists too."""
+    pixels = sum(math.prod(picture.shape) for picture in found.spec.pictures)
+    return PIXEL_FLOPS * pixels + _list_flops(found)
+
+
+def _item_size(found: Survey) -> int:
+    return 32 if 0 < max((each.width for each in found.spec.lists), default=0) <= 8 else 64
+
+
+def _list_flops(found: Survey) -> float:
+    size, lists = _item_size(found), found.spec.lists
+    return sum(2 * x.rows * size * (x.width + (12 if x.is_edges else 3) * size) for x in lists)
 
 
 def _forward(found: Survey, width: int, layers: int, members: int = 1) -> float:

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from rollick import runtime
 from rollick.config.compatibility import algorithms_for, codec_for, spec_for
+from rollick.config.lists import settled
 from rollick.config.request import Request, having
 from rollick.core import Parameterised, Spec
 from rollick.envs.factory import EnvFactory
@@ -74,6 +75,12 @@ def survey(request: Request) -> Survey:
             settings = request.choosing(algorithms[0], reading).settings
             return settings, codec_for(settings, info)
 
+        listed, why = settled(
+            request.choosing(algorithms[0], reading), inspected, finds_tables=True
+        )
+        reading, reasons = reading | listed, reasons + why
+        if listed.get("pointer"):
+            algorithms = _able(request.also(**listed), info)
         settings, codec = asked()
         options, run, started = settings.env, settings.run, time.perf_counter()
         envs = _opened_again(request.factory, options, inspected, opened)
@@ -94,6 +101,7 @@ def survey(request: Request) -> Survey:
         if inspected.compiled and is_compiled:
             compiled = CompiledEnv.of(inspected.compiled, codec, settings.env, TIMED_ENVS)
             step_seconds = compiled_step_seconds(compiled)
+        layout = codec.observations
         return Survey(
             info=info,
             spec=spec_for(codec, settings.env.frame_stack, num_envs),
@@ -101,7 +109,7 @@ def survey(request: Request) -> Survey:
             algorithms=algorithms,
             reading=reading,
             reasons=reasons,
-            has_numbers=bool(codec.observations.numbers or codec.observations.pictures),
+            has_numbers=bool(layout.numbers or layout.pictures or layout.lists),
             is_masked=env.frame.mask is not None,
             has_limits=bool(options.limit),
             has_goals=_has_goals(inspected, codec, settings.env),

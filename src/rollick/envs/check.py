@@ -288,6 +288,14 @@ class Player:
                 )
         self.held = []
         for observation in observations:
+            if (
+                self.layout
+                and not self.is_team
+                and (fault := self.layout.fault_in_lists(observation))
+            ):
+                self.report.add(
+                    "unreadable", f"At {when}, {fault}.", "make it agree with its space."
+                )
             for leaf in self.readable:
                 if not self.is_team or leaf.path[0] in observation:
                     self.inspect_leaf(leaf, observation, when)

@@ -23,6 +23,11 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     ordered: Ordered | None = setting(
         None, "Learn whole-number actions as quantities: those of a Box, or all.", fixed=True
     )
+    pointer: str | None = setting(
+        None,
+        "The Discrete that picks an item of a list, as NAME or NAME=LIST; a lone one is 'action'.",
+        fixed=True,
+    )
     simultaneous: bool = setting(
         False, "Every Box beside a Discrete applies, and not only the chosen one.", fixed=True
     )

@@ -28,7 +28,9 @@ def rehearse(
     """Gives the environment after its reset and after each step, for a few seconds at most."""
     with contextlib.ExitStack() as opened:
         envs, count = factory.open(options, opened, 1, inspected.instance), inspected.info.num_envs
-        env = HostEnv(in_process(envs, codec, options, EpisodePlan(0, count or 1)), count or 1)
+        # With a count of episodes it is no training, and so takes lists of any length.
+        plan = EpisodePlan(0, count or 1, episodes=2**30)
+        env = HostEnv(in_process(envs, codec, options, plan), plan.num_envs)
         spec, deadline = codec.actions.spec, time.monotonic() + SECONDS
         draw = jax.jit(lambda mask, x: uniform_action(spec, env.num_envs, mask, key_from(x)))
         yield env

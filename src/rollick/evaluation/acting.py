@@ -15,11 +15,15 @@ from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.policy.model import Past
 from rollick.policy.policy import Policy, contents_of
+from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
 
 
 class PolicyActor:
-    def __init__(self, policy: Policy, seed: int, epsilon: float | None, stochastic: bool) -> None:
+    def __init__(
+        self, policy: Policy, seed: int, epsilon: float | None, stochastic: bool, codec: SpaceCodec
+    ) -> None:
+        self.actions = codec.actions.spec  # which may point among more items than the policy's own
         self.contents, self.epsilon, self.stochastic = contents_of(policy), epsilon, stochastic
         self.random = np.random.default_rng(seed)
         self.past: Past | None = None
@@ -34,8 +38,7 @@ class PolicyActor:
             self.past = where_env(np.array(new), self.past, past)
         action = np.array(action)
         if self.epsilon and (at_random := self.random.random(len(steps)) < self.epsilon).any():
-            spec, key = self.contents.codec.actions.spec, key_from(self._words())
-            uniform = uniform_action(spec, len(steps), frame.mask, key)
+            uniform = uniform_action(self.actions, len(steps), frame.mask, key_from(self._words()))
             action[at_random] = np.array(uniform)[at_random]
         return action
 

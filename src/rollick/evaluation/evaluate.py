@@ -27,6 +27,7 @@ from rollick.policy.policy import contents_of
 from rollick.settings import Function, Settings, setting
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.pointers import for_space
 
 DEFAULT_CAP = 10_000
 # Enough environments that choosing their actions together costs little beside stepping them.
@@ -113,6 +114,7 @@ class Evaluator:
     ) -> None:
         self.envs, self.info = envs, info_of(envs[0])
         if codec:
+            codec = for_space(codec, self.info.action_space)
             check_fit(codec, self.info, factory.label)
         self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
@@ -165,7 +167,7 @@ class Evaluator:
         act = (
             ScriptActor(player, options.seed, options.epsilon, followers[0], self.info)
             if isinstance(player, Script)
-            else PolicyActor(player, options.seed, options.epsilon, options.stochastic)
+            else PolicyActor(player, options.seed, options.epsilon, options.stochastic, self.codec)
         )
         env = HostEnv(in_process(envs, self.codec, self.env_options, plan), num_envs)
         played: dict[int, Episode] = {}

@@ -15,6 +15,7 @@ from rollick.evaluation.trace import WIDEST, places_in
 from rollick.evaluation.watching import Moment
 from rollick.policy.policy import contents_of
 from rollick.spaces import structure
+from rollick.spaces.pointers import pointed
 
 BATCH = 1024  # always, so that a policy is compiled once
 
@@ -116,7 +117,7 @@ class Teacher:
             frame = contents.codec.observations.encode(self.inputs.value(part.inputs), (BATCH,))
             if part.masks is not None and actions.takes_mask:
                 frame = frame._replace(mask=actions.encode_mask(part.masks, (BATCH,)))
-            action, past = contents.act(None, frame, None, None)
+            action, past = contents.act(None, pointed(contents.codec, frame), None, None)
             if past is not None:
                 raise Refused(
                     "This policy remembers earlier observations, so rules over the present one "

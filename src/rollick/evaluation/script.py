@@ -25,10 +25,10 @@ from rollick.spaces.coercion import Unreadable, conformed
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout, readable_leaves
+from rollick.spaces.structure import ARRAYS
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 RANDOM = "random"
-ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 # A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
 Playable = Callable[..., Any] | str | os.PathLike[str]

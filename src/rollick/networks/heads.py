@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from rollick.core import Choices
 from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian, bell
 from rollick.networks.layers import MLP, Architecture
+from rollick.networks.lists import stretched
 from rollick.networks.torso import Torso
 
 Features = Float[Array, "*batch feature"]
@@ -48,15 +49,18 @@ class GaussianActor(eqx.Module):
 
 
 class CategoricalActor(eqx.Module):
-    mlp: MLP
+    mlp: Any  # an `MLP` or a `Pointer`
     sizes: tuple[int, ...] = eqx.field(static=True)
     ordered: tuple[bool, ...] | None = eqx.field(static=True, default=None)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Categorical:
-        return categorical(self.mlp(features), Choices(self.sizes, self.ordered), mask)
+        return categorical(self.mlp(features), Choices(self.sizes, self.ordered), self.mlp, mask)
 
 
-def categorical(outputs: Array, choices: Choices, mask: Array | None) -> Categorical:
+def categorical(outputs: Array, choices: Choices, network: Any, mask: Array | None) -> Categorical:
+    """From the outputs that `network` gave for the choices."""
+    sizes = stretched(choices.sizes, network, outputs.shape[-1] - choices.outputs)
+    choices = Choices(sizes, choices.ordered)
     if choices.ordered:
         parts = jnp.split(outputs, np.cumsum(choices.widths)[:-1], -1)
         each = zip(parts, choices.sizes, choices.ordered, strict=True)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -39,11 +39,20 @@ class Architecture:
     memory: Literal["gru", "lstm", "borrowed"] | None = None  # these three are for its torso
     memory_size: int = 0
     network: Callable[..., Any] | None = None
+    item_size: int = 64  # and these two for its lists
+    message_rounds: int = 2
 
     @property
     def carried(self) -> int:
         """An LSTM carries its output, and then its cell."""
         return self.memory_size * (2 if self.memory == "lstm" else 1)
+
+
+class Listed(NamedTuple):
+    """Features, with those of each item of the list that an action points at."""
+
+    summary: Float[Array, "*batch feature"]
+    items: Float[Array, "*batch item unit"]
 
 
 class Dense(eqx.Module):
@@ -122,7 +131,8 @@ class MLP(eqx.Module):
         norms = map(LayerNorm.create, architecture.hidden if architecture.layer_norm else ())
         return MLP(tuple(layers), tuple(norms), architecture.activation)
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+    def __call__(self, x: Float[Array, "*batch inputs"] | Listed) -> Float[Array, "*batch outputs"]:
+        x = x.summary if isinstance(x, Listed) else x
         for layer, norm in itertools.zip_longest(self.layers[:-1], self.norms):
             x = ACTIVATIONS[self.activation](norm(layer(x)) if norm else layer(x))
         return self.layers[-1](x)

@@ -12,7 +12,8 @@ from rollick.core import Choices, MixedActions
 from rollick.maths.distributions import Gaussian, SquashedGaussian
 from rollick.maths.mixed import Blend, Mixed
 from rollick.networks.heads import Features, categorical
-from rollick.networks.layers import MLP, Architecture
+from rollick.networks.layers import Architecture
+from rollick.networks.lists import beside, choice_network, stretched
 
 MOST_COMBINATIONS = 128  # that a critic has a value for each of
 
@@ -20,7 +21,7 @@ MOST_COMBINATIONS = 128  # that a critic has a value for each of
 class MixedActor(eqx.Module):
     """With a `log_std` its numbers are PPO's. Without, they are SAC's, which outputs that too."""
 
-    mlp: MLP  # for the choices, and then for the numbers
+    mlp: Any  # for the choices, and then for the numbers
     log_std: Float[Array, " number"] | None
     choices: Choices = eqx.field(static=True)
     numbers: int = eqx.field(static=True)
@@ -35,16 +36,16 @@ class MixedActor(eqx.Module):
     ) -> "MixedActor":
         choices: Any = actions.parts[0]
         numbers = actions.parts[1].size
-        if log_std is None:
-            mlp = MLP.create(inputs, actions.outputs + numbers, architecture, key)
-            return MixedActor(mlp, None, choices, numbers)
-        mlp = MLP.create(inputs, actions.outputs, architecture, key, 0.01)
-        return MixedActor(mlp, jnp.full(numbers, log_std, jnp.float32), choices, numbers)
+        own, gain = (2 * numbers, 1.0) if log_std is None else (numbers, 0.01)
+        widths = (*choices.widths, own)
+        mlp = choice_network(inputs, widths, choices.pointing, architecture, key, gain)
+        log_stds = None if log_std is None else jnp.full(numbers, log_std, jnp.float32)
+        return MixedActor(mlp, log_stds, choices, numbers)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Mixed:
         outputs, own = self.mlp(features), self.numbers * (1 + (self.log_std is None))
         legal = None if mask is None else mask[..., : -self.numbers]
-        choice = categorical(outputs[..., :-own], self.choices, legal)
+        choice = categorical(outputs[..., :-own], self.choices, self.mlp, legal)
         if self.log_std is not None:
             return Mixed(choice, Gaussian(outputs[..., -own:], self.log_std))
         mean, log_std = jnp.split(outputs[..., -own:], 2, axis=-1)
@@ -57,7 +58,7 @@ class MixedCritics(eqx.Module):
     Where those are too many, it gives one for each option, and averages over the choices.
     """
 
-    members: tuple[MLP, ...]
+    members: tuple[Any, ...]
     sizes: tuple[int, ...] = eqx.field(static=True)
     combined: bool = eqx.field(static=True)
 
@@ -66,19 +67,22 @@ class MixedCritics(eqx.Module):
         count: int, inputs: int, actions: MixedActions, architecture: Architecture, key: Array
     ) -> "MixedCritics":
         choices: Any = actions.parts[0]
-        combined = math.prod(choices.sizes) <= MOST_COMBINATIONS
+        combined = math.prod(choices.sizes) <= MOST_COMBINATIONS and not choices.pointing
         inputs += actions.parts[1].size
-        outputs = math.prod(choices.sizes) if combined else choices.size
+        widths = (math.prod(choices.sizes),) if combined else choices.sizes
         members = (
-            MLP.create(inputs, outputs, architecture, x) for x in jax.random.split(key, count)
+            choice_network(inputs, widths, choices.pointing, architecture, x)
+            for x in jax.random.split(key, count)
         )
         return MixedCritics(tuple(members), choices.sizes, combined)
 
     def __call__(self, features: Features, action: Array | Blend) -> Float[Array, "critic *batch"]:
-        blend = action if isinstance(action, Blend) else Blend.certain(action, self.sizes)
-        inputs = jnp.concatenate([features, blend.numbers], -1)
-        values = jnp.stack([member(inputs) for member in self.members])
-        return (values * self._weights(blend.chances, self.sizes)).sum(-1)
+        numbers = action.numbers if isinstance(action, Blend) else action[..., len(self.sizes) :]
+        values = jnp.stack([member(beside(features, numbers)) for member in self.members])
+        more = 0 if self.combined else values.shape[-1] - sum(self.sizes)
+        sizes = stretched(self.sizes, self.members[0], more)
+        blend = action if isinstance(action, Blend) else Blend.certain(action, sizes)
+        return (values * self._weights(blend.chances, sizes)).sum(-1)
 
     def _weights(self, chances: Array, sizes: tuple[int, ...]) -> Float[Array, "*batch output"]:
         weights, *rest = (chances[..., index, :size] for index, size in enumerate(sizes))

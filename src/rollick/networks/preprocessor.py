@@ -19,6 +19,8 @@ class Preprocessor(eqx.Module):
     category_sizes: tuple[int, ...] = eqx.field(static=True)
     frames: int = eqx.field(static=True)
     variance_floor: float | None = eqx.field(static=True, default=None)  # None for the usual one
+    # Of each list's numbers, if they are normalised: over all its items, and none of its padding.
+    item_moments: tuple[Moments | None, ...] | None = None
 
     def filled(self, frame: Frame) -> Frame:
         """The stack at an episode's start: its first frame, repeated."""
@@ -29,15 +31,20 @@ class Preprocessor(eqx.Module):
 
     def including(self, stack: Frame, valid: Array) -> "Preprocessor":
         """With the newest frame in the statistics where `valid`, by environment or by number."""
-        if self.moments is None or stack.numbers is None:
-            return self
-        moments = self.moments.including(stack.numbers[:, -1], valid)
-        return dataclasses.replace(self, moments=moments)
+        moments, item_moments = self.moments, self.item_moments
+        if moments is not None and stack.numbers is not None:
+            moments = moments.including(stack.numbers[:, -1], valid)
+        if item_moments:
+            # In a team, a member that is absent has empty lists.
+            is_new = valid[:, None] if valid.ndim == 1 else True
+            pairs = zip(item_moments, stack.lists, strict=True)
+            item_moments = tuple(x and _with_items(x, rows[:, -1], is_new) for x, rows in pairs)
+        return dataclasses.replace(self, moments=moments, item_moments=item_moments)
 
     def __call__(self, stack: Frame) -> Observation:
-        parts = []
+        parts, floor = [], USUAL_FLOOR if self.variance_floor is None else self.variance_floor
+        lists = zip(self.item_moments or [None] * len(stack.lists), stack.lists, strict=True)
         if stack.numbers is not None:
-            floor = USUAL_FLOOR if self.variance_floor is None else self.variance_floor
             parts.append(
                 self.moments.standardise(stack.numbers, floor) if self.moments else stack.numbers
             )
@@ -49,7 +56,21 @@ class Preprocessor(eqx.Module):
             images=tuple(map(_as_channels, stack.images)),
             mask=None if stack.mask is None else stack.mask[:, -1],
             status=None if stack.status is None else stack.status[:, -1],
+            lists=tuple(_standardised(x, rows[:, -1], floor) for x, rows in lists),
         )
+
+
+def _with_items(moments: Moments, rows: Array, is_new: Array | bool) -> Moments:
+    items = rows[..., 1 : 1 + len(moments.mean)].reshape(-1, len(moments.mean))
+    return moments.including(items, (is_new & (rows[..., 0] > 0)).ravel())
+
+
+def _standardised(moments: Moments | None, rows: Array, floor: float) -> Array:
+    if moments is None:
+        return rows
+    present, end = rows[..., :1], 1 + len(moments.mean)
+    items = present * moments.standardise(rows[..., 1:end], floor)
+    return jnp.concatenate([present, items, rows[..., end:]], -1)
 
 
 def _as_channels(frames: Array) -> Array:

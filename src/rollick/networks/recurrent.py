@@ -101,7 +101,11 @@ class Borrowed(eqx.Module):
 def _joined(features: Array, output: Array, recurrent_state: RecurrentState) -> Array:
     # A new cell's output is so faint beside the features that a policy would settle without it.
     output *= jax.lax.rsqrt((output**2).mean(-1, keepdims=True) + 1e-3)
-    features = jnp.concatenate([features, output], -1)
+    return at_steps(jnp.concatenate([features, output], -1), recurrent_state)
+
+
+def at_steps(features: Array, recurrent_state: RecurrentState) -> Array:
+    """From the features of sequences of frames, one flat batch of those that are learned from."""
     if not recurrent_state.steps:
         return features
     if recurrent_state.ahead is None:

@@ -26,7 +26,9 @@ def seen_by(member: Member, observation: Observation) -> Observation:
     memory = recurrent_state and dataclasses.replace(
         recurrent_state, carry=recurrent_state.carry[..., member.index, :]
     )
-    return Observation(jnp.concatenate(runs, -1) if runs else None, images, None, None, memory)
+    lists = tuple(observation.lists[index] for index in view.lists or ())
+    vector = jnp.concatenate(runs, -1) if runs else None
+    return Observation(vector, images, None, None, memory, lists)
 
 
 def mask_of(member: Member, mask: Array | None) -> Array | None:
@@ -108,7 +110,8 @@ class Groups(eqx.Module):
         alike: dict[Any, list[Member]] = {}
         for member in members:
             pictures = tuple(spec.pictures[index] for index in member.view.images)
-            own = Spec(member.view.width, pictures, member.actions, spec.num_envs)
+            lists = tuple(spec.lists[index] for index in member.view.lists or ())
+            own = Spec(member.view.width, pictures, member.actions, spec.num_envs, lists=lists)
             alike.setdefault((own, member.side, apart(member)), []).append(member)
 
         def group(own: Spec, members: list[Member], key: Array) -> Group:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,10 +11,12 @@ from jaxtyping import Array, Float
 
 from rollick import runtime
 from rollick.core import ImageSpec, Observation, Spec
+from rollick.errors import Refused
 from rollick.networks.custom import Custom
 from rollick.networks.image_plans import CONVOLUTIONS
-from rollick.networks.layers import Architecture, Dense, LayerNorm
-from rollick.networks.recurrent import Borrowed, Memory
+from rollick.networks.layers import Architecture, Dense, LayerNorm, Listed
+from rollick.networks.lists import ListEncoder
+from rollick.networks.recurrent import Borrowed, Memory, at_steps
 
 
 class Convolution(eqx.Module):
@@ -106,12 +109,14 @@ class ImageEncoder(eqx.Module):
 
 
 class Torso(eqx.Module):
-    """Convolutions for each image beside the vector, or a user's network; and then any memory."""
+    """The vector and an encoder for each image and list, or a user's network; then any memory."""
 
     encoders: tuple[ImageEncoder, ...]
     size: int = eqx.field(static=True)
     custom: Custom | None = None
     memory: Memory | Borrowed | None = None
+    lists: tuple[ListEncoder, ...] | None = None
+    pointed: int | None = eqx.field(static=True, default=None)  # the list whose items it gives too
 
     @staticmethod
     def create(
@@ -119,6 +124,13 @@ class Torso(eqx.Module):
     ) -> "Torso":
         """With a `summary`, each image is brought down to that many features in [-1, 1]."""
         encoders, custom = tuple[ImageEncoder, ...](), None
+        lists = tuple(
+            ListEncoder.create(spec, source, architecture, jax.random.fold_in(key, 2**20 + source))
+            for source, each in enumerate(spec.lists)
+            if not each.is_edges
+        )
+        if architecture.network and lists:
+            raise Refused("A --network of your own is not shown lists. Leave it out.")
         if architecture.network:
             custom, size = Custom.create(architecture.network, spec, key)
         else:
@@ -127,13 +139,15 @@ class Torso(eqx.Module):
                 for index, picture in enumerate(spec.pictures)
             )
             size = spec.vector + sum(encoder.size for encoder in encoders)
+        size, pointing = size + sum(encoder.size for encoder in lists), spec.pointing
+        listing = lists or None, pointing.source if pointing else None
         if (kind := architecture.memory) is None:
-            return Torso(encoders, size, custom)
+            return Torso(encoders, size, custom, None, *listing)
         units, key = architecture.memory_size, jax.random.fold_in(key, 1 + len(spec.pictures))
         if kind == "borrowed":
-            return Torso(encoders, size + units, custom, Borrowed(units))
+            return Torso(encoders, size + units, custom, Borrowed(units), *listing)
         memory = Memory.create(kind, size, units, architecture.initialisation, key)
-        return Torso(encoders, size + units, custom, memory)
+        return Torso(encoders, size + units, custom, memory, *listing)
 
     def encoded(self, observation: Observation) -> Array:
         if self.custom:
@@ -141,11 +155,21 @@ class Torso(eqx.Module):
         parts = [encode(x) for encode, x in zip(self.encoders, observation.images, strict=True)]
         if observation.vector is not None:
             parts.append(observation.vector)
+        parts += [encode(observation).summary for encode in self.lists or ()]
         return jnp.concatenate(parts, -1)
 
-    def __call__(self, observation: Observation) -> Float[Array, "*batch feature"]:
+    def __call__(self, observation: Observation) -> Any:
+        """The features [..., feature], which are `Listed` if an action points."""
         features = self.encoded(observation)
-        return self.memory(features, observation.memory) if self.memory else features
+        features = self.memory(features, observation.memory) if self.memory else features
+        if self.pointed is None:
+            return features
+        # Compiling merges this with the same work above.
+        items = next(x for x in self.lists or () if x.source == self.pointed)(observation).items
+        if self.memory:
+            flat = at_steps(jax.lax.collapse(items, -2), observation.memory)
+            items = flat.reshape(*flat.shape[:-1], *items.shape[-2:])
+        return Listed(features, items)
 
     def blank(self, num_envs: int) -> Array | None:
         """The carry at an episode's start, if it has memory."""

@@ -18,6 +18,7 @@ from rollick.maths.noise import best_legal
 from rollick.maths.quantiles import cosines, edges_and_midpoints, midpoints
 from rollick.networks.heads import Features
 from rollick.networks.layers import ACTIVATIONS, MLP, Architecture, Dense
+from rollick.networks.lists import Pointer, choice_network, stretched
 from rollick.networks.torso import Torso
 
 Values = Float[Array, "*batch option"]
@@ -39,16 +40,23 @@ class Greedy(eqx.Module):
     head: Any
 
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
-        return Certain(best_legal(self.head(features), mask, branches_of(self.head)))
+        values = self.head(features)
+        return Certain(best_legal(values, mask, self._branches(values)))
 
     def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
-        return value_of(self.head(features), action, branches_of(self.head))
+        values = self.head(features)
+        return value_of(values, action, self._branches(values))
+
+    def _branches(self, values: Values) -> tuple[int, ...] | None:
+        if (sizes := branches_of(self.head)) is None or sum(sizes) == values.shape[-1]:
+            return sizes
+        return stretched(sizes, self.head.net.advantage, values.shape[-1] - sum(sizes))
 
 
 class PerAction(eqx.Module):
     """Some outputs for each action, optionally dueling (Wang et al. 2016, equation 9)."""
 
-    advantage: MLP
+    advantage: Any  # an `MLP` or a `Pointer`
     baseline: MLP | None
     options: int = eqx.field(static=True)
     branches: tuple[int, ...] | None = eqx.field(static=True, default=None)
@@ -63,15 +71,21 @@ class PerAction(eqx.Module):
         key: Array,
     ) -> "PerAction":
         keys = jax.random.split(key)
-        advantage = MLP.create(inputs, choices.size * outputs, architecture, keys[0])
+        sizes, pointing = choices.sizes, choices.pointing
+        advantage = choice_network(inputs, sizes, pointing, architecture, keys[0], each=outputs)
         baseline = MLP.create(inputs, outputs, architecture, keys[1]) if dueling else None
         branches = choices.sizes if choices.columns > 1 else None
         return PerAction(advantage, baseline, choices.size, branches)
 
     def __call__(self, features: Features) -> Float[Array, "*batch option output"]:
-        advantage = self.advantage(features).reshape(*features.shape[:-1], self.options, -1)
+        outputs, points = self.advantage(features), isinstance(self.advantage, Pointer)
+        shape = (-1, len(self.advantage.score.bias)) if points else (self.options, -1)
+        advantage = outputs.reshape(*outputs.shape[:-1], *shape)
         if self.baseline is None:
             return advantage
+        if points:
+            # A mean over the options would depend on the padding.
+            return self.baseline(features)[..., None, :] + advantage
         return self.baseline(features)[..., None, :] + advantage - advantage.mean(-2, keepdims=True)
 
 

@@ -4,7 +4,8 @@ import importlib.util
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +20,43 @@ from rollick.files import write_output
 from rollick.policy.model import Kept
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.lists import MOST_ITEMS, ListLeaf, Padded
 from rollick.spaces.observations import MASK, ObservedLeaf
 from rollick.spaces.parameterised import ParameterisedLayout
+from rollick.spaces.pointers import pointed, with_options
 from rollick.spaces.teams import TeamActions
 
 
 @runtime.own_settings()
-def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = False) -> None:
+def export_onnx(
+    policy: Policy,
+    path: str | os.PathLike[str],
+    *,
+    mask: bool = False,
+    most_items: int | None = None,
+) -> None:
     """Write the greedy policy, from a batch of raw observations to the environment's actions.
 
-    It takes a mask of legal moves if it was trained with them, or if `mask` is set.
+    It takes a mask of legal moves if it was trained with them, or if `mask` is set. Its lists have
+    the rows that they had in training, or `most_items`.
     """
     if importlib.util.find_spec("onnx") is None:
         raise missing_extra("Exporting to ONNX", "onnx")
     from rollick.policy.onnx_graph import converted
 
     contents = contents_of(policy)
-    observations, actions = contents.codec.observations, contents.codec.actions
+    codec = contents.codec if most_items is None else _with_rows(contents.codec, most_items)
+    observations, actions = codec.observations, codec.actions
     if mask and not actions.takes_mask:
         raise Refused("This policy's actions are continuous, so it takes no mask. Leave that out.")
     repeat = contents.options.action_repeat
     leaves = [leaf for leaf in observations.leaves if leaf.path[:1] != (STATE,)]
     inputs = {_name("observation", leaf.path): _example(leaf) for leaf in leaves}
+    lists = [leaf for leaf in observations.lists or () if leaf.path[:1] != (STATE,)]
+    inputs |= {name: x for leaf in lists for name, x in _list_examples(leaf).items()}
+    # A pointer's mask is not among the leaves that are read, even if it is in the observation.
+    mask |= bool(codec.pointing and observations.mask_path)
     is_observed = (
         observations.mask_in(_nested(leaves, inputs))
         if any(MASK in x.path for x in leaves)
@@ -50,7 +66,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
         inputs[MASK] = np.ones(actions.mask_size, bool)
 
     def decide(given: dict[str, Any], kept: Kept | None) -> Kept:
-        observation = _nested(leaves, given)
+        observation = _nested(leaves, given, lists)
         frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
             frame = frame._replace(
@@ -59,7 +75,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, mask: bool = Fa
         elif is_observed is not None and actions.takes_mask:
             legal = observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return contents.act_or_hold(kept, frame, None, repeat)
+        return contents.act_or_hold(kept, pointed(codec, frame, jnp), None, repeat)
 
     # What is kept travels as one row of floats.
     blank = jax.eval_shape(decide, inputs, None)
@@ -88,15 +104,52 @@ def _example(leaf: ObservedLeaf) -> np.ndarray:
     return np.zeros(leaf.shape, np.int32 if leaf.kind == "categories" else leaf.dtype)
 
 
-def _nested(leaves: list[ObservedLeaf], given: dict[str, Any]) -> Any:
+def _with_rows(codec: SpaceCodec, rows: int) -> SpaceCodec:
+    if not (codec.observations.lists and isinstance(rows, int) and 1 <= rows <= MOST_ITEMS):
+        raise Refused(f"--most-items is from 1 to {MOST_ITEMS:,}, for a policy that reads lists.")
+    old = codec.observations.lists
+    # Edges grow in step with their nodes.
+    sizes = (
+        math.ceil(x.rows * rows / old[n - 1].rows) if x.kind == "edges" else rows
+        for n, x in enumerate(old)
+    )
+    lists = tuple(replace(x, rows=size) for x, size in zip(old, sizes, strict=True))
+    if codec.pointing:
+        codec = with_options(codec, codec.actions.mask_size + rows - codec.pointing.rows)
+    return replace(codec, observations=replace(codec.observations, lists=lists))
+
+
+def _list_examples(leaf: ListLeaf) -> dict[str, np.ndarray]:
+    """Each leaf of its items, then its length unless it is a table, and then any links."""
+    examples = {
+        _name("observation", (*leaf.place, *x.path)): np.stack([_example(x)] * leaf.rows)
+        for x in leaf.item
+    }
+    if leaf.kind != "table":
+        examples[_name("length", leaf.place)] = np.zeros((), np.int32)
+    if leaf.kind == "edges":
+        examples[_name("edge_links", leaf.path)] = np.zeros((leaf.rows, 2), np.int32)
+    return examples
+
+
+def _nested(
+    leaves: list[ObservedLeaf], given: dict[str, Any], lists: Sequence[ListLeaf] = ()
+) -> Any:
     """The observation again, with dicts standing for its tuples too."""
     root: dict[Any, Any] = {}
-    for leaf in leaves:
-        *parents, last = "observation", *leaf.path
+    values = {leaf.path: given[_name("observation", leaf.path)] for leaf in leaves}
+    for each in lists:
+        own, count = [given[name] for name in _list_examples(each)], len(each.item)
+        if each.kind == "table":
+            values[each.path] = own[0]
+        else:
+            values[(*each.path, each.kind)] = Padded(own[:count], *own[count:])
+    for path, value in values.items():
+        *parents, last = "observation", *path
         place = root
         for key in parents:
             place = place.setdefault(key, {})
-        place[last] = given[_name("observation", leaf.path)]
+        place[last] = value
     return _with_tuples(root["observation"], ())
 
 

@@ -1,5 +1,6 @@
 """A trained policy: raw observations in, members of the action space out."""
 
+import math
 import warnings
 from typing import Any
 
@@ -13,8 +14,10 @@ from rollick.networks.teams import TeamValues
 from rollick.policy.model import Contents, Kept, Model
 from rollick.settings import settings_of
 from rollick.spaces.codec import Layout, SpaceCodec, with_a_move
+from rollick.spaces.coercion import Unreadable
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
+from rollick.spaces.pointers import for_call, pointed
 
 NO_MASK = (
     "This policy was trained with action masks and was given none, so it may choose an illegal "
@@ -60,13 +63,13 @@ class Policy:
 
         `mask` flags the legal moves. A mask that is part of the observation is found by itself.
         """
-        frame, batch = self._frame(observation, mask)
+        frame, batch, actions = self._frame(observation, mask)
         words = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
         repeat = self._contents.options.action_repeat
         kept = self._contents.act_or_hold(self._kept, frame, words, repeat)
         if repeat > 1 or kept.past is not None:
             self._kept = kept
-        return self._actions.decode(_on_host(kept.action).reshape(*batch, -1))
+        return actions.decode(_on_host(kept.action).reshape(*batch, -1))
 
     def value(self, observation: Any, *, mask: Any = None, action: Any = None) -> Any:
         """The critic's value of `action`, or of the greedy one, in the environment's reward units.
@@ -84,9 +87,9 @@ class Policy:
                 f"{self.about['algorithm']}'s critic values states, not actions. Leave out the "
                 "action, or train a method that learns from replay."
             )
-        frame, batch = self._frame(observation, mask)
+        frame, batch, actions = self._frame(observation, mask)
         if action is not None:
-            action = self._actions.encode(action, batch).reshape(*(batch or (1,)), -1)
+            action = actions.encode(action, batch).reshape(*(batch or (1,)), -1)
         values = self._ask(Model.value, frame, action)
         return values if batch else values[0].tolist()
 
@@ -95,10 +98,9 @@ class Policy:
 
         Like `value`, it leaves the memory as it is. A greedy method gives 1 to its best option.
         """
-        actions: Any = self._actions
-        if not actions.takes_mask:
+        if not self._actions.takes_mask:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
-        frame, batch = self._frame(observation, mask)
+        frame, batch, actions = self._frame(observation, mask)
         chances = self._ask(Model.chances, frame)
         sizes = (
             actions.sizes
@@ -123,7 +125,7 @@ class Policy:
                 f"{self.about['algorithm']} learns mean returns only. For their distribution, "
                 "train c51, qrdqn, iqn or fqf."
             )
-        frame, batch = self._frame(observation, None, heeds_mask=False)
+        frame, batch, _ = self._frame(observation, None, heeds_mask=False)
         values, probabilities = self._ask(Model.returns, frame)
         return (values, probabilities) if batch else (values[0], probabilities[0])
 
@@ -133,7 +135,8 @@ class Policy:
 
     def _frame(
         self, observation: Any, mask: Any, heeds_mask: bool = True
-    ) -> tuple[Frame, tuple[int, ...]]:
+    ) -> tuple[Frame, tuple[int, ...], Any]:
+        """Also gives the actions, which are as many as the items if they point at those."""
         layout, batch = self._observations, tuple[int, ...]()
         try:
             batch = layout.batch_shape(observation)
@@ -144,26 +147,35 @@ class Policy:
         if self._kept is not None and len(self._kept.calls) != (batch or (1,))[0]:
             raise Refused("The batch size changed within an episode. Call policy.reset() first.")
         if not self._actions.takes_mask:
-            return frame, batch
-        mask = layout.mask_in(observation) if mask is None else mask
+            return frame, batch, self._actions
+        mask, codec = layout.mask_in(observation) if mask is None else mask, self._contents.codec
+        if codec.pointing:
+            codec = for_call(codec, frame, mask, math.prod(batch))
+        flags = self._flags(codec.actions, mask, batch, heeds_mask)
+        try:
+            frame = pointed(codec, frame._replace(mask=flags.reshape(*(batch or (1,)), -1)))
+        except Unreadable as reason:
+            raise Refused(f"The observed list {reason.fault}; {reason.fix}.") from None
+        return frame, batch, codec.actions
+
+    def _flags(self, actions: Layout, mask: Any, batch: tuple[int, ...], heeds_mask: bool) -> Any:
         if mask is None:
             if heeds_mask and self.about.get("masked"):
                 self._warn_once(NO_MASK)
-            every = np.ones((*(batch or (1,)), self._actions.spec.size), bool)
-            return frame._replace(mask=every), batch
+            return np.ones((*batch, actions.spec.size), bool)
         try:
-            flags = self._actions.encode_mask(mask, batch)
+            flags = actions.encode_mask(mask, batch)
         except (LookupError, TypeError, ValueError) as error:
             raise Refused(f"This policy cannot read that mask: {error}") from None
-        if not self._actions.has_a_move(flags).all():
+        if not actions.has_a_move(flags).all():
             self._warn_once(NO_MOVE)
-            flags = with_a_move(self._actions, mask, batch)
-        return frame._replace(mask=flags.reshape(*(batch or (1,)), -1)), batch
+            flags = with_a_move(actions, mask, batch)
+        return flags
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
             self._warned += (text,)
-            warnings.warn(text, stacklevel=4)
+            warnings.warn(text, stacklevel=5)
 
     def __repr__(self) -> str:
         return f"<Policy: {self._observations} to {self._actions}, {self.about}>"

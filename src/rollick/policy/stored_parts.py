@@ -12,6 +12,7 @@ from rollick.networks import (
     custom,
     heads,
     layers,
+    lists,
     mixed,
     optimiser,
     parameterised,
@@ -23,6 +24,7 @@ from rollick.networks import (
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.spaces.actions import ActionLayout, ActionLeaf
+from rollick.spaces.lists import ListLeaf
 from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.parameterised import ParameterisedLayout
@@ -85,6 +87,11 @@ PARTS: dict[str, Any] = {
     "MixedLayout": MixedLayout,
     "MixedActor": mixed.MixedActor,
     "MixedCritics": mixed.MixedCritics,
+    "ListLeaf": ListLeaf,
+    "Pointing": core.Pointing,
+    "ListEncoder": lists.ListEncoder,
+    "Messages": lists.Messages,
+    "Pointer": lists.Pointer,
 }
 NAMES = {part: name for name, part in PARTS.items()}
 # The fields whose names in a file differ from those in the code.
@@ -93,4 +100,5 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
     Moments: {"sample_count": "seen"},
 }
 # Fields that were added later. Each is left out of a file while it is None.
-ADDED = "codes", "custom", "memory", "variance_floor", "ordered", "branches"
+ADDED = {"codes", "custom", "memory", "variance_floor", "ordered", "branches"}
+ADDED |= {"lists", "item_moments", "pointing", "pointed"}

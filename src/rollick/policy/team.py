@@ -93,8 +93,13 @@ class TeamPolicy(Policy):
             moments = (
                 Moments(mean, variance, Count(sample_count.words[:, 0])) if mine.any() else None
             )
+        every, lists = model.preprocessor.item_moments, group.members[place].view.lists
+        item_moments = tuple(every[source] for source in lists) if every and lists else None
         preprocessor = dataclasses.replace(
-            model.preprocessor, moments=moments, category_sizes=own.category_sizes
+            model.preprocessor,
+            moments=moments,
+            category_sizes=own.category_sizes,
+            item_moments=item_moments,
         )
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from rollick.core import Array, Choices, Continuous
+from rollick.core import Array, Choices, Continuous, Pointing
 from rollick.errors import Refused
 from rollick.spaces import structure
 
@@ -73,6 +73,7 @@ class ActionLayout:
     leaves: tuple[ActionLeaf, ...]
     kind: Kind
     ordered: tuple[bool, ...] | None = field(default=None, kw_only=True)  # of the choices
+    pointing: Pointing | None = field(default=None, kw_only=True)
 
     @staticmethod
     def of(
@@ -97,7 +98,7 @@ class ActionLayout:
         if self.kind == "continuous":
             return Continuous(len(self.sizes))
         sizes = self.sizes if self.kind == "choices" else (math.prod(self.sizes),)
-        return Choices(sizes, self.ordered)
+        return Choices(sizes, self.ordered, self.pointing)
 
     @property
     def takes_mask(self) -> bool:
@@ -114,7 +115,18 @@ class ActionLayout:
             return False
         low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
         bounds = (low, high) if low < high and self.kind == "continuous" else None
-        return ActionLayout.of(space, self.kind, bounds) == replace(self, ordered=None)
+        return ActionLayout.of(space, self.kind, bounds) == replace(
+            self, ordered=None, pointing=None
+        )
+
+    def with_pointing(self, pointing: Pointing, more: int = 0) -> "ActionLayout":
+        """With `more` options in that choice, which is a Discrete."""
+        ends, leaves = np.cumsum([len(leaf.low) for leaf in self.leaves]), list(self.leaves)
+        index = int(np.searchsorted(ends, pointing.choice, "right"))
+        leaves[index] = replace(leaves[index], high=(leaves[index].high[0] + more,))
+        flags = tuple(x and n != pointing.choice for n, x in enumerate(self.ordered or ()))
+        ordered = flags if any(flags) else None
+        return ActionLayout(self.outline, (*leaves,), "choices", ordered=ordered, pointing=pointing)
 
     @functools.cached_property
     def combinations(self) -> np.ndarray:
@@ -211,7 +223,8 @@ class ActionLayout:
     def __str__(self) -> str:
         if self.kind == "continuous":
             return f"{len(self.sizes)} continuous"
-        return " x ".join(map(str, self.sizes)) + " discrete" + ", in order" * bool(self.ordered)
+        how = ", in order" * bool(self.ordered) + ", pointing at an item" * bool(self.pointing)
+        return " x ".join(map(str, self.sizes)) + " discrete" + how
 
 
 @contextlib.contextmanager

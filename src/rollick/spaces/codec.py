@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.core import Pointing
 from rollick.spaces.actions import ActionLayout
 from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import MASK, ObservationLayout
@@ -31,6 +32,10 @@ class SpaceCodec:
     def agents(self) -> tuple[str | int, ...]:
         """A team's members. An environment with one agent has no names."""
         return getattr(self.actions, "agents", ())
+
+    @property
+    def pointing(self) -> Pointing | None:
+        return getattr(self.actions, "pointing", None)
 
     @property
     def rewards_each(self) -> bool:

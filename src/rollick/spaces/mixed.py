@@ -1,13 +1,13 @@
 """Actions whose discrete and continuous controls all apply at once."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.core import Array, MixedActions
+from rollick.core import Array, MixedActions, Pointing
 from rollick.spaces import structure
 from rollick.spaces.actions import (
     ActionLayout,
@@ -68,6 +68,13 @@ class MixedLayout:
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.choices.sizes
+
+    @property
+    def pointing(self) -> Pointing | None:
+        return self.choices.pointing
+
+    def with_pointing(self, pointing: Pointing, more: int = 0) -> "MixedLayout":
+        return replace(self, choices=self.choices.with_pointing(pointing, more))
 
     @functools.cached_property
     def spec(self) -> MixedActions:

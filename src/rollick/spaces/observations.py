@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,12 +16,13 @@ from rollick.core import Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conformed
+from rollick.spaces.lists import ListLeaf, is_list, lists_in, name_of
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
 MASK = "action_mask"
 MOST_CATEGORIES = 1_000_000
-SUPPORTED = "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple"
+SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Sequence and Graph, in any Dict or Tuple"
 
 
 @dataclass(frozen=True)
@@ -102,15 +104,17 @@ class ObservedLeaf:
 class ObservationLayout:
     leaves: tuple[ObservedLeaf, ...]
     mask_path: Path | None
+    lists: tuple[ListLeaf, ...] | None = dataclasses.field(default=None, kw_only=True)
 
     @staticmethod
     def of(space: spaces.Space, options: SpaceOptions | None = None) -> "ObservationLayout":
         found, options = dict(structure.leaves(space)), options or SpaceOptions()
-        leaves = [
-            _read(path, found[path], options) for path in _chosen(list(found), options.observe)
-        ]
+        paths = _chosen(list(found), options.observe)
+        lists = _lists({path: found[path] for path in paths}, options)
+        listed = {each.path for each in lists}
+        leaves = [_read(path, found[path], options) for path in paths if path not in listed]
         leaves = [leaf for leaf in leaves if leaf.size]
-        if not leaves:
+        if not (leaves or lists):
             raise Refused("The observation space is empty. Give the agent at least one number.")
         if (options.greyscale or options.image_size) and not any(leaf.is_image for leaf in leaves):
             raise Refused(
@@ -120,7 +124,7 @@ class ObservationLayout:
         if options.codes and not any(leaf.codes for leaf in leaves):
             raise Refused("--codes reads a Box of integers, and this observation has none.")
         mask = next((path[: path.index(MASK) + 1] for path in found if MASK in path), None)
-        return ObservationLayout(tuple(leaves), mask)
+        return ObservationLayout(tuple(leaves), mask, lists=lists or None)
 
     @property
     def numbers(self) -> int:
@@ -160,7 +164,16 @@ class ObservationLayout:
             else:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 pictures.append(leaf.as_image(value, xp))
-        return Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+        frame = Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+        if not self.lists:
+            return frame
+        lists = (each.encode(self.list_at(observation, each), batch, xp) for each in self.lists)
+        return frame._replace(lists=tuple(lists))
+
+    def list_at(self, observation: Any, leaf: ListLeaf) -> Any:
+        if (value := structure.at(observation, leaf.path)) is None:
+            raise Unreadable("is None", "give an empty list")
+        return value
 
     def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
         return structure.at(observation, leaf.path)
@@ -172,7 +185,7 @@ class ObservationLayout:
     @functools.cached_property
     def _lone_vector(self) -> tuple[int] | None:
         """The shape of an observation that is one row of floats: usual, and worth a short cut."""
-        if len(self.leaves) != 1:
+        if len(self.leaves) != 1 or self.lists:
             return None
         leaf = self.leaves[0]
         is_lone = leaf.path == () and leaf.shape == (leaf.width,)
@@ -189,10 +202,19 @@ class ObservationLayout:
                 and _read(leaf.path, found[leaf.path], SpaceOptions()) != leaf
             ):
                 return False
+        for own in self.lists or ():
+            part = found.get(own.path)
+            if part is None or is_list(part) == (own.kind == "table"):
+                return False
+            if not any(map(own.is_like, lists_in(own.path, part, _read_item))):
+                return False
         return True
 
     def batch_shape(self, observation: Any) -> tuple[int, ...]:
         """() for one observation, and (n,) for n of them along a leading axis."""
+        if self.lists and not self.leaves:
+            value = self.list_at(observation, self.lists[0])
+            return (len(value),) if self.lists[0].is_batch(value) else ()
         leaf = self.leaves[0]
         shape = np.shape(structure.at(observation, leaf.path))
         return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
@@ -206,6 +228,16 @@ class ObservationLayout:
                 return f"{leaf.name} {reason.fault}; {reason.fix}"
             except (LookupError, TypeError, ValueError):
                 return f"{leaf.name} is missing, or is not an array of numbers"
+        return self.fault_in_lists(observation, batch)
+
+    def fault_in_lists(self, observation: Any, batch: tuple[int, ...] = ()) -> str | None:
+        for leaf in self.lists or ():
+            try:
+                leaf.encode(self.list_at(observation, leaf), batch)
+            except Unreadable as reason:
+                return f"{leaf.name} {reason.fault}; {reason.fix}"
+            except (LookupError, TypeError, ValueError):
+                return f"{leaf.name} is missing, or is not a list of its space's items"
         return None
 
     def __str__(self) -> str:
@@ -218,7 +250,7 @@ class ObservationLayout:
                 seen = "x".join(map(str, leaf.picture.shape))
                 layout = f"read as {leaf.kind} (--image-layout changes that)"
                 parts.append(f"a {size} image {layout} and seen as {seen}{_unseen(leaf)}")
-        return ", ".join(parts)
+        return ", ".join([*parts, *map(str, self.lists or ())])
 
 
 def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
@@ -257,6 +289,31 @@ def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
             offer = f"It has: {', '.join(known)}." if known else "It is a single array."
             raise Refused(f"The observation has no leaf {name}.{nearest(name, known)} {offer}")
     return [path for path in paths if names[path].intersection(observe)]
+
+
+def _lists(found: dict[Path, spaces.Space], options: SpaceOptions) -> tuple[ListLeaf, ...]:
+    names, tables = [name_of(path) for path in found], options.tables or ()
+    for name in {*tables} - {*names}:
+        raise Refused(
+            f"--tables names {name}, which is no leaf of the observation.{nearest(name, names)} "
+            f"It has: {', '.join(names)}."
+        )
+    listed = (pair for pair in found.items() if is_list(pair[1]) or name_of(pair[0]) in tables)
+    lists = [each for pair in listed for each in lists_in(*pair, _read_item)]
+    varying = [index for index, each in enumerate(lists) if each.kind != "table"]
+    if rows := options.most_items:
+        if len(rows) not in (1, len(varying)):
+            raise Refused(
+                f"--most-items takes one number, or one for each of the {len(varying)} lists. A "
+                "graph counts as its nodes and then its edges."
+            )
+        for index, count in zip(varying, itertools.cycle(rows)):
+            lists[index] = dataclasses.replace(lists[index], rows=count)
+    return tuple(lists)
+
+
+def _read_item(path: Path, space: spaces.Space) -> ObservedLeaf:
+    return _read(path, space, SpaceOptions(image_layout="flat"))
 
 
 def _read(path: Path, space: spaces.Space, options: SpaceOptions) -> ObservedLeaf:

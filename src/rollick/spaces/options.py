@@ -9,6 +9,7 @@ from rollick.errors import Refused
 from rollick.settings import Settings, setting
 from rollick.spaces.coercion import LARGEST
 from rollick.spaces.images import ImageLayout
+from rollick.spaces.lists import MOST_ITEMS
 
 PAIR = re.compile(
     r"([^=,\s][^=,]{0,200}?)\s*=\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)(?:,?\s+|,(?!\d)|$)"
@@ -30,6 +31,18 @@ class SpaceOptions(Settings):
         "Read each entry of a Box of integers as one of this many codes, from 0.",
         least=2,
         most=256,
+        fixed=True,
+    )
+    tables: tuple[str, ...] | None = setting(
+        None,
+        "Read these Boxes as rows in any order, padded with zeros; a lone one is 'observation'.",
+        fixed=True,
+    )
+    most_items: tuple[int, ...] | None = setting(
+        None,
+        "Room in training for a Sequence or Graph, or for each; measured if unset.",
+        least=1,
+        most=MOST_ITEMS,
         fixed=True,
     )
     greyscale: bool = setting(False, "Turn colour images grey.", fixed=True)

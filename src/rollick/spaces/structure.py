@@ -11,6 +11,7 @@ from rollick.errors import Refused
 Path = tuple[str | int, ...]
 
 DEEPEST = 32
+ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:

@@ -24,6 +24,7 @@ from rollick.core import (
     View,
 )
 from rollick.spaces.actions import ActionLayout, Ordered, fitting_kind, reading_an_action
+from rollick.spaces.lists import ListLeaf
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
@@ -44,24 +45,36 @@ class TeamObservations(ObservationLayout):
     ) -> "TeamObservations":
         parts = {agent: ObservationLayout.of(part, options) for agent, part in space.items()}
         masks = tuple(part.mask_path for part in parts.values())
+        plain = SpaceOptions(most_items=options.most_items and (max(options.most_items),))
         # A state that is an image is far larger than the members' own views of it.
-        if state_space is not None and not (state := ObservationLayout.of(state_space)).pictures:
+        if (
+            state_space is not None
+            and not (state := ObservationLayout.of(state_space, plain)).pictures
+        ):
             parts[STATE] = state
-        leaves = tuple(
-            dataclasses.replace(leaf, path=(name, *leaf.path))
-            for name, part in parts.items()
-            for leaf in part.leaves
-        )
-        return TeamObservations(leaves, None, tuple(space.keys()), masks)
+
+        def gathered(field: str) -> tuple[Any, ...]:
+            each = ((name, x) for name, part in parts.items() for x in getattr(part, field) or ())
+            return tuple(dataclasses.replace(x, path=(name, *x.path)) for name, x in each)
+
+        agents, lists = tuple(space.keys()), gathered("lists") or None
+        return TeamObservations(gathered("leaves"), None, agents, masks, lists=lists)
 
     @functools.cached_property
     def has_state(self) -> bool:
-        return self.leaves[-1].path[0] == STATE
+        return any(x.path[0] == STATE for x in (*self.leaves, *(self.lists or ())))
 
     def of_member(self, agent: Name) -> ObservationLayout:
-        own = (leaf for leaf in self.leaves if leaf.path[0] == agent)
-        leaves = tuple(dataclasses.replace(leaf, path=leaf.path[1:]) for leaf in own)
-        return ObservationLayout(leaves, self.mask_paths[self.agents.index(agent)])
+        def own(leaves: Any) -> tuple[Any, ...]:
+            return tuple(
+                dataclasses.replace(x, path=x.path[1:]) for x in leaves if x.path[0] == agent
+            )
+
+        mask_path = self.mask_paths[self.agents.index(agent)]
+        return ObservationLayout(own(self.leaves), mask_path, lists=own(self.lists or ()) or None)
+
+    def list_at(self, observation: Any, leaf: ListLeaf) -> Any:
+        return super().list_at(observation, leaf) if leaf.path[0] in observation else None
 
     def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
         if leaf.path[0] in observation:
@@ -101,7 +114,8 @@ class TeamObservations(ObservationLayout):
             runs += [span] * wanted
         pictures = (leaf for leaf in self.leaves if leaf.is_image)
         images = tuple(index for index, leaf in enumerate(pictures) if leaf.path[0] in names)
-        return View(tuple(runs), images)
+        lists = tuple(n for n, leaf in enumerate(self.lists or ()) if leaf.path[0] in names)
+        return View(tuple(runs), images, lists or None)
 
     @property
     def owners(self) -> tuple[int, ...]:

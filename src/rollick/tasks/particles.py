@@ -38,7 +38,8 @@ class Particles(JaxTeam):
             [(x, spaces.Box(0, 1, (5,)) if continuous else spaces.Discrete(5)) for x in agents]
         )
         seen = jax.eval_shape(lambda: self.reset(key_from())[1])
-        boxes = {name: spaces.Box(-np.inf, np.inf, x.shape) for name, x in seen.items()}
+        boxes = jax.tree.map(lambda x: spaces.Box(-np.inf, np.inf, x.shape), seen)
+        boxes = {name: spaces.Dict(x) if isinstance(x, dict) else x for name, x in boxes.items()}
         self.observation_space = spaces.Dict([(agent, boxes[agent]) for agent in agents])
         self.state_space = boxes[STATE]
 
@@ -105,9 +106,21 @@ class Spread(Particles):
         local_ratio: float = 0.5,
         max_cycles: int = 25,
         continuous_actions: bool = False,
+        rows: bool = False,
     ) -> None:
-        self.local_ratio = local_ratio
+        self.local_ratio, self.rows = local_ratio, rows
         super().__init__([f"agent_{i}" for i in range(N)], N, max_cycles, continuous_actions)
+
+    def observe(self, world: World) -> dict[str, Any]:
+        """With `rows`, the same numbers in parts, of which two have a row for each thing."""
+        seen: dict[str, Any] = super().observe(world)
+        for agent in self.possible_agents if self.rows else ():
+            own, landmarks, others, _ = jnp.split(
+                seen[agent], [4, 4 + 2 * self.landmarks, 2 + 4 * self.landmarks]
+            )
+            parts = {"landmarks": landmarks.reshape(-1, 2), "others": others.reshape(-1, 2)}
+            seen[agent] = parts | {"own": own}
+        return seen
 
     def contact(self, world: World) -> Array:
         apart = _distances(world.position, world.position)[..., None]

@@ -10,6 +10,7 @@ import jax
 
 from rollick.config import auto
 from rollick.config import file as config_file
+from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
 from rollick.envs.inspection import inspect
@@ -62,7 +63,7 @@ def launch(
         inspected = inspect(
             request.factory, settings.env, settings.run.workers, opened, options.seed
         )
-        config = resolve(request, inspected.info)
+        config = resolve(with_lists_settled(request, inspected), inspected.info)
         built = build(config, inspected, progress, opened)
         hosts.check_can_spread(built)
         if isinstance(place, Earlier):

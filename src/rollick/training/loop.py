@@ -83,15 +83,19 @@ class Loop:
         moments = None
         if self.agent.normalise_observations and frame.numbers is not None:
             moments = Moments.empty(frame.numbers.shape[1:], apart=self.spec.owners is not None)
-        floor = self.agent.variance_floor
-        is_usual = moments is None or floor == USUAL_FLOOR
-        return Preprocessor(moments, self.category_sizes, self.frames, None if is_usual else floor)
+        floor, of_items = self.agent.variance_floor, None
+        if self.agent.normalise_observations and self.spec.lists:
+            of_items = tuple(
+                Moments.empty((x.width,)) if x.width else None for x in self.spec.lists
+            )
+        own_floor = floor if (moments or of_items) and floor != USUAL_FLOOR else None
+        return Preprocessor(moments, self.category_sizes, self.frames, own_floor, of_items)
 
     def learns_little(self, state: RunState) -> bool:
         """Whether one update is too little arithmetic to be worth sharing between threads."""
         networks = self.agent.policy_networks(state.agent)
         weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
-        return not self.spec.pictures and weights * self.agent.batch_size < 1e6
+        return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 1e6
 
     def model(self, state: RunState) -> Model:
         """A copy of the policy's arrays, which later updates in place leave alone."""

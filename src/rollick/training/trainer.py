@@ -233,8 +233,9 @@ class Trainer:
         for name, array in named(model).items():
             if not np.isfinite(array).all():
                 raise self.diverged(f"{name} is not finite")
-        # A team's frames have a mask whether or not its environment gave one.
-        masked = state.observer.stack.mask is not None and not config.codec.is_team
+        # A team's frames, or a pointer's, have a mask whether or not its environment gave one.
+        is_made = config.codec.is_team or config.codec.pointing
+        masked = state.observer.stack.mask is not None and not is_made
         about = {
             "algorithm": config.algorithm.rpartition(":")[2],
             "env": config.factory.label,

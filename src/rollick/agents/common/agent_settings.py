@@ -32,6 +32,12 @@ class AgentSettings(Settings):
     sequence_length: int = setting(
         16, "Steps that its gradient flows back through.", least=1, most=10_000
     )
+    item_size: int = setting(
+        64, "Features of each item of a list.", least=1, most=2**12, fixed=True
+    )
+    message_rounds: int = setting(
+        2, "Edges of a graph that news of a node crosses.", least=1, most=16, fixed=True
+    )
     adam_betas: tuple[float, float] = setting(
         (0.9, 0.999), "Decay of Adam's two averages.", least=0, below=1
     )
@@ -66,6 +72,8 @@ class AgentSettings(Settings):
             self.memory,
             self.memory_size,
             importing.load_function(self.network),
+            self.item_size,
+            self.message_rounds,
         )
 
     @property

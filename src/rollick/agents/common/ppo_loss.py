@@ -10,6 +10,7 @@ from rollick.agents.common.settings import WithCritic, WithRollouts
 from rollick.core import Choices, MixedActions, Observation, Parameterised
 from rollick.networks.heads import CategoricalActor, GaussianActor
 from rollick.networks.layers import MLP, Activation, Initialisation
+from rollick.networks.lists import choice_network
 from rollick.networks.mixed import MixedActor
 from rollick.networks.parameterised import HybridActor
 from rollick.schedules import Schedule
@@ -48,10 +49,12 @@ class WithClipping(WithCritic, WithRollouts):
     def actor_head(self, actions: Any, inputs: int, key: Array) -> Any:
         if isinstance(actions, MixedActions):
             return MixedActor.create(inputs, actions, self.architecture, key, self.log_std)
+        if isinstance(actions, Choices):
+            widths, pointing = actions.widths, actions.pointing
+            network = choice_network(inputs, widths, pointing, self.architecture, key, 0.01)
+            return CategoricalActor(network, actions.sizes, actions.ordered)
         mlp = MLP.create(inputs, actions.outputs, self.architecture, key, 0.01)
         if isinstance(actions, Parameterised):
             log_std = jnp.full(sum(actions.sizes), self.log_std, jnp.float32)
             return HybridActor(mlp, log_std, actions.sizes)
-        if isinstance(actions, Choices):
-            return CategoricalActor(mlp, actions.sizes, actions.ordered)
         return GaussianActor(mlp, jnp.full(actions.size, self.log_std, jnp.float32))

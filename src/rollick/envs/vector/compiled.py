@@ -20,6 +20,7 @@ from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import MASK
+from rollick.spaces.pointers import pointed
 from rollick.tasks.interface import JaxEnv, keys_for
 
 FAULTS = (
@@ -135,9 +136,9 @@ class CompiledEnv:
     def _frame(self, observation: Any) -> Frame:
         layout, actions = self.codec.observations, self.codec.actions
         frame = layout.encode(observation, (self.num_envs,), jnp)
-        if not actions.takes_mask or (mask := layout.mask_in(observation)) is None:
-            return frame
-        return frame._replace(mask=actions.encode_mask(mask, (self.num_envs,), jnp))
+        if actions.takes_mask and (mask := layout.mask_in(observation)) is not None:
+            frame = frame._replace(mask=actions.encode_mask(mask, (self.num_envs,), jnp))
+        return pointed(self.codec, frame, jnp)
 
     def _faults(self, reward: Array, result: Frame, acted_on: Frame) -> Array:
         arrays = [x.reshape(self.num_envs, -1) for x in jax.tree.leaves((result, acted_on))]

@@ -43,6 +43,8 @@ class GymnasiumVecEnv:
         self.env, self.codec, self.plan = env, codec, plan
         self.mode = mode_of(env)
         self.monitors = [Monitor(codec, options, index, None) for index in range(env.num_envs)]
+        for monitor in self.monitors:
+            monitor.is_training = plan.is_endless
         if plan.is_endless:
             self.monitors[0].watch_fractions(env.single_observation_space)
         self.resetting = np.zeros(env.num_envs, bool)

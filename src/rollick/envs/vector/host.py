@@ -95,6 +95,6 @@ class HostEnv:
     def _fingerprint(self) -> str:
         digest = xxhash.xxh3_64(np.array([step.score for step in self.latest]).tobytes())
         frame = self.frame
-        for array in (frame.numbers, frame.categories, *frame.images, frame.mask):
+        for array in (frame.numbers, frame.categories, *frame.images, frame.mask, *frame.lists):
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()

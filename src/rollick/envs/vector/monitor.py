@@ -19,8 +19,9 @@ from rollick.envs.episodes import (
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.codec import SpaceCodec, find_mask, with_a_move
-from rollick.spaces.coercion import fraction_in
+from rollick.spaces.coercion import Unreadable, fraction_in
 from rollick.spaces.observations import MASK, ObservedLeaf, declared_whole
+from rollick.spaces.pointers import pointed
 
 SCALARS = float, int, np.floating, np.integer, np.bool_
 DEAD_END = "the action mask allows no move, yet the episode goes on. Any move is allowed there"
@@ -68,7 +69,7 @@ class Monitor:
         self.masked: bool | None = None  # settled by the first observation
         self.steps = 0
         self.latest: Frame | None = None
-        self.met_a_dead_end = False
+        self.met_a_dead_end = self.is_training = False
         self.whole: list[ObservedLeaf] = []  # that are watched for a fraction
         self.score, self.length = 0.0, 0
         self.metrics: dict[str, float] = {}
@@ -194,10 +195,27 @@ class Monitor:
             raise self.failure(layout.fault(observation) or str(error)) from None
         if self.whole:
             self._warn_of_fractions(observation)
-        if not self.takes_mask or (self.masked is False and MASK not in info):
-            return frame
-        mask = self.mask(observation, info, live)
-        return frame if mask is None else frame._replace(mask=mask)
+        if self.takes_mask and (self.masked is not False or MASK in info):
+            mask = self.mask(observation, info, live)
+            frame = frame if mask is None else frame._replace(mask=mask)
+        return self._fitted(frame) if frame.lists else frame
+
+    def _fitted(self, frame: Frame) -> Frame:
+        """Training keeps arrays of one shape, where a policy at play takes any."""
+        try:
+            frame = pointed(self.codec, frame)
+        except Unreadable as reason:
+            raise self.failure(f"the observed list {reason.fault}; {reason.fix}") from None
+        for leaf, rows in zip(self.codec.observations.lists or (), frame.lists, strict=True):
+            if self.is_training and len(rows) != leaf.rows:
+                if leaf.kind == "table":
+                    raise self.failure(f"{leaf.name} has {len(rows)} rows, and not {leaf.rows}")
+                raise RunFailed(
+                    f"{leaf.name} has {rows[:, 0].sum():.0f} items, and this run has room for "
+                    f"{leaf.rows}. Start another with a higher --most-items; --init-from carries "
+                    "over what this one has learned."
+                )
+        return frame
 
     def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
         return find_mask(self.codec.observations, observation, info, self.ask_mask)

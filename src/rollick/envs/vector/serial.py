@@ -25,6 +25,7 @@ class SubEnv:
             if codec.is_team
             else Monitor(codec, options, index, mask_method(env))
         )
+        self.monitor.is_training = plan.is_endless
         if index == 0 and plan.is_endless:
             self.monitor.watch_fractions(env.observation_space)
         self.reward_function = importing.load_function(options.reward_function)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rollick.core import Frame
+from rollick.spaces.lists import padded_alike
 
 
 def stacked(frames: list[Frame]) -> Frame:
@@ -13,9 +14,9 @@ def stacked(frames: list[Frame]) -> Frame:
             else np.array([getattr(f, name) for f in frames])
         )
 
-    return Frame(
-        rows("numbers"), rows("categories"), stacked_images(frames), rows("mask"), rows("status")
-    )
+    lists = tuple(map(padded_alike, zip(*(frame.lists for frame in frames), strict=True)))
+    images = stacked_images(frames)
+    return Frame(rows("numbers"), rows("categories"), images, rows("mask"), rows("status"), lists)
 
 
 def stacked_images(frames: list[Frame]) -> tuple[np.ndarray, ...]:

@@ -36,6 +36,8 @@ class PackedTimestep(NamedTuple):
             )
             for frame in (step.next_frame, first_frame or step.next_frame):
                 parts += frame.numbers, frame.categories, frame.mask, frame.status
+                if frame.lists:
+                    parts += map(np.ravel, frame.lists)
         if costs:
             parts += (np.zeros(costs) if step.cost is None else step.cost for step in steps)
         rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
@@ -61,7 +63,8 @@ class PackedTimestep(NamedTuple):
             nonlocal start
             if example is None:
                 return None
-            return rows[:, start : (start := start + example.shape[-1])].astype(example.dtype)
+            part = rows[:, start : (start := start + math.prod(example.shape[1:]))]
+            return part.astype(example.dtype).reshape(example.shape)
 
         next_frame, first_frame = (
             Frame(
@@ -70,6 +73,7 @@ class PackedTimestep(NamedTuple):
                 images,
                 take(like.mask),
                 take(like.status),
+                tuple(map(take, like.lists)),
             )
             for images in (self.next_images, self.first_images)
         )

@@ -1,0 +1,191 @@
+"""Sequences, graphs and padded tables, as rows whose order and number mean nothing."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.core import Array, ListSpec
+from rollick.errors import Refused
+from rollick.spaces import structure
+from rollick.spaces.coercion import Unreadable, conformed
+
+MOST_ITEMS, WIDEST_ITEM = 4096, 4096
+USUAL_ROWS = 64
+
+
+class Padded(NamedTuple):
+    """A list as an exported model is given it."""
+
+    columns: list[Array]  # [row, ...] for each leaf of an item
+    length: Array
+    links: Array | None = None
+
+
+@dataclass(frozen=True)
+class ListLeaf:
+    path: structure.Path
+    # A Sequence is a tuple of items, or is stacked like a batch of them.
+    kind: Literal["table", "tuple", "stacked", "nodes", "edges"]
+    item: tuple[Any, ...]  # its `ObservedLeaf`s
+    rows: int  # that training keeps room for
+
+    @functools.cached_property
+    def spec(self) -> ListSpec:
+        width = sum(leaf.width + sum(leaf.sizes) for leaf in self.item)
+        return ListSpec(self.rows, width, self.kind == "edges")
+
+    @property
+    def place(self) -> structure.Path:
+        return (*self.path, self.kind) if self.kind in ("nodes", "edges") else self.path
+
+    @property
+    def name(self) -> str:
+        part = f".{self.kind}" if self.kind in ("nodes", "edges") else ""
+        return structure.describe("observation", self.path) + part
+
+    def encode(self, value: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """With more rows than `rows` if it needs them. None stands for an empty list."""
+        if value is None:
+            return xp.tile(self._one(None), (*batch, 1, 1))
+        if xp is not np and self.kind == "table":
+            value = xp.asarray(value, np.float32).reshape(*batch, self.rows, -1)
+            return self._joined([value], (value != 0).any(-1), None, xp)
+        if xp is not np:
+            if not isinstance(value, dict):
+                raise Refused(f"A JAX environment gives {self.name} as a Box, with --tables.")
+            columns, length, links = value[self.kind]
+            rows = self._joined(columns, np.arange(self.rows) < length, links, xp)
+            return rows.reshape(*batch, *rows.shape)
+        if not batch:
+            return self._one(value)
+        each = list(map(self._one, value)) if self.is_batch(value) else [self._one(value)]
+        if len(each) != batch[0]:
+            raise Unreadable(f"is {len(each)} lists, in a batch of {batch[0]}", "give one for each")
+        return padded_alike(each)
+
+    def is_batch(self, value: Any) -> bool:
+        if self.kind in ("nodes", "edges"):
+            return isinstance(value, tuple | list) and not hasattr(value, "nodes")
+        try:
+            column = np.asarray(self._columns(value[0])[0])
+        except (LookupError, TypeError, ValueError):
+            return False
+        return column.ndim == len(self.item[0].shape) + 1 or not column.size
+
+    def _columns(self, items: Any) -> list[Any]:
+        if self.kind == "tuple":
+            return [[structure.at(x, leaf.path) for x in items] for leaf in self.item]
+        return [structure.at(items, leaf.path) for leaf in self.item]
+
+    def _one(self, value: Any) -> np.ndarray:
+        spec, links = self.spec, None
+        if value is None:
+            return np.zeros((self.rows, 1 + spec.width + 2 * spec.is_edges), np.float32)
+        if self.kind in ("nodes", "edges"):
+            if not hasattr(value, "edge_links"):
+                raise Unreadable(f"is in a {type(value).__name__}", "give a GraphInstance")
+            links, value = _links(value) if spec.is_edges else None, getattr(value, self.kind)
+        columns = [] if links is not None and not len(links) else self._columns(value)
+        if not (count := len(columns[0] if links is None else links)):
+            return self._one(None)
+        if count > MOST_ITEMS:
+            raise Unreadable(f"has {count:,} items", f"the limit is {MOST_ITEMS:,}")
+        columns = [leaf.read(x, (count,)) for leaf, x in zip(self.item, columns, strict=True)]
+        if self.kind == "table":
+            return self._joined(columns, columns[0].reshape(count, -1).any(-1), None, np)
+        # To a power of two, so that a policy is not compiled again for every length.
+        size = self.rows if count <= self.rows else 1 << (count - 1).bit_length()
+        return with_rows(self._joined(columns, np.ones(count, bool), links, np), size)
+
+    def _joined(self, columns: list[Array], present: Array, links: Any, xp: Any) -> Array:
+        parts = [present[..., None]]
+        for leaf, column in zip(self.item, columns, strict=True):
+            column = column.reshape(*present.shape, leaf.size)
+            if leaf.kind == "numbers":
+                parts.append(column)
+            for index, (start, size) in enumerate(zip(leaf.starts, leaf.sizes, strict=True)):
+                parts.append(column[..., index : index + 1] == np.arange(start, start + size))
+        parts += [] if links is None else [links]
+        rows = xp.concatenate([part.astype(np.float32) for part in parts], -1)
+        return rows if xp is np else xp.where(present[..., None], rows, 0)
+
+    def is_like(self, other: "ListLeaf") -> bool:
+        """Whether they differ in their number of rows at most."""
+        return dataclasses.replace(other, rows=self.rows) == self
+
+    def __str__(self) -> str:
+        things = {"nodes": "nodes", "edges": "edges", "table": "rows"}.get(self.kind, "items")
+        return f"up to {self.rows} {things} of {self.spec.width} numbers, in any order"
+
+
+def _links(graph: Any) -> np.ndarray:
+    if graph.edge_links is None or not len(graph.edge_links):
+        return np.zeros((0, 2))
+    links = conformed(graph.edge_links, (2,), (len(graph.edge_links),), "int64", flattens=False)
+    nodes = graph.nodes
+    while isinstance(nodes, dict | tuple):
+        nodes = next(iter(nodes.values() if isinstance(nodes, dict) else nodes))
+    if links.min() < 0 or links.max() >= len(nodes):
+        fault = f"join nodes {links.min():g} to {links.max():g}, but there are {len(nodes)}"
+        raise Unreadable(fault, "count the nodes in edge_links from 0")
+    return links
+
+
+def with_rows(rows: np.ndarray, count: int) -> np.ndarray:
+    """Padded, or cut, to this many."""
+    if rows.shape[-2] >= count:
+        return rows[..., :count, :]
+    whole = np.zeros((*rows.shape[:-2], count, rows.shape[-1]), np.float32)
+    whole[..., : rows.shape[-2], :] = rows
+    return whole
+
+
+def padded_alike(lists: Any) -> np.ndarray:
+    """As one batch, with as many rows as the longest."""
+    most = max(map(len, lists))
+    return np.array([with_rows(rows, most) for rows in lists])
+
+
+def name_of(path: structure.Path) -> str:
+    """As a setting names it."""
+    return structure.dotted(path) or "observation"
+
+
+def is_list(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Sequence | spaces.Graph)
+
+
+def lists_in(
+    path: structure.Path, space: Any, read: Callable[[structure.Path, Any], Any]
+) -> list[ListLeaf]:
+    """A graph makes two. `read` gives the `ObservedLeaf` for a leaf of an item."""
+    name = structure.describe("observation", path)
+
+    def one(kind: Any, item: Any, rows: int = USUAL_ROWS) -> ListLeaf:
+        found = [] if item is None else list(structure.leaves(item))
+        for _, part in found:
+            if not isinstance(part, structure.ARRAYS):
+                raise Refused(
+                    f"The items of {name} hold a {type(part).__name__} space. Make each of Box, "
+                    "Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple."
+                )
+        leaf = ListLeaf(path, kind, tuple(x for pair in found if (x := read(*pair)).size), rows)
+        if not (kind != "edges") <= leaf.spec.width <= WIDEST_ITEM or rows > MOST_ITEMS:
+            raise Refused(
+                f"{name} would be {rows:,} items of {leaf.spec.width:,} numbers, counting one for "
+                f"each category. Keep to {MOST_ITEMS:,} items of 1 to {WIDEST_ITEM:,}."
+            )
+        return leaf
+
+    if isinstance(space, spaces.Graph):
+        return [one("nodes", space.node_space), one("edges", space.edge_space)]
+    if isinstance(space, spaces.Sequence):
+        return [one("stacked" if space.stack else "tuple", space.feature_space)]
+    if not (isinstance(space, spaces.Box) and space.shape and space.shape[0]):
+        raise Refused(f"--tables takes a Box with a row for each item, and {name} is {space}.")
+    return [one("table", spaces.Box(0, 1, space.shape[1:]), space.shape[0])]
