@@ -108,7 +108,7 @@ def test_a_critic_averages_over_open_choices_exactly(sizes):
     actions = jnp.array([[0, 1, 0.3], [0, 2, 0.3], [1, 1, 0.3], [1, 2, 0.3]])
     each = critics.value(jnp.ones((4, 2)), actions)
     blended = critics.value(jnp.ones(2), Blend(chances, jnp.array([0.3])))
-    assert blended == approx(each @ np.array([1, 1, 3, 3]) / 8, abs=1e-6)
+    assert float(blended) == approx(np.array(each) @ [1, 1, 3, 3] / 8, abs=1e-6)
 
 
 @pytest.mark.parametrize("algorithm", cases(["ppo", "sac"], []))

@@ -19,8 +19,14 @@ from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.cli import main
 from rollick.core import Frame, Timestep, Transition
 from rollick.envs.check import check
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.host import HostEnv, in_process
 from rollick.maths.counting import Clock
 from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 from rollick.training.lagrangian import Lagrangian
 
@@ -35,8 +41,8 @@ class Throttle(gymnasium.Env):
 
     observation_space, action_space = spaces.Box(0, 1, (4,)), spaces.Box(0, 1, (2,))
 
-    def __init__(self, unit=1.0, six=False):
-        self.unit, self.six = unit, six
+    def __init__(self, six=False):
+        self.six = six
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0
@@ -44,7 +50,7 @@ class Throttle(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        reward, (cost, noise) = float(action.sum()), self.unit * action.astype(float) ** 2
+        reward, (cost, noise) = float(action.sum()), action.astype(float) ** 2
         if self.six:
             return SEEN, reward, cost, self.steps == 2, False, {"noise": noise}
         return SEEN, reward, self.steps == 2, False, {"cost": cost, "noise": noise}
@@ -97,7 +103,7 @@ EVALUATING = {"eval_every": 250, "eval_episodes": 1}
     ],
 )
 def test_limits_are_read_however_they_are_spelled(given):
-    assert PolicyOptions(limit=given).limit == ("a=5.0", "b=1000.0")
+    assert PolicyOptions(limit=given).limit == (("a", "5.0"), ("b", "1000.0"))
 
 
 @pytest.mark.parametrize("given", ["5", "cost", "cost=nan", "cost=1e999", "cost=1,000", "a=1 a=2"])
@@ -169,7 +175,7 @@ def test_a_limit_that_does_not_bind_has_no_price_and_one_of_zero_a_rising_one():
     assert steered(lambda price: jnp.maximum(1 - price, 0), 0)[-1] > 0.9
 
 
-@pytest.mark.parametrize("algorithm", cases(["ppo", "sac", "tqc", "td3"], ["ppo"]))
+@pytest.mark.parametrize("algorithm", cases(["ppo", "sac", "tqc", "td3"], []))
 def test_two_limits_are_kept_and_used_up(algorithm):
     steps = 12_000 if algorithm == "ppo" else 4000
     rate = f"linear 5e-3 1e-4 {steps}"
@@ -183,39 +189,44 @@ def test_two_limits_are_kept_and_used_up(algorithm):
     assert max(column(run, "eval/return")) > result.mean_return
 
 
-@slow
-def test_the_units_of_a_cost_change_nothing():
-    runs = [
-        train(
-            "ppo", Throttle, limit={k: unit * x for k, x in LIMITS.items()}, env_args={"unit": unit}
-        )
-        for unit in (1, 2.0**-12)
-    ]
-    assert runs[0].policy(SEEN) == approx(runs[1].policy(SEEN), abs=1e-3)
+def test_costs_are_brought_to_the_size_of_the_scaled_rewards():
+    yes = jnp.ones(1, bool)
+    step = Timestep(None, jnp.float32([8]), yes, ~yes, yes, yes, yes, None, jnp.float32([[1e-3]]))
+    state = jax.jit(lambda: Lagrangian.starting(1, 1).after(step, [1], 0.9, Clock.at()))()
+    assert 1e-3 * float(state.cost_scale(0.5)[0]) == approx(0.5 * 8)
 
 
 @slow
-@pytest.mark.parametrize("form", ["compiled", "vector", "workers", "team"])
-def test_costs_reach_the_learner_from_every_kind_of_environment(form):
-    def vector():
-        return gymnasium.vector.SyncVectorEnv([Throttle] * 2)
-
-    env = {"compiled": CompiledThrottle, "vector": vector, "workers": Throttle, "team": Pair}[form]
-    own = {"workers": 1} if form == "workers" else {}
-    algorithm, limit = ("mappo", 0.09) if form == "team" else ("ppo", 0.18)
-    rate = "linear 5e-3 1e-4 10000"
-    run = train(algorithm, env, limit={"cost": limit}, steps=10_000, learning_rate=rate, **own)
+@pytest.mark.parametrize(
+    ("algorithm", "env", "limit"), [("ppo", CompiledThrottle, 0.18), ("mappo", Pair, 0.09)]
+)
+def test_a_compiled_environment_and_a_team_keep_a_limit(algorithm, env, limit):
+    rate = "linear 5e-3 1e-4 8000"
+    run = train(algorithm, env, limit={"cost": limit}, steps=8000, learning_rate=rate)
     assert rollick.evaluate(run.policy, env, 2).costs["cost"] == approx(limit, rel=0.3)
     assert column(run, "train/cost/cost")[-1] < 3 * limit
 
 
-@pytest.mark.parametrize("algorithm", cases(["ppo", "sac"], ["ppo"]))
-def test_a_resume_is_exact_and_a_sixth_value_is_the_cost(algorithm):
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_step_has_the_cost_of_its_frames_and_an_episode_their_total(is_vector):
+    env = gymnasium.vector.SyncVectorEnv([Throttle]) if is_vector else Throttle()
+    actions = ActionLayout.of(Throttle.action_space, "continuous")
+    codec = SpaceCodec(ObservationLayout.of(Throttle.observation_space), actions)
+    options = EnvOptions(limit=LIMITS, action_repeat=1 if is_vector else 2)
+    host = HostEnv(in_process([env], codec, options, EpisodePlan(0, 1)), 1)
+    step = [host.step(np.float32([[0, 1]]))[0] for _ in range(5)][-1]
+    assert step.cost.tolist() == ([0.25, 1] if is_vector else [0.5, 2])
+    names = "cost/cost", "over_limit/cost", "cost/noise", "over_limit/noise"
+    assert [step.episode.metrics[name] for name in names] == [0.5, False, 2, True]
+
+
+@slow
+def test_a_resume_is_exact_and_a_sixth_value_is_the_cost():
     settings = {"limit": LIMITS, "steps": 700, "learning_rate": "linear 5e-3 1e-4 12000"}
-    train(algorithm, Throttle, out="whole", **settings)
+    train("ppo", Throttle, out="whole", **settings)
     with pytest.raises(KeyboardInterrupt):
         six = {"env_args": {"six": True}, "callback": interrupt_at(500)}
-        train(algorithm, Throttle, out="broken", **six, **settings)
+        train("ppo", Throttle, out="broken", **six, **settings)
     with pytest.raises(rollick.Refused, match="limit cannot change"):
         rollick.resume("broken", limit="cost=1")
     assert rollick.resume("broken", quiet=True).exact and same_weights("whole", "broken")

@@ -142,8 +142,6 @@ class Setting:
         raise Refused("it must be text" if kind is str else "it must be a function or file.py:name")
 
     def _sequence(self, value: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
-        if isinstance(value, Mapping):
-            value = [f"{name}={each}" for name, each in value.items()]
         items = (
             list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         )

@@ -23,7 +23,12 @@ from rollick.agents.common.settings import (
     WithReplay,
     WithRollouts,
 )
-from rollick.agents.common.temperature import ActorState, WithTemperature
+from rollick.agents.common.temperature import (
+    ActorState,
+    WithTemperature,
+    entropy_term,
+    wanted_entropy,
+)
 from rollick.buffers.rollout import values_along
 from rollick.core import Batch, Observation, Spec, Timestep, Transition
 from rollick.errors import Refused
@@ -98,6 +103,7 @@ __all__ = [
     "cost_targets",
     "cost_terms",
     "create_critics",
+    "entropy_term",
     "estimated_kl",
     "fit_critics",
     "less_costs",
@@ -112,6 +118,7 @@ __all__ = [
     "value_head",
     "value_of",
     "values_along",
+    "wanted_entropy",
     "with_cost_critics",
     "without_costs",
 ]

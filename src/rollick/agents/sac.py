@@ -39,9 +39,11 @@ from rollick.agents.parts import (
     cost_loss,
     cost_targets,
     create_critics,
+    entropy_term,
     less_costs,
     normal,
     once_in,
+    wanted_entropy,
     with_cost_critics,
     without_costs,
 )
@@ -83,7 +85,7 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         features = torso(batch.next_observation)
         distribution = state.policy.actor.model.distribution(features, batch.next_observation.mask)
         action, log_probability = distribution.from_draw(draw)
-        value = critics(features, action).min(0) + self.entropy_bonus(state.policy, log_probability)
+        value = critics(features, action).min(0) - entropy_term(self, state.policy, log_probability)
         return batch.reward + batch.discount * value
 
     def improve(
@@ -99,8 +101,8 @@ class SAC(WithTemperature, WithCritic, WithReplay):
             """Equation 9."""
             action, log_probability = actor.distribution(features, mask).from_draw(draw)
             value = critics(features, action).min(0)
-            soft = value + self.entropy_bonus(policy, log_probability)
-            return -soft.mean(), -log_probability.mean(0)
+            each = entropy_term(self, policy, log_probability) - value
+            return each.mean(), -log_probability.mean(0)
 
         return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
@@ -113,7 +115,7 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     ) -> ActorState:
         """A step of the actor, whose `loss` also gives its entropy, and one of the temperature."""
         actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
-        wanted = self.wanted_entropy(policy, size)
+        wanted = wanted_entropy(self, policy, size)
 
         def temperature_loss(log_temperature: Array) -> tuple[Array, None]:
             """Equation 18: with entropy to spare, its price falls."""

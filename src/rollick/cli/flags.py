@@ -56,11 +56,6 @@ class Parser(argparse.ArgumentParser):
                 )
             elif setting.is_grouped:
                 group.add_argument(flag(name), nargs="+", action="append", **options)
-            elif name == "limit":
-                # A second --limit must not silently take the place of the first.
-                group.add_argument(
-                    flag(name), nargs="+", action="extend", **options | {"metavar": "NAME=X"}
-                )
             else:
                 group.add_argument(
                     flag(name), nargs="+" if setting.takes_many_words else None, **options

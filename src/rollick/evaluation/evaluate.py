@@ -62,7 +62,7 @@ class Evaluation:
     lengths: list[int]
     metrics: dict[str, list[float]]  # NaN where an episode did not report one
     cut: int  # how many were stopped by the cap on their length
-    limits: dict[str, float] = dataclasses.field(default_factory=dict)  # the policy's, by cost
+    limits: dict[str, float] | None = None  # the policy's, by cost
 
     @property
     def mean_return(self) -> float:
@@ -71,22 +71,23 @@ class Evaluation:
     @property
     def costs(self) -> dict[str, float]:
         """The mean episode total of each cost that has a limit."""
-        return {name: float(np.mean(self.metrics[COST + name])) for name in self.limits}
+        return {name: float(np.mean(self.metrics[COST + name])) for name in self.limits or ()}
 
     @property
     def over_limit(self) -> dict[str, float]:
         """The share of episodes in which each went over it."""
-        return {name: float(np.mean(self.metrics[OVER + name])) for name in self.limits}
+        return {name: float(np.mean(self.metrics[OVER + name])) for name in self.limits or ()}
 
     @property
     def keeps_limits(self) -> bool:
-        return all(is_within(cost, self.limits[name]) for name, cost in self.costs.items())
+        return all(is_within(self.costs[name], x) for name, x in (self.limits or {}).items())
 
     def costs_in_words(self) -> list[str]:
+        costs, over = self.costs, self.over_limit
         return [
-            f"{name} {cost:.6g} is {'within' if is_within(cost, self.limits[name]) else 'over'} "
-            f"its limit of {self.limits[name]:g} ({self.over_limit[name]:.0%} of episodes over)"
-            for name, cost in self.costs.items()
+            f"{name} {costs[name]:.6g} is {'within' if is_within(costs[name], limit) else 'over'} "
+            f"its limit of {limit:g} ({over[name]:.0%} of episodes over)"
+            for name, limit in (self.limits or {}).items()
         ]
 
     def means(self) -> dict[str, float]:
@@ -180,7 +181,7 @@ class Evaluator:
             self.actions.append(action[[step.valid for step in steps]])
             played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
         summary = _summary([played[number] for number in sorted(played)], cap)
-        return dataclasses.replace(summary, limits=self.env_options.limits)
+        return dataclasses.replace(summary, limits=self.env_options.limits or None)
 
 
 def evaluate(

@@ -121,7 +121,7 @@ def sample(space: spaces.Space, mask: Any) -> Any:
             structure.taken_apart(structure.outline(space), space.sample()),
         )
         flags = layout.choices.encode_mask(mask)
-        indices = sample(spaces.MultiDiscrete(layout.sizes), flags)
+        indices = sample(spaces.MultiDiscrete([*layout.sizes]), flags)
         chosen = iter(layout.choices.decode(indices))
         pairs = zip(values, layout.is_box, strict=True)
         return structure.assemble(layout.outline, (x if box else next(chosen) for x, box in pairs))

@@ -77,7 +77,13 @@ class Builder:
             inner = given.get("jaxpr") or given["call_jaxpr"]
             return self.run(inner.jaxpr, inner.consts, operands)
         sizes = [size for var in equation.outvars for size in var.aval.shape]
-        if not any(isinstance(x, str) for x in operands) and all(isinstance(x, int) for x in sizes):
+        if not primitive.multiple_results and any(isinstance(x, int) and not x for x in sizes):
+            # ONNX reads a size of 0 as "unchanged". Only a join uses such an array, and skips it.
+            shape = [x if isinstance(x, int) else 1 for x in sizes]
+            results: Any = np.zeros(shape, equation.outvars[0].aval.dtype)
+        elif not any(isinstance(x, str) for x in operands) and all(
+            isinstance(x, int) for x in sizes
+        ):
             results = primitive.bind(*operands, **given)
         elif primitive.name in SAME:
             results = self.op(SAME[primitive.name], *operands)
@@ -219,7 +225,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "argmax": lambda b, forms, x, axes, **_: b.cast(
         b.op("ArgMax", x, axis=axes[0], keepdims=0), np.int32
     ),
-    "concatenate": lambda b, forms, *xs, dimension: b.op("Concat", *xs, axis=dimension),
+    "concatenate": lambda b, forms, *xs, dimension: b.op(
+        "Concat", *(x for x in xs if isinstance(x, str) or np.size(x)), axis=dimension
+    ),
     "stack": lambda b, forms, *xs, axis: b.op(
         "Concat", *(b.op("Unsqueeze", x, [axis]) for x in xs), axis=axis
     ),

@@ -156,7 +156,7 @@ def name_of(path: structure.Path) -> str:
     return structure.dotted(path) or "observation"
 
 
-def is_list(space: spaces.Space) -> bool:
+def is_list(space: spaces.Space | None) -> bool:
     return isinstance(space, spaces.Sequence | spaces.Graph)
 
 

@@ -1,19 +1,13 @@
 """The settings of an environment that a policy depends on too."""
 
-import functools
-import re
 from dataclasses import dataclass
 from typing import Literal
 
 from rollick.errors import Refused
 from rollick.settings import Settings, setting
-from rollick.spaces.coercion import LARGEST
 from rollick.spaces.images import ImageLayout
+from rollick.spaces.limits import Limits
 from rollick.spaces.lists import MOST_ITEMS
-
-PAIR = re.compile(
-    r"([^=,\s][^=,]{0,200}?)\s*=\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)(?:,?\s+|,(?!\d)|$)"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,27 +65,11 @@ class PolicyOptions(Settings):
     team_score: Literal["mean", "sum", "max"] = setting(
         "mean", "How the members' returns make a team's score."
     )
-    limit: tuple[str, ...] | None = setting(
+    limit: Limits | None = setting(
         None, "Keep the mean episode total of info[NAME] at or under X, as in cost=5.", fixed=True
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        words = tuple(f"{name}={most!r}" for name, most in self.limits.items())
-        object.__setattr__(self, "limit", words or None)
-
-    @functools.cached_property
+    @property
     def limits(self) -> dict[str, float]:
         """By name, in the order that costs have everywhere."""
-        text, found, start = " ".join(self.limit or ()), dict[str, float](), 0
-        while start < len(text):
-            pair = PAIR.match(text, start)
-            if not pair or not abs(most := float(pair[2])) < LARGEST:
-                raise Refused(
-                    f"limit (--limit) cannot be {text[:80]}: it takes the name of a number in info "
-                    "and the most that an episode may add up to, as in --limit cost=5 noise=0.2."
-                )
-            if pair[1] in found:
-                raise Refused(f"--limit gives {pair[1]} twice. Keep one.")
-            found[pair[1]], start = most, pair.end()
-        return dict(sorted(found.items()))
+        return {name: float(most) for name, most in self.limit or ()}

@@ -62,7 +62,8 @@ class TeamObservations(ObservationLayout):
 
     @functools.cached_property
     def has_state(self) -> bool:
-        return any(x.path[0] == STATE for x in (*self.leaves, *(self.lists or ())))
+        paths = [x.path for x in self.leaves] + [x.path for x in self.lists or ()]
+        return any(path[0] == STATE for path in paths)
 
     def of_member(self, agent: Name) -> ObservationLayout:
         def own(leaves: Any) -> tuple[Any, ...]:

@@ -70,7 +70,9 @@ class Lagrangian(NamedTuple):
         totals = self.totals + valid[:, None] * jnp.column_stack([cost, valid])
         # Before the first update no price could have had an effect.
         measured = ended & (self.episodes % GREEDY_EVERY == 0) & (clock.updates.capped() > 0)
-        return self._steered(totals, measured, np.float32(limits), clock.steps.roughly())._replace(
+        return self._steered(
+            totals, measured, np.array(limits, np.float32), clock.steps.roughly()
+        )._replace(
             episodes=(self.episodes + ended) % GREEDY_EVERY,
             totals=where_env(ended, jnp.zeros_like(totals), totals),
             sizes=sizes.restarted(timestep.first),

@@ -98,6 +98,7 @@ def priced(
     `values` are the costs' at each observation and the next; `ends` as `advantages` takes them.
     """
     terminated, truncated, valid = (jnp.broadcast_to(x[..., None], values[0].shape) for x in ends)
+    cost = jnp.broadcast_to(cost, values[0].shape)
     own = advantages(cost, *values, terminated, truncated, valid, agent.gamma, agent.gae_lambda)
     # A greedy step has the probability of another action, which must not overflow its ratio.
     old = jnp.where(samples.valid.T, samples.log_probability.T, 1e4).T

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Decision, Learned
+from rollick.agents.base import ActionKind, Decision, Learned
 from rollick.agents.common.settings import WithRandomActions, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
@@ -25,7 +25,7 @@ from rollick.settings import setting
 class WithEpsilon(WithRandomActions):
     """Taking the action of best value, or now and then a random one."""
 
-    accepts = ("choice",)
+    accepts: ClassVar[tuple[ActionKind, ...]] = ("choice",)
 
     hidden: tuple[int, ...] = (512,)
     epsilon: Schedule = setting(Linear(1, 0.01, 1e6), "Chance of a random action.", least=0, most=1)

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.base import Metrics
+from rollick.agents.base import ActionKind, Metrics
 from rollick.agents.common.settings import WithNoise
 from rollick.core import MixedActions, Spec
 from rollick.networks.heads import SquashedGaussianActor
@@ -32,7 +32,7 @@ class ActorState(NamedTuple):
 class WithTemperature(WithNoise):
     """Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications", section 5."""
 
-    accepts = ("continuous",)
+    accepts: ClassVar[tuple[ActionKind, ...]] = ("continuous",)
 
     noise: Schedule = 0.0
     temperature: float = setting(
@@ -74,17 +74,6 @@ class WithTemperature(WithNoise):
     def current_temperature(self, policy: ActorState) -> Array | float:
         return jnp.exp(policy.log_temperature.model) if self.learn_temperature else self.temperature
 
-    def entropy_bonus(self, policy: ActorState, log_probability: Array) -> Array:
-        bonus = -self.current_temperature(policy) * log_probability
-        return bonus.sum(-1) if jnp.ndim(policy.entropy) else bonus
-
-    def wanted_entropy(self, policy: ActorState, columns: int) -> Any:
-        """That of choices is measured from their own target, so 0 is wanted of it."""
-        actor: Any = policy.actor.model
-        size = actor.numbers if isinstance(actor, MixedActor) else columns
-        wanted = -size if self.target_entropy is None else self.target_entropy
-        return jnp.array([wanted, 0]) if isinstance(actor, MixedActor) else wanted
-
     def actor_metrics(self, policy: ActorState) -> Metrics:
         entropy, metrics = policy.entropy, {"actor_loss": policy.actor_loss}
         temperature = jnp.broadcast_to(self.current_temperature(policy), jnp.shape(entropy))
@@ -92,3 +81,17 @@ class WithTemperature(WithNoise):
             metrics |= {"spare_choice_entropy": entropy[1], "choice_temperature": temperature[1]}
             entropy, temperature = entropy[0], temperature[0]
         return metrics | {"entropy": entropy, "temperature": temperature}
+
+
+def entropy_term(agent: WithTemperature, policy: ActorState, log_probability: Array) -> Array:
+    """The temperature times the log-probability, summed over the two if there are choices too."""
+    term = agent.current_temperature(policy) * log_probability
+    return term.sum(-1) if jnp.ndim(policy.entropy) else term
+
+
+def wanted_entropy(agent: WithTemperature, policy: ActorState, columns: int) -> Any:
+    """That of choices is measured from their own target, so 0 is wanted of it."""
+    actor: Any = policy.actor.model
+    size = actor.numbers if isinstance(actor, MixedActor) else columns
+    wanted = -size if agent.target_entropy is None else agent.target_entropy
+    return jnp.array([wanted, 0]) if isinstance(actor, MixedActor) else wanted
