@@ -42,6 +42,7 @@ nav:
       - settings.md
       - resuming.md
       - options.md
+      - logs.md
       - comparing.md
       - limits.md
       - seeds.md

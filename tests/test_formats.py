@@ -46,7 +46,9 @@ def test_a_stored_policy_gives_the_answers_that_it_gave_when_it_was_written(run)
 def test_a_stored_run_resumes_with_its_settings_and_its_history(run):
     shutil.copytree(run, "run")
     before, history = config_file.read(run).settings, folder.read_metrics(run)
-    resumed = rollick.resume("run", steps=before["steps"] + 64, quiet=True)
+    log = {"data": str(run / "log.csv")} if (run / "log.csv").exists() else {}
+    before |= log
+    resumed = rollick.resume("run", steps=before["steps"] + 64, quiet=True, **log)
     assert resumed.metrics[: len(history)] == history
     assert resumed.metrics[-1]["updates"] > history[-1]["updates"]
     assert (

@@ -7,12 +7,15 @@ from rollick import tasks
 
 if TYPE_CHECKING:
     from rollick.agents import (
+        BC,
         C51,
+        CQL,
         DDPG,
         DQN,
         ERL,
         FQF,
         IPPO,
+        IQL,
         IQN,
         MADDPG,
         MAPPO,
@@ -26,16 +29,18 @@ if TYPE_CHECKING:
         SACV,
         TD3,
         TQC,
+        ReBRAC,
     )
     from rollick.api import Run, resume, train
     from rollick.envs.factory import make
     from rollick.errors import Refused, RunFailed
     from rollick.evaluation.comparison import Comparison
+    from rollick.evaluation.estimation import Estimate
     from rollick.evaluation.evaluate import Evaluation, evaluate
     from rollick.evaluation.explanation import Explanation
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
-    from rollick.experiments.decisions import compare, explain
+    from rollick.experiments.decisions import compare, estimate, explain
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
@@ -45,12 +50,15 @@ if TYPE_CHECKING:
     from rollick.tasks.teams import JaxTeam
 
 __all__ = [
+    "BC",
     "C51",
+    "CQL",
     "DDPG",
     "DQN",
     "ERL",
     "FQF",
     "IPPO",
+    "IQL",
     "IQN",
     "MADDPG",
     "MAPPO",
@@ -65,6 +73,7 @@ __all__ = [
     "TD3",
     "TQC",
     "Comparison",
+    "Estimate",
     "Evaluation",
     "Explanation",
     "Exponential",
@@ -73,10 +82,12 @@ __all__ = [
     "Linear",
     "Piecewise",
     "Policy",
+    "ReBRAC",
     "Refused",
     "Run",
     "RunFailed",
     "compare",
+    "estimate",
     "evaluate",
     "explain",
     "export_onnx",
@@ -96,11 +107,12 @@ _HOMES = {
     "envs.factory": ("make",),
     "errors": ("Refused", "RunFailed"),
     "evaluation.comparison": ("Comparison",),
+    "evaluation.estimation": ("Estimate",),
     "evaluation.evaluate": ("Evaluation", "evaluate"),
     "evaluation.explanation": ("Explanation",),
     "evaluation.play": ("play",),
     "evaluation.record": ("record",),
-    "experiments.decisions": ("compare", "explain"),
+    "experiments.decisions": ("compare", "estimate", "explain"),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),

@@ -100,6 +100,7 @@ class Batch(NamedTuple):
     ending: Ending | None = None  # if replay keeps whole episodes
     cost: Array | None = None  # [batch, cost] with limits: summed as rewards are, and as large
     multiplier: Array | None = None  # [cost] the reward that a unit of each is worth
+    next_action: Array | None = None  # if asked for; the same action at an episode's end
 
     def scaled(self, factor: Array) -> "Batch":
         ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)

@@ -2,11 +2,14 @@
 
 from rollick.agents import aliases
 from rollick.agents.base import Agent
+from rollick.agents.bc import BC
 from rollick.agents.c51 import C51
+from rollick.agents.cql import CQL
 from rollick.agents.ddpg import DDPG
 from rollick.agents.dqn import DQN
 from rollick.agents.erl import ERL
 from rollick.agents.fqf import FQF
+from rollick.agents.iql import IQL
 from rollick.agents.iqn import IQN
 from rollick.agents.maddpg import MADDPG
 from rollick.agents.mappo import IPPO, MAPPO
@@ -15,6 +18,7 @@ from rollick.agents.pdqn import MPDQN, PDQN
 from rollick.agents.ppo import PPO
 from rollick.agents.pqn import PQN
 from rollick.agents.qrdqn import QRDQN
+from rollick.agents.rebrac import ReBRAC
 from rollick.agents.sac import SAC
 from rollick.agents.sacv import SACV
 from rollick.agents.td3 import TD3
@@ -42,4 +46,8 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "pdqn": PDQN,
     "mpdqn": MPDQN,
     "erl": ERL,
+    "bc": BC,
+    "iql": IQL,
+    "rebrac": ReBRAC,
+    "cql": CQL,
 }

@@ -48,6 +48,7 @@ class ReplayBuffer:
     hindsight: Hindsight | None = None  # which needs whole episodes
     horizon_share: Schedule | None = None
     by_member: bool = False  # a step has a reward for each member of a team
+    next_actions: bool = False
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> ReplayState:
         zero = jnp.zeros(example.valid.shape, jnp.int32)
@@ -180,6 +181,9 @@ class ReplayBuffer:
         batch = Batch(seen, action, reward, discount, following, weight)
         if state.slots.cost is not None:
             batch = batch._replace(cost=self._costs(state, drawn, taken, self._gamma(clock)))
+        if self.next_actions:
+            then = state.slots.action[(drawn.row + taken) % self.rows, drawn.env]
+            batch = batch._replace(next_action=then)
         if state.endings is not None and not self.hindsight:
             total, steps = (column[drawn.row, drawn.env] for column in state.endings)
             terminated = state.slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.env]

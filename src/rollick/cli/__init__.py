@@ -15,6 +15,7 @@ COMMANDS = {
     "resume": "continue a run, or extend it",
     "join": "lend this machine's devices to a run on another",
     "eval": "score a policy, or compare it with others",
+    "estimate": "estimate a policy's return from a log, with no environment",
     "explain": "show what a policy goes by, and fit a small decision tree to it",
     "play": "show a policy in a window, or as a video",
     "export": "write a policy as an ONNX model",
@@ -27,7 +28,7 @@ COMMANDS = {
 }
 HOMES = {
     "training": ("train", "resume", "join", "check", "list"),
-    "decisions": ("eval", "explain"),
+    "decisions": ("eval", "estimate", "explain"),
     "policies": ("play", "export", "record"),
     "experiments": ("report", "sweep", "tune"),
 }
@@ -45,7 +46,7 @@ examples:
   rollick eval runs/a --episodes 100
 
 `rollick COMMAND --help` says more, and `rollick train sac --help` lists one algorithm's settings.\
-""".format("\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items()))
+""".format("\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items()))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

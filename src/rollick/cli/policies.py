@@ -12,7 +12,8 @@ import numpy as np
 from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
-from rollick.config.run import EVALUATION
+from rollick.config.run import EVALUATION, RunOptions
+from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, warn
 from rollick.evaluation.evaluate import EvalOptions
@@ -116,9 +117,31 @@ def policy_and_env(
     return player_of(given.pop("path")), name, given
 
 
+def policy_and_log(
+    parser: Parser, words: list[str], settings: dict[str, Setting]
+) -> tuple[Player, dict[str, Any]]:
+    """The policy or script, and the rest of the flags over the run's own log and columns."""
+    _add_policy_flags(parser, "A run's folder, a policy file, or a script as file.py:name.")
+    own = {name: settings_of(RunOptions)[name] for name in ("data", "columns")}
+    parser.add_settings("settings", own | settings)
+    given = parser.read(words)
+    runtime.tune()
+    player = player_of(given["path"]) if names_a_script(given["path"]) else _policy(given)
+    if run := _run_of(Path(given.pop("path"))):
+        stored = run_config.read(run).written.saved_settings
+        given = {name: own[name].read(stored.get(name)) for name in own} | given
+    if given.get("data") is None:
+        raise Refused("An estimate is from a log. Give one with --data.")
+    return player, given
+
+
+def _run_of(path: Path) -> Path | None:
+    return next(filter(folder.holds_run, (path, *path.parents[:2])), None)
+
+
 def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
     """What was typed, over what the run's config says."""
-    run = next(filter(folder.holds_run, (path, *path.parents[:2])), None)
+    run = _run_of(path)
     if run is None:
         if "env" not in given:
             raise Refused(
@@ -132,6 +155,13 @@ def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) 
             return given
         raise Refused(f"{reason} To go without it, give --env.") from None
     written = config.written
+    if written.env == NO_ENV:
+        other = written.saved_settings.get("eval_env", NO_ENV)
+        if other == NO_ENV and "env" not in given:
+            raise Refused(
+                f"{run} learned from a log alone. Give --env, or use `rollick estimate {run}`."
+            )
+        written = dataclasses.replace(written, env=other, settings=written.saved_settings)
     names = {name: name for name in hooks} | {name: f"eval_{name}" for name in EVALUATION}
     stored = {name: written.saved_settings.get(key) for name, key in names.items()}
     if "env" in given and not _is_moved(str(written.env), given["env"]):

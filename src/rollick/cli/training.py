@@ -33,7 +33,7 @@ ACTION_WORDS = {
 def run_train(words: list[str]) -> None:
     parser = Parser(
         "train",
-        "[ALGORITHM] ENV [settings]",
+        "[ALGORITHM] (ENV | --data LOG) [settings]",
         "Train an agent. With no algorithm, rollick tries the environment and chooses everything. "
         "A flag wins over --config, which wins over the preset or that choice, which wins over "
         "the default in brackets. A BOOL may be left out for true, and --no-NAME means false. A "

@@ -31,8 +31,9 @@ NEEDS = {
 }
 
 
-def algorithms_for(info: EnvInfo, options: EnvOptions) -> list[str]:
-    able = ((name, x) for name, x in ALGORITHMS.items() if not _lacked(x, options))
+def algorithms_for(info: EnvInfo, options: EnvOptions, from_log: bool = False) -> list[str]:
+    kinds = ((name, x) for name, x in ALGORITHMS.items() if x.needs_log == from_log)
+    able = ((name, x) for name, x in kinds if not _lacked(x, options))
     return [name for name, kind in able if _fits(info, kind.accepts, options)]
 
 
@@ -96,6 +97,8 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
             )
     if options.simultaneous and not is_mixed(space):
         raise Refused(f"--simultaneous is for Boxes beside a choice, not {space}. Leave it out.")
+    if info.is_inferred and isinstance(actions, ActionLayout):
+        actions = dataclasses.replace(actions, inferred=True)
     if not info.is_team:
         codec = SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
         pointer, is_sized = options.pointer, bool(options.most_items)
@@ -110,7 +113,7 @@ def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
 def _mismatch(config: RunSettings, info: EnvInfo) -> str:
     name, label, space = config.algorithm, config.factory.label, info.action_space
     options, accepts = config.env, config.agent.accepts
-    others = " or ".join(algorithms_for(info, options))
+    others = " or ".join(algorithms_for(info, options, config.is_offline))
     if info.is_team and (options.joint or options.same_action) and "team" in accepts:
         return f"{name} gives each agent its own actor. Leave out --joint, or use it with {others}."
     if info.is_team and not (options.joint or options.same_action) and others:

@@ -9,7 +9,7 @@ from rollick import schedules
 from rollick.agents.base import Agent
 from rollick.config.run import RunOptions
 from rollick.core import Spec
-from rollick.envs.factory import EnvFactory
+from rollick.envs.factory import EnvFactory, NoEnv
 from rollick.envs.options import EnvOptions
 from rollick.schedules import Schedule
 from rollick.settings import settings_of
@@ -30,6 +30,10 @@ class RunSettings:
     @property
     def title(self) -> str:
         return f"{self.algorithm.rpartition(':')[2]} on {self.factory.label}"
+
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self.factory, NoEnv)
 
     def values(self) -> dict[str, Any]:
         return self.run.values() | self.env.values() | self.agent.values()

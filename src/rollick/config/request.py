@@ -18,7 +18,8 @@ from rollick.config import file as config_file
 from rollick.config import presets
 from rollick.config.config import RunSettings
 from rollick.config.run import RunOptions
-from rollick.envs.factory import EnvFactory
+from rollick.datasets.reading import label_of
+from rollick.envs.factory import NO_ENV, EnvFactory, NoEnv
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag, nearest
 from rollick.policy import file as policy_file
@@ -81,6 +82,10 @@ class Request:
         return self.algorithm.rpartition(":")[2]
 
     @property
+    def is_offline(self) -> bool:
+        return isinstance(self.factory, NoEnv)
+
+    @property
     def asked(self) -> dict[str, Any]:
         """The settings that the user gave, as opposed to the preset."""
         return _merged(self.layers, self.algorithm, self.kind)
@@ -138,11 +143,6 @@ def request_for(
     if env is None and algorithm is not None and not is_algorithm(algorithm):
         algorithm, env = None, algorithm
     algorithm = (written.algorithm or AUTO) if algorithm is None else algorithm
-    if env is None and written.env is None:
-        raise Refused(
-            "Give an environment, with or without an algorithm before it, as in `rollick train "
-            "CartPole-v1` or `rollick train ppo CartPole-v1`."
-        )
     factory = factory_for(written, env, env_args, settings)
     stored = {name: value for name, value in written.settings.items() if name not in settings}
     return Request.of(
@@ -158,6 +158,14 @@ def factory_for(
 ) -> EnvFactory:
     given = dict(env_args or {})
     written.need(env, given, settings)
+    if env is None and written.env in (None, NO_ENV):
+        log = settings_of(RunOptions)["data"].read((written.settings | settings).get("data"))
+        if log is None:
+            raise Refused(
+                "Give an environment, with or without an algorithm before it, as in `rollick train "
+                "CartPole-v1` or `rollick train ppo CartPole-v1`. Or give a log, with --data."
+            )
+        return NoEnv(label_of(log), written.env_args | given, NO_ENV)
     factory = EnvFactory.of(written.env if env is None else env, given)
     stored = {} if factory.is_instance else written.env_args
     factory = dataclasses.replace(factory, arguments=stored | given)

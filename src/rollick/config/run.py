@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
+from rollick.datasets.columns import Columns
 from rollick.errors import Refused
 from rollick.schedules import Piecewise, Schedule, pin
 from rollick.settings import Settings, setting
@@ -84,8 +86,21 @@ class RunOptions(Settings):
     keep_at: tuple[float, ...] = setting(
         (), "Keep the first policy whose evaluation reaches each of these returns."
     )
+    data: Any = setting(
+        None, "A log to learn from: a CSV or Parquet table, or a Minari data set's id or folder."
+    )
+    columns: Columns | None = setting(
+        None, "A table's columns: observation=A,B action=C reward=D episode=E terminated=F time=G."
+    )
+    guide_steps: int = setting(
+        10_000,
+        "With --init-from and --data, steps over which the pull toward that policy fades.",
+        least=0,
+        most=10**9,
+        fixed=True,
+    )
     demonstrations: str | None = setting(
-        None, "A Minari data set, by id or folder, to fill replay with at the start.", fixed=True
+        None, "A log, as for --data, to fill replay with at the start.", fixed=True
     )
     clone_updates: int = setting(
         0,
@@ -122,6 +137,15 @@ class RunOptions(Settings):
     @property
     def for_evaluation(self) -> dict[str, Any]:
         return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
+
+    @property
+    def log(self) -> Any:
+        return self.demonstrations if self.data is None else self.data
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether a run with an environment goes on from a policy and its log."""
+        return self.data is not None and self.init_from is not None
 
     @property
     def is_paced(self) -> bool:
@@ -163,7 +187,7 @@ class RunOptions(Settings):
             )
         if self.hosts > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator or ""):
             raise Refused("--hosts needs --coordinator HOST:PORT, where the others reach this one.")
-        if self.clone_updates and not self.demonstrations:
-            raise Refused("--clone-updates needs episodes to clone. Give --demonstrations.")
+        if isinstance(self.data, str) and (path := Path(self.data).expanduser()).exists():
+            object.__setattr__(self, "data", str(path.absolute()))
         if self.keep_at and not self.evaluates:
             raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

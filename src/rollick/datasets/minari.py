@@ -1,34 +1,24 @@
-"""Episodes in Minari's format: writing them, and reading them as an agent would have met them."""
+"""Episodes in Minari's format: writing them, and reading them as a `Log`."""
 
 import importlib.util
 import json
 import shutil
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from rollick.core import Frame
+from rollick.datasets.log import Log
 from rollick.errors import Refused, missing_extra
-from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.observations import MASK
 
 
-class LoggedEpisode(NamedTuple):
-    """One episode. It has one more frame than it has steps."""
-
-    frames: Frame
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminated: bool
-
-
 def _minari() -> Any:
     if importlib.util.find_spec("minari") is None:
-        raise missing_extra("A data set of demonstrations", "demonstrations")
+        raise missing_extra("A data set of Minari's", "demonstrations")
     return importlib.import_module("minari")
 
 
@@ -97,25 +87,28 @@ def _stacked(values: Any) -> Any:
     return jax.tree.map(lambda *each: np.stack(each), *values)
 
 
-def read(name: str, codec: SpaceCodec, declared: EnvInfo) -> list[LoggedEpisode]:
-    if declared.is_team:
-        raise Refused("Minari's data sets hold one agent, so a team cannot start from them.")
-    dataset = _opened(name)
-    theirs = dataset.observation_space, dataset.action_space
-    if not (codec.observations.fits(theirs[0]) and codec.actions.fits(theirs[1])):
-        raise Refused(
-            f"The data set {name} has the spaces {theirs[0]} and {theirs[1]}, but the environment "
-            f"has {declared.observation_space} and {declared.action_space}. Record it again there."
-        )
-    episodes = []
+def read(name: str) -> Log:
+    dataset, episodes = _opened(name), []
     for episode in dataset.iterate_episodes():
         try:
-            episodes += [_logged(episode, codec)] if len(episode.terminations) else []
+            episodes += [(episode.id, *_rows(episode))] if len(episode.terminations) else []
         except Refused as reason:
             raise Refused(f"In episode {episode.id} of the data set {name}, {reason}") from None
     if not episodes:
         raise Refused(f"The data set {name} is empty. Record some episodes into another.")
-    return episodes
+    ids, lengths, terminated, rows = zip(*episodes, strict=True)
+    try:
+        seen, done, rewards, masks = jax.tree.map(lambda *each: np.concatenate(each), *rows)
+    except ValueError:
+        raise Refused(f"The episodes of {name} differ in their form. Record it again.") from None
+    ends = np.cumsum(np.add(lengths, 1))
+
+    def place(row: int) -> str:
+        return f"episode {ids[np.searchsorted(ends, row, 'right')]} of the data set {name}"
+
+    info = EnvInfo(dataset.observation_space, dataset.action_space, None, repeatable=True)
+    ending = np.array(lengths), np.array(terminated)
+    return Log(name, info, seen, done, rewards, *ending, place, masks)
 
 
 def _opened(name: str) -> Any:
@@ -135,23 +128,20 @@ def _opened(name: str) -> Any:
         raise Refused(f"The data set {name} cannot be read: {error}. Record it again.") from None
 
 
-def _logged(episode: Any, codec: SpaceCodec) -> LoggedEpisode:
-    layout, actions = codec.observations, codec.actions
-    steps = len(jax.tree.leaves(episode.actions)[0])
+def _rows(episode: Any) -> tuple[int, bool, tuple[Any, ...]]:
+    """Its length, whether it terminated, and its rows of a `Log`."""
+    # Text, which no agent reads, comes as a list.
+    seen, done = jax.tree.map(
+        np.asarray, (episode.observations, episode.actions), is_leaf=lambda x: isinstance(x, list)
+    )
+    steps = len(jax.tree.leaves(done)[0])
     counts = {"rewards": len(episode.rewards), "terminations": len(episode.terminations)}
-    counts["observations after the first"] = layout.batch_shape(episode.observations)[0] - 1
+    counts["observations after the first"] = min(map(len, jax.tree.leaves(seen))) - 1
     for what, count in counts.items():
         if count != steps:
             raise Refused(f"there are {steps:,} actions but {count:,} {what}. Mend the log.")
-    if fault := layout.fault(episode.observations, (steps + 1,)):
-        raise Refused(f"{fault}. Mend the log.")
     if not np.isfinite(rewards := np.asarray(episode.rewards, np.float32).reshape(steps)).all():
         raise Refused("a reward is NaN or infinite. Mend the log.")
-    frames = layout.encode(episode.observations, (steps + 1,))
-    if actions.takes_mask:
-        given = find_mask(layout, episode.observations, episode.infos or {}, None)
-        mask = np.ones((steps + 1, actions.spec.size), bool)
-        mask = mask if given is None else actions.encode_mask(given, (steps + 1,))
-        frames = frames._replace(mask=mask | ~actions.has_a_move(mask)[:, None])
-    taken = actions.encode(episode.actions, (steps,))
-    return LoggedEpisode(frames, taken, rewards, bool(episode.terminations[-1]))
+    done = jax.tree.map(lambda x: np.concatenate([x, x[-1:]]), done)
+    rows = seen, done, np.pad(rewards, (0, 1)), (episode.infos or {}).get(MASK)
+    return steps, bool(episode.terminations[-1]), rows

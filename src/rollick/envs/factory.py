@@ -27,6 +27,7 @@ from rollick.envs.varied import Varied
 from rollick.errors import Refused, missing_extra, nearest
 from rollick.tasks import is_jax_class, is_jax_env
 
+NO_ENV = "none"  # in a config file
 QUOTED_VALUE = r"(?i)\s*(true|false|[-+]?[\d._]+(e[-+]?\d+)?)\s*"
 
 
@@ -314,6 +315,18 @@ class EnvFactory:
                 f"{self.label} cannot be made with these --env-args: {error}.{hint} It takes: "
                 f"{takes}."
             ) from None
+
+
+class NoEnv(EnvFactory):
+    """Stands for the environment of a run that has only a log, whose label is its `recipe`."""
+
+    @property
+    def label(self) -> str:
+        return self.recipe
+
+    @property
+    def id(self) -> None:
+        return None
 
 
 def _imported(name: str | None) -> isolation.Isolation:

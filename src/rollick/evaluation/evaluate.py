@@ -116,7 +116,7 @@ class Evaluator:
         self.envs, self.info = envs, info_of(envs[0])
         if codec:
             codec = for_space(codec, self.info.action_space)
-            check_fit(codec, self.info, factory.label)
+            check_fit(codec := codec.placed_in(self.info), self.info, factory.label)
         self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
         self.usual = factory.adapter.evaluation_defaults

@@ -11,11 +11,11 @@ from rollick.storage.folder import CURVE, read_metrics
 
 
 class Curve(Logger):
-    def __init__(self, run: Path, title: str) -> None:
-        self.run, self.title, self.timer = run, title, Timer(10)
+    def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
+        self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
 
     def picture(self) -> bytes:
-        return draw(read_metrics(self.run), self.title)
+        return draw(read_metrics(self.run), self.title, self.is_offline)
 
     def redraw(self) -> None:
         write_atomically(self.run / CURVE, self.picture())
@@ -29,7 +29,7 @@ class Curve(Logger):
             self.redraw()
 
 
-def draw(metrics: list[dict[str, Any]], title: str) -> bytes:
+def draw(metrics: list[dict[str, Any]], title: str, is_offline: bool = False) -> bytes:
     # Imported here, since it takes longer than a short run does to start.
     from matplotlib.figure import Figure
 
@@ -40,12 +40,15 @@ def draw(metrics: list[dict[str, Any]], title: str) -> bytes:
         "train/recent_return": {"label": "training, recent mean", "color": "C0"},
         "eval/return": {"label": "evaluation", "color": "C1", "marker": "o", "markersize": 4},
     }
+    has_returns = not is_offline or any("eval/return" in line for line in metrics)
+    if not has_returns:
+        styles = {f"learn/{x}": {"label": x.replace("_", " ")} for x in ("value", "actor_loss")}
     for name, style in styles.items():
         lines = [line for line in metrics if name in line]
         if lines:
             axes.plot([line["step"] for line in lines], [line[name] for line in lines], **style)
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="return")
+    axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return" * has_returns)
     axes.grid(alpha=0.25)
     if axes.lines:
         axes.legend(frameon=False)

@@ -10,6 +10,11 @@ def huber(error: Float[Array, "*batch"], threshold: float = 1.0) -> Float[Array,
     return jnp.where(size <= threshold, error**2 / 2, threshold * (size - threshold / 2))
 
 
+def expectile_loss(error: Float[Array, "*batch"], expectile: float) -> Float[Array, "*batch"]:
+    """Squared, with errors above zero weighted by `expectile` and the rest by what it leaves."""
+    return jnp.where(error > 0, expectile, 1 - expectile) * error**2
+
+
 def clipped_surrogate(
     ratio: Float[Array, "*batch"], advantage: Float[Array, "*batch"], clip_range: Array | float
 ) -> Float[Array, "*batch"]:

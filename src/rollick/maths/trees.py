@@ -23,6 +23,13 @@ def named(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
 
 
+def with_replaced(tree: Tree, part: Any, new: Any) -> Tree:
+    """With the arrays of `new` wherever the very arrays of `part` were."""
+    pairs = zip(jax.tree.leaves(part), jax.tree.leaves(new), strict=True)
+    replacements = {id(old): array for old, array in pairs}
+    return jax.tree.map(lambda leaf: replacements.get(id(leaf), leaf), tree)
+
+
 def firmly_typed(tree: Any) -> Any:
     """A weakly typed leaf, such as a Python number, would make every function compile twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -100,5 +100,5 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
     Moments: {"sample_count": "seen"},
 }
 # Fields that were added later. Each is left out of a file while it is None.
-ADDED = {"codes", "custom", "memory", "variance_floor", "ordered", "branches"}
+ADDED = {"codes", "inferred", "custom", "memory", "variance_floor", "ordered", "branches"}
 ADDED |= {"lists", "item_moments", "pointing", "pointed"}

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rollick.config.run import RunOptions
+from rollick.envs.factory import NO_ENV
 from rollick.errors import Refused, warn
 from rollick.files import write_output
 from rollick.reports import report
@@ -23,6 +24,9 @@ BEARING = (
     "stop_at",
     "init_from",
     "eval_env",
+    "data",
+    "columns",
+    "guide_steps",
     "demonstrations",
     "clone_updates",
 )
@@ -51,13 +55,16 @@ def record(path: Path) -> report.Record:
     progress = folder.progress_of(path)
     is_whole = max((line["step"] for line in lines), default=0) >= progress.get("logged_at", 0)
     settings = {name: x for name, x in written.settings.items() if name not in IGNORED}
-    columns = [*report.AXES, "train/recent_return"]
+    is_offline = written.env == NO_ENV
+    columns = [*report.AXES, "eval/return" if is_offline else "train/recent_return"]
     curve = [[line[name] for name in columns] for line in lines if columns[-1] in line]
     arguments = (f"{name}={value}" for name, value in written.env_args.items())
     return report.Record(
         name=str(path),
         algorithm=Path(str(written.algorithm)).name,
-        env=" ".join([_short(str(written.env)), *arguments]),
+        env=" ".join(
+            [_short(str(written.settings["data"] if is_offline else written.env)), *arguments]
+        ),
         seed=written.settings.get("seed", 0),
         settings={
             k: " ".join(map(str, x)) if isinstance(x, list) else str(x) for k, x in settings.items()

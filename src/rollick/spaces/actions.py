@@ -74,6 +74,8 @@ class ActionLayout:
     kind: Kind
     ordered: tuple[bool, ...] | None = field(default=None, kw_only=True)  # of the choices
     pointing: Pointing | None = field(default=None, kw_only=True)
+    # From a table, which shows only the actions that were taken.
+    inferred: bool | None = field(default=None, kw_only=True)
 
     @staticmethod
     def of(
@@ -111,6 +113,8 @@ class ActionLayout:
 
     def fits(self, space: spaces.Space) -> bool:
         """Whether this is the layout of that space, within any bounds that were given."""
+        if self.inferred:
+            return self.within(space) is not None and space.shape == self.leaves[0].shape
         if fitting_kind(space, [self.kind], "all") is None:
             return False
         low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
@@ -127,6 +131,18 @@ class ActionLayout:
         flags = tuple(x and n != pointing.choice for n, x in enumerate(self.ordered or ()))
         ordered = flags if any(flags) else None
         return ActionLayout(self.outline, (*leaves,), "choices", ordered=ordered, pointing=pointing)
+
+    def within(self, space: Any) -> "ActionLayout | None":
+        """An inferred layout in the shape and type of this space, if that has all its actions."""
+        (own,), whole = self.leaves, structure.integer_range(space)
+        if not (whole or isinstance(space, spaces.Box)) or math.prod(space.shape) != len(own.low):
+            return None
+        low, high = (whole[0], sum(whole) - 1) if whole else (space.low.ravel(), space.high.ravel())
+        slack = 1e-6 * np.abs([own.low, own.high]).max(0)
+        if (own.low < low - slack).any() or (own.high > high + slack).any():
+            return None
+        leaf = replace(own, shape=space.shape, dtype=np.dtype(space.dtype).name)
+        return replace(self, leaves=(leaf,))
 
     @functools.cached_property
     def combinations(self) -> np.ndarray:
@@ -181,7 +197,7 @@ class ActionLayout:
         """The span of each element, if the space is one flat Box of floats."""
         leaf = self.leaves[0]
         is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.dtype.startswith("float")
-        return np.transpose(leaf.span).tolist() if is_lone else []
+        return np.transpose(leaf.span).tolist() if is_lone and self.kind == "continuous" else []
 
     def _values(self, action: Array, xp: Any) -> list[Array]:
         if self.kind == "choice" and len(self.sizes) > 1:

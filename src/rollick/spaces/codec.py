@@ -1,6 +1,7 @@
 """An environment's observations and actions, as arrays and back."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from rollick.core import Pointing
 from rollick.spaces.actions import ActionLayout
+from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import MASK, ObservationLayout
 from rollick.spaces.parameterised import ParameterisedLayout
@@ -41,6 +43,17 @@ class SpaceCodec:
     def rewards_each(self) -> bool:
         """Whether each member learns from its own reward, and not one controller from their sum."""
         return isinstance(self.actions, TeamActions) and self.actions.joint is None
+
+    def placed_in(self, info: EnvInfo) -> "SpaceCodec":
+        """A table shows how many numbers there are. An environment says in which shape."""
+        actions, seen = self.actions, info.observation_space
+        if not (isinstance(actions, ActionLayout) and actions.inferred):
+            return self
+        (leaf,) = leaves = self.observations.leaves
+        if seen.shape is not None and math.prod(seen.shape) == leaf.size:
+            leaves = (dataclasses.replace(leaf, shape=seen.shape),)
+        observations = dataclasses.replace(self.observations, leaves=leaves)
+        return SpaceCodec(observations, actions.within(info.action_space) or actions)
 
 
 def with_a_move(actions: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:

@@ -16,3 +16,4 @@ class EnvInfo:
     is_vector: bool = False  # it runs copies of its own
     num_envs: int | None = None  # if the environment fixes that
     notes: tuple[str, ...] = ()  # what a run should tell the user as it starts
+    is_inferred: bool = False  # its spaces are only what a table has shown

@@ -31,6 +31,7 @@ class Progress:
     shown_at: dict[str, int] = field(default_factory=dict)  # the last step of each of `SHOWINGS`
     preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
+    log_digest: str | None = None  # of the log, if that is all that the run has
 
     def __post_init__(self) -> None:
         # When the run would have begun, had it never paused. It is no field, so it is not saved.

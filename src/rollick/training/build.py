@@ -12,8 +12,10 @@ from typing import Any
 import jax
 
 from rollick import importing
+from rollick.buffers.replay import ReplayBuffer
 from rollick.config.config import Config
-from rollick.datasets.minari import LoggedEpisode
+from rollick.core import Frame
+from rollick.datasets.log import Log
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
 from rollick.envs.rehearsal import check_costs
@@ -27,11 +29,14 @@ from rollick.maths.trees import firmly_typed
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.storage.progress import Progress
-from rollick.training import capacity, demonstrations, warm_start
+from rollick.training import capacity, warm_start
+from rollick.training.demonstrations import Logged
 from rollick.training.drivers.base import Driver
 from rollick.training.drivers.compiled import CompiledDriver
 from rollick.training.drivers.host import HostDriver
+from rollick.training.drivers.offline import OfflineDriver
 from rollick.training.evaluations import open_evaluator, renderer_for
+from rollick.training.guide import Guide
 from rollick.training.loop import Loop
 from rollick.training.state import RunState, seeds_from
 
@@ -41,7 +46,7 @@ class Built:
     config: Config
     progress: Progress
     loop: Loop
-    env: HostEnv | CompiledEnv
+    env: HostEnv | CompiledEnv | Frame  # with a log alone, one of its frames
     driver_class: Callable[..., Driver]
     blank: Callable[[Any], RunState]  # from the run's seeds
     shapes: RunState  # of what that gives
@@ -49,32 +54,56 @@ class Built:
     shares_env: bool  # evaluation borrows the environment that training uses
     renderer: Renderer | None  # where episodes are filmed or shown
     origin: Policy | None  # whose weights a new run starts from
-    logged: list[LoggedEpisode]  # and its demonstrations
+    copies_origin: bool  # by imitation, since its networks have another form
+    logged: Logged | None
     notes: list[str]  # for the user, on what was decided for them
 
 
 def build(
-    config: Config, inspected: Inspected, progress: Progress, opened: contextlib.ExitStack
+    config: Config,
+    inspected: Inspected,
+    progress: Progress,
+    opened: contextlib.ExitStack,
+    log: Log | None = None,
 ) -> Built:
     for function in (config.env.reward_function, config.env.metrics_function):
         importing.load_function(function)
     notes, is_new = list[str](), not progress.steps
-    env, envs = _environments(config, inspected, opened, notes, is_new)
+    logged = Logged.of(log, config, inspected.info) if log else None
+    env: Any
+    env, envs = (
+        (logged.frame, [])
+        if logged and config.is_offline
+        else _environments(config, inspected, opened, notes, is_new)
+    )
     evaluator = open_evaluator(config, inspected, envs, opened, notes)
     shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
     renderer = renderer_for(config, envs, opened)
-    logged = demonstrations.read(config, inspected.info) if is_new else []
-    progress = progress.sized_for(config.run.steps, sum(len(each.rewards) for each in logged))
+    progress = progress.sized_for(config.run.steps, log.steps if log else 0)
     loop = _loop(config, inspected, progress, opened)
+    if logged and config.is_offline:
+        loop, progress = _on_log_alone(loop, progress, logged)
 
     driver_class: Any = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
-    blank = jax.jit(lambda seeds: firmly_typed(driver_class.blank(loop, env, seeds)))
+    driver_class = OfflineDriver if config.is_offline else driver_class
+    is_guided = config.run.is_guided and not config.is_offline
+
+    @jax.jit
+    def blank(seeds: Any) -> RunState:
+        state, steps = driver_class.blank(loop, env, seeds), config.run.guide_steps
+        if is_guided and steps and isinstance(loop.buffer, ReplayBuffer):
+            state = state._replace(guide=Guide.of(loop.agent, state.agent, steps))
+        return firmly_typed(state)
+
     capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
     policy_file.check_storable(config.agent.policy_networks(shapes.agent))
-    origin = None
+    origin = misfit = None
     if is_new and config.run.init_from:
         origin = policy_file.load(config.run.init_from, network=config.agent.network)
-        warm_start.check_fits(loop, shapes, origin, config.run.init_from)
+        if misfit := warm_start.misfit(loop, shapes, origin, config.run.init_from):
+            if not (is_guided and logged):
+                raise misfit
+            logged.check_can_teach(origin, config.run.init_from)
     return Built(
         config=config,
         progress=progress,
@@ -87,9 +116,23 @@ def build(
         shares_env=shares_env,
         renderer=renderer,
         origin=origin,
+        copies_origin=bool(misfit),
         logged=logged,
         notes=notes,
     )
+
+
+def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop, Progress]:
+    """Replay is then the log, and no more."""
+    if progress.log_digest not in (None, logged.digest):
+        raise Refused(
+            f"{logged.log.label}, or how it is read, has changed since this run began. Put it back "
+            "as it was, or start a new run on it with --init-from."
+        )
+    buffer: Any = loop.buffer
+    buffer = dataclasses.replace(buffer, rows=logged.log.rows + loop.frames + buffer.n_step)
+    progress.log_digest = logged.digest
+    return dataclasses.replace(loop, buffer=buffer), progress
 
 
 def _environments(

@@ -1,163 +1,236 @@
-"""Starting a run from logged episodes: putting them in replay, and cloning their actions."""
+"""Starting a run from a log: putting it in replay, and cloning its actions or another policy's."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from rollick.agents.bc import CLONING_BATCH, clone
 from rollick.buffers.replay import ReplayBuffer
 from rollick.buffers.sequences import Sequences
+from rollick.buffers.slots import ReplayState, Slots
 from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.config.config import Config
 from rollick.core import Frame, Parameterised, Timestep, Transition
-from rollick.datasets import minari
-from rollick.datasets.minari import LoggedEpisode
+from rollick.datasets.log import Log, as_acted
 from rollick.errors import Refused, flag
 from rollick.maths.counting import Clock, Count
+from rollick.maths.moments import Moments
 from rollick.networks.heads import Network
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
+from rollick.policy.following import actions_along
+from rollick.policy.policy import Policy, contents_of
+from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
-from rollick.training import warm_start
+from rollick.training import guide, warm_start
 from rollick.training.loop import Loop
 from rollick.training.state import Purpose, RunState
 
 # A log has the environment's own frames and rewards, and none of what these would make of them.
 NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss", "limit"
+COPYING_UPDATES = 3000  # that teach a policy to act as one of another form does
 
 
-def read(config: Config, info: EnvInfo) -> list[LoggedEpisode]:
-    run, capacity = config.run, getattr(config.agent, "buffer_size", None)
-    if run.demonstrations is None:
-        return []
-    if capacity is None and not run.clone_updates:
-        raise Refused(
-            f"{config.algorithm} has no replay for demonstrations. Add --clone-updates 2000."
-        )
-    if run.clone_updates and isinstance(config.spec.actions, Parameterised):
-        raise Refused("A choice with parameters cannot be cloned. Leave out --clone-updates.")
-    for option in config.env.changed(NOT_LOGGED):
-        raise Refused(f"Demonstrations are learned as logged, so cannot go with {flag(option)}.")
-    episodes = minari.read(run.demonstrations, config.codec, info)
-    if limit := config.env.reward_clip:
-        episodes = [x._replace(rewards=x.rewards.clip(-limit, limit)) for x in episodes]
-    frames = [len(episode.rewards) + 1 for episode in episodes]
-    if capacity and (needed := sum(frames) + run.num_envs * max(frames)) > capacity:
-        raise Refused(
-            f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
-            "Raise --buffer-size."
-        )
-    return episodes
+@dataclasses.dataclass(frozen=True)
+class Logged:
+    """A log that a run can read."""
+
+    log: Log
+    codec: SpaceCodec
+    digest: str
+
+    @staticmethod
+    def of(log: Log, config: Config, info: EnvInfo) -> "Logged":
+        run, capacity = config.run, getattr(config.agent, "buffer_size", None)
+        if capacity is None and not (run.clone_updates or run.is_guided):
+            raise Refused(
+                f"{config.algorithm} has no replay for demonstrations. Add --clone-updates 2000."
+            )
+        if run.clone_updates and isinstance(config.spec.actions, Parameterised):
+            raise Refused("A choice with parameters cannot be cloned. Leave out --clone-updates.")
+        for option in config.env.changed(NOT_LOGGED):
+            raise Refused(f"A log is learned as it was logged, so cannot go with {flag(option)}.")
+        spaces = f"{info.observation_space} and {info.action_space}"
+        log.check_fits(config.codec, f"the environment has {spaces}")
+        if not log.usable.any():
+            raise Refused(
+                f"Each episode of {log.label} is one row, with no sign of what it led to. If they "
+                "do end there, add a column of ones, and name it with --columns terminated=."
+            )
+        if limit := config.env.reward_clip:
+            log = dataclasses.replace(log, rewards=log.rewards.clip(-limit, limit))
+        needed = log.rows + run.num_envs * int(log.lengths.max() + 1)
+        if capacity and needed > capacity and not config.is_offline:
+            raise Refused(
+                f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
+                "Raise --buffer-size."
+            )
+        return Logged(log, config.codec, log.digest(config.codec))
+
+    def check_can_teach(self, policy: Policy, name: str) -> None:
+        """Whether it can say what to do in this log's states, in this run's terms."""
+        codec = contents_of(policy).codec
+        self.log.check_fits(codec, f"{name} reads {codec.observations} and gives {codec.actions}")
+        if isinstance(self.codec.actions.spec, Parameterised):
+            raise Refused(
+                f"A choice with parameters cannot be copied. Use the algorithm of {name}."
+            )
+
+    @property
+    def frame(self) -> Frame:
+        """Its first, as one environment would give it."""
+        return jax.tree.map(lambda x: x[:1], next(self.log.blocks(self.codec))[1].frame)
+
+    def slots(self, like: Frame) -> Slots:
+        return _masked(self.log.slots(self.codec), like)
 
 
-def dealt(episodes: Sequence[LoggedEpisode], num_envs: int) -> np.ndarray:
-    """[time, env]: each step's number among all the episodes' frames, or -1 where none is."""
-    columns, start = [list[int]() for _ in range(num_envs)], 0
-    for episode in episodes:
-        min(columns, key=len).extend(range(start, start + len(episode.rewards)))
-        start += len(episode.rewards) + 1
+def _masked(slots: Slots, like: Frame) -> Slots:
+    """With a mask exactly if the run's own frames have one."""
+    mask = slots.frame.mask
+    if like.mask is None or mask is None:
+        mask = None if like.mask is None else np.ones((len(slots.age), like.mask.shape[-1]), bool)
+    return slots._replace(frame=slots.frame._replace(mask=mask))
+
+
+def filled(state: RunState, logged: Logged, gamma: float) -> RunState:
+    """With a replay of one column that is the log, a block at a time, and its normalisers."""
+    held, preprocessor = state.buffer, state.observer.preprocessor
+    is_new = preprocessor.moments is not None and not int(preprocessor.moments.sample_count)
+    for start, block in logged.log.blocks(logged.codec):
+        held = held._replace(slots=_written(held.slots, block, start))
+        # One that came with a policy is that policy's, and stays as it is.
+        preprocessor = _including(preprocessor, block) if is_new else preprocessor
+    observer = state.observer._replace(preprocessor=preprocessor)
+    state = state._replace(buffer=_full(held, logged.log.rows), observer=observer)
+    return with_rewards_of(logged.log, state, gamma)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(slots: Slots, block: Slots, start: int) -> Slots:
+    def write(column: Array, rows: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(column, rows[:, None], start, 0)
+
+    return jax.tree.map(write, slots, block)
+
+
+@jax.jit
+def _including(preprocessor: Preprocessor, slots: Slots) -> Preprocessor:
+    return preprocessor.including(jax.tree.map(lambda x: x[:, None], slots.frame), slots.age >= 0)
+
+
+def _full(held: ReplayState, rows: int) -> ReplayState:
+    cursor, size = (jnp.full(1, rows, jnp.int32) for _ in range(2))
+    return held._replace(cursor=cursor, size=size)
+
+
+def with_rewards_of(log: Log, state: RunState, gamma: float) -> RunState:
+    """With the rewards' normaliser as it would be after the log's episodes."""
+    if (normaliser := state.reward_normaliser) is None:
+        return state
+    is_step = np.ones(log.rows, bool)
+    is_step[log.ends] = False
+    moments, largest = _sizes(log.rewards, is_step, gamma)
+    largest = None if normaliser.largest is None else largest
+    return state._replace(reward_normaliser=normaliser._replace(moments=moments, largest=largest))
+
+
+@jax.jit
+def _sizes(rewards: Array, is_step: Array, gamma: float) -> tuple[Moments, Array]:
+    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (total := row[1] * (gamma * total + row[0])), total
+
+    discounted = jax.lax.scan(add, jnp.float32(0), (rewards, is_step))[1]
+    return Moments.empty(()).including(discounted, is_step), jnp.abs(discounted).max()
+
+
+def dealt(log: Log, num_envs: int) -> np.ndarray:
+    """[time, env]: each step's row in the log, or -1 where none is."""
+    columns = [list[int]() for _ in range(num_envs)]
+    for start, steps in zip(log.starts, log.usable, strict=True):
+        min(columns, key=len).extend(range(start, start + steps))
     longest = max(map(len, columns))
     return np.transpose([column + [-1] * (longest - len(column)) for column in columns])
 
 
-def _stored(
-    replay: Any,
-    held: Any,
-    preprocessor: Preprocessor,
-    like: Frame,
-    episodes: Sequence[LoggedEpisode],
-    num_envs: int,
-) -> tuple[Any, Preprocessor]:
-    """Replay's state and the normaliser once the episodes have gone the way of live ones."""
+def preloaded(loop: Loop, state: RunState, logged: Logged) -> RunState:
+    """Replay and the normaliser once the episodes have gone the way of live ones."""
+    if not isinstance(replay := loop.buffer, ReplayBuffer):
+        return state
+    preprocessor = state.observer.preprocessor
 
-    def column(of: Any) -> np.ndarray:
-        """A value for each frame, from one for each step."""
-        return np.concatenate([np.concatenate([x := of(episode), x[:1]]) for episode in episodes])
-
-    frames = jax.tree.map(lambda *each: np.concatenate(each), *(x.frames for x in episodes))
-    frames = frames if like.mask is not None else frames._replace(mask=None)
-    left = column(lambda x: np.arange(len(x.rewards), 0, -1))
-    terminated = (left == 1) & column(lambda x: np.full(len(x.rewards), x.terminated))
-    first = column(lambda x: np.arange(len(x.rewards)) == 0)
-    table = column(lambda x: x.actions), column(lambda x: x.rewards), terminated, left == 1, first
-
-    @jax.jit
-    def run(held: Any, frames: Frame, table: Any, order: Array) -> Any:
-        def step(observer: Observer, index: Array) -> tuple[Observer, Transition[Frame]]:
-            valid, (action, reward, terminated, last, first) = index >= 0, (x[index] for x in table)
-            now, following = (jax.tree.map(lambda x, n=n: x[index + n], frames) for n in (0, 1))
-            observer = observer.after(now, ~first, now, first).counting(valid)
-            ends = terminated & valid, last & valid
-            timestep = Timestep(following, reward, *ends, valid, last, first, now)
-            return observer, observer.transition(action, timestep, None)
-
+    @functools.partial(jax.jit, donate_argnums=0)
+    def run(held: Any, slots: Slots, order: Array) -> Any:
         def add(carry: Any, index: Array) -> Any:
-            observer, transition = step(carry[1], index)
-            return (replay.add(carry[0], transition, preprocessor, Clock.at())[0], observer), None
+            (held, observer), valid = carry, index >= 0
+            now, following = (jax.tree.map(lambda x, n=n: x[index + n], slots) for n in (0, 1))
+            first, last, frame = now.age == 0, following.age < 0, now.frame
+            observer = observer.after(frame, ~first, frame, first).counting(valid)
+            ends = now.terminated & valid, last & valid
+            timestep = Timestep(following.frame, now.reward, *ends, valid, last, first, frame)
+            transition = observer.transition(now.action, timestep, None)
+            return (replay.add(held, transition, preprocessor, Clock.at())[0], observer), None
 
-        start = preprocessor.filled(jax.tree.map(lambda x: x[order[0]], frames))
-        observer = Observer(preprocessor, start)
-        held = replay.init(step(observer, order[0])[1], preprocessor) if held is None else held
-        held, observer = jax.lax.scan(add, (held, observer), order)[0]
+        start = preprocessor.filled(jax.tree.map(lambda x: x[order[0]], slots.frame))
+        held, observer = jax.lax.scan(add, (held, Observer(preprocessor, start)), order)[0]
         return held, observer.preprocessor
 
-    return run(held, frames, table, dealt(episodes, num_envs))
-
-
-def preloaded(loop: Loop, state: RunState, episodes: Sequence[LoggedEpisode]) -> RunState:
-    if not isinstance(loop.buffer, ReplayBuffer):
-        return state
-    buffer, preprocessor = _stored(
-        loop.buffer,
-        state.buffer,
-        state.observer.preprocessor,
-        state.observer.stack,
-        episodes,
-        loop.spec.num_envs,
-    )
-    return state._replace(
-        buffer=buffer, observer=state.observer._replace(preprocessor=preprocessor)
-    )
+    order = dealt(logged.log, loop.spec.num_envs)
+    held, after = run(state.buffer, logged.slots(state.observer.stack), order)
+    return state._replace(buffer=held, observer=state.observer._replace(preprocessor=after))
 
 
 def cloned(
-    loop: Loop, state: RunState, episodes: Sequence[LoggedEpisode], updates: int
+    loop: Loop, state: RunState, logged: Logged, updates: int, teacher: Policy | None = None
 ) -> tuple[RunState, float]:
-    """With the policy taught to act as the episodes did. Also gives the last loss."""
-    agent, rows = loop.agent, sum(len(x.rewards) + 1 for x in episodes) + loop.frames + 1
+    """With the policy taught the logged actions, or a teacher's in those states; and the loss."""
+    agent, slots, rows = loop.agent, logged.slots(state.observer.stack), logged.log.rows
+    if teacher:
+        slots = slots._replace(action=_taught(teacher, logged))
     steps = agent.sequence_length
     sequences = Sequences(steps, steps, agent.architecture.carried) if agent.memory else None
-    never = UpdateSchedule(0, 0, 1, "steps")
+    never, spare = UpdateSchedule(0, 0, 1, "steps"), loop.frames + 3 * steps
     replay = ReplayBuffer(
-        rows + 3 * steps,
-        loop.frames,
-        CLONING_BATCH,
-        agent.gamma,
-        1,
-        None,
-        never,
-        sequences=sequences,
+        rows + spare, loop.frames, CLONING_BATCH, agent.gamma, 1, None, never, sequences=sequences
     )
-    held, preprocessor = _stored(
-        replay, None, state.observer.preprocessor, state.observer.stack, episodes, 1
-    )
-    # Preloading has already shown the normaliser these episodes.
-    preprocessor = (
-        state.observer.preprocessor if isinstance(loop.buffer, ReplayBuffer) else preprocessor
-    )
-    policy_networks, key = (
-        agent.policy_networks(state.agent),
-        state.key(Purpose.SAMPLE, Count.of(2**63)),
-    )
+    preprocessor = state.observer.preprocessor
+    if not isinstance(loop.buffer, ReplayBuffer):
+        # Otherwise preloading has shown the normaliser these episodes already.
+        preprocessor = _including(preprocessor, slots)
+    one = jax.tree.map(lambda x: x[:1], slots)
+    stack, no = preprocessor.filled(one.frame), one.terminated
+    example = Transition(stack, one.action, one.reward, stack, no, no, no, None)
+    key = state.key(Purpose.SAMPLE, Count.of(2**63))
 
     @jax.jit
-    def run(network: Network, held: Any, preprocessor: Preprocessor) -> tuple[Network, Array]:
-        return clone(network, lambda *now: replay.sample(held, preprocessor, *now)[0], updates, key)
+    def run(network: Network, slots: Slots, preprocessor: Preprocessor) -> tuple[Network, Array]:
+        held = _full(replay.init(example, preprocessor), rows)
+        held = held._replace(slots=_written(held.slots, slots, 0))
 
-    network, loss = run(Network(policy_networks.torso, policy_networks.actor), held, preprocessor)
-    policy_networks = dataclasses.replace(policy_networks, torso=network.torso, actor=network.head)
-    return warm_start.adopt(loop, state, preprocessor, policy_networks), float(loss)
+        def sample(clock: Clock, key: Array) -> Any:
+            return replay.sample(held, preprocessor, clock, key)[0]
+
+        return clone(network, sample, updates, key, gently=teacher is not None)
+
+    network, loss = run(guide.acting(agent, state.agent), slots, preprocessor)
+    networks = agent.policy_networks(state.agent)
+    networks = dataclasses.replace(networks, torso=network.torso, actor=network.head)
+    return warm_start.adopt(loop, state, preprocessor, networks), float(loss)
+
+
+def _taught(teacher: Policy, logged: Logged) -> Array:
+    """The teacher's action in each row, in this run's form."""
+    contents, log = contents_of(teacher), logged.log
+    theirs: Any = contents.codec.actions
+    ours: Any = logged.codec.actions
+    action = theirs.decode(actions_along(contents, log.frames(contents.codec), log.ages()[1] == 0))
+    if log.is_table:
+        parts = structure.taken_apart(theirs.outline, action)
+        action = as_acted(np.hstack([x.reshape(log.rows, -1) for x in parts]), ours)
+    return ours.encode(action, (log.rows,))

@@ -113,7 +113,7 @@ def open_evaluator(
     options = EvalOptions(episodes=run.eval_episodes, num_envs=num_envs)
     if run.eval_env is not None and run.eval_env is not factory.recipe:
         plain = dataclasses.replace(config.env, vary_env=None)
-        return Evaluator.open(EnvFactory.of(run.eval_env), config.codec, plain, options, opened)
+        return Evaluator.open(_other(config), config.codec, plain, options, opened)
     if config.env.single_instance and not envs:
         # Training is compiled, which leaves the one instance free.
         return Evaluator(factory.open(config.env, opened, 1, inspected.instance), factory, *spaces)
@@ -135,6 +135,11 @@ def open_evaluator(
     return Evaluator(envs, factory, *spaces)
 
 
+def _other(config: Config) -> EnvFactory:
+    """With a log alone, the run's arguments can only be this one's."""
+    return EnvFactory.of(config.run.eval_env, config.factory.arguments if config.is_offline else {})
+
+
 def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) -> Renderer | None:
     run, factory = config.run, config.factory
     if run.video_every:
@@ -144,7 +149,7 @@ def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) 
     if not (run.video_every or run.watch_every):
         return None
     if run.eval_env is not None:
-        factory = EnvFactory.of(run.eval_env)
+        factory = _other(config)
     elif config.env.single_instance or any(factory.recipe is env for env in envs):
         raise Refused(
             "Episodes are shown on an environment of their own, and this one is a single instance. "

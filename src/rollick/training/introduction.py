@@ -39,6 +39,8 @@ def introduction(built: Built, folder: Path) -> str:
         "settings": ", ".join(changed) or "the defaults",
         "folder": str(folder),
     }
+    if config.is_offline:
+        rows["envs"] = f"none, so a step is one update; learning on {runtime.device().platform}"
     notes = [*config.notes, *built.notes]
     if run.steps and loop.agent.controls_resets and run.num_envs > 1:
         notes.append(f"The environments step together, so it may go {run.num_envs - 1} steps over.")

@@ -1,6 +1,7 @@
 """The path of one run: settings, environment, agent, loop, run folder."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 
 import jax
 
-from rollick.config import auto
+from rollick.config import auto, logs
 from rollick.config import file as config_file
 from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
-from rollick.envs.inspection import inspect
+from rollick.datasets import reading
+from rollick.datasets.log import Log
+from rollick.envs.factory import EnvFactory
+from rollick.envs.inspection import Inspected, inspect
 from rollick.errors import warn
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.loggers import trackers
@@ -58,13 +62,13 @@ def launch(
         notifier, services = None, trackers.asked_for(options)
         if options.notify or options.notify_every:
             notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
-        request = auto.decided(request) if request.algorithm == AUTO else request
-        settings = request.settings
-        inspected = inspect(
-            request.factory, settings.env, settings.run.workers, opened, options.seed
-        )
+        logs.check(request)
+        # Beside an environment, a checkpoint's replay has all that is needed of the log.
+        is_read = options.log is not None and (request.is_offline or not saved)
+        log = reading.read(options.log, options.columns) if is_read else None
+        request, inspected = _inspected(request, log, opened)
         config = resolve(with_lists_settled(request, inspected), inspected.info)
-        built = build(config, inspected, progress, opened)
+        built = build(config, inspected, progress, opened, log)
         hosts.check_can_spread(built)
         if isinstance(place, Earlier):
             path = place.path
@@ -83,7 +87,7 @@ def launch(
         if earlier:
             config_file.write(config, path)
 
-        run_folder, curve = RunFolder(path), Curve(path, config.title)
+        run_folder, curve = RunFolder(path), Curve(path, config.title, config.is_offline)
         run_folder.clear_partial_files()
         loggers = [*_files(built, path, opened), curve, display, *listeners]
         for service in services:
@@ -102,6 +106,7 @@ def launch(
         trainer = Trainer(
             config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
         )
+        trainer.about |= {"words": log.words} if log and log.words else {}
         trainer.run(signals.has_come)
         display.say(_last_words(trainer, signals.has_come()))
         if config.env.limit and not signals.has_come():
@@ -111,6 +116,25 @@ def launch(
         if signals.has_come():
             signals.deliver()
     return path, exact
+
+
+def _inspected(
+    request: Request, log: Log | None, opened: contextlib.ExitStack
+) -> tuple[Request, Inspected]:
+    """The request with its algorithm chosen, and what the environment or else the log is like."""
+    if log and request.is_offline:
+        info, settings = log.info, request.settings
+        if (other := settings.run.eval_env) is not None:
+            factory = EnvFactory.of(other, request.factory.arguments)
+            own = inspect(factory, settings.env, 0, opened).info
+            info = dataclasses.replace(own, num_envs=None, is_vector=False, notes=info.notes)
+        request = logs.decided(request, log, info) if request.algorithm == AUTO else request
+        return logs.settled(request, log), Inspected(info)
+    request = auto.decided(request) if request.algorithm == AUTO else request
+    settings = request.settings
+    run = settings.run
+    inspected = inspect(request.factory, settings.env, run.workers, opened, run.seed)
+    return logs.settled(request, log) if log else request, inspected
 
 
 def _paced(state: RunState, built: Built) -> tuple[RunState, Pacer | None]:
@@ -156,6 +180,12 @@ def _last_words(trainer: Trainer, stopped: bool) -> str:
         return f"Stopped and saved at step {driver.steps:,}. Continue with: rollick resume {path}"
     best = trainer.evaluations.best if trainer.evaluations else -math.inf
     metrics, config = folder.read_metrics(path), trainer.config
+    if trainer.config.is_offline:
+        return (
+            f"Finished {driver.steps:,} updates in {progress.elapsed:.1f} s."
+            + f" Best evaluation: {best:.6g}." * (best > -math.inf)
+            + f"\nResults are in {path}. Judge the policy by the log with: rollick estimate {path}"
+        )
     lines = [
         progress.reached,
         f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "

@@ -25,25 +25,32 @@ class Learner:
         reward_scale = self.reward_scale(state)
 
         def once(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            agent, buffer, updates, metric_sums = carry
+            agent, buffer, updates, metric_sums, guide = carry
             clock = state.clock._replace(updates=updates)
             now = state._replace(agent=agent, buffer=buffer, clock=clock)
             learned, origin = self._update(now, reward_scale)
+            agent = learned.state
+            if guide:
+                key = state.key(Purpose.SAMPLE, updates)
+                batch = self.buffer.sample(buffer, state.observer.preprocessor, clock, key)[0]
+                guide, agent = guide.pulling(self.agent, agent, batch, clock)
             return (
-                learned.state,
+                agent,
                 self.buffer.update_priorities(buffer, origin, learned.errors),
                 updates.plus(self.agent.updates_per_batch(self.spec)),
                 metric_sums.plus(learned.metrics),
+                guide,
             )
 
-        carry = state.agent, state.buffer, state.clock.updates, state.metric_sums
-        agent, buffer, updates, metric_sums = jax.lax.fori_loop(0, batches, once, carry)
+        carry = state.agent, state.buffer, state.clock.updates, state.metric_sums, state.guide
+        agent, buffer, updates, metric_sums, guide = jax.lax.fori_loop(0, batches, once, carry)
         return state._replace(
             agent=agent,
             buffer=buffer,
             clock=state.clock._replace(updates=updates),
             pending_batches=state.pending_batches - batches,
             metric_sums=metric_sums,
+            guide=guide,
         )
 
     def _update(self, state: RunState, reward_scale: Any) -> tuple[Learned, Any]:

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
 from rollick.training import demonstrations, warm_start
 from rollick.training.build import Built
+from rollick.training.demonstrations import Logged
 from rollick.training.drivers.base import Driver
+from rollick.training.guide import Guide
 from rollick.training.state import RunState, seeds_from
 
 Say = Callable[[str], None]
@@ -29,16 +32,29 @@ def first_state(
         if (steps := int(state.clock.steps)) != built.progress.steps:
             raise saved.misfit(f"it is at step {steps:,}, which its manifest has wrong")
         return state, outside
-    if built.origin:
+    if built.origin and not built.copies_origin:
         model = contents_of(built.origin).model
         state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)
-    if built.logged:
-        state = demonstrations.preloaded(loop, state, built.logged)
-        if updates := built.config.run.clone_updates:
-            state, loss = demonstrations.cloned(loop, state, built.logged, updates)
-            steps = sum(len(episode.rewards) for episode in built.logged)
-            say(f"Cloned {steps:,} steps, down to a loss of {loss:.3g}.")
-    return state, {}
+    return _with_log(built, built.logged, state, say) if built.logged else state, {}
+
+
+def _with_log(built: Built, logged: Logged, state: RunState, say: Say) -> RunState:
+    loop, run, gamma = built.loop, built.config.run, built.config.agent.gamma
+    if built.config.is_offline:
+        return demonstrations.filled(state, logged, gamma)
+    state = demonstrations.preloaded(loop, state, logged)
+    if run.data is not None:
+        state = demonstrations.with_rewards_of(logged.log, state, gamma)
+    teacher = built.origin if built.copies_origin else None
+    if updates := run.clone_updates or (demonstrations.COPYING_UPDATES if teacher else 0):
+        state, loss = demonstrations.cloned(loop, state, logged, updates, teacher)
+        what = f"{run.init_from} in " * bool(teacher)
+        say(f"Cloned {what}{logged.log.steps:,} steps, down to a loss of {loss:.3g}.")
+    if state.guide is None:
+        return state
+    # The critic learns from the log before any step is taken, while the pull is at its strongest.
+    guide = Guide.of(loop.agent, state.agent, run.guide_steps)
+    return state._replace(guide=guide, pending_batches=jnp.int32(run.guide_steps // 2))
 
 
 def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say: Say) -> bool:

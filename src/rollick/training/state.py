@@ -13,6 +13,7 @@ from rollick.agents.base import Decision, Metrics
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.networks.observer import Observer
+from rollick.training.guide import Guide
 from rollick.training.lagrangian import Lagrangian
 from rollick.training.random_actions import Hold
 from rollick.training.reward_normaliser import RewardNormaliser
@@ -67,6 +68,7 @@ class RunState(NamedTuple):
     metric_sums: MetricSums
     env: Any = None  # a compiled environment's state
     hold: Hold | None = None  # if random actions are held
+    guide: Guide | None = None  # if it goes on from a policy and its log
     lagrangian: Lagrangian | None = None  # if costs have limits
 
     def key(self, purpose: Purpose, count: Count) -> Array:

@@ -40,6 +40,7 @@ class Trainer:
     # What to do for each of `progress.SHOWINGS` when it is due.
     showings: Mapping[str, Callable[[Policy, Status], Any]]
     pacer: Pacer | None = None  # of a timed run
+    about: dict[str, Any] = field(default_factory=dict, init=False)  # more for its policies to hold
     told_to_stop: bool = field(default=False, init=False)
     paced_at: int = field(default=-1, init=False)  # when the clock was last given its stretch
     advised: bool = field(default=False, init=False)
@@ -240,6 +241,7 @@ class Trainer:
             "algorithm": config.algorithm.rpartition(":")[2],
             "env": config.factory.label,
             "step": self.driver.steps,
+            **self.about,
             **({"masked": True} if masked else {}),
         }
         return policy_of(model, config.codec.observations, config.codec.actions, config.env, about)
@@ -290,6 +292,7 @@ class Trainer:
     def status(self) -> Status:
         driver, recent = self.driver, self.progress.recent
         speed = (driver.steps - self.pace_from[0]) / (time.monotonic() - self.pace_from[1])
-        text = f"step {driver.steps:,}  {speed:,.0f}/s  episode {driver.episodes:,}"
+        text = f"step {driver.steps:,}  {speed:,.0f}/s"
+        text += "" if self.config.is_offline else f"  episode {driver.episodes:,}"
         text += f"  return {np.mean(recent):.5g}" if recent else ""
         return Status(driver.steps, min(self.spent, 1), text, self.is_over)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from rollick.errors import Refused
-from rollick.maths.trees import named
+from rollick.maths.trees import named, with_replaced
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.preprocessor import Preprocessor
@@ -15,7 +15,8 @@ from rollick.training.loop import Loop
 from rollick.training.state import RunState
 
 
-def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> None:
+def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused | None:
+    """Why the policy's weights cannot be this run's, if they cannot."""
     ours = shapes.observer.preprocessor, loop.agent.policy_networks(shapes.agent)
     model = contents_of(policy).model
     theirs = model.preprocessor, model.policy_networks
@@ -30,9 +31,9 @@ def check_fits(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Non
             break
     else:
         if len({jax.tree.structure(ours), jax.tree.structure(theirs)}) == 1:
-            return
+            return None
         difference = "they differ in kind, activation or frames"
-    raise Refused(
+    return Refused(
         f"The networks of {origin} do not fit this run: {difference}. Use the same algorithm, "
         "spaces, network settings and normalisation; its config.toml has them."
     )
@@ -42,12 +43,8 @@ def adopt(
     loop: Loop, state: RunState, preprocessor: Preprocessor, policy_networks: PolicyNetworks
 ) -> RunState:
     """The state with these weights and normalisers. Optimisers and replay stay as they are."""
-    ours, theirs = (
-        jax.tree.leaves(x) for x in (loop.agent.policy_networks(state.agent), policy_networks)
-    )
-    replacements = {id(old): new for old, new in zip(ours, theirs, strict=True)}
-    agent = jax.tree.map(lambda leaf: jnp.array(replacements.get(id(leaf), leaf)), state.agent)
-    agent = loop.agent.after_warm_start(agent)
+    agent = with_replaced(state.agent, loop.agent.policy_networks(state.agent), policy_networks)
+    agent = loop.agent.after_warm_start(jax.tree.map(jnp.array, agent))
 
     def is_holder(node: Any) -> bool:
         return isinstance(node, Trainable | Target)

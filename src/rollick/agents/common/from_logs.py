@@ -1,0 +1,46 @@
+"""What the methods that learn from a log have in common."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.agents.base import Decision
+from rollick.agents.common.settings import WithReplay
+from rollick.core import Continuous, Observation
+from rollick.maths.counting import Clock
+from rollick.networks.heads import CategoricalActor, GaussianActor
+from rollick.networks.layers import MLP, Architecture
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithLog(WithReplay):
+    """Replay that starts as a log, and with no environment is never anything else."""
+
+    needs_log = True
+
+    learning_starts: int = 0
+    normalise_observations: bool = True
+    variance_floor: float = 0.0
+
+    def act(
+        self, state: Any, observation: Observation, carry: Any, clock: Clock, key: Array
+    ) -> Decision:
+        networks = self.policy_networks(state)
+        options = networks.actor.distribution(networks.torso(observation), observation.mask)
+        action = options.sample(key)
+        return Decision(action.clip(-1, 1) if isinstance(networks.actor, GaussianActor) else action)
+
+
+def random_actor(inputs: int, actions: Any, architecture: Architecture, key: Array) -> Any:
+    mlp = MLP.create(inputs, actions.outputs, architecture, key, output_gain=0.1)
+    if isinstance(actions, Continuous):
+        return GaussianActor(mlp, jnp.full(actions.size, -1, jnp.float32))
+    return CategoricalActor(mlp, actions.sizes, actions.ordered)
+
+
+def size_of(values: Array) -> Array:
+    """The root mean square, to divide by. No floor is in the values' own units."""
+    size = jnp.sqrt(jnp.mean(values**2))
+    return size + (size == 0)

@@ -1,0 +1,186 @@
+"""Logged episodes, from any source, and how an agent would have met them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+import xxhash
+
+from rollick.buffers.slots import Slots
+from rollick.core import Frame
+from rollick.errors import Refused
+from rollick.spaces import structure
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.codec import SpaceCodec, find_mask
+from rollick.spaces.info import EnvInfo
+from rollick.spaces.observations import MASK
+
+BLOCK_BYTES = 2**22
+MANY_OPTIONS = 20  # whole numbers, from which a column is more likely a quantity than a code
+
+
+@dataclass(frozen=True)
+class Log:
+    """Episodes end to end. Each array has a row for every step, and one for each last frame."""
+
+    label: str
+    info: EnvInfo
+    observations: Any  # in the form of the space, as are the actions
+    actions: Any
+    rewards: np.ndarray
+    lengths: np.ndarray  # [episode]
+    terminated: np.ndarray  # [episode]
+    place: Callable[[int], str]  # where the user would look for a row
+    masks: np.ndarray | None = None
+    # A table's spaces are inferred, and it does not show what an episode's last step led to.
+    is_table: bool = False
+    has_quantities: bool = False  # whole numbers as its actions, too many to be mere codes
+    words: dict[str, list[str]] = field(default_factory=dict)  # that a column's numbers stand for
+
+    @property
+    def rows(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @functools.cached_property
+    def ends(self) -> np.ndarray:
+        """The row of each episode's last frame."""
+        return np.cumsum(self.lengths + 1) - 1
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        return self.ends - self.lengths
+
+    @functools.cached_property
+    def usable(self) -> np.ndarray:
+        """How many of each episode's steps have a known result."""
+        return self.lengths - (self.is_table & ~self.terminated)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards, self.starts, dtype=float)
+
+    def ages(self, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these rows, its episode and how many steps came before it there."""
+        rows = np.arange(start, self.rows if stop is None else stop)
+        episode = np.searchsorted(self.ends, rows)
+        return episode, rows - self.starts[episode]
+
+    def check_fits(self, codec: SpaceCodec, reader: str) -> None:
+        """`reader` says who has the codec's spaces, and what they are."""
+        layout, actions = codec.observations, codec.actions
+        seen, done = self.info.observation_space, self.info.action_space
+        if codec.is_team:
+            raise Refused("A log holds one agent's steps, so a team cannot learn from one.")
+        if not self.is_table:
+            if not (layout.fits(seen) and actions.fits(done)):
+                raise Refused(
+                    f"The data set {self.label} has the spaces {seen} and {done}, but {reader}. "
+                    "Record it again there."
+                )
+            return
+        if not isinstance(actions, ActionLayout):
+            raise Refused(f"A table's actions are all numbers or all choices, but {reader}.")
+        sides = ("observation", layout, self.observations), ("action", actions, self.actions)
+        for role, own, columns in sides:
+            if (size := sum(math.prod(x.shape) for x in own.leaves)) != columns.shape[1]:
+                raise Refused(
+                    f"The {role} has {columns.shape[1]} columns in {self.label}, and needs {size}: "
+                    f"{reader}. Give --columns {role}= a column for each number, in order."
+                )
+
+    def blocks(self, codec: SpaceCodec) -> Iterator[tuple[int, Slots]]:
+        """As replay holds them, some rows at a time, each with the number of its first."""
+        return self._in_blocks(functools.partial(self._slots, codec))
+
+    def slots(self, codec: SpaceCodec) -> Slots:
+        return _joined(self.blocks(codec))
+
+    def frames(self, codec: SpaceCodec) -> Frame:
+        return _joined(self._in_blocks(functools.partial(self._frames, codec)))
+
+    def digest(self, codec: SpaceCodec) -> str:
+        """Of all that an agent would see of it. Refuses whatever that agent could not read."""
+        digest = xxhash.xxh3_64(str(codec.actions).encode())
+        for _, block in self.blocks(codec):
+            for array in jax.tree.leaves(block):
+                digest.update(np.ascontiguousarray(array).tobytes())
+        return digest.hexdigest()
+
+    def _in_blocks(self, encode: Callable[[int, int], Any]) -> Iterator[tuple[int, Any]]:
+        def checked(start: int, stop: int) -> Any:
+            try:
+                return encode(start, stop)
+            except Refused as reason:
+                if stop - start == 1:
+                    raise Refused(f"In {self.place(start)}, {reason}") from None
+                fault = reason
+            # Halving finds the first row that is at fault.
+            checked(start, middle := (start + stop) // 2)
+            checked(middle, stop)
+            raise fault
+
+        arrays = jax.tree.leaves((self.observations, self.actions, self.rewards))
+        size = max(BLOCK_BYTES * self.rows // sum(x.nbytes for x in arrays), 1)
+        for start in range(0, self.rows, size):
+            yield start, checked(start, min(start + size, self.rows))
+
+    def _frames(self, codec: SpaceCodec, start: int, stop: int) -> Frame:
+        layout, actions, batch = codec.observations, codec.actions, (stop - start,)
+        seen = jax.tree.map(lambda x: x[start:stop], self.observations)
+        seen = _as_observed(seen, layout) if self.is_table else seen
+        if fault := layout.fault(seen, batch):
+            raise Refused(f"{fault}. Mend the log.")
+        frame = layout.encode(seen, batch)
+        if self.is_table or not actions.takes_mask:
+            return frame
+        info = {} if self.masks is None else {MASK: self.masks[start:stop]}
+        if (given := find_mask(layout, seen, info, None)) is None:
+            return frame
+        mask = actions.encode_mask(given, batch)
+        return frame._replace(mask=mask | ~actions.has_a_move(mask)[:, None])
+
+    def _slots(self, codec: SpaceCodec, start: int, stop: int) -> Slots:
+        done = jax.tree.map(lambda x: x[start:stop], self.actions)
+        done = as_acted(done, codec.actions) if self.is_table else done
+        episode, age = self.ages(start, stop)
+        columns: tuple[Any, ...] = (
+            self._frames(codec, start, stop),
+            codec.actions.encode(done, (stop - start,)),
+            self.rewards[start:stop],
+            self.terminated[episode] & (age == self.lengths[episode] - 1),
+            np.where(age < self.usable[episode], age, -1).astype(np.int32),
+        )
+        return Slots(*columns)
+
+
+def _joined(blocks: Iterator[tuple[int, Any]]) -> Any:
+    return jax.tree.map(lambda *each: np.concatenate(each), *(block for _, block in blocks))
+
+
+def _split(table: np.ndarray, leaves: Any) -> list[np.ndarray]:
+    ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
+    parts = zip(np.split(table, ends[:-1], 1), leaves, strict=True)
+    return [part.reshape(len(table), *leaf.shape) for part, leaf in parts]
+
+
+def as_acted(table: np.ndarray, layout: Any) -> Any:
+    return structure.assemble(layout.outline, iter(_split(table, layout.leaves)))
+
+
+def _as_observed(table: np.ndarray, layout: Any) -> Any:
+    """A table's columns fill the observation's leaves in order."""
+    root: dict[Any, Any] = {}
+    for leaf, part in zip(layout.leaves, _split(table, layout.leaves), strict=True):
+        path, node = [None, *leaf.path], root
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = part
+    return root[None]

@@ -1,0 +1,41 @@
+"""What a policy would have done at each row of a log."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from rollick.core import Frame
+from rollick.policy.model import Contents, Model
+
+BATCH = 4096  # always, so that a policy is compiled once
+
+
+def actions_along(contents: Contents, frames: Frame, first: np.ndarray) -> np.ndarray:
+    """Its greedy actions, in its own form. `first` flags the rows where an episode begins."""
+    model, parts = contents.model, []
+    remembers = model.preprocessor.frames > 1 or model.policy_networks.torso.memory is not None
+    past = contents.act(None, jax.tree.map(lambda x: x[:1], frames), None, None)[1]
+    for rows in _batches(len(first)):
+        some = jax.tree.map(lambda x, rows=rows: x[rows], frames)
+        if remembers:
+            past, actions = contents.compiled(_in_turn)(past, some, first[rows])
+        else:
+            actions = contents.act(None, some, None, None)[0]
+        parts.append(np.array(actions))
+    return np.concatenate(parts)[: len(first)]
+
+
+def _batches(count: int) -> Iterator[np.ndarray]:
+    return (np.arange(start, start + BATCH) % count for start in range(0, count, BATCH))
+
+
+def _in_turn(model: Model, past: Any, frames: Frame, first: Array) -> tuple[Any, Array]:
+    def step(past: Any, row: Any) -> tuple[Any, Array]:
+        frame, is_first = jax.tree.map(lambda x: x[None], row)
+        action, past = model.act(past, frame, is_first, None)
+        return past, action[0]
+
+    return jax.lax.scan(step, past, (frames, first))
