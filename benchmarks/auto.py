@@ -145,7 +145,7 @@ def table(rows: list[dict[str, Any]]) -> str:
         minutes = {
             f"{x['minutes']:g}" for x in rows if x["task"] == name and x["method"] != "floor"
         }
-        facts = [name + "*" * task.held_out, f"{floors[name]:,.5g}", f"{task.reference:,g}"]
+        facts = [name + "‡" * task.held_out, f"{floors[name]:,.5g}", f"{task.reference:,g}"]
         lines.append(f"| {' | '.join([*facts, ', '.join(sorted(minutes)), *cells])} |")
     means = (f"{interquartile_mean(np.array(each)):.2f}" for each in scores.values())
     return "\n".join([*lines, f"| interquartile mean | | | | {' | '.join(means)} |"])
@@ -160,7 +160,7 @@ def main() -> None:
         "--methods", nargs="+", default=["auto"], help="auto, plain-ppo, sb3-ppo, sb3"
     )
     parser.add_argument("--peers", help="the Python that has Stable-Baselines3, and rollick too")
-    parser.add_argument("--results", type=Path, default=HERE / "results" / "auto.jsonl")
+    parser.add_argument("--results", type=Path, default=Path("runs", "auto.jsonl"))
     parser.add_argument("--runs", type=Path, help="keep the runs under this folder")
     options = parser.parse_args()
     options.results.parent.mkdir(exist_ok=True)
