@@ -15,6 +15,7 @@ from pytest import approx
 
 import rollick
 from rollick.cli import main
+from rollick.evaluation.estimation import credited
 from rollick.evaluation.fitted_q import Sums, total_value
 from rollick.maths.losses import expectile_loss
 
@@ -145,6 +146,10 @@ def test_fitted_q_adds_up_any_horizon_with_no_discount():
     one = np.ones((1, 1))
     backup = Sums(10 * one, np.array([20.0]), 10 * one, 5 * one).backup(0)
     assert total_value(backup, np.ones((2, 1)), np.array([3, 1])) == approx(3.5 + 2)
+
+
+def test_a_gain_counts_only_where_the_log_supports_it_and_a_loss_counts_in_full():
+    assert (credited(14, 10, 0.75), credited(6, 10, 0.75)) == (11, 6)
 
 
 def diligent(observation):

@@ -70,16 +70,23 @@ def estimate_of(player: Player, log: Log, options: EstimateOptions) -> Estimate:
     middle, *others = np.nan_to_num(values, nan=least).clip(least, most)
     low, high = np.quantile(others, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     support = support_of(data, options.updates, random, key)
+    logged = float(log.returns.mean())
+    middle, low = (credited(x, logged, support.stray) for x in (middle, low))
     return Estimate(
         float(middle),
         float(min(low, middle)),
         float(max(high, middle)),
-        float(log.returns.mean()),
+        logged,
         support.stray,
         len(horizons),
         int(horizons.max()),
         _warnings(support, len(horizons), ridge),
     )
+
+
+def credited(value: float, logged: float, stray: float) -> float:
+    """A fit carries a trend on past the log, so a gain counts only as far as it is supported."""
+    return value - stray * max(value - logged, 0)
 
 
 def _resampled(
