@@ -58,6 +58,7 @@ nav:
       - teams.md
       - lists.md
       - actions.md
+      - games.md
       - parameterised.md
       - tasks.md
       - unity.md

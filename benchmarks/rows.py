@@ -43,6 +43,7 @@ ROWS = {
     "sac:HalfCheetah-v5 long": Row(None, 10, {"preset": "HalfCheetah-long", "eval_episodes": 3}),
     "dqn:FrozenLake-v1": Row(0.6, 1000),
     "dqn:Taxi-v4": Row(7),
+    "alphazero:pgx/tic_tac_toe": Row(0.8, 1000),
     "dqn:Blackjack-v1": Row(-0.08, 20_000),
     **{f"{x}:MinAtar/Breakout-v0": Row(10) for x in ("dqn", "c51", "fqf", "pqn")},
     "ddpg:Pendulum-v1 from pixels": Row(-400, 20, {"pixels": True}),

@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import ParallelEnv
 from probes import one_hot
 
 
@@ -149,18 +149,6 @@ class Drifters(Team):
         answer = super().step(actions)
         self.agents += ["stranger"] * self.intruder
         return answer
-
-
-class Stones(AECEnv):
-    """Players take one or two of four stones in turn."""
-
-    possible_agents = ("first", "second")
-
-    def observation_space(self, agent):
-        return spaces.Discrete(5)
-
-    def action_space(self, agent):
-        return spaces.Discrete(2, start=1)
 
 
 class Buildings:

@@ -68,6 +68,12 @@ def test_every_algorithm_exports_with_its_normaliser_and_scaling(algorithm):
     observations = (
         dict(zip(policy.agents, seen, strict=True)) if hasattr(policy, "agents") else seen[0]
     )
+    if algorithm == "alphazero":
+        board = np.random.default_rng(0).integers(2, size=(1000, 3, 3, 2)).astype("f")
+        observations = {
+            "action_mask": np.float32(seen[0] >= np.median(seen[0], 1)[:, None]),
+            "observation": board,
+        }
     assert_agree(policy, observations, span=30 if size == 9 else 2)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
+from game_probes import Again
 from gymnasium import spaces
 from helpers import (
     as_flags,
@@ -90,7 +91,9 @@ def test_acting_moves_no_statistics_and_a_resume_is_exact():
 @pytest.mark.parametrize("algorithm", [k for k, x in ALGORITHMS.items() if not x.needs_log])
 def test_any_algorithm_trains_a_network_of_ones_own(algorithm):
     kind = ALGORITHMS[algorithm].accepts[0]
-    env = {"team": Pair, "parameterised": "rollick/Platform-v0"}.get(kind, probes.Wander)
+    env = {"team": Pair, "parameterised": "rollick/Platform-v0", "game": Again}.get(
+        kind, probes.Wander
+    )
     arguments = {"continuous": True} if kind == "continuous" else {}
     run = train(algorithm, env, env_args=arguments, network=restless, steps=400)
     means = [x for name, x in weights(run.path).items() if "statistics.values" in name and x.ndim]

@@ -285,8 +285,6 @@ def test_a_list_environment_and_a_simultaneous_aec_one_open_as_parallel_ones():
         ("ppo", "CartPole-v1", {"joint": True}, "--joint is for a team"),
         ("ppo", probes.Cues, {"same_action": True}, "one action space"),
         ("maddpg", probes.Leavers, {"local_critics": "erly"}, "Did you mean early"),
-        ("mappo", probes.Stones, {}, "turn-based"),
-        ("dqn", probes.Stones, {}, "turn-based"),
     ],
 )
 def test_a_mismatch_is_refused_with_a_way_on(algorithm, env, settings, message):

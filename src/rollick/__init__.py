@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         SACV,
         TD3,
         TQC,
+        AlphaZero,
         ReBRAC,
     )
     from rollick.api import Run, resume, train
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
     from rollick.experiments.decisions import compare, estimate, explain
+    from rollick.experiments.matches import Match, match
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
@@ -72,6 +74,7 @@ __all__ = [
     "SACV",
     "TD3",
     "TQC",
+    "AlphaZero",
     "Comparison",
     "Estimate",
     "Evaluation",
@@ -80,6 +83,7 @@ __all__ = [
     "JaxEnv",
     "JaxTeam",
     "Linear",
+    "Match",
     "Piecewise",
     "Policy",
     "ReBRAC",
@@ -93,6 +97,7 @@ __all__ = [
     "export_onnx",
     "load",
     "make",
+    "match",
     "play",
     "plot_returns",
     "record",
@@ -113,6 +118,7 @@ _HOMES = {
     "evaluation.play": ("play",),
     "evaluation.record": ("record",),
     "experiments.decisions": ("compare", "estimate", "explain"),
+    "experiments.matches": ("Match", "match"),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),

@@ -16,8 +16,12 @@ Array = Any
 Seen = TypeVar("Seen")
 
 # A team member's status in a frame: it is to act; a time limit has just removed it; or it has
-# terminated, left earlier or yet to appear.
-PLAYING, CUT, GONE = range(3)
+# terminated, left earlier or yet to appear; or it is another's turn.
+PLAYING, CUT, GONE, WAITING = range(4)
+# Where a team's info, or a JAX team's observation, keeps each member's status.
+STATUS = "<status>"
+# By PettingZoo's custom, the parts of what a game's player observes.
+SEEN, MASK = "observation", "action_mask"
 # Where a team's observation keeps the global state, beside the members' own.
 STATE = "<state>"
 # An order to an environment: take the action, or take no step. A number from 0 up to SEEDS is an

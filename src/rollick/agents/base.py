@@ -17,9 +17,10 @@ from rollick.schedules import Schedule
 Metrics = dict[str, Array]
 
 # "choice" is one index; "choices" is several at once; "branches" is several only where they have
-# too many combinations for one; "mixed" is choices beside numbers; "team" is an action a member.
+# too many combinations for one; "mixed" is choices beside numbers; "team" is an action a member;
+# "game" is a move in a game whose rules the agent may `plan` with.
 ActionKind = Literal[
-    "continuous", "choice", "choices", "branches", "mixed", "team", "parameterised"
+    "continuous", "choice", "choices", "branches", "mixed", "team", "parameterised", "game"
 ]
 
 
@@ -112,6 +113,10 @@ class Agent(AgentSettings, abc.ABC):
     def first_update(self, spec: Spec) -> int:
         """The step at which learning begins."""
         return 0
+
+    def plan(self, state: Any, lookahead: Any, key: Array) -> Decision:
+        """For one that accepts a "game": a decision in each position, which replaces `act`'s."""
+        raise NotImplementedError
 
     # Events. Each is pure, and gives the state after something has happened.
 

@@ -32,6 +32,7 @@ from rollick.agents.parts import (
     Sample,
     Schedule,
     Spec,
+    Target,
     Torso,
     Trainable,
     Transition,
@@ -42,6 +43,7 @@ from rollick.agents.parts import (
     estimated_kl,
     mean_where,
     priced,
+    setting,
     standardised,
     value_head,
     values_along,
@@ -52,6 +54,7 @@ from rollick.agents.parts import (
 class State(NamedTuple):
     actor: Trainable[Network]
     critic: Trainable[Any]  # a `StateValue`, and with limits the costs' values too
+    magnet: Target[Network] | None = None  # a slow copy of the actor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +67,18 @@ class PPO(WithClipping):
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64
     max_grad_norm: float | None = 0.5
+    magnet: float = setting(
+        0.0, "Pull toward a slow copy of the policy, which steadies self-play.", least=0, fixed=True
+    )
+    magnet_tau: float = setting(0.03, "How far each rollout moves that copy.", above=0, most=1)
 
     def init(self, spec: Spec, key: Array) -> State:
         torso_key, actor_key, critic_key = jax.random.split(key, 3)
         torso = Torso.create(spec, self.architecture, torso_key)
         actor = Network(torso, self.actor_head(spec.actions, torso.size, actor_key))
         critic = value_head(self, torso.size, spec, critic_key)
-        return State(self.optimiser.start(actor), self.critic_optimiser.start(critic))
+        magnet = Target(actor, jnp.float32(0), self.magnet_tau, 0) if self.magnet else None
+        return State(self.optimiser.start(actor), self.critic_optimiser.start(critic), magnet)
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, actor = state.actor.model
@@ -179,7 +187,24 @@ class PPO(WithClipping):
 
         return self.over_epochs(update, state, samples, key)
 
+    def attracted(self, samples: Sample, magnet: Network) -> Sample:
+        """Charge for the KL divergence from the magnet (Sokota et al. 2023, "A Unified Approach to
+        Reinforcement Learning, Quantal Response Equilibria, and Two-Player Zero-Sum Games").
+
+        Two players' gradients circle an equilibrium. This damps that, and since the magnet follows
+        the policy, it leaves the equilibrium where it was, which entropy does not.
+        """
+        seen = samples.observation
+        distribution = magnet.head.distribution(magnet.torso(seen), seen.mask)
+        log_ratio = samples.log_probability - distribution.log_probability(samples.action)
+        charge = self.magnet * log_ratio.reshape(*samples.valid.shape, -1).sum(-1)
+        return samples._replace(advantage=samples.advantage - jnp.where(samples.valid, charge, 0))
+
     def learn(
         self, state: State, batch: Transition[Observation], clock: Clock, key: Array
     ) -> Learned:
-        return self.descend(self.total_loss, state, self.samples(state, batch), clock, key)
+        samples = self.samples(state, batch)
+        if state.magnet:
+            samples = self.attracted(samples, state.magnet.model)
+            state = state._replace(magnet=state.magnet.following(state.actor.model))
+        return self.descend(self.total_loss, state, samples, clock, key)

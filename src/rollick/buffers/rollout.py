@@ -32,7 +32,7 @@ class RolloutBuffer:
     length: int
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> RolloutState:
-        seen = _as_seen(example, preprocess)
+        seen = as_seen(example, preprocess)
         packing = Packing.of(seen)
         rows = [jnp.zeros((self.length, *x.shape), x.dtype) for x in packing.pack(seen)]
         return RolloutState(rows, jnp.int32(0), packing)
@@ -44,7 +44,7 @@ class RolloutBuffer:
         preprocess: Preprocess,
         clock: Clock,
     ) -> tuple[RolloutState, Array]:
-        state = _written(state, _as_seen(transition, preprocess), state.cursor)
+        state = _written(state, as_seen(transition, preprocess), state.cursor)
         full = state.cursor + 1 == self.length
         return replace(state, cursor=jnp.where(full, 0, state.cursor + 1)), full.astype(jnp.int32)
 
@@ -73,7 +73,7 @@ def _written(state: RolloutState, step: Transition[Observation], time: Array) ->
     return replace(state, rows=rows)
 
 
-def _as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition[Observation]:
+def as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition[Observation]:
     stacks = transition.observation, transition.next_observation
     pairs = zip(stacks, transition.memory or (None, None), strict=True)
     now, following = (preprocess(stack)._replace(memory=memory) for stack, memory in pairs)

@@ -17,6 +17,7 @@ COMMANDS = {
     "eval": "score a policy, or compare it with others",
     "estimate": "estimate a policy's return from a log, with no environment",
     "explain": "show what a policy goes by, and fit a small decision tree to it",
+    "match": "play policies and scripts against each other at a game, and rate them",
     "play": "show a policy in a window, or as a video",
     "export": "write a policy as an ONNX model",
     "record": "write a policy's episodes as a data set of demonstrations",
@@ -29,6 +30,7 @@ COMMANDS = {
 HOMES = {
     "training": ("train", "resume", "join", "check", "list"),
     "decisions": ("eval", "estimate", "explain"),
+    "games": ("match",),
     "policies": ("play", "export", "record"),
     "experiments": ("report", "sweep", "tune"),
 }

@@ -92,7 +92,7 @@ def run_explain(words: list[str]) -> None:
         print(json.dumps(result.as_dict()))
         return
     shares = [[each.name, f"{each.dependence:.0%}"] for each in result.inputs[:SHOWN_INPUTS]]
-    _print_table([["input", "dependence"], *shares])
+    print_table([["input", "dependence"], *shares])
     print(f"\nA tree of {result.leaves} leaves copies it:\n\n{result.source}")
     _print_comparison(result.comparison)
     _print_places(given, script="script", out="page")
@@ -134,7 +134,7 @@ def _print_comparison(result: Comparison) -> None:
     for name in dict.fromkeys(name for column in columns for name in column):
         cells = (in_figures(column[name]) if name in column else "" for column in columns)
         rows.append([name.removeprefix("info/"), *cells])
-    _print_table(rows)
+    print_table(rows)
     print()
     for name, own in players:
         if own.cut:
@@ -162,10 +162,10 @@ def _print_variations(result: Comparison) -> None:
             outcome = "better" if rival.low > 0 else "worse" if rival.high < 0 else "not clear"
             rows[-1] += [in_figures(rival.mean_return), gap, outcome]
     print()
-    _print_table(rows)
+    print_table(rows)
 
 
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]]) -> None:
     # A control character in a name would act on the terminal.
     rows = [[x if x.isprintable() else repr(x) for x in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
-from rollick.config.run import EVALUATION, RunOptions
+from rollick.config.run import EVALUATION, RunOptions, fixed_opponent
 from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, warn
@@ -30,7 +30,15 @@ ENV_HOOKS = "max_episode_steps", "metrics_function"
 
 
 def run_play(words: list[str]) -> None:
+    if "--human" in map(str.lower, words):
+        from rollick.cli.games import run_with_a_person
+
+        run_with_a_person(words)
+        return
     parser = Parser("play", "RUN [--video FILE] [settings]", "Show a policy at play.")
+    parser.add_argument(
+        "--human", action="store_true", help="Play a game against it. It has its own --help."
+    )
     parser.add_argument(
         "--video", metavar="FILE", help="A .gif or .mp4 to write, in place of a window."
     )
@@ -59,7 +67,7 @@ def run_record(words: list[str]) -> None:
     )
     settings = {x: settings_of(EvalOptions)[x] for x in ("episodes", "seed", "stochastic")}
     policy, _, given = policy_and_env(parser, words, settings, ENV_HOOKS[:1])
-    given = {name: value for name, value in given.items() if name not in EVALUATION}
+    given = {name: value for name, value in given.items() if name not in (*EVALUATION, "opponent")}
     print(f"The data set is in {record(policy, **given)}")
 
 
@@ -108,7 +116,7 @@ def policy_and_env(
     parser.add_settings("settings", settings | {x: settings_of(EnvOptions)[x] for x in hooks})
     given = parser.read(words)
     if not names_a_script(name := given["path"]):
-        return _policy(given), name, _as_the_run_had_it(Path(given.pop("path")), given, hooks)
+        return _policy(given), name, as_the_run_had_it(Path(given.pop("path")), given, hooks)
     for setting in given.keys() & {"best", "agent", "network"}:
         raise Refused(f"--{setting} is for a trained policy, and {name} is a script. Leave it out.")
     if "env" not in given:
@@ -139,7 +147,7 @@ def _run_of(path: Path) -> Path | None:
     return next(filter(folder.holds_run, (path, *path.parents[:2])), None)
 
 
-def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
+def as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
     """What was typed, over what the run's config says."""
     run = _run_of(path)
     if run is None:
@@ -164,6 +172,8 @@ def _as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) 
         written = dataclasses.replace(written, env=other, settings=written.saved_settings)
     names = {name: name for name in hooks} | {name: f"eval_{name}" for name in EVALUATION}
     stored = {name: written.saved_settings.get(key) for name, key in names.items()}
+    saved = {k: x for k, x in written.saved_settings.items() if x != "none"}
+    stored["opponent"] = saved.get("eval_opponent") or fixed_opponent(saved.get("opponent"))
     if "env" in given and not _is_moved(str(written.env), given["env"]):
         return stored | given if written.env == config_file.NOT_SAVED else given
     written.need(given.get("env"), given.get("env_args", {}), written.settings)

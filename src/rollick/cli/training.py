@@ -26,6 +26,7 @@ ACTION_WORDS = {
     "branches": "multi-discrete",
     "mixed": "discrete and continuous at once",
     "parameterised": "a choice with parameters",
+    "game": "a move in a JAX game",
     "team": "a team's, of any of these kinds",
 }
 

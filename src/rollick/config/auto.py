@@ -48,7 +48,8 @@ def decided(request: Request) -> Request:
     algorithm, why = choose(found, budget)
     make = recipes.for_algorithm(ALGORITHMS[algorithm])
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
-    settings = recipes.common(found) | recipe.settings | settings
+    own = recipes.self_play(found, ALGORITHMS[algorithm], recipe) if found.seats else {}
+    settings = recipes.common(found) | recipe.settings | own | settings
     if num_envs := found.info.num_envs or max(settings.get("num_envs", 0), workers):
         settings["num_envs"] = num_envs
     if budget.seconds < math.inf:
@@ -73,6 +74,8 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
         if found.spec.pictures or len(team.members) > MOST_MEMBERS:
             return "mappo", "it is a team too large for a critic of everyone's actions"
         return _by_steps("mappo", "maddpg", recipes.ppo(found, budget).steps, ENOUGH_FOR_TEAMS)
+    if found.seats:
+        return "ppo", "it plays itself, and a game may need a random policy"
     is_continuous = isinstance(actions, Continuous)
     if found.spec.pointing and isinstance(actions, Choices) and not found.has_limits:
         return _by_steps("ppo", "dqn", recipes.ppo(found, budget).steps, ENOUGH_FOR_CHOICES / 2)

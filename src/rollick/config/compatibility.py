@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any
 
 from rollick.agents import ALGORITHMS
+from rollick.config import games
 from rollick.config.config import RunSettings
 from rollick.core import Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
 from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import Layout, SpaceCodec
+from rollick.spaces.games import GameCodec, one_seat
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout
@@ -27,11 +29,13 @@ NEEDS = {
     "continuous": "continuous actions",
     "choice": "discrete actions",
     "team": "a team of agents, each with its own actions",
+    "game": "self-play in a JAX game of one or two players, such as pgx/connect_four",
     "parameterised": f"a choice with parameters, such as {EXAMPLE}",
 }
 
 
 def algorithms_for(info: EnvInfo, options: EnvOptions, from_log: bool = False) -> list[str]:
+    info = one_seat(info) if info.takes_turns else info
     kinds = ((name, x) for name, x in ALGORITHMS.items() if x.needs_log == from_log)
     able = ((name, x) for name, x in kinds if not _lacked(x, options))
     return [name for name, kind in able if _fits(info, kind.accepts, options)]
@@ -54,6 +58,8 @@ def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
 
 def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
     space: Any = info.action_space
+    if "game" in accepts:
+        return ActionLayout.of(space, "choice") if info.searchable else None
     bounds, ordered = options.action_bounds, options.ordered
     if "branches" in accepts and ordered == "all":
         return None
@@ -78,6 +84,13 @@ def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
 
 
 def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
+    if not games.is_self_play(config.run, info):
+        return _codec(config, info)
+    games.check_self_play(config, info)
+    return GameCodec.of(_codec(config, one_seat(info, config.factory.label)), info, config.env)
+
+
+def _codec(config: RunSettings, info: EnvInfo) -> SpaceCodec:
     options, label, space = config.env, config.factory.label, info.action_space
     for name in ("joint", "same_action"):
         if getattr(options, name) and not info.is_team:
@@ -114,6 +127,8 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
     name, label, space = config.algorithm, config.factory.label, info.action_space
     options, accepts = config.env, config.agent.accepts
     others = " or ".join(algorithms_for(info, options, config.is_offline))
+    if "game" in accepts:
+        return f"{name} needs {NEEDS['game']}. For {label} as it is given, use {others}."
     if info.is_team and (options.joint or options.same_action) and "team" in accepts:
         return f"{name} gives each agent its own actor. Leave out --joint, or use it with {others}."
     if info.is_team and not (options.joint or options.same_action) and others:
@@ -121,6 +136,7 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
         also = (
             f" Or drive them all as one by adding --joint to {', '.join(joint)}." if joint else ""
         )
+        also += " If its agents compete, add --opponent self."
         return f"{name} trains one agent, but {label} is a team. Use {others}.{also}"
     if "branches" in accepts and options.ordered == "all":
         return f"{name} values each option apart. Leave out --ordered, or use {others or 'ppo'}."
@@ -131,6 +147,7 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
 
 
 def spec_for(codec: SpaceCodec, frames: int, num_envs: int) -> Spec:
+    codec = codec.seat if isinstance(codec, GameCodec) else codec
     layout, actions = codec.observations, codec.actions.spec
     pictures = tuple(
         dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))

@@ -1,5 +1,6 @@
 """Every setting of a run, and what follows from them once the environment is known."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from rollick.envs.options import EnvOptions
 from rollick.schedules import Schedule
 from rollick.settings import settings_of
 from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.games import Seating
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,17 @@ class Config(RunSettings):
     codec: SpaceCodec
     spec: Spec
     notes: tuple[str, ...]  # for the user, on what was decided for them
+    seating: Seating | None = None  # in self-play, where `codec` and `spec` are one seat's
+
+    @property
+    def env_codec(self) -> SpaceCodec:
+        return self.seating.codec if self.seating else self.codec
+
+    @property
+    def round_steps(self) -> int:
+        """The run's steps for each that every one of the agent's environments takes."""
+        return self.run.num_envs * (self.seating.turn if self.seating else 1)
+
+    @property
+    def first_update(self) -> int:
+        return self.agent.first_update(dataclasses.replace(self.spec, num_envs=self.round_steps))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.agents.base import Agent
+from rollick.config import games
 from rollick.config.survey import Survey
 from rollick.core import Continuous
 
@@ -181,6 +182,19 @@ def maddpg(found: Survey, budget: Budget) -> Recipe:
         "noise_theta": 0.5,
     }
     return recipe._replace(settings=recipe.settings | settings)
+
+
+def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, Any]:
+    """Over an algorithm's own recipe. A game's result is noisy, so batches are never small."""
+    settings, own = games.settling(kind, found.info), recipe.settings
+    if found.info.takes_turns and "epochs" in own:
+        settings |= {
+            "rollout_steps": max(own["rollout_steps"], 1024 // own["num_envs"]),
+            "batch_size": max(own["batch_size"], 256),
+            "epochs": 4,
+            "hidden": (128, 128),
+        }
+    return settings
 
 
 def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least: float) -> Recipe:

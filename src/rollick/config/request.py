@@ -75,6 +75,7 @@ class Request:
     def _with_team(self) -> "Request":
         asked = self.asked
         is_team = "team" in self.kind.accepts or asked.get("joint") or asked.get("same_action")
+        is_team = is_team or asked.get("opponent") is not None
         return dataclasses.replace(self, factory=self.factory.as_team()) if is_team else self
 
     @property

@@ -3,10 +3,13 @@
 import dataclasses
 from typing import Any
 
+from rollick.config import games, presets
 from rollick.config.compatibility import codec_for, spec_for
 from rollick.config.config import Config
 from rollick.config.request import Request
+from rollick.config.run import SELF
 from rollick.errors import Refused
+from rollick.spaces.games import GameCodec, Seating
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import is_mixed
 from rollick.spaces.parameterised import ParameterisedLayout
@@ -17,15 +20,30 @@ LONGEST_EPISODE = 1000
 def resolve(request: Request, info: EnvInfo) -> Config:
     """What the environment settles is one more layer, over all that was asked for."""
     notes = [*request.reasons, *info.notes]
+    request = _in_self_play(request, info)
     settled = _num_envs(request, info) | _time_limit(request, info, notes)
     settled |= _evaluation(request, info, notes)
     settings = request.also(**settled).settings if settled else request.settings
     codec = codec_for(settings, info)
     if isinstance(codec.actions, ParameterisedLayout) and _may_be_misread(request, info):
         notes.append("Each Box is taken to belong to one choice. If all apply, add --simultaneous.")
-    spec = spec_for(codec, settings.env.frame_stack, settings.run.num_envs)
+    run, seating = settings.run, None
+    if isinstance(codec, GameCodec):
+        seating = Seating.of(codec, run.num_envs, run.pool_share, run.pool_size)
+        codec = codec.seat
+    spec = spec_for(codec, settings.env.frame_stack, seating.learners if seating else run.num_envs)
     spec = dataclasses.replace(spec, costs=len(settings.env.limits))
-    return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes))
+    return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes), seating=seating)
+
+
+def _in_self_play(request: Request, info: EnvInfo) -> Request:
+    """It is written down, and with no preset of its own it takes the settings that suit it."""
+    if not games.is_self_play(request.settings.run, info):
+        return request
+    if request.preset in (presets.DEFAULT, presets.PLAIN):
+        usual = games.usual(request.kind, info) | dict(request.chosen)
+        request = request.choosing(request.algorithm, usual, request.reasons, request.preset)
+    return request.also(opponent=SELF)
 
 
 def _may_be_misread(request: Request, info: EnvInfo) -> bool:

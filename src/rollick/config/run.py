@@ -1,5 +1,6 @@
 """The settings of a run that belong to neither the algorithm nor the environment."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,22 @@ from rollick.settings import Settings, setting
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
 EVALUATION = "max_steps", "epsilon", "stall_steps"
+SELF, RANDOM = "self", "random"
+OPPONENTS = "self, random, a run or file.py:name"
+
+
+def opponent_named(given: Any) -> Any:
+    """A word in any case, or a path that holds from any directory."""
+    if not isinstance(given, str):
+        return given
+    if given.lower() in (SELF, RANDOM):
+        return given.lower()
+    return str(Path(given).absolute()) if os.path.lexists(given) else given
+
+
+def fixed_opponent(trained_against: Any) -> Any:
+    """Whom to evaluate against, if nothing else says."""
+    return RANDOM if trained_against == SELF else trained_against
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +89,19 @@ class RunOptions(Settings):
         "Cut an evaluation after this many steps with no reward; 2,000 on Atari if unset.",
         least=0,
     )
+    opponent: Any = setting(
+        None, f"Who has a game's other seats: {OPPONENTS}. In turns, self if unset."
+    )
+    eval_opponent: Any = setting(
+        None, "The same for evaluation; if unset, that opponent, or random in self-play."
+    )
+    pool_size: int = setting(
+        8, "Earlier policies that self-play keeps as opponents.", least=0, most=1024, fixed=True
+    )
+    pool_share: float = setting(
+        0.25, "Share of the environments in which they play.", least=0, most=1, fixed=True
+    )
+    pool_epsilon: Schedule = setting(0.0, "Chance that their move is random.", least=0, most=1)
     stop_at: float | None = setting(
         None, "Stop once a full window of training or greedy episodes has this mean return."
     )
@@ -136,7 +166,20 @@ class RunOptions(Settings):
 
     @property
     def for_evaluation(self) -> dict[str, Any]:
-        return {name: getattr(self, f"eval_{name}") for name in EVALUATION}
+        own = {name: getattr(self, f"eval_{name}") for name in EVALUATION}
+        return own | {"opponent": self.evaluated_against}
+
+    @property
+    def evaluated_against(self) -> Any:
+        """Another environment to evaluate on need not be a game."""
+        if self.eval_opponent is not None or self.eval_env is not None:
+            return self.eval_opponent
+        return fixed_opponent(self.opponent)
+
+    @property
+    def training_goal(self) -> float | None:
+        """Self-play's returns say nothing of its strength, so only evaluations can stop it."""
+        return None if self.opponent == SELF else self.stop_at
 
     @property
     def log(self) -> Any:
@@ -166,6 +209,9 @@ class RunOptions(Settings):
         super().__post_init__()
         if self.steps is None and self.episodes is None and self.minutes is None:
             object.__setattr__(self, "steps", 1_000_000)
+        object.__setattr__(self, "pool_epsilon", self.pinned(self.pool_epsilon))
+        for name in ("opponent", "eval_opponent"):
+            object.__setattr__(self, name, opponent_named(getattr(self, name)))
         if self.log_every is None and not self.is_paced:
             every = min(max(self.steps // 100, 100), 10_000) if self.steps else 1000
             object.__setattr__(self, "log_every", every)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from rollick import runtime
+from rollick.config import games
 from rollick.config.compatibility import algorithms_for, codec_for, spec_for
 from rollick.config.lists import settled
 from rollick.config.request import Request, having
@@ -27,6 +28,7 @@ from rollick.errors import Refused, RunFailed, flag
 from rollick.spaces import structure
 from rollick.spaces.actions import quantities
 from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.games import GameCodec, one_seat
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import is_mixed
 
@@ -57,6 +59,7 @@ class Survey:
     open_seconds: float  # for one more environment, up to its first step
     flops: float  # of this machine, in small matrix products
     cores: int
+    seats: int = 0  # in self-play, where `spec` is one seat's
 
 
 def survey(request: Request) -> Survey:
@@ -119,6 +122,7 @@ def survey(request: Request) -> Survey:
             open_seconds=open_seconds + probed.first_step_seconds,
             flops=flops_per_second(),
             cores=runtime.threads(),
+            seats=len(codec.agents) * isinstance(codec, GameCodec),
         )
 
 
@@ -133,7 +137,9 @@ def _opened_again(
 
 
 def _able(request: Request, info: EnvInfo) -> list[str]:
-    fitting = algorithms_for(info, request.settings.env)
+    is_game = info.is_team and games.is_self_play(request.settings.run, info)
+    own = one_seat(info, request.factory.label) if is_game else info
+    fitting = algorithms_for(own, request.settings.env)
     if not fitting:
         # This says what is wrong with the spaces.
         codec_for(request.settings, info)

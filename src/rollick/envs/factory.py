@@ -8,7 +8,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollick import importing
 from rollick.envs import isolation, registry, suites
-from rollick.envs.adapters import containers, conventions, gym, pettingzoo
+from rollick.envs.adapters import containers, conventions, gym, pettingzoo, turns
 from rollick.envs.adapters.base import Adapter
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
@@ -36,6 +36,7 @@ class EnvFactory:
     recipe: Any  # an EnvSpec, a class or factory, or an instance
     arguments: Mapping[str, Any]
     name: str | None  # what finds it again in another process, if anything does
+    wrapper: Callable[[Any], Any] | None = None  # goes around each environment that it makes
 
     @staticmethod
     def of(env: Any, arguments: Mapping[str, Any] | None = None) -> "EnvFactory":
@@ -100,7 +101,7 @@ class EnvFactory:
     def is_harmless(self) -> bool:
         """Whether it is a known task that can be opened many times over."""
         is_made = self.is_instance or "render_mode" in self.arguments
-        return self.suite.harmless and not is_made
+        return self.suite.harmless and not (is_made or self.wrapper)
 
     def defaults(self, pixels: bool = False) -> dict[str, Any]:
         """Settings that this environment is usually given, under any preset."""
@@ -168,6 +169,7 @@ class EnvFactory:
         with own.entered():
             limit = options.max_episode_steps
             env = self._with_pixels(options) if options.pixels else self._open(limit)
+            env = self.wrapper(_steppable(env)) if self.wrapper else env
         if is_jax_env(env):
             return env
         if not self.is_instance:
@@ -251,6 +253,10 @@ class EnvFactory:
             return self._adapted(suites.converted(self.adapter.wrapped(made)), limit)
 
     def _adapted(self, env: Any, limit: int | None) -> Any:
+        if hasattr(env, "init") and hasattr(env, "num_players"):
+            from rollick.tasks.games import JaxGame
+
+            return JaxGame(env)
         for part in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, part):
                 raise Refused(
@@ -271,7 +277,7 @@ class EnvFactory:
 
             env = Listed(env, limit)
         if pettingzoo.is_team(env):
-            return pettingzoo.AsOne(pettingzoo.as_parallel(env, self.label))
+            return turns.as_one(env, self.label)
         return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:
@@ -337,11 +343,11 @@ def _steppable(env: Any) -> Any:
     if not is_jax_env(env):
         return env
     env = env.ordinary()
-    return pettingzoo.AsOne(env) if pettingzoo.is_team(env) else env
+    return turns.as_one(env, type(env).__name__) if pettingzoo.is_team(env) else env
 
 
 def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
-    """Open anything that `rollick train` takes, as a Gymnasium or parallel PettingZoo one."""
+    """Open anything that `rollick train` takes, as a Gymnasium or PettingZoo one."""
     factory = EnvFactory.of(env, {**(env_args or {}), **arguments})
     # The caller steps it, so it has the process as it would in a script of their own.
     _imported(factory.name).release()

@@ -30,4 +30,8 @@ def info_of(env: Any) -> EnvInfo:
     team = isinstance(env, AsOne) or (is_jax_env(env) and hasattr(env, "possible_agents"))
     state_space = converted(env.state_space) if team else None
     about = limit, repeatable, team, state_space, is_vector, num_envs
-    return EnvInfo(spaces[0], spaces[1], *about, notes_on(env))
+    takes_turns = team and getattr(env, "takes_turns", False)
+    searchable = takes_turns and getattr(getattr(env, "parallel", env), "searchable", False)
+    return EnvInfo(
+        spaces[0], spaces[1], *about, notes_on(env), takes_turns=takes_turns, searchable=searchable
+    )

@@ -62,9 +62,11 @@ def find(name: str) -> Any:
         return spec
     import pettingzoo
 
-    if rest in pettingzoo.parallel_registry:
-        return functools.partial(pettingzoo.make, "parallel", rest)
-    known = [*gymnasium.registry, *gym.registered(), *OWN, *pettingzoo.parallel_registry]
+    kinds = dict.fromkeys(pettingzoo.aec_registry, "aec")
+    kinds |= dict.fromkeys(pettingzoo.parallel_registry, "parallel")
+    if rest in kinds:
+        return functools.partial(pettingzoo.make, kinds[rest], rest)
+    known = [*gymnasium.registry, *gym.registered(), *OWN, *kinds]
     raise Refused(
         f"There is no environment {rest}.{nearest(rest, known)} "
         "Your own is given as file.py:name, and an id from another package as module:id."

@@ -48,6 +48,7 @@ class Suite:
 
 
 _GAME: dict[str, Any] = {"adapter": "simulators:SimulatorAdapter", "renders_on_request": False}
+_BOARD: dict[str, Any] = {"extra": "games", "harmless": True}
 
 
 def _in_jax(name: str, package: str, adapter: str) -> Suite:
@@ -79,6 +80,16 @@ SUITES = (
     Suite(modules=("gymnasium.envs.mujoco",), extra="mujoco", harmless=True),
     Suite(modules=("gymnasium.envs.box2d",), extra="box2d", harmless=True),
     Suite(modules=("gymnasium.envs",), harmless=True),
+    Suite(modules=("pettingzoo.classic",), harmless=True),
+    Suite("pgx/", (), "pgx:PgxAdapter", "pgx", **_BOARD, renders_on_request=False),
+    Suite(
+        "open_spiel/",
+        (),
+        "open_spiel:OpenSpielAdapter",
+        "pyspiel",
+        **_BOARD,
+        renders_on_request=False,
+    ),
     Suite("rollick/", ("rollick.tasks",), harmless=True),
     # These two pair a vector with a count of ticks that can leave its declared range.
     Suite(modules=("gym_platform",), defaults={"observe": ("0",), "max_episode_steps": 200}),

@@ -161,7 +161,9 @@ class Contest:
         for factory in factories:
             for player in self.players.values():
                 with contextlib.ExitStack() as opened:
-                    self._open(player, factory, EvalOptions(episodes=1), opened)
+                    self._open(
+                        player, factory, dataclasses.replace(self.options, episodes=1), opened
+                    )
 
     def _open(
         self, player: Player, factory: EnvFactory, options: EvalOptions, stack: contextlib.ExitStack

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from rollick.config.run import OPPONENTS, RANDOM, SELF, opponent_named
 from rollick.core import Episode
 from rollick.envs.episodes import COST, OVER, counts_absence, is_within
 from rollick.envs.factory import EnvFactory
@@ -22,6 +23,7 @@ from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused
 from rollick.evaluation.acting import PolicyActor, ScriptActor
 from rollick.evaluation.script import Playable, Player, Script, codec_for_scripts, player_of
+from rollick.evaluation.versus import Versus
 from rollick.evaluation.watching import Follower, OnStep
 from rollick.policy.policy import contents_of
 from rollick.settings import Function, Settings, setting
@@ -52,6 +54,9 @@ class EvalOptions(Settings):
         "Cut an episode after this many steps with no reward; 2,000 on Atari if unset.",
         least=0,
     )
+    opponent: Any = setting(
+        None, f"Who has a game's other seats: {OPPONENTS}. In turns, random if unset."
+    )
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Evaluation:
     metrics: dict[str, list[float]]  # NaN where an episode did not report one
     cut: int  # how many were stopped by the cap on their length
     limits: dict[str, float] | None = None  # the policy's, by cost
+    rating: float | None = None  # during self-play
 
     @property
     def mean_return(self) -> float:
@@ -112,7 +118,14 @@ class Evaluator:
         factory: EnvFactory,
         codec: SpaceCodec | None,
         env_options: EnvOptions,
+        opponent: Playable | None = None,
     ) -> None:
+        opponent = opponent_named(opponent)
+        self.plays_itself = opponent == SELF
+        if opponent is not None or info_of(envs[0]).takes_turns:
+            other = player_of(RANDOM if opponent is None or self.plays_itself else opponent)
+            games = (env.game if isinstance(env, Versus) else env for env in envs)
+            envs = [Versus(game, other, factory.label) for game in games]
         self.envs, self.info = envs, info_of(envs[0])
         if codec:
             codec = for_space(codec, self.info.action_space)
@@ -134,10 +147,10 @@ class Evaluator:
         options: EvalOptions,
         opened: contextlib.ExitStack,
     ) -> "Evaluator":
-        factory = factory.as_team() if codec and codec.is_team else factory
+        factory = factory.as_team() if options.opponent or (codec and codec.is_team) else factory
         num_envs = options.num_envs or (MOST_ENVS if factory.is_harmless else 1)
         envs = factory.open(env_options, opened, min(num_envs, options.episodes) if codec else 1)
-        return Evaluator(envs, factory, codec, env_options)
+        return Evaluator(envs, factory, codec, env_options, options.opponent)
 
     def __call__(
         self,
@@ -151,6 +164,8 @@ class Evaluator:
         options = dataclasses.replace(options, **unset)
         is_vector = isinstance(self.envs[0], VectorEnv)
         envs = self.envs[: options.episodes]
+        for env in envs if self.plays_itself else ():
+            env.seats = env.table.seats_for(player, options.stochastic)
         num_envs = envs[0].num_envs if is_vector else len(envs)
         limited = self.env_options.max_episode_steps or self.info.time_limit
         cap = options.max_steps or (None if limited else DEFAULT_CAP)
@@ -198,6 +213,7 @@ def evaluate(
     stall_steps: int | None = None,
     max_episode_steps: int | None = None,
     metrics_function: Function | None = None,
+    opponent: Playable | None = None,
 ) -> Evaluation:
     """Play `episodes` with the policy's greedy actions. One seed gives any policy the same starts.
 
@@ -206,6 +222,7 @@ def evaluate(
     cuts episodes that last too long; without either, and with no time limit, the cut is at 10,000.
     `epsilon` is the chance of a random action, and `stall_steps` cuts an episode that goes that
     long with no reward. They are off, except on Atari, where they are 0.01 and 2,000.
+    In a game, the policy has one seat and the `opponent` the others: by default, random moves.
     """
     options = EvalOptions(
         episodes=episodes,
@@ -215,6 +232,7 @@ def evaluate(
         max_steps=max_steps,
         epsilon=epsilon,
         stall_steps=stall_steps,
+        opponent=opponent,
     )
     player, factory = player_of(policy), EnvFactory.of(env, env_args)
     env_options = env_options_of(player, factory, max_episode_steps, metrics_function)
@@ -263,4 +281,6 @@ def check_fit(codec: SpaceCodec, info: EnvInfo, label: str) -> None:
             f"The policy reads {codec.observations} and gives {actions} actions, but {label} "
             f"has the spaces {info.observation_space} and {info.action_space}. Evaluate "
             "on an environment with the spaces that it was trained on."
+            + " To play one seat of a game, give --opponent."
+            * (info.is_team and not codec.is_team)
         )

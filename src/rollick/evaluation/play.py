@@ -107,7 +107,7 @@ def play(
     player, factory = player_of(policy), EnvFactory.of(env, env_args)
     env_options = env_options_of(player, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
-        renderer = open_renderer(factory, codec_of(player), env_options, opened)
+        renderer = open_renderer(factory, codec_of(player), env_options, opened, settings.opponent)
         steps = renderer.show(player, settings, path)
     if log:
         lines = (json.dumps(step, default=lambda x: x.tolist()) + "\n" for step in steps)
@@ -120,8 +120,9 @@ def open_renderer(
     codec: SpaceCodec | None,
     env_options: EnvOptions,
     opened: contextlib.ExitStack,
+    opponent: Playable | None = None,
 ) -> Renderer:
     evaluator = Evaluator.open(
-        factory.rendering(), codec, env_options, EvalOptions(episodes=1), opened
+        factory.rendering(), codec, env_options, EvalOptions(episodes=1, opponent=opponent), opened
     )
     return Renderer(evaluator, factory.label)

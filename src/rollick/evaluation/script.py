@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rollick import importing
+from rollick.config.run import RANDOM
 from rollick.core import Frame
 from rollick.errors import Refused, warn
 from rollick.policy.file import load
@@ -27,8 +28,6 @@ from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout, readable_leaves
 from rollick.spaces.structure import ARRAYS
 from rollick.spaces.teams import TeamActions, TeamObservations
-
-RANDOM = "random"
 
 # A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
 Playable = Callable[..., Any] | str | os.PathLike[str]

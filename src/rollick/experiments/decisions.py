@@ -59,7 +59,7 @@ def compare(
         pages.check(Path(out))
     rivals = against if isinstance(against, list | tuple | Mapping) else [against]
     pairs = rivals.items() if isinstance(rivals, Mapping) else ((None, x) for x in rivals)
-    players, factory = _named([(name, policy), *pairs]), EnvFactory.of(env, env_args)
+    players, factory = named_players([(name, policy), *pairs]), EnvFactory.of(env, env_args)
     first, *_ = players.values()
     env_options = env_options_of(first, factory, max_episode_steps, metrics_function)
     traced: Any = "all" if trace else "first" if out else "none"
@@ -106,7 +106,7 @@ def explain(
         pages.check(Path(out))
     if script:
         _check_script(Path(script))
-    players, factory = _named([(name, policy)]), EnvFactory.of(env, env_args)
+    players, factory = named_players([(name, policy)]), EnvFactory.of(env, env_args)
     (player,) = players.values()
     env_options = env_options_of(player, factory, max_episode_steps, metrics_function)
     result = explanation_of(Contest(players, settings, env_options, names), factory, tree_options)
@@ -140,7 +140,7 @@ def _check_script(path: Path) -> None:
         raise Refused(f"{path} holds code that rollick did not write. Give --script another name.")
 
 
-def _named(pairs: Iterable[tuple[str | None, Any]]) -> dict[str, Player]:
+def named_players(pairs: Iterable[tuple[str | None, Any]]) -> dict[str, Player]:
     players: dict[str, Player] = {}
     for label, given in pairs:
         player = player_of(given)

@@ -2,12 +2,13 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rollick import runtime
-from rollick.core import Choices, Frame, MixedActions
+from rollick.core import MASK, SEEN, Choices, Frame, MixedActions
 from rollick.errors import Refused
 from rollick.networks.heads import StateValue
 from rollick.networks.teams import TeamValues
@@ -138,6 +139,10 @@ class Policy:
     ) -> tuple[Frame, tuple[int, ...], Any]:
         """Also gives the actions, which are as many as the items if they point at those."""
         layout, batch = self._observations, tuple[int, ...]()
+        is_bare = mask is not None and not isinstance(observation, Mapping)
+        if is_bare and {leaf.path for leaf in layout.leaves} == {(SEEN,), (MASK,)}:
+            # Pgx and OpenSpiel keep apart what PettingZoo gives as one.
+            observation = {SEEN: observation, MASK: mask}
         try:
             batch = layout.batch_shape(observation)
             frame = layout.encode(observation, batch or (1,))

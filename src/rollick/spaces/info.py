@@ -17,3 +17,5 @@ class EnvInfo:
     num_envs: int | None = None  # if the environment fixes that
     notes: tuple[str, ...] = ()  # what a run should tell the user as it starts
     is_inferred: bool = False  # its spaces are only what a table has shown
+    takes_turns: bool = False  # one member of the team moves at a time
+    searchable: bool = False  # a game whose rules an agent can look ahead with

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from rollick.core import Array, Frame, ImageSpec
+from rollick.core import MASK, Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conformed
@@ -20,7 +20,6 @@ from rollick.spaces.lists import ListLeaf, is_list, lists_in, name_of
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
-MASK = "action_mask"
 MOST_CATEGORIES = 1_000_000
 SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Sequence and Graph, in any Dict or Tuple"
 

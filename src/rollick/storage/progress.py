@@ -67,7 +67,7 @@ class Progress:
         self.unlogged.append(finished.episode)
         self.recent.append(finished.episode.score)
         del self.recent[: -options.window]
-        if len(self.recent) == options.window and options.stop_at is not None:
+        if len(self.recent) == options.window and options.training_goal is not None:
             # With limits, only an evaluation shows that they are kept too.
             if any(name.startswith(COST) for name in finished.episode.metrics):
                 return

@@ -13,6 +13,8 @@ import jax
 
 from rollick import importing
 from rollick.buffers.replay import ReplayBuffer
+from rollick.buffers.rollout import RolloutBuffer
+from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.config.config import Config
 from rollick.core import Frame
 from rollick.datasets.log import Log
@@ -38,6 +40,7 @@ from rollick.training.drivers.offline import OfflineDriver
 from rollick.training.evaluations import open_evaluator, renderer_for
 from rollick.training.guide import Guide
 from rollick.training.loop import Loop
+from rollick.training.self_play import GameLoop
 from rollick.training.state import RunState, seeds_from
 
 
@@ -77,7 +80,7 @@ def build(
         else _environments(config, inspected, opened, notes, is_new)
     )
     evaluator = open_evaluator(config, inspected, envs, opened, notes)
-    shares_env = bool(evaluator and envs and evaluator.envs[0] is envs[0])
+    shares_env = bool(evaluator and envs and evaluator.envs[0].unwrapped is envs[0].unwrapped)
     renderer = renderer_for(config, envs, opened)
     progress = progress.sized_for(config.run.steps, log.steps if log else 0)
     loop = _loop(config, inspected, progress, opened)
@@ -143,7 +146,7 @@ def _environments(
     is_new: bool,
 ) -> tuple[HostEnv | CompiledEnv, list[Any]]:
     """What training steps, and any of its environments that are open in this process."""
-    num_envs, codec, options = config.run.num_envs, config.codec, config.env
+    num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
     if inspected.compiled and config.run.twin:
         if not options.need_python:
             if inspected.compiled is not inspected.instance:
@@ -165,7 +168,7 @@ def _environments(
 
 def _traced(env: Any, config: Config) -> CompiledEnv:
     try:
-        return CompiledEnv.of(env, config.codec, config.env, config.run.num_envs)
+        return CompiledEnv.of(env, config.env_codec, config.env, config.run.num_envs)
     except Refused:
         raise
     except Exception as error:
@@ -184,6 +187,24 @@ def _loop(
         goals = goals_of(judge, config.codec, config.env, config.factory.label)
         spec = dataclasses.replace(spec, goals=goals)
     longest = progress.longest_budget
-    buffer = agent.buffer(spec, frames, longest and longest + spec.num_envs * progress.preloaded)
-    limits = tuple(config.env.limits.values())
-    return Loop(agent, spec, buffer, config.codec.observations.category_sizes, frames, limits)
+    most_steps = longest and longest * spec.num_envs // config.run.num_envs
+    buffer = agent.buffer(
+        spec, frames, most_steps and most_steps + spec.num_envs * progress.preloaded
+    )
+    sizes, seating = config.codec.observations.category_sizes, config.seating
+    if seating is None:
+        return Loop(agent, spec, buffer, sizes, frames, tuple(config.env.limits.values()))
+    if seating.turn > 1 and isinstance(buffer, RolloutBuffer):
+        buffer = UnevenRolloutBuffer(buffer.length)
+    game: Any = inspected.compiled
+    rules = game.rules if "game" in agent.accepts else None
+    return GameLoop(
+        agent,
+        spec,
+        buffer,
+        sizes,
+        frames,
+        seating=seating,
+        pool_epsilon=config.run.pool_epsilon,
+        rules=rules,
+    )

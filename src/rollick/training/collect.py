@@ -41,11 +41,11 @@ class Collector:
 
     def collect(self, state: RunState, timestep: Timestep) -> RunState:
         """Store what the last actions led to, and choose the next."""
-        valid, first, observer = timestep.valid, timestep.first, state.observer
-        clock = state.clock._replace(
-            steps=state.clock.steps.plus(valid.sum()),
-            episodes=state.clock.episodes.plus(timestep.finished.sum()),
-        )
+        return self.record(state.counting(timestep), timestep, timestep.valid | timestep.first)
+
+    def record(self, state: RunState, timestep: Timestep, new: Array) -> RunState:
+        """The same, once the clock has moved on. `new` flags those with a frame to act on."""
+        valid, first, observer, clock = timestep.valid, timestep.first, state.observer, state.clock
         transition = observer.transition(state.decision.action, timestep, state.decision.extras)
         if lagrangian := state.lagrangian:
             if isinstance(self.buffer, RolloutBuffer):
@@ -58,7 +58,6 @@ class Collector:
             rewarded = self.spec.rewarded(valid, observer.stack)
             normaliser = normaliser.after(timestep.reward, self.agent.gamma, valid, rewarded)
         state = state._replace(
-            clock=clock,
             agent=self.agent.observe(state.agent, timestep, key),
             buffer=buffer,
             reward_normaliser=normaliser,
@@ -66,7 +65,7 @@ class Collector:
             pending_batches=state.pending_batches + due,
         )
         observer = observer.after(timestep.next_frame, valid, timestep.first_frame, first)
-        return self._choose(state, observer, first, valid | first)
+        return self._choose(state, observer, first, new)
 
     def _choose(self, state: RunState, observer: Observer, first: Array, new: Array) -> RunState:
         """`first` flags the environments that begin an episode, and `new` any with a new frame."""

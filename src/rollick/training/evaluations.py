@@ -22,6 +22,7 @@ from rollick.evaluation.play import Renderer, open_renderer
 from rollick.policy.policy import Policy
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
+from rollick.training.ladder import Ladder
 from rollick.training.state import Purpose, seeds_from
 
 
@@ -35,6 +36,7 @@ class Evaluations:
     best: float
     score: Callable[[Evaluation], float] = lambda result: result.mean_return
     seconds: float = 0.0  # spent on them so far
+    ladder: Ladder | None = None  # in self-play, whose best policy is the best rated
 
     def __call__(self, policy: Policy, progress: Progress, seconds: float) -> Evaluation | None:
         """None if it would take more than these `seconds`."""
@@ -66,8 +68,11 @@ class Evaluations:
             confirmed = result if whole else self._play(policy, options.window, other_seed)
             if confirmed.keeps_limits:
                 progress.judge(self.score(confirmed), "greedy", step, options)
-        if score >= self.best:
-            self.best = score
+        if self.ladder:
+            rating = policy.about["score"] = self.ladder.rating(policy, result, seed, self._is_late)
+            result = dataclasses.replace(result, rating=rating)
+        if policy.about["score"] >= self.best:
+            self.best = policy.about["score"]
             self.folder.save_best(policy)
         for goal in options.keep_at:
             if score >= goal:
@@ -76,15 +81,17 @@ class Evaluations:
 
     def _play(self, policy: Policy, episodes: int, seed: int) -> Evaluation:
         options = EvalOptions(episodes=episodes, seed=seed, **self.options.for_evaluation)
-        return self.evaluator(
-            policy, options, lambda: self.interrupted() or time.monotonic() > self.deadline
-        )
+        return self.evaluator(policy, options, self._is_late)
+
+    def _is_late(self) -> bool:
+        return self.interrupted() or time.monotonic() > self.deadline
 
 
 def figures_of(result: Evaluation) -> dict[str, float]:
     return {
         "eval/return": result.mean_return,
         "eval/return_std": float(np.std(result.returns)),
+        **({} if result.rating is None else {"eval/rating": result.rating}),
         "eval/length": float(np.mean(result.lengths)),
         **{logged_as("eval", name): mean for name, mean in result.means().items()},
     }
@@ -92,6 +99,7 @@ def figures_of(result: Evaluation) -> dict[str, float]:
 
 def in_words(result: Evaluation) -> str:
     text = f"evaluation {result.mean_return:.6g} +- {np.std(result.returns):.3g}"
+    text += "" if result.rating is None else f", rated {result.rating:.0f}"
     cut = f", {result.cut} cut at {max(result.lengths):,} steps (--eval-max-steps)"
     return "; ".join([text + cut * bool(result.cut), *result.costs_in_words()])
 
@@ -104,19 +112,26 @@ def open_evaluator(
     notes: list[str],
 ) -> Evaluator | None:
     """`envs` are those that training steps in this process, which it borrows as a last resort."""
-    run, factory, spaces = config.run, config.factory, (config.codec, config.env)
+    run, factory, spaces = config.run, _bare(config.factory), (config.codec, config.env)
     if not run.evaluates:
         return None
     # In a timed run, what opens several times for training does so for evaluation too.
     is_plural = run.is_paced and len(envs) > 1 and run.eval_env is None
     num_envs = min(len(envs), MOST_ENVS) if is_plural else None
-    options = EvalOptions(episodes=run.eval_episodes, num_envs=num_envs)
+    options = EvalOptions(
+        episodes=run.eval_episodes, num_envs=num_envs, opponent=run.evaluated_against
+    )
     if run.eval_env is not None and run.eval_env is not factory.recipe:
         plain = dataclasses.replace(config.env, vary_env=None)
         return Evaluator.open(_other(config), config.codec, plain, options, opened)
     if config.env.single_instance and not envs:
         # Training is compiled, which leaves the one instance free.
-        return Evaluator(factory.open(config.env, opened, 1, inspected.instance), factory, *spaces)
+        return Evaluator(
+            factory.open(config.env, opened, 1, inspected.instance),
+            factory,
+            *spaces,
+            options.opponent,
+        )
     if not config.env.single_instance:
         try:
             evaluator = Evaluator.open(factory, *spaces, options, opened)
@@ -132,7 +147,12 @@ def open_evaluator(
         notes.append("Evaluation is off: a vector environment needs --eval-env for it.")
         return None
     notes.append("There is one instance only, so evaluations wait for the end of an episode.")
-    return Evaluator(envs, factory, *spaces)
+    return Evaluator(envs, factory, *spaces, options.opponent)
+
+
+def _bare(factory: EnvFactory) -> EnvFactory:
+    """Without training's opponent, since an evaluation seats its own."""
+    return dataclasses.replace(factory, wrapper=None)
 
 
 def _other(config: Config) -> EnvFactory:
@@ -141,7 +161,7 @@ def _other(config: Config) -> EnvFactory:
 
 
 def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) -> Renderer | None:
-    run, factory = config.run, config.factory
+    run, factory = config.run, _bare(config.factory)
     if run.video_every:
         video.check(Path(f"video.{run.video_format}"))
     if run.watch_every:
@@ -156,4 +176,4 @@ def renderer_for(config: Config, envs: list[Any], opened: contextlib.ExitStack) 
             "Give a class or function that makes one, or an --eval-env."
         )
     plain = dataclasses.replace(config.env, vary_env=None)
-    return open_renderer(factory, config.codec, plain, opened)
+    return open_renderer(factory, config.codec, plain, opened, run.evaluated_against)

@@ -7,6 +7,7 @@ import jax
 
 from rollick import runtime
 from rollick.envs.vector.compiled import CompiledEnv
+from rollick.errors import flag
 from rollick.settings import settings_of
 from rollick.training.build import Built
 
@@ -41,13 +42,20 @@ def introduction(built: Built, folder: Path) -> str:
     }
     if config.is_offline:
         rows["envs"] = f"none, so a step is one update; learning on {runtime.device().platform}"
+    if seating := config.seating:
+        pool = f", and in {seating.pool_games} of the games a pool of {seating.pool_size}"
+        none = f", with no pool in so few games ({flag('num_envs')}, {flag('pool_share')})"
+        is_wanted = run.pool_size and run.pool_share and seating.players > 1
+        rows["opponent"] = "itself" + (pool if seating.pool_size else none if is_wanted else "")
+    elif run.opponent is not None:
+        rows["opponent"] = _short(run.opponent)
     notes = [*config.notes, *built.notes]
     if run.steps and loop.agent.controls_resets and run.num_envs > 1:
         notes.append(f"The environments step together, so it may go {run.num_envs - 1} steps over.")
     elif run.steps and run.steps % run.num_envs:
         rounded = run.steps + -run.steps % run.num_envs
         notes.append(f"The environments step together, so it rounds up to {rounded:,} steps.")
-    if run.steps and run.steps < (first := loop.agent.first_update(loop.spec)):
+    if run.steps and run.steps < (first := config.first_update):
         notes.append(f"Nothing will be learned: the first update would come at step {first:,}.")
     for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
         notes.append(f"The {name} reaches 0 before the budget ends, and learning stops there.")

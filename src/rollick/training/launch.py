@@ -14,12 +14,15 @@ from rollick.config import file as config_file
 from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
+from rollick.config.run import SELF
 from rollick.datasets import reading
 from rollick.datasets.log import Log
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected, inspect
 from rollick.errors import warn
+from rollick.evaluation import versus
 from rollick.evaluation.evaluate import EvalOptions
+from rollick.evaluation.script import player_of
 from rollick.loggers import trackers
 from rollick.loggers.base import Logger, Status
 from rollick.loggers.console import Display
@@ -36,6 +39,7 @@ from rollick.training.build import Built, build
 from rollick.training.diagnosis import broken_limits, diagnose
 from rollick.training.evaluations import Evaluations
 from rollick.training.introduction import introduction
+from rollick.training.ladder import ladder_for
 from rollick.training.pacing import Pacer
 from rollick.training.resuming import Earlier
 from rollick.training.signals import Signals
@@ -62,6 +66,7 @@ def launch(
         notifier, services = None, trackers.asked_for(options)
         if options.notify or options.notify_every:
             notifier = opened.enter_context(contextlib.closing(Notifier(warn)))
+        request = _with_opponent(request)
         logs.check(request)
         # Beside an environment, a checkpoint's replay has all that is needed of the log.
         is_read = options.log is not None and (request.is_offline or not saved)
@@ -103,6 +108,7 @@ def launch(
             evaluations = Evaluations(
                 built.evaluator, config.run, run_folder, signals.has_come, built.shares_env, best
             )
+            evaluations.ladder = ladder_for(config, built.evaluator, run_folder)
         trainer = Trainer(
             config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
         )
@@ -116,6 +122,14 @@ def launch(
         if signals.has_come():
             signals.deliver()
     return path, exact
+
+
+def _with_opponent(request: Request) -> Request:
+    if (opponent := request.settings.run.opponent) in (None, SELF):
+        return request
+    # What is no player is refused here, and not blamed on an environment.
+    player_of(opponent)
+    return dataclasses.replace(request, factory=versus.against(request.factory, opponent))
 
 
 def _inspected(
@@ -142,8 +156,8 @@ def _paced(state: RunState, built: Built) -> tuple[RunState, Pacer | None]:
     if not config.run.is_paced:
         return state, None
     agent, num_envs = config.agent, config.run.num_envs
-    cycle = num_envs * getattr(agent, "rollout_steps", 8)
-    first = agent.first_update(config.spec) - cycle * hasattr(agent, "rollout_steps")
+    cycle = config.round_steps * getattr(agent, "rollout_steps", 8)
+    first = config.first_update - cycle * hasattr(agent, "rollout_steps")
     pacer = Pacer.of(config.run, step, built.progress.elapsed, first + -first % num_envs, cycle)
     return state._replace(clock=state.clock._replace(pace=pacer.line(step))), pacer
 
@@ -186,10 +200,11 @@ def _last_words(trainer: Trainer, stopped: bool) -> str:
             + f" Best evaluation: {best:.6g}." * (best > -math.inf)
             + f"\nResults are in {path}. Judge the policy by the log with: rollick estimate {path}"
         )
+    measure = "rating" if trainer.evaluations and trainer.evaluations.ladder else "evaluation"
     lines = [
         progress.reached,
         f"Finished {driver.steps:,} steps and {driver.episodes:,} episodes in "
-        f"{progress.elapsed:.1f} s." + f" Best evaluation: {best:.6g}." * (best > -math.inf),
+        f"{progress.elapsed:.1f} s." + f" Best {measure}: {best:.6g}." * (best > -math.inf),
         f"Results are in {path}. Score the policy with: rollick eval {path}",
         *(() if progress.reached else diagnose(metrics, config, path)),
     ]

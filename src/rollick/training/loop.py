@@ -47,6 +47,11 @@ class Loop:
     def learner(self) -> Learner:
         return Learner(self.agent, self.spec, self.buffer)
 
+    @property
+    def rewards(self) -> tuple[int, ...]:
+        """The shape of one step's, as the environments give them."""
+        return self.spec.rewards
+
     def init(self, seeds: Array, frame: Frame) -> RunState:
         """A state of the right shape, from a frame of the right shape."""
         agent, spec, key = self.agent, self.spec, key_from(seeds[Purpose.INIT])

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Metrics
+from rollick.core import Timestep
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.networks.observer import Observer
@@ -70,6 +71,19 @@ class RunState(NamedTuple):
     hold: Hold | None = None  # if random actions are held
     guide: Guide | None = None  # if it goes on from a policy and its log
     lagrangian: Lagrangian | None = None  # if costs have limits
+    game: Any = None  # a `GameState`, in self-play
+
+    @property
+    def action(self) -> Array:
+        """What the environments are to do next."""
+        return self.game.action if self.game else self.decision.action
+
+    def counting(self, timestep: Timestep) -> "RunState":
+        clock = self.clock._replace(
+            steps=self.clock.steps.plus(timestep.valid.sum()),
+            episodes=self.clock.episodes.plus(timestep.finished.sum()),
+        )
+        return self._replace(clock=clock)
 
     def key(self, purpose: Purpose, count: Count) -> Array:
         return key_from(self.seeds[purpose] ^ count.words)

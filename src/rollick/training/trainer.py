@@ -151,7 +151,7 @@ class Trainer:
         if waiting:
             del marks["evaluate"]
         # Stopping at each episode's end makes the moment of a decision independent of timing.
-        each_episode = waiting or options.stop_at is not None
+        each_episode = waiting or options.training_goal is not None
         episode = min(
             driver.episodes + 1 if each_episode else math.inf, options.episodes or math.inf
         )
@@ -243,6 +243,7 @@ class Trainer:
             "step": self.driver.steps,
             **self.about,
             **({"masked": True} if masked else {}),
+            **({"searches": True} if "game" in config.agent.accepts else {}),
         }
         return policy_of(model, config.codec.observations, config.codec.actions, config.env, about)
 

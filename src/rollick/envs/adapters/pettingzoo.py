@@ -7,13 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rollick.core import CUT, GONE, PLAYING
+from rollick.core import CUT, GONE, PLAYING, STATUS
 from rollick.envs.adapters.conventions import Ported
 from rollick.envs.adapters.gym import converted
 from rollick.errors import Refused, RunFailed
 from rollick.spaces.observations import MASK
-
-STATUS = "<status>"
 
 
 def is_team(env: Any) -> bool:
@@ -21,19 +19,14 @@ def is_team(env: Any) -> bool:
     return callable(getattr(env, "action_space", None))
 
 
-def as_parallel(env: Any, label: str) -> Any:
-    """Agents that all move before the world does can be stepped at once. Turns cannot."""
-    takes_turns = hasattr(env, "agent_iter")
-    if takes_turns or hasattr(env, "aec_env"):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise Refused(
-                f"{label} is a turn-based game, and rollick trains agents that act at the same "
-                "time. Write it as a Gymnasium environment in which the opponent replies inside "
-                "step, or as a PettingZoo ParallelEnv."
-            )
-        from pettingzoo.utils import aec_to_parallel
+def as_parallel(env: Any) -> Any:
+    """Agents that all move before the world does can be stepped at once."""
+    from pettingzoo.utils import aec_to_parallel
 
-        env = aec_to_parallel(env) if takes_turns else env
+    return aec_to_parallel(env) if hasattr(env, "agent_iter") else env
+
+
+def with_named_agents(env: Any, label: str) -> Any:
     agents = getattr(env, "possible_agents", None)
     if not agents or not all(isinstance(agent, str | int) for agent in agents):
         raise Refused(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.core import ACT, Episode, Frame, Timestep
+from rollick.core import ACT, STATUS, Episode, Frame, Timestep
 from rollick.envs.episodes import SUMMED, cost_metrics, episode_of, is_flag, no_such_cost
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.team_monitor import scored
@@ -136,6 +136,8 @@ class CompiledEnv:
     def _frame(self, observation: Any) -> Frame:
         layout, actions = self.codec.observations, self.codec.actions
         frame = layout.encode(observation, (self.num_envs,), jnp)
+        if self.codec.is_team and STATUS in observation:
+            frame = frame._replace(status=observation[STATUS])
         if actions.takes_mask and (mask := layout.mask_in(observation)) is not None:
             frame = frame._replace(mask=actions.encode_mask(mask, (self.num_envs,), jnp))
         return pointed(self.codec, frame, jnp)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.core import STATE, Episode, Frame, side_of
-from rollick.envs.adapters.pettingzoo import STATUS
+from rollick.core import STATE, STATUS, Episode, Frame, side_of
 from rollick.envs.episodes import RETURN, episode_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.monitor import Monitor

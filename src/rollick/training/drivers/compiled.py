@@ -74,7 +74,7 @@ class CompiledDriver(Driver):
 
         def play(carry: tuple[RunState, SliceStats]) -> tuple[RunState, SliceStats]:
             state, stats = carry
-            action, orders = state.decision.action, state.decision.orders
+            action, orders = state.action, state.decision.orders
             step_key = state.key(Purpose.ENV_STEP, state.rounds)
             # An order's seed alone settles where its episode starts.
             reset_key = state.key(

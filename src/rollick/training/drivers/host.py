@@ -34,12 +34,12 @@ class HostDriver(Driver):
         # Under --debug everything stays on this thread, where the breakpoints are.
         self.slow_env = math.inf if is_debugging() else SLOW_ENV
         decision = packed_state.state.decision
-        self.action = np.array(decision.action)
+        self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
         like, self.costs = env.frame, loop.spec.costs
 
         def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Any]:
-            timestep = packed.opened(like, loop.spec.rewards, self.costs)
+            timestep = packed.opened(like, loop.rewards, self.costs)
             return _answered(loop.collector.collect(state, timestep))
 
         self._step = packed_state.in_place(
@@ -131,7 +131,7 @@ class HostDriver(Driver):
 
 def _answered(state: RunState) -> tuple[RunState, Any]:
     """One array: a column of the pending batches (-1 if an action is NaN), actions, any orders."""
-    action, orders = state.decision.action, state.decision.orders
+    action, orders = state.action, state.decision.orders
     action = action if orders is None else jnp.column_stack([action, orders])
     pending_batches = jnp.where(jnp.isfinite(action).all(), state.pending_batches, -1)
     return state, jnp.pad(

@@ -1,0 +1,77 @@
+"""Looking ahead in a game of one or two players, with a network to guide and to judge.
+
+Danihelka et al. 2022, "Policy Improvement by Planning with Gumbel", as mctx has it. A value is that
+of the player to move, so it changes sign wherever the turn passes, which need not be at every move.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rollick.core import MASK, SEEN, Observation
+from rollick.networks.heads import PolicyNetworks
+from rollick.networks.preprocessor import Preprocessor
+from rollick.spaces.observations import ObservationLayout
+
+# Spread over the first move's prior. Values shift a logit by only about 5, so without it no search
+# could overrule a network that is sure and wrong.
+DOUBT = 0.05
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """A batch of positions, and the rules that lead on from them."""
+
+    rules: Any  # in Pgx's form
+    positions: Any
+    layout: ObservationLayout
+    preprocessor: Preprocessor
+    reward_scale: Any  # the factor that values are learned under
+
+    def observe(self, positions: Any) -> Observation:
+        mask = positions.legal_action_mask.astype(bool)
+        frame = self.layout.encode(
+            {SEEN: positions.observation, MASK: mask}, mask.shape[:1], jnp
+        )._replace(mask=mask)
+        return self.preprocessor(self.preprocessor.filled(frame))
+
+    def search(
+        self, networks: PolicyNetworks, simulations: int, noise: float, key: Array
+    ) -> tuple[Array, Array]:
+        """The move to make in each position, and a better policy there than the network's.
+
+        With a `noise` of 1 the moves are samples, and with 0 they are the best that were found.
+        """
+        import mctx
+
+        def judged(positions: Any) -> tuple[Array, Array]:
+            observation = self.observe(positions)
+            features = networks.torso(observation)
+            policy = networks.actor.distribution(features, observation.mask)
+            return policy.log_probabilities[:, 0], networks.critic(features)
+
+        def expand(_: None, key: Array, move: Array, before: Any) -> tuple[Any, Any]:
+            after = jax.vmap(self.rules.step)(before, move, jax.random.split(key, len(move)))
+            mover, (logits, value) = before.current_player, judged(after)
+            reward = self.reward_scale * after.rewards[jnp.arange(len(move)), mover]
+            sign = jnp.where(after.current_player == mover, 1.0, -1.0)
+            goes_on = ~(before.terminated | after.terminated)
+            outcome = mctx.RecurrentFnOutput(
+                reward=jnp.where(before.terminated, 0.0, reward),
+                discount=goes_on * sign,
+                prior_logits=logits,
+                value=jnp.where(goes_on, value, 0.0),
+            )
+            return outcome, after
+
+        logits, value = judged(self.positions)
+        illegal = ~self.positions.legal_action_mask.astype(bool)
+        logits = jnp.logaddexp(logits, jnp.log(DOUBT / (~illegal).sum(-1, keepdims=True)))
+        root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=self.positions)
+        found = mctx.gumbel_muzero_policy(
+            None, key, root, expand, simulations, illegal, gumbel_scale=noise
+        )
+        return found.action, found.action_weights

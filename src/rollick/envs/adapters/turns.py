@@ -1,0 +1,61 @@
+"""A PettingZoo AEC game, stepped as a team of which one member plays at a time."""
+
+from typing import Any
+
+from rollick.core import STATUS, WAITING
+from rollick.envs.adapters.pettingzoo import AsOne, as_parallel, with_named_agents
+from rollick.errors import RunFailed
+
+
+def as_one(env: Any, label: str) -> AsOne:
+    """Either of PettingZoo's kinds of environment, as one that Gymnasium's way can step."""
+    in_turns = getattr(env, "aec_env", env)
+    is_parallel = getattr(env, "metadata", {}).get("is_parallelizable")
+    if hasattr(in_turns, "agent_iter") and not is_parallel:
+        return Turns(with_named_agents(in_turns, label))
+    return AsOne(as_parallel(with_named_agents(env, label)))
+
+
+class Turns(AsOne):
+    """A step is one move. It shows the next mover's observation, and gives everyone's reward."""
+
+    takes_turns = True
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.ported.reset(seed=seed)
+        observations, _, info = self._next_turn()
+        if not self.playing:
+            raise RunFailed("The game is over as soon as it is reset. Give a player a first move.")
+        return observations, info
+
+    def step(self, action: Any) -> Any:
+        self.parallel.step(action[self.playing[0]])
+        rewards = dict(self.parallel.rewards)
+        self._declared(rewards)
+        observations, is_cut, info = self._next_turn()
+        over = not self.playing
+        return observations, rewards, over and not is_cut, over and is_cut, info
+
+    def _next_turn(self) -> tuple[dict[Any, Any], bool, dict[str, Any]]:
+        """Also says whether a time limit has removed anyone."""
+        game, observations, infos = self.parallel, dict[Any, Any](), dict[Any, Any]()
+        # A player that has left takes one more turn, with no move.
+        for _ in range(len(self.possible_agents) + 1):
+            terminated, truncated, infos = game.terminations, game.truncations, infos | game.infos
+            left = [x for x in self._declared(game.agents) if not terminated.get(x)]
+            observations |= {x: game.observe(x) for x in left if truncated.get(x)}
+            left = [x for x in left if not truncated.get(x)]
+            self.playing = [game.agent_selection] if left else []
+            if not left or self.playing[0] in left:
+                break
+            game.step(None)
+        else:
+            raise RunFailed(
+                f"It stays the turn of {self.playing[0]!r}, which has left the game. When step is "
+                "given None, call self._was_dead_step(None)."
+            )
+        cut = list(observations)
+        observations |= {x: game.observe(x) for x in self.playing}
+        info = self._info(observations, infos, cut)
+        info[STATUS][[x in left and x not in self.playing for x in self.possible_agents]] = WAITING
+        return observations, bool(cut), info

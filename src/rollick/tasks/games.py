@@ -1,0 +1,176 @@
+"""A turn-based game written in JAX, as a team that takes turns and as a PettingZoo AEC game.
+
+Its rules have Pgx's form: `num_players`, `init(key)` and `step(position, move, key)`. A position
+has `current_player`, that player's `observation` and `legal_action_mask`, the last move's `rewards`
+by player, and `terminated`.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+from pettingzoo import AECEnv
+
+from rollick.core import MASK, PLAYING, SEEN, STATUS, WAITING
+from rollick.errors import Refused
+from rollick.maths.keys import key_from
+from rollick.tasks.teams import JaxTeam
+
+FIELDS = "current_player", "observation", "legal_action_mask", "rewards", "terminated"
+
+
+class Dealt(NamedTuple):
+    position: Any
+    opener: Array  # Pgx draws who moves first, and that one is called player_0
+
+
+def _shown(position: Any) -> dict[str, Array]:
+    """What the player to move observes."""
+    return {SEEN: position.observation, MASK: position.legal_action_mask}
+
+
+def _takes_quick_keys(rules: Any) -> bool:
+    """As `keys_for` asks of any JAX environment. Other faults are met again, and reported then."""
+    try:
+        jax.eval_shape(lambda key: rules.step(rules.init(key), jnp.int32(0), key), key_from())
+    except Exception:
+        return False
+    return True
+
+
+class WithPlainKeys(NamedTuple):
+    rules: Any
+
+    def init(self, key: Array) -> Any:
+        return self.rules.init(jax.random.key_data(key))
+
+    def step(self, position: Any, move: Array, key: Array) -> Any:
+        return self.rules.step(position, move, jax.random.key_data(key))
+
+
+class JaxGame(JaxTeam):
+    takes_turns = True
+
+    def __init__(self, rules: Any) -> None:
+        self.name, self.players = type(rules).__name__, int(rules.num_players)
+        self.rules = rules = rules if _takes_quick_keys(rules) else WithPlainKeys(rules)
+        # Search takes one player's gain for the other's loss.
+        self.searchable = self.players <= 2
+        position = jax.eval_shape(lambda: rules.init(key_from()))
+        if lacking := [name for name in FIELDS if not hasattr(position, name)]:
+            raise Refused(
+                f"A position of {self.name} has no {lacking[0]}. In a JAX game it has: "
+                f"{', '.join(FIELDS)}."
+            )
+        if position.rewards.shape != (self.players,):
+            raise Refused(
+                f"{self.name} has {self.players} players, and rewards of the shape "
+                f"{position.rewards.shape}. Give one for each player."
+            )
+        board, moves = position.observation, position.legal_action_mask.size
+        seen = spaces.Dict(
+            {
+                SEEN: spaces.Box(0, 1, board.shape, np.bool_)  # type: ignore[arg-type]
+                if board.dtype == bool
+                else spaces.Box(-np.inf, np.inf, board.shape),
+                MASK: spaces.MultiBinary(moves),
+            }
+        )
+        names = [f"player_{index}" for index in range(self.players)]
+        self.observation_space = spaces.Dict([(x, seen) for x in names])
+        self.action_space = spaces.Dict([(x, spaces.Discrete(moves)) for x in names])
+
+    def mover(self, state: Dealt) -> Array:
+        return (state.position.current_player - state.opener) % self.players
+
+    def dealt(self, key: Array) -> Dealt:
+        position = self.rules.init(key)
+        return Dealt(position, position.current_player)
+
+    def moved(self, state: Dealt, move: Array, key: Array) -> tuple[Dealt, Array, Any, Any]:
+        """Also gives the rewards by seat, terminated and truncated."""
+        position = self.rules.step(state.position, move, key)
+        rewards = position.rewards[(np.arange(self.players) + state.opener) % self.players]
+        ends = position.terminated, getattr(position, "truncated", False)
+        return state._replace(position=position), rewards, *ends
+
+    def reset(self, key: Array) -> tuple[Dealt, Any]:
+        state = self.dealt(key)
+        return state, self._observe(state)
+
+    def step(self, state: Dealt, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+        names = self.possible_agents
+        move = jnp.stack([action[x] for x in names])[self.mover(state)]
+        state, rewards, *ends = self.moved(state, move, key)
+        by_name = dict(zip(names, rewards, strict=True))
+        return state, self._observe(state), by_name, ends[0], ends[1], {}
+
+    def _observe(self, state: Dealt) -> dict[str, Any]:
+        """Only the mover's is read, so it stands in for the others'."""
+        status = jnp.where(np.arange(self.players) == self.mover(state), PLAYING, WAITING)
+        return dict.fromkeys(self.possible_agents, _shown(state.position)) | {STATUS: status}
+
+    def ordinary(self) -> Any:
+        return AsAEC(self)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _opened(game: JaxGame, words: Array) -> tuple[Dealt, Any]:
+    state = game.dealt(key_from(words))
+    return state, _shown(state.position)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _played(game: JaxGame, state: Dealt, move: Array, words: Array) -> tuple[Dealt, Any, Array]:
+    state, rewards, *ends = game.moved(state, move, key_from(words))
+    return state, _shown(state.position), jnp.hstack([game.mover(state), *ends, rewards])
+
+
+class AsAEC(AECEnv):
+    """A player who is not to move observes zeros, since the rules show only the mover's view."""
+
+    def __init__(self, game: JaxGame) -> None:
+        self.game, self.possible_agents = game, game.possible_agents
+        self.metadata = {"name": game.name}
+        self.searchable = game.searchable
+        self.random = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.game.observation_space[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.game.action_space[agent]
+
+    def _words(self) -> np.ndarray:
+        return self.random.integers(2**32, size=2, dtype=np.uint32)
+
+    def reset(self, seed: int | None = None, options: Any = None) -> None:
+        self.random = self.random if seed is None else np.random.default_rng(seed)
+        self.dealt, self.seen = _opened(self.game, self._words())
+        self.agents, self.agent_selection = list(self.possible_agents), self.possible_agents[0]
+        self.mover = self.agent_selection
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos: dict[str, Any] = {agent: {} for agent in self.agents}
+
+    def step(self, action: Any) -> None:
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            return self._was_dead_step(action)
+        self.dealt, self.seen, row = _played(self.game, self.dealt, np.int32(action), self._words())
+        mover, terminated, truncated, *rewards = np.asarray(row).tolist()
+        self.mover = self.agent_selection = self.agents[int(mover)]
+        self.terminations = dict.fromkeys(self.agents, bool(terminated))
+        self.truncations = dict.fromkeys(self.agents, bool(truncated))
+        self.rewards = dict(zip(self.agents, rewards, strict=True))
+        self._cumulative_rewards[agent] = 0.0
+        return self._accumulate_rewards()
+
+    def observe(self, agent: str) -> dict[str, np.ndarray]:
+        space: Any = self.observation_space(agent)
+        seen = {name: np.array(self.seen[name], part.dtype) for name, part in space.items()}
+        return seen if agent == self.mover else {k: np.zeros_like(x) for k, x in seen.items()}
