@@ -44,7 +44,7 @@ class Packing:
                 rest.append(leaf)
             else:
                 flat = xp.asarray(leaf, form[1]).ravel()
-                words.append(flat if form[1] is BOOL else flat.view(WORD))
+                words.append(flat if form[1] == BOOL else flat.view(WORD))
         return [xp.concatenate(words, dtype=WORD), *rest]
 
     def unpack(self, arrays: Sequence[Array]) -> Any:
@@ -56,6 +56,6 @@ class Packing:
                 continue
             shape, dtype = form
             flat = words[..., start : (start := start + math.prod(shape))]
-            flat = flat != 0 if dtype is BOOL else flat.view(dtype)
+            flat = flat != 0 if dtype == BOOL else flat.view(dtype)
             leaves.append(flat.reshape((*words.shape[:-1], *shape)))
         return self.structure.unflatten(leaves)
