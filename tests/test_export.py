@@ -62,7 +62,7 @@ def assert_agree(policy, observations, span=1, count=1000):
 
 @pytest.mark.parametrize("algorithm", cases(ALGORITHMS, ["ppo", "sac", "fqf", "maddpg", "mpdqn"]))
 def test_every_algorithm_exports_with_its_normaliser_and_scaling(algorithm):
-    policy = rollick.load(STORED / algorithm)
+    policy = rollick.load(min(STORED.parent.glob(f"format-*/{algorithm}")))
     size = policy._observations.leaves[0].size
     seen = np.random.default_rng(0).normal(size=(2, 1000, size)).astype(np.float32)
     observations = (

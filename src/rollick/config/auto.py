@@ -16,7 +16,7 @@ from rollick.core import Choices, Continuous, MixedActions
 # Steps that a method without replay needs the time for, to be the better choice.
 ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
 ENOUGH_FOR_TEAMS, MOST_MEMBERS = 1_000_000, 6
-ENOUGH_FOR_MIXTURES, ENOUGH_FOR_LIMITS = 300_000, 500_000
+ENOUGH_FOR_QUANTITIES = 300_000
 # In floating-point operations' worth of time, which holds on a fast machine and a slow one.
 CHEAP_STEP = 3e6
 SLOW_STEP = 1e-3  # seconds, from which workers repay their messages
@@ -76,16 +76,16 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
         return _by_steps("mappo", "maddpg", recipes.ppo(found, budget).steps, ENOUGH_FOR_TEAMS)
     if found.seats:
         return "ppo", "it plays itself, and a game may need a random policy"
-    is_continuous = isinstance(actions, Continuous)
+    is_continuous = isinstance(actions, Continuous | MixedActions)
     if found.spec.pointing and isinstance(actions, Choices) and not found.has_limits:
         return _by_steps("ppo", "dqn", recipes.ppo(found, budget).steps, ENOUGH_FOR_CHOICES / 2)
     is_ordered = isinstance(actions, Choices) and actions.ordered
     if is_ordered and found.is_masked:
         return "ppo", "its actions are quantities, with masks"
-    if is_ordered or isinstance(actions, MixedActions):
+    if is_ordered:
         if recipes.rewards_are_rare(found) or found.has_goals:
             return "sac", "rewards are rare, and replay makes the most of each"
-        return _by_steps("ppo", "sac", recipes.ppo(found, budget).steps, ENOUGH_FOR_MIXTURES)
+        return _by_steps("ppo", "sac", recipes.ppo(found, budget).steps, ENOUGH_FOR_QUANTITIES)
     if not (
         is_continuous or (isinstance(actions, Choices) and math.prod(actions.sizes) <= MOST_OPTIONS)
     ):
@@ -102,9 +102,6 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
         return with_replay, "rewards are rare, and replay makes the most of each"
     if not is_continuous and not found.has_numbers:
         return with_replay, "its states are few, and replay can value each of them"
-    if found.has_limits and not found.spec.pictures:
-        # The price of a cost is set from whole episodes, so it needs many.
-        return _by_steps("ppo", with_replay, recipes.ppo(found, budget).steps, ENOUGH_FOR_LIMITS)
     if is_continuous and (found.spec.pictures or budget.step_seconds * found.flops > CHEAP_STEP):
         return with_replay, "a step costs enough to be worth learning from many times"
     enough = ENOUGH_FOR_CONTROL if is_continuous else ENOUGH_FOR_CHOICES
