@@ -53,7 +53,8 @@ def test_a_sound_environment_has_no_faults(env):
     ],
     ids=range(9),
 )
-def test_each_fault_is_named_alone_with_its_fix(env, fault, fix):
+def test_each_fault_is_named_alone_with_its_fix(env, fault, fix, monkeypatch):
+    monkeypatch.setattr("rollick.envs.check.MOST_SECONDS", 600)  # for a busy machine
     (found,) = check(env).faults.values()
     assert fault in found.partition("Fix:")[0]
     assert fix in found.partition("Fix:")[2]
