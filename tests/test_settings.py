@@ -1,6 +1,7 @@
 import dataclasses
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from pytest import approx
@@ -205,3 +206,9 @@ def test_secrets_and_objects_are_not_written_and_must_be_given_again():
     )
     with pytest.raises(rollick.Refused, match=r"api_key=.*server=.*rng="):
         rollick.resume(".")
+
+
+@pytest.mark.parametrize("text", ["linear 1 0 1e10", "piecewise 0:1 4e9:0.6 1e10:0"])
+def test_a_schedule_may_be_longer_than_an_integer_holds(text):
+    value = jax.jit(lambda steps: schedules.value_at(schedules.parse(text), steps, 0))
+    assert value(np.float32(5e9)) == approx(0.5)

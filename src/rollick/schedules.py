@@ -43,7 +43,8 @@ class Linear:
         return self.start, self.end
 
     def at(self, position: Any) -> Any:
-        return _blend(self.start, self.end, position / self.over)
+        # JAX takes no integer past 2^31, and a budget may be larger.
+        return _blend(self.start, self.end, position / float(self.over or 1))
 
     def stretched(self, factor: float, unit: Unit) -> "Linear":
         return replace(self, over=max(round((self.over or 1) * factor), 1), unit=unit)
@@ -75,7 +76,7 @@ class Piecewise:
     def at(self, position: Any) -> Any:
         value = self.points[0][1]
         for (begin, _), (end, goal) in itertools.pairwise(self.points):
-            value = _blend(value, goal, (position - begin) / (end - begin))
+            value = _blend(value, goal, (position - float(begin)) / float(end - begin))
         return value
 
     def stretched(self, factor: float, unit: Unit) -> "Piecewise":
