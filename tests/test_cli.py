@@ -26,6 +26,13 @@ def test_help_and_import_load_nothing_heavy():
     assert done.stdout.endswith("set()\n")
 
 
+def test_training_imports_nothing_that_only_statistics_and_pictures_need():
+    script = "import sys, rollick.cli.training; "
+    script += "print({'matplotlib', 'scipy.optimize', 'scipy.stats', 'sklearn'} & {*sys.modules})"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "set()\n"
+
+
 def test_an_algorithms_help_shows_its_own_settings_and_claims_no_device():
     # JAX fails at the first use of a platform that does not exist.
     done = command("train", "sac", "--help", env=os.environ | {"JAX_PLATFORMS": "absent"})

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 import time
 from pathlib import Path
 
@@ -144,6 +145,50 @@ def test_learning_beside_a_slow_environment_changes_nothing():
             return super().move(action)
 
     assert same_weights(*(train("dqn", env, steps=600).path for env in (probes.Wander, Slow)))
+
+
+@pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])
+def test_compiling_and_learning_on_a_second_core_change_no_weight_and_add_no_program(
+    env, monkeypatch
+):
+    threads, compile_program = [], jax._src.compiler.compile_or_get_cached
+
+    def noted(backend, program, *rest, **options):
+        threads.extend([threading.current_thread()] * ("@jit_trimmed" in str(program)))
+        return compile_program(backend, program, *rest, **options)
+
+    def on(cores):
+        threads.clear()
+        monkeypatch.setattr("rollick.runtime.cores", lambda: cores)
+        return train("dqn", env, steps=600).path, len(threads), len(set(threads))
+
+    monkeypatch.setenv("PJRT_NPROC", str(rollick.runtime.threads()))
+    monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", noted)
+    monkeypatch.setattr("rollick.training.loop.Loop.learns_little", lambda *_: False)
+    (first, programs, one), (second, as_many, two) = on(1), on(2)
+    assert (as_many, one, two) == (programs, 1, 2)
+    assert same_weights(first, second)
+
+
+def test_training_goes_on_while_the_curve_is_drawn(monkeypatch):
+    steps, waited_for = [], []
+
+    def draw(*_):
+        before, deadline = len(steps), time.monotonic() + 30
+        while not waited_for and len(steps) < before + 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        waited_for.append(len(steps) - before)
+        return b"picture"
+
+    def note(line):
+        steps.append(line["step"])
+        return bool(waited_for)
+
+    monkeypatch.setattr("rollick.loggers.curve.draw", draw)
+    monkeypatch.setattr("rollick.loggers.timer.Timer.is_due", True)
+    run = train("dqn", probes.Wander, steps=10**6, log_every=100, callback=note)
+    assert waited_for[0] >= 2
+    assert (run.path / "curve.png").read_bytes() == b"picture"
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from pytest import approx
 from rollick.core import Choices
 from rollick.maths.counting import Count
 from rollick.maths.distributions import Categorical, Gaussian, SquashedGaussian
+from rollick.maths.keys import key_from, normal
 from rollick.maths.losses import clipped_surrogate, estimated_kl, huber, standardised
 from rollick.maths.moments import Moments
 from rollick.maths.noise import epsilon_greedy, ornstein_uhlenbeck, smoothed, uniform_action
@@ -94,6 +95,17 @@ def test_choices_of_unequal_size_ignore_padding_and_illegal_moves():
     assert policy.entropy() == close(2 * np.log(2))
     assert policy.log_probability(jnp.array([0, 2])) == close(np.log(0.25))
     assert policy.mode().tolist() == [0, 1]
+
+
+def test_normal_draws_have_the_quantiles_of_a_normal():
+    draws = np.array(normal(key_from(), (400_000,)))
+    quantiles = np.quantile(draws, [0.00135, 0.15866, 0.5, 0.84134, 0.99865])
+    assert quantiles == approx([-3, -1, 0, 1, 3], abs=0.04)
+
+
+def test_the_most_extreme_normal_draws_are_finite_and_opposite(monkeypatch):
+    monkeypatch.setattr(jax.random, "uniform", lambda *_: jnp.array([0, 1 - 2.0**-23]))
+    assert normal(key_from(), (2,)) == approx([-5.2947, 5.2947], abs=1e-3)
 
 
 def test_ou_noise_follows_its_recurrence():

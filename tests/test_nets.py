@@ -5,10 +5,11 @@ import pytest
 from pytest import approx
 
 import rollick
+from rollick.core import ImageSpec
 from rollick.maths.counting import Clock
 from rollick.networks.layers import MLP, Architecture, Dense
 from rollick.networks.optimiser import Optimiser
-from rollick.networks.torso import Convolution, binned
+from rollick.networks.torso import Convolution, ImageEncoder, binned
 
 
 def test_a_soft_target_closes_its_gap_geometrically():
@@ -61,6 +62,23 @@ def test_convolution_by_products_equals_the_ordinary_one(kernel, stride):
     images = jax.random.normal(jax.random.key(1), (2, 21, 18, 3))
     with jax.default_matmul_precision("highest"):
         assert layer.by_products(images) == approx(np.array(layer.natively(images)), abs=1e-5)
+
+
+def test_images_encoded_in_halves_on_two_cores_give_the_features_and_gradients_of_one(monkeypatch):
+    architecture, key = Architecture((), "relu", "fan-in", True), jax.random.key(0)
+    encoder = ImageEncoder.create(ImageSpec((40, 40, 4), 255), architecture, 3, key)
+    images = np.random.default_rng(0).integers(256, size=(21, 40, 40, 4), dtype=np.uint8)
+
+    def on(cores):
+        monkeypatch.setattr("rollick.runtime.threads", lambda: cores)
+        traced = jax.jit(jax.value_and_grad(lambda x: jnp.arange(21.0) @ x(images)[:, 0]))
+        products = str(traced.trace(encoder).jaxpr).count("dot_general")
+        return products, np.hstack([x.ravel() for x in jax.tree.leaves(traced(encoder))])
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        (few, whole), (many, halved) = on(1), on(2)
+    assert many > 1.5 * few
+    assert halved == approx(whole, rel=1e-3, abs=1e-2)
 
 
 def test_a_small_layer_has_the_derivatives_of_a_plain_product():

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # which loads each of its parts at first use
 
 from rollick.evaluation.statistics import CONFIDENCE
 
@@ -24,7 +24,7 @@ def ratings(points: np.ndarray, anchor: int | None) -> tuple[np.ndarray, np.ndar
     games, strength = points + points.T, np.zeros(len(points))
     # Newton's method, with no step longer than a unit.
     for _ in range(100):
-        chance = special.expit(strength[:, None] - strength)
+        chance = scipy.special.expit(strength[:, None] - strength)
         weight = games * chance * chance.T
         covariance = np.linalg.pinv(np.diag(weight.sum(1)) - weight, rcond=1e-12)
         step = covariance @ (points - games * chance).sum(1)
@@ -35,7 +35,7 @@ def ratings(points: np.ndarray, anchor: int | None) -> tuple[np.ndarray, np.ndar
         1 / len(points) if anchor is None else np.arange(len(points)) == anchor
     )
     error = np.sqrt(np.abs(np.diag(origin @ covariance @ origin.T)))
-    return ELO * origin @ strength, ELO * special.ndtri((1 + CONFIDENCE) / 2) * error
+    return ELO * origin @ strength, ELO * scipy.special.ndtri((1 + CONFIDENCE) / 2) * error
 
 
 def performance(results: Sequence[tuple[float, float, int]]) -> float:
@@ -43,6 +43,6 @@ def performance(results: Sequence[tuple[float, float, int]]) -> float:
     theirs, points, games = np.transpose(results)
 
     def surplus(rating: float) -> float:
-        return (points + 0.5 - (games + 1) * special.expit((rating - theirs) / ELO)).sum()
+        return (points + 0.5 - (games + 1) * scipy.special.expit((rating - theirs) / ELO)).sum()
 
-    return optimize.brentq(surplus, theirs.min() - 10_000, theirs.max() + 10_000)
+    return scipy.optimize.brentq(surplus, theirs.min() - 10_000, theirs.max() + 10_000)

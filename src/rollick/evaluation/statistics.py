@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy  # which loads each of its parts at first use
 from numpy.typing import ArrayLike
-from scipy import special
 
 CONFIDENCE, POWER = 0.95, 0.8
 
@@ -20,7 +20,7 @@ def mean_interval(values: ArrayLike) -> tuple[float, float]:
     if sample.min() == sample.max():
         return float(sample[0]), float(sample[0])
     error = spread / math.sqrt(count - 1)
-    quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+    quantile = scipy.special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
     skewness = np.mean(((sample - mean) / spread) ** 3)
     extra = skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
     low, high = min(extra, 0) - quantile, max(extra, 0) + quantile
@@ -38,7 +38,7 @@ def episodes_to_tell(differences: ArrayLike) -> int | None:
     sample = np.asarray(differences, float)
     if abs(sample.mean()) <= 1e-9 * sample.std():
         return None
-    margin = special.ndtri((1 + CONFIDENCE) / 2) + special.ndtri(POWER)
+    margin = scipy.special.ndtri((1 + CONFIDENCE) / 2) + scipy.special.ndtri(POWER)
     # That formula is for many episodes. A few that did not tell need more than it says.
     count = max((margin * sample.std(ddof=1) / sample.mean()) ** 2, 2 * len(sample))
     unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)

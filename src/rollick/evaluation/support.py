@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads each of its parts at first use
 from jaxtyping import Array
-from scipy import special
 
 from rollick.evaluation.fitted_q import Sizes, taken, trained
 from rollick.evaluation.logged_steps import LoggedSteps, Values, inputs
@@ -58,7 +58,7 @@ def support_of(data: LoggedSteps, updates: int, random: np.random.Generator, key
     is_amount = np.array([options is None for options in data.actions.options])
     if is_amount.any():
         squares = (((chosen.amounts - means) / np.maximum(noise, STEADY))[:, is_amount] ** 2).sum(1)
-        is_rare |= special.chdtrc(is_amount.sum(), squares) < RARE / 2
+        is_rare |= scipy.special.chdtrc(is_amount.sum(), squares) < RARE / 2
     if log_chances is not None:
         chances = np.exp(log_chances)
         theirs, own = (

@@ -1,6 +1,8 @@
 """The learning curve, as a picture."""
 
+import importlib
 import io
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +13,37 @@ from rollick.storage.folder import CURVE, read_metrics
 
 
 class Curve(Logger):
+    """It draws on a thread of its own, which runs while training is inside compiled code."""
+
     def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
         self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
+        self.thread = ThreadPoolExecutor(1)
+        self.drawing: Future[Any] | None = None
 
     def picture(self) -> bytes:
+        return self.thread.submit(self._drawn).result()
+
+    def _drawn(self) -> bytes:
         return draw(read_metrics(self.run), self.title, self.is_offline)
 
-    def redraw(self) -> None:
-        write_atomically(self.run / CURVE, self.picture())
+    def _redraw(self) -> None:
+        write_atomically(self.run / CURVE, self._drawn())
 
     def tick(self, status: Status) -> None:
-        self.timer.run_if_due(self.redraw)
+        if self.drawing is None:
+            self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
+        elif self.drawing.done():
+            self.drawing.result()  # which raises what the thread met
+            if self.timer.is_due:
+                self.drawing = self.thread.submit(self.timer.run_if_due, self._redraw)
 
     def ended(self, ending: Ending, status: Status, detail: str) -> None:
         # The failure may have been the disk's.
         if ending != "failed":
-            self.redraw()
+            self.thread.submit(self._redraw).result()
+
+    def close(self) -> None:
+        self.thread.shutdown()
 
 
 def draw(metrics: list[dict[str, Any]], title: str, is_offline: bool = False) -> bytes:

@@ -12,8 +12,13 @@ class Timer:
         self.seconds = seconds or math.inf
         self.next = time.monotonic() + self.seconds
 
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.next
+
     def run_if_due(self, task: Callable[[], None]) -> None:
-        if (started := time.monotonic()) >= self.next:
+        if self.is_due:
+            started = time.monotonic()
             task()
             now = time.monotonic()
             self.next = now + max(self.seconds, 100 * (now - started))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array
 
 ANY_WORDS = np.zeros(2, np.uint32)
@@ -43,6 +44,8 @@ def keys_for(play: Callable[[Array], Any]) -> Callable[[Array], Array]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """By Box and Muller's method. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
-    radius, turn = jax.random.uniform(key, (2, *shape))
-    return jnp.sqrt(-2 * jnp.log(1 - radius)) * jnp.cos(2 * jnp.pi * turn)
+    """By the inverse CDF. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
+    # Uniform draws are multiples of 2^-23 from 0. Half of that keeps them off both ends.
+    share = jax.random.uniform(key, shape) + 2.0**-24
+    # A division by 1, since XLA keeps a quotient. It would work the rest out anew for each use.
+    return ndtri(share) / jnp.ceil(share)

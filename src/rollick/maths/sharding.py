@@ -1,8 +1,10 @@
-"""Marking where work may be split among a run's devices. XLA works out the rest."""
+"""Marking where work may be split among a run's devices or cores. XLA works out the rest."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from rollick import runtime
@@ -10,6 +12,7 @@ from rollick import runtime
 Tree = TypeVar("Tree")
 
 AXIS = "rollick_batch"
+WORTH_HALVING = 2**17  # entries of a batch
 
 
 def spread(tree: Tree, axis: int = 0) -> Tree:
@@ -37,3 +40,15 @@ def whole(tree: Tree) -> Tree:
 def spread_off_cpu(tree: Tree) -> Tree:
     """For work of microseconds. CPU devices meet by waking each other, which takes longer."""
     return whole(tree) if runtime.device().platform == "cpu" else spread(tree)
+
+
+def in_halves(function: Callable[[Any], Any], batch: Any) -> Any:
+    """`function(batch)`, for one that treats each row by itself, as two that can run side by side.
+
+    XLA shares little but matrix products among a CPU's cores, and they meet again after each.
+    """
+    has_cores = runtime.device().platform == "cpu" and runtime.threads() > 1
+    is_spread = AXIS in jax.sharding.get_abstract_mesh().shape
+    if is_spread or not has_cores or batch.size < WORTH_HALVING or len(batch) < 2:
+        return function(batch)
+    return jnp.concatenate([function(half) for half in jnp.array_split(batch, 2)])

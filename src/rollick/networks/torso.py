@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from rollick import runtime
 from rollick.core import ImageSpec, Observation, Spec
 from rollick.errors import Refused
+from rollick.maths.sharding import in_halves
 from rollick.networks.custom import Custom
 from rollick.networks.image_plans import CONVOLUTIONS
 from rollick.networks.layers import Architecture, Dense, LayerNorm, Listed
@@ -44,8 +45,8 @@ class Convolution(eqx.Module):
         """The same by matrix products: inside a loop, XLA's CPU convolution is ten times slower.
 
         Folding each stride-by-stride cell into the channels leaves a stride of 1 and a small
-        kernel. Each position in it is one product, shifted into place. Where the shifts would throw
-        much of each product away, the patches are copied out for a single one instead.
+        kernel. One product gives a part for each position in it, and those are shifted into place.
+        Where the shifts would throw much of it away, the patches are copied out first instead.
         """
         stride, reach = self.stride, self.kernel // self.stride
         batch, rows, columns = x.shape[0], x.shape[1] // stride, x.shape[2] // stride
@@ -64,8 +65,9 @@ class Convolution(eqx.Module):
         if stride == 1:
             patches = jnp.concatenate([shifted(cells, *at) for at in positions], -1)
             return times(patches, weight) + self.filters.bias
-        products = (shifted(times(cells, weight[at[0], :, at[1]]), *at) for at in positions)
-        return sum(products, self.filters.bias)
+        parts = jnp.split(times(cells, weight.transpose(1, 3, 0, 2, 4)), len(positions), -1)
+        placed = (shifted(part, *at) for part, at in zip(parts, positions, strict=True))
+        return sum(placed, self.filters.bias)
 
 
 class ImageEncoder(eqx.Module):
@@ -101,12 +103,16 @@ class ImageEncoder(eqx.Module):
         return ImageEncoder(tuple(layers), norms, last, picture.brightest, summary)
 
     def __call__(self, image: Array) -> Float[Array, "*batch feature"]:
-        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32) / self.brightest
-        for layer, norm in itertools.zip_longest(self.layers, self.norms):
-            x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
+        x = in_halves(self._convolved, image.reshape(-1, *image.shape[-3:]))
         x = x.reshape(*image.shape[:-3], -1)
         # As in Yarats et al. 2021, "Improving Sample Efficiency in Model-Free RL from Images".
         return jnp.tanh(self.summary[1](self.summary[0](x))) if self.summary else x
+
+    def _convolved(self, images: Array) -> Array:
+        x = images.astype(jnp.float32) / self.brightest
+        for layer, norm in itertools.zip_longest(self.layers, self.norms):
+            x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
+        return x
 
 
 def binned(x: Float[Array, "*batch number"], bins: int) -> Float[Array, "*batch feature"]:

@@ -93,6 +93,7 @@ def launch(
             config_file.write(config, path)
 
         run_folder, curve = RunFolder(path), Curve(path, config.title, config.is_offline)
+        opened.callback(curve.close)
         run_folder.clear_partial_files()
         loggers = [*_files(built, path, opened), curve, display, *listeners]
         for service in services:

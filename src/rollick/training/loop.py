@@ -100,7 +100,7 @@ class Loop:
         """Whether one update is too little arithmetic to be worth sharing between threads."""
         networks = self.agent.policy_networks(state.agent)
         weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
-        return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 1e6
+        return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 3e6
 
     def model(self, state: RunState) -> Model:
         """A copy of the policy's arrays, which later updates in place leave alone."""

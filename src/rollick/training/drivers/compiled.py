@@ -45,6 +45,7 @@ class CompiledDriver(Driver):
             self._work,
             np.zeros(3, np.int32),
             tiny=loop.learns_little(packed_state.state) and env.num_envs <= 64,
+            ahead=True,
         )
         self._begin = packed_state.in_place(self._start)
 

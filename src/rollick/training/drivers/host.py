@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from rollick import runtime
 from rollick.core import Finished
@@ -22,7 +23,8 @@ from rollick.training.state import RunState
 
 # A longer run of updates is cut into pieces of this many, between which a signal can be heard.
 PIECE = 32
-# Learning while the environment steps repays the change of thread from this many seconds a step.
+# Learning while the environment steps repays the change of thread from this many seconds a step,
+# and always where updates are large and there is a core for each.
 SLOW_ENV = 0.001
 
 
@@ -31,8 +33,11 @@ class HostDriver(Driver):
         super().__init__(loop, packed_state)
         self.env = env
         self.env_seconds = 0.0  # a moving mean, for one step of all the environments
-        # Under --debug everything stays on this thread, where the breakpoints are.
-        self.slow_env = math.inf if is_debugging() else SLOW_ENV
+        is_little = loop.learns_little(packed_state.state)
+        self.slow_env = SLOW_ENV if is_little or runtime.cores() == 1 else 0
+        if is_debugging():
+            # Everything stays on this thread, where the breakpoints are.
+            self.slow_env = math.inf
         decision = packed_state.state.decision
         self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
@@ -42,13 +47,12 @@ class HostDriver(Driver):
             timestep = packed.opened(like, loop.rewards, self.costs)
             return _answered(loop.collector.collect(state, timestep))
 
+        def learn(state: RunState, batches: Array) -> tuple[RunState, None]:
+            return loop.learner.learn(state, batches), None
+
+        self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, ahead=True)
         self._step = packed_state.in_place(
             step, PackedTimestep.of(env.latest, self.costs), tiny=not like.images
-        )
-        self._learn = packed_state.in_place(
-            lambda state, n: (loop.learner.learn(state, n), None),
-            np.int32(0),
-            tiny=loop.learns_little(packed_state.state),
         )
         self._begin = packed_state.in_place(
             lambda state, x: _answered(loop.collector.begin(state, x)), like

@@ -7,6 +7,7 @@ in the very buffers that it was given.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -58,8 +59,13 @@ class PackedState:
     def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, **options)
 
-    def in_place(self, function: Change, *examples: Any, tiny: bool = False) -> Callable[..., Any]:
-        """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`."""
+    def in_place(
+        self, function: Change, *examples: Any, tiny: bool = False, ahead: bool = False
+    ) -> Callable[..., Any]:
+        """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`.
+
+        `ahead` starts compiling it now, beside whatever comes before its first call.
+        """
         if is_debugging():
             return self._directly(function)
         changed: list[int] = []
@@ -89,7 +95,16 @@ class PackedState:
             trimmed, donate_argnums=0, compiler_options=runtime.compiler_options(tiny)
         )
 
+        compiling = None
+        if ahead and runtime.cores() > 1:
+            given = ([self.arrays[i] for i in indices] for indices in (changed, read))
+            compiling = ThreadPoolExecutor(1).submit(compiled.lower(*given, *examples).compile)
+
         def call(*args: Any) -> Any:
+            nonlocal compiling
+            if compiling:
+                compiling.result()
+                compiling = None
             arrays = self.arrays
             new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
             for index, array in zip(changed, new, strict=True):

@@ -34,7 +34,9 @@ class SpreadState(PackedState):
         kept = zip(arrays, self._local(), self.arrays, strict=True)
         return [x if new is old else self.devices.replicated(new) for new, old, x in kept]
 
-    def in_place(self, function: Change, *examples: Any, tiny: bool = False) -> Callable[..., Any]:
+    def in_place(
+        self, function: Change, *examples: Any, tiny: bool = False, ahead: bool = False
+    ) -> Callable[..., Any]:
         mesh, number = self.devices.mesh.abstract_mesh, len(self.calls) + 1
 
         def on_the_mesh(*args: Any) -> Any:
