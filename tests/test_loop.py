@@ -159,10 +159,9 @@ def test_compiling_and_learning_on_a_second_core_change_no_weight_and_add_no_pro
 
     def on(cores):
         threads.clear()
-        monkeypatch.setattr("rollick.runtime.cores", lambda: cores)
+        monkeypatch.setattr("rollick.runtime.threads", lambda: cores)
         return train("dqn", env, steps=600).path, len(threads), len(set(threads))
 
-    monkeypatch.setenv("PJRT_NPROC", str(rollick.runtime.threads()))
     monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", noted)
     monkeypatch.setattr("rollick.training.loop.Loop.learns_little", lambda *_: False)
     (first, programs, one), (second, as_many, two) = on(1), on(2)

@@ -69,10 +69,10 @@ def train(  # type: ignore[misc]
     if seeds is None:
         return _left_in(request, *launch(request, path, _loggers(callbacks), quiet, debug))
     if debug or "seed" in settings:
-        raise Refused("--seeds runs in other processes, and goes with neither --seed nor --debug.")
-    numbers, options = seed_runs.read(seeds), request.settings.run
+        raise Refused("--seeds makes several runs, and goes with neither --seed nor --debug.")
+    numbers = seed_runs.read(seeds)
     path = folder.create(path, request.label, request.factory.label)
-    paths = seed_runs.run(path, numbers, arguments, options, None, callbacks, quiet)
+    paths = seed_runs.run(path, numbers, arguments, request, None, callbacks, quiet)
     return [_left_in(request, each) for each in paths]
 
 
@@ -100,8 +100,7 @@ def resume(
         model = seed_runs.model_in(path)
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
         request = request_for(**arguments | settings)
-        options = request.settings.run
-        paths = seed_runs.run(path, numbers, arguments, options, settings, callbacks, quiet)
+        paths = seed_runs.run(path, numbers, arguments, request, settings, callbacks, quiet)
         return [_left_in(request, each) for each in paths]
     config = run_config.read(path)
     check_algorithm(config)

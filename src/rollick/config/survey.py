@@ -99,7 +99,7 @@ def survey(request: Request) -> Survey:
             reasons.append("every Box was seen to matter whatever is chosen, so all apply at once")
             reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
         settings, codec = asked()
-        is_compiled = bool(inspected.compiled and run.twin and not settings.env.need_python)
+        is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
         if inspected.compiled and is_compiled:
             compiled = CompiledEnv.of(inspected.compiled, codec, settings.env, TIMED_ENVS)

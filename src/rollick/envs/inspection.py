@@ -24,6 +24,9 @@ class Inspected:
     workers: SubprocVecEnv | None = None
     compiled: JaxEnv | None = None  # the instance itself, or its twin
 
+    def trains_compiled(self, options: EnvOptions, twin: bool) -> bool:
+        return self.compiled is not None and twin and not options.need_python
+
 
 def inspect(
     factory: EnvFactory,

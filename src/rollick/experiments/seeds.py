@@ -1,15 +1,19 @@
 """One run for each of several seeds, in the folders seed-N of one folder."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollick import runtime
 from rollick.config import file as config_file
+from rollick.config.request import Request
 from rollick.config.run import RunOptions
 from rollick.errors import Refused
+from rollick.experiments import mapped
 from rollick.experiments.processes import Processes
-from rollick.experiments.trials import Trial, raise_failures, run_all
+from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.loggers.base import Callback
 from rollick.settings import settings_of
 from rollick.storage import run_config
@@ -54,11 +58,13 @@ def run(
     group: Path,
     seeds: Sequence[int],
     arguments: dict[str, Any],
-    options: RunOptions,
+    request: Request,
     changes: dict[str, Any] | None,
     callbacks: Sequence[Callback],
     quiet: bool,
 ) -> list[Path]:
+    options = request.settings.run
+
     def trial(seed: int) -> Trial:
         def watch(line: dict[str, Any]) -> bool:
             return any([callback(line | {"seed": seed}) for callback in callbacks])  # noqa: C419
@@ -69,9 +75,12 @@ def run(
         return Trial(path, arguments | {"seed": seed}, budget, changes, watch)
 
     trials = [trial(seed) for seed in seeds]
-    runner = Processes(None, options.threads)
+    is_mapped = mapped.suits(request, len(trials))
+    runner: Runner = mapped.Mapped(trials) if is_mapped else Processes(None, options.threads)
     again = f"Continue with: rollick resume {group}"
-    raise_failures(run_all(trials, len(trials), runner, quiet, again), len(trials))
+    # Set around them all, so that the first run to end does not unset it for the others.
+    with runtime.using(options.device) if is_mapped else contextlib.nullcontext():
+        raise_failures(run_all(trials, len(trials), runner, quiet, again), len(trials))
     if not quiet:
         print(f"Results are in {group}. Compare them with: rollick report {group}")
     return [trial.path for trial in trials]

@@ -27,6 +27,10 @@ class Trial:
     changes: dict[str, Any] | None = None  # for `resume`; with them, a finished run is not skipped
     watch: Watch = lambda line: False
 
+    @property
+    def is_done(self) -> bool:
+        return not self.changes and folder.is_finished(self.path)
+
     def call(self, path: Path) -> tuple[str, dict[str, Any]]:
         """The function of the API that carries it on in that folder, and its arguments."""
         if not folder.holds_run(path):
@@ -95,7 +99,7 @@ def _attempt(
         overview.update(trial.path, trial.budget, line)
         return trial.watch(line)
 
-    if not trial.changes and folder.is_finished(trial.path):
+    if trial.is_done:
         overview.end(trial.path, "was already finished")
         return None
     for attempt in range(1, ATTEMPTS + 1):

@@ -11,7 +11,7 @@ from rollick import runtime
 
 Tree = TypeVar("Tree")
 
-AXIS = "rollick_batch"
+AXIS, RUNS = "rollick_batch", "rollick_runs"
 WORTH_HALVING = 2**17  # entries of a batch
 
 
@@ -52,3 +52,14 @@ def in_halves(function: Callable[[Any], Any], batch: Any) -> Any:
     if is_spread or not has_cores or batch.size < WORTH_HALVING or len(batch) < 2:
         return function(batch)
     return jnp.concatenate([function(half) for half in jnp.array_split(batch, 2)])
+
+
+def in_every_run(flag: Any) -> Any:
+    """Where several runs are mapped as one program, whether it holds in them all.
+
+    A loop whose condition differed among them would copy all that it carries at each turn.
+    """
+    try:
+        return jax.lax.pmin(flag.astype(jnp.int32), RUNS) > 0
+    except NameError:
+        return flag

@@ -146,14 +146,14 @@ def _environments(
 ) -> tuple[HostEnv | CompiledEnv, list[Any]]:
     """What training steps, and any of its environments that are open in this process."""
     num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
+    if inspected.trains_compiled(options, config.run.twin):
+        if inspected.compiled is not inspected.instance:
+            notes.append(
+                f"Training on a compiled twin of {config.factory.label} ({flag('no_twin')} "
+                "uses the real one, as evaluation always does)."
+            )
+        return _traced(inspected.compiled, config), []
     if inspected.compiled and config.run.twin:
-        if not options.need_python:
-            if inspected.compiled is not inspected.instance:
-                notes.append(
-                    f"Training on a compiled twin of {config.factory.label} ({flag('no_twin')} "
-                    "uses the real one, as evaluation always does)."
-                )
-            return _traced(inspected.compiled, config), []
         notes.append("Stepping from Python, since an option given needs it between steps.")
     if options.limit and is_new:
         check_costs(config.factory, options, inspected, codec)

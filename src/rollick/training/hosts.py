@@ -20,6 +20,7 @@ from rollick.errors import Refused
 from rollick.storage.progress import Progress
 from rollick.training.build import Built, build
 from rollick.training.drivers.devices import Devices, connected, text_of_first_host
+from rollick.training.drivers.mapped_state import JOINED, MappedState
 from rollick.training.drivers.packed_state import PackedState
 from rollick.training.drivers.spread_state import SpreadState
 from rollick.training.state import RunState, seeds_from
@@ -59,7 +60,8 @@ def check_can_spread(built: Built) -> None:
 
 def packed(state: RunState, devices: Devices | None, built: Built) -> PackedState:
     if devices is None:
-        return PackedState(state)
+        group = JOINED.get()
+        return MappedState(state, group) if group else PackedState(state)
     if devices.hosts > 1:
         config = config_file.text_of(built.config)
         text_of_first_host(json.dumps([config, dataclasses.asdict(built.progress)]))

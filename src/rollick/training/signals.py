@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 
 class Signalled(SystemExit):
@@ -12,21 +12,27 @@ class Signalled(SystemExit):
 class Signals:
     """Holds back the first signal until it is asked for. A second one acts at once."""
 
-    def __enter__(self) -> Self:
+    listening: "Signals | None" = None
+
+    def __enter__(self) -> "Signals":
         self.received: int | None = None
         self.previous: dict[int, Any] = {}
-        # Only the main thread may handle signals.
-        if threading.current_thread() is threading.main_thread():
-            # Under nohup a hang-up is ignored, and must stay so. Windows has none.
-            hang_up = getattr(signal, "SIGHUP", None)
-            fatal = [hang_up] if hang_up and signal.getsignal(hang_up) == signal.SIG_DFL else []
-            for number in (signal.SIGINT, signal.SIGTERM, *fatal):
-                self.previous[number] = signal.signal(number, self._hear)
+        self.outer = Signals.listening
+        # Only the main thread may handle signals. The others hear what it does.
+        if threading.current_thread() is not threading.main_thread():
+            return self.outer or self
+        # Under nohup a hang-up is ignored, and must stay so. Windows has none.
+        hang_up = getattr(signal, "SIGHUP", None)
+        fatal = [hang_up] if hang_up and signal.getsignal(hang_up) == signal.SIG_DFL else []
+        for number in (signal.SIGINT, signal.SIGTERM, *fatal):
+            self.previous[number] = signal.signal(number, self._hear)
+        Signals.listening = self
         return self
 
     def __exit__(self, *_: Any) -> None:
         for number, handler in self.previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            Signals.listening = self.outer
 
     def has_come(self) -> bool:
         return self.received is not None

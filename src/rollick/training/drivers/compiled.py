@@ -13,7 +13,7 @@ from rollick.envs.vector.compiled import FAULTS, CompiledEnv
 from rollick.errors import RunFailed
 from rollick.maths.counting import Count
 from rollick.maths.keys import key_from
-from rollick.maths.sharding import spread, spread_off_cpu, whole
+from rollick.maths.sharding import in_every_run, spread, spread_off_cpu, whole
 from rollick.maths.trees import firmly_typed
 from rollick.training.drivers.base import Driver, resized
 from rollick.training.drivers.packed_state import PackedState
@@ -45,7 +45,7 @@ class CompiledDriver(Driver):
             self._work,
             np.zeros(3, np.int32),
             tiny=loop.learns_little(packed_state.state) and env.num_envs <= 64,
-            ahead=True,
+            main=True,
         )
         self._begin = packed_state.in_place(self._start)
 
@@ -69,11 +69,14 @@ class CompiledDriver(Driver):
         divided = spread if self.env.env.resets_slowly else spread_off_cpu
 
         def may_play(stats: SliceStats) -> Array:
-            return (
+            return in_every_run(
                 (stats.rounds < most_rounds)
                 & (stats.episodes < most_episodes)
                 & ~stats.faults.any()
             )
+
+        def has_learned(state: RunState) -> Array:
+            return in_every_run(state.pending_batches == 0)
 
         def play(carry: tuple[RunState, SliceStats]) -> tuple[RunState, SliceStats]:
             state, stats = carry
@@ -99,7 +102,7 @@ class CompiledDriver(Driver):
 
         def play_then_learn(carry: tuple[RunState, SliceStats]) -> tuple[RunState, SliceStats]:
             state, stats = jax.lax.while_loop(
-                lambda c: may_play(c[1]) & (c[0].pending_batches == 0), play, carry
+                lambda c: may_play(c[1]) & has_learned(c[0]), play, carry
             )
             batches = jnp.minimum(state.pending_batches, most_batches - stats.batches)
             return self.loop.learner.learn(state, batches), stats._replace(
@@ -108,7 +111,8 @@ class CompiledDriver(Driver):
 
         def has_work(carry: tuple[RunState, SliceStats]) -> Array:
             state, stats = carry
-            return (stats.batches < most_batches) & (may_play(stats) | (state.pending_batches > 0))
+            may_learn = in_every_run(stats.batches < most_batches)
+            return may_learn & (may_play(stats) | ~has_learned(state))
 
         zero = jnp.int32(0)
         records = jnp.zeros((room, 1 + self.env.record_width), jnp.float32)

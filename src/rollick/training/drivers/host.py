@@ -34,7 +34,7 @@ class HostDriver(Driver):
         self.env = env
         self.env_seconds = 0.0  # a moving mean, for one step of all the environments
         is_little = loop.learns_little(packed_state.state)
-        self.slow_env = SLOW_ENV if is_little or runtime.cores() == 1 else 0
+        self.slow_env = SLOW_ENV if is_little or runtime.threads() == 1 else 0
         if is_debugging():
             # Everything stays on this thread, where the breakpoints are.
             self.slow_env = math.inf
@@ -50,7 +50,7 @@ class HostDriver(Driver):
         def learn(state: RunState, batches: Array) -> tuple[RunState, None]:
             return loop.learner.learn(state, batches), None
 
-        self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, ahead=True)
+        self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, main=True)
         self._step = packed_state.in_place(
             step, PackedTimestep.of(env.latest, self.costs), tiny=not like.images
         )

@@ -59,12 +59,27 @@ class PackedState:
     def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, **options)
 
+    def _main(
+        self, function: Callable[..., Any], examples: tuple[Any, ...], **options: Any
+    ) -> Callable[..., Any]:
+        """With a core to spare it starts compiling now, beside all that precedes its first call."""
+        jitted = self._jit(function, **options)
+        if runtime.threads() == 1:
+            return jitted
+        compiling = ThreadPoolExecutor(1).submit(jitted.lower(*examples).compile)
+
+        def call(*args: Any) -> Any:
+            compiling.result()
+            return jitted(*args)
+
+        return call
+
     def in_place(
-        self, function: Change, *examples: Any, tiny: bool = False, ahead: bool = False
+        self, function: Change, *examples: Any, tiny: bool = False, main: bool = False
     ) -> Callable[..., Any]:
         """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`.
 
-        `ahead` starts compiling it now, beside whatever comes before its first call.
+        The `main` one is where a run spends its time.
         """
         if is_debugging():
             return self._directly(function)
@@ -91,20 +106,15 @@ class PackedState:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return whole(arrays, *args)
 
-        compiled = self._jit(
-            trimmed, donate_argnums=0, compiler_options=runtime.compiler_options(tiny)
+        options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
+        given = ([self.arrays[i] for i in indices] for indices in (changed, read))
+        compiled = (
+            self._main(trimmed, (*given, *examples), **options)
+            if main
+            else self._jit(trimmed, **options)
         )
 
-        compiling = None
-        if ahead and runtime.cores() > 1:
-            given = ([self.arrays[i] for i in indices] for indices in (changed, read))
-            compiling = ThreadPoolExecutor(1).submit(compiled.lower(*given, *examples).compile)
-
         def call(*args: Any) -> Any:
-            nonlocal compiling
-            if compiling:
-                compiling.result()
-                compiling = None
             arrays = self.arrays
             new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
             for index, array in zip(changed, new, strict=True):

@@ -35,7 +35,7 @@ class SpreadState(PackedState):
         return [x if new is old else self.devices.replicated(new) for new, old, x in kept]
 
     def in_place(
-        self, function: Change, *examples: Any, tiny: bool = False, ahead: bool = False
+        self, function: Change, *examples: Any, tiny: bool = False, main: bool = False
     ) -> Callable[..., Any]:
         mesh, number = self.devices.mesh.abstract_mesh, len(self.calls) + 1
 

@@ -1,0 +1,54 @@
+"""A group of seeds as one program in this process, since a small run leaves most of a GPU idle."""
+
+import contextlib
+from collections.abc import Sequence
+
+import rollick
+from rollick import runtime
+from rollick.config.request import AUTO, Request
+from rollick.config.run import SELF
+from rollick.envs.inspection import inspect
+from rollick.errors import Refused, RunFailed
+from rollick.experiments.trials import Trial, Watch
+from rollick.loggers import trackers
+from rollick.training.drivers.mapped_state import Group
+from rollick.training.failures import explained
+from rollick.training.signals import Signalled
+
+PLATFORM, MOST_RUNS = "gpu", 64
+
+
+def suits(request: Request, count: int) -> bool:
+    """Whether they are compiled runs on one GPU, with no need of a process or a clock each."""
+    run, env = request.settings.run, request.settings.env
+    is_on_gpu = runtime.full_name(run.device or "").startswith(PLATFORM) and run.devices == 1
+    is_timed = run.is_paced or request.algorithm == AUTO
+    is_apart = is_timed or run.workers or run.watch_every or trackers.asked_for(run)
+    is_apart = is_apart or run.opponent not in (None, SELF)
+    if is_apart or request.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):
+        return False
+    runtime.prepare(run.threads)
+    with contextlib.ExitStack() as opened:
+        return inspect(request.factory, env, 0, opened).trains_compiled(env, run.twin)
+
+
+class Mapped:
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.slots, self.group = len(trials), Group(sum(not x.is_done for x in trials))
+
+    def run(self, trial: Trial, watch: Watch) -> None:
+        try:
+            function, arguments = trial.call(trial.path)
+            with self.group.joined():
+                getattr(rollick, function)(**arguments, callback=watch, quiet=True)
+        except (Signalled, KeyboardInterrupt):
+            pass
+        except (Refused, RunFailed):
+            raise
+        except (Exception, SystemExit) as error:
+            raise explained(error) from error
+        finally:
+            self.group.leave()
+
+    def interrupt(self) -> None:
+        """Each hears the signal for itself."""
