@@ -285,19 +285,20 @@ def test_many_updates_a_round_compile_no_more_code_and_nothing_compiles_twice(en
     assert (updates, updates_in_rounds) == (3100, 3000)
 
 
-@slow
 def test_each_update_of_a_round_draws_its_own_batch():
     rewards = []
 
     class Watched(rollick.DQN):
         def learn(self, state, batch, clock, key):
             rewards.append(tuple(batch.reward.tolist()))
-            return Learned(state, {})
+            return Learned(state, {"calls": len(rewards)})
 
     agent = Watched(hidden=(), learning_starts=30, updates_per_step=5, batch_size=8)
     # Without compilation the values are there to be read, as they are at a breakpoint.
-    rollick.train(agent, probes.Wander, steps=32, eval_every=0, debug=True, quiet=True)
+    run = rollick.train(agent, probes.Wander, steps=32, eval_every=0, debug=True, quiet=True)
     assert len(set(rewards)) == len(rewards) == 10
+    run = rollick.resume(run.path, algorithm=Watched, steps=33, debug=True, quiet=True)
+    assert column(run, "learn/calls") == [5.5, 13]
 
 
 def test_a_trained_agent_keeps_its_normaliser_in_a_new_process():

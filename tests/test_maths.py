@@ -103,9 +103,11 @@ def test_normal_draws_have_the_quantiles_of_a_normal():
     assert quantiles == approx([-3, -1, 0, 1, 3], abs=0.04)
 
 
-def test_the_most_extreme_normal_draws_are_finite_and_opposite(monkeypatch):
-    monkeypatch.setattr(jax.random, "uniform", lambda *_: jnp.array([0, 1 - 2.0**-23]))
-    assert normal(key_from(), (2,)) == approx([-5.2947, 5.2947], abs=1e-3)
+def test_normal_draws_are_box_and_mullers_to_the_ends_of_their_range(monkeypatch):
+    radius, turn = np.meshgrid([0, 0.3, 1 - 2.0**-23], np.arange(64) / 64)
+    monkeypatch.setattr(jax.random, "uniform", lambda *_: jnp.array([radius, turn]))
+    exact = np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * turn)
+    assert jax.jit(lambda: normal(key_from(), turn.shape))() == approx(exact, abs=2e-6)
 
 
 def test_ou_noise_follows_its_recurrence():

@@ -95,7 +95,8 @@ def test_any_algorithm_trains_a_network_of_ones_own(algorithm):
         kind, probes.Wander
     )
     arguments = {"continuous": True} if kind == "continuous" else {}
-    run = train(algorithm, env, env_args=arguments, network=restless, steps=400)
+    few = {"num_envs": 2} if kind == "game" else {}
+    run = train(algorithm, env, env_args=arguments, network=restless, steps=400, **few)
     means = [x for name, x in weights(run.path).items() if "statistics.values" in name and x.ndim]
     assert means and all(np.isfinite(x).all() and np.ptp(x) > 0 for x in means if x.shape[-1] == 24)
 

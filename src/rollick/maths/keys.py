@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 from jaxtyping import Array
 
 ANY_WORDS = np.zeros(2, np.uint32)
@@ -44,8 +43,15 @@ def keys_for(play: Callable[[Array], Any]) -> Callable[[Array], Array]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """By the inverse CDF. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
-    # Uniform draws are multiples of 2^-23 from 0. Half of that keeps them off both ends.
-    share = jax.random.uniform(key, shape) + 2.0**-24
-    # A division by 1, since XLA keeps a quotient. It would work the rest out anew for each use.
-    return ndtri(share) / jnp.ceil(share)
+    """By Box and Muller's method. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
+    radius, turn = jax.random.uniform(key, (2, *shape))
+    # A quotient, which XLA keeps. It would work a product out anew for each use.
+    return _cosine(turn) / jnp.abs(jax.lax.rsqrt(jnp.abs(2 * jnp.log(1 - radius))))
+
+
+def _cosine(turn: Array) -> Array:
+    """Of 0 to 1 turns, by the series of a sine, since XLA does not vectorise those either."""
+    angle, series = 2 * jnp.pi * (jnp.abs(turn - 0.5) - 0.25), 1.0
+    for n in range(12, 0, -2):
+        series = 1 - series * angle**2 * (1 / (n * (n + 1)))
+    return angle * series

@@ -67,6 +67,7 @@ def build(
     progress: Progress,
     opened: contextlib.ExitStack,
     log: Log | None = None,
+    debug: bool = False,
 ) -> Built:
     for function in (config.env.reward_function, config.env.metrics_function):
         importing.load_function(function)
@@ -82,7 +83,7 @@ def build(
     shares_env = bool(evaluator and envs and evaluator.envs[0].unwrapped is envs[0].unwrapped)
     renderer = renderer_for(config, envs, opened)
     progress = progress.sized_for(config.run.steps, log.steps if log else 0)
-    loop = _loop(config, inspected, progress, opened)
+    loop = dataclasses.replace(_loop(config, inspected, progress, opened), is_debugged=debug)
     if logged and config.is_offline:
         loop, progress = _on_log_alone(loop, progress, logged)
 

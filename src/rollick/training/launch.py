@@ -73,7 +73,7 @@ def launch(
         log = reading.read(options.log, options.columns) if is_read else None
         request, inspected = _inspected(request, log, opened)
         config = resolve(with_lists_settled(request, inspected), inspected.info)
-        built = build(config, inspected, progress, opened, log)
+        built = build(config, inspected, progress, opened, log, debug)
         hosts.check_can_spread(built)
         if isinstance(place, Earlier):
             path = place.path

@@ -38,6 +38,8 @@ class Loop:
     category_sizes: tuple[int, ...]
     frames: int
     limits: tuple[float, ...] = ()
+    # Then `learn` is never traced, since it may read its values, and names its metrics as it goes.
+    is_debugged: bool = False
 
     @functools.cached_property
     def collector(self) -> Collector:
@@ -82,6 +84,8 @@ class Loop:
             metric_sums=MetricSums.empty(()),
             lagrangian=Lagrangian.starting(spec.num_envs, spec.costs) if spec.costs else None,
         )
+        if self.is_debugged:
+            return state
         return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
 
     def _preprocessor(self, frame: Frame) -> Preprocessor:

@@ -45,6 +45,8 @@ class MetricSums(eqx.Module):
         return MetricSums(jnp.zeros(1 + len(names), jnp.float32), names)
 
     def plus(self, metrics: Metrics) -> "MetricSums":
+        if metrics and not self.names:
+            return MetricSums.empty(metrics).plus(metrics)
         row = jnp.array([1.0, *(metrics[name] for name in self.names)], jnp.float32)
         return MetricSums(self.values + row, self.names)
 

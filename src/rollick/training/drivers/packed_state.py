@@ -31,6 +31,9 @@ def is_debugging() -> bool:
 
 class PackedState:
     def __init__(self, state: RunState) -> None:
+        self._hold(state)
+
+    def _hold(self, state: RunState) -> None:
         # The agent's arrays stay apart, since acting reads a few of them and changes none.
         apart = set(map(id, jax.tree.leaves(state.agent)))
         self.packing = Packing.of(state, lambda leaf: leaf.size <= SMALL and id(leaf) not in apart)
@@ -125,7 +128,8 @@ class PackedState:
 
     def _directly(self, function: Change) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
-            self.state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
+            state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
+            self._hold(state)
             return result
 
         return call
