@@ -27,16 +27,17 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="the Python that has the peers")
     parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
     parser.add_argument("--repeats", type=int, default=1, help="timings to take the median of")
+    parser.add_argument("--against", nargs="+", help="only these peers, such as sb3")
     options = parser.parse_args()
     print("| case | rollick | peers | over them | start-up, s: rollick, then the peers |")
     print("|---|--:|--:|--:|--:|")
     for case in options.cases:
-        ours, peers = {"rollick": case}, CASES[case].peers
+        ours, peers = {"rollick": case}, (*CASES[case].peers, *["limit"] * bool(CASES[case].flops))
+        peers = tuple(peer for peer in peers if peer in (options.against or peers))
         if CASES[case].has_twin:
             ours["rollick-gymnasium"] = f"{case}, the real environment"
         pythons = dict.fromkeys(ours, sys.executable) | dict.fromkeys(peers, options.peers)
-        if CASES[case].flops:
-            peers, pythons["limit"] = (*peers, "limit"), sys.executable
+        pythons |= {"limit": sys.executable} if "limit" in peers else {}
         rounds = [
             {
                 library: measure(python, library, case, options.seconds)
