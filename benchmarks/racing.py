@@ -1,13 +1,13 @@
 """Train one library until an evaluation reaches a score, then print the step and exit at once.
 
-python benchmarks/racing.py rollick|sb3 RACE SEED
+python benchmarks/racing.py rollick|auto|sb3 RACE SEED
 """
 
 import os
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -37,6 +37,10 @@ RACES = {
 def finish(step: int, uncounted: float = 0) -> None:
     print("reached", step, uncounted, flush=True)
     os._exit(0)
+
+
+def run_auto(race: Race, seed: int) -> None:
+    run_rollick(replace(race, algorithm="auto"), seed)
 
 
 def run_rollick(race: Race, seed: int) -> None:
@@ -80,4 +84,5 @@ def run_sb3(race: Race, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    {"rollick": run_rollick, "sb3": run_sb3}[sys.argv[1]](RACES[sys.argv[2]], int(sys.argv[3]))
+    run = {"rollick": run_rollick, "auto": run_auto, "sb3": run_sb3}[sys.argv[1]]
+    run(RACES[sys.argv[2]], int(sys.argv[3]))

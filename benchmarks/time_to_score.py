@@ -1,7 +1,8 @@
 """Seconds from a command's start until an evaluation reaches a score, beside Stable-Baselines3.
 
-Each library has its own tuned settings. rollick's first seed runs twice, the first time with an
-empty compilation cache. Run it on an idle machine, after `make benchmark` has set up the peers.
+Each library has its own tuned settings, and `auto` has none. rollick's first seed runs twice, the
+first time with an empty compilation cache. Run it on an idle machine, after `make benchmark` has
+set up the peers.
 """
 
 import argparse
@@ -38,6 +39,10 @@ def timed(
     )
 
 
+def median(timings: list[tuple[float, str]]) -> float:
+    return statistics.median(seconds for seconds, _ in timings)
+
+
 def whole_command(race: str) -> float:
     """`rollick train` with no flags but a folder, to the end of its budget."""
     with tempfile.TemporaryDirectory() as out:
@@ -56,31 +61,30 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="the Python that has the peers")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--peer-seeds", type=int, default=3, help="how many of them SB3 runs")
+    parser.add_argument("--auto-seeds", type=int, default=3, help="and how many `auto` does")
     parser.add_argument("--patience", type=float, help="stop SB3 at this many times rollick's time")
     options = parser.parse_args()
-    print("| task | rollick, cold | rollick by seed (steps) | SB3 by seed (steps) | ratio |")
-    print("|---|--:|---|---|--:|")
+    print("| task | rollick, cold | rollick by seed (steps) | auto | SB3 | ratio | for auto |")
+    print("|---|--:|---|---|---|--:|--:|")
     for race in options.races:
         with tempfile.TemporaryDirectory() as cache:
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/race"
             seeds = [options.seeds[0], *options.seeds]
             cold, *ours = (timed(sys.executable, "rollick", race, seed, None) for seed in seeds)
-            whole = [whole_command(race) for _ in range(4 * (race == "cartpole"))][1:]
-        median = statistics.median(seconds for seconds, _ in ours)
-        patience, seeds = (
-            options.patience and options.patience * median,
-            options.seeds[: options.peer_seeds],
-        )
+            seeds = options.seeds[: options.auto_seeds]
+            auto = [timed(sys.executable, "auto", race, seed, None) for seed in seeds]
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/whole"
+            whole = [whole_command(race) for _ in range(4 * (race == "cartpole"))]
+        patience = options.patience and options.patience * median(ours)
+        seeds = options.seeds[: options.peer_seeds]
         theirs = [timed(options.peers, "sb3", race, seed, patience) for seed in seeds]
-        ratio = statistics.median(seconds for seconds, _ in theirs) / median
-        cells = [
-            race,
-            f"{cold[0]:.1f}",
-            *(", ".join(text for _, text in x) for x in (ours, theirs)),
-        ]
-        print(f"| {' | '.join(cells)} | {ratio:.1f}x |".replace("infx", "see SB3's"), flush=True)
+        cells = [race, f"{cold[0]:.1f}"]
+        cells += (", ".join(text for _, text in x) for x in (ours, auto, theirs))
+        cells += (f"{median(theirs) / median(x):.1f}x" for x in (ours, auto))
+        print(f"| {' | '.join(cells)} |".replace("infx", "see SB3's"), flush=True)
         if whole:
-            print(f"The whole command takes {statistics.median(whole):.1f} s.")
+            warm = statistics.median(whole[1:])
+            print(f"The whole command takes {warm:.1f} s, and {whole[0]:.1f} s cold.")
 
 
 if __name__ == "__main__":
