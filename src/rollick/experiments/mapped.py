@@ -24,7 +24,7 @@ def suits(request: Request, count: int) -> bool:
     is_on_gpu = runtime.full_name(run.device or "").startswith(PLATFORM) and run.devices == 1
     is_timed = run.is_paced or request.algorithm == AUTO
     is_apart = is_timed or run.workers or run.watch_every or trackers.asked_for(run)
-    is_apart = is_apart or run.opponent not in (None, SELF)
+    is_apart = is_apart or env.single_instance or run.opponent not in (None, SELF)
     if is_apart or request.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):
         return False
     runtime.prepare(run.threads)
