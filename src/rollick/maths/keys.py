@@ -51,7 +51,7 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
 
 def _cosine(turn: Array) -> Array:
     """Of 0 to 1 turns, by the series of a sine, since XLA does not vectorise those either."""
-    angle, series = 2 * jnp.pi * (jnp.abs(turn - 0.5) - 0.25), 1.0
+    angle, series = 2 * jnp.pi * (jnp.abs(turn - 0.5) - 0.25), jnp.ones_like(turn)
     for n in range(12, 0, -2):
         series = 1 - series * angle**2 * (1 / (n * (n + 1)))
     return angle * series
