@@ -1,5 +1,6 @@
-"""What the pages about one policy share: their template, and the frame of each chart."""
+"""What the pages share: their template, and the frame of each chart."""
 
+import base64
 import io
 from importlib import resources
 from pathlib import Path
@@ -11,7 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rollick.errors import Refused
-from rollick.reports.report import COLOURS, DASHES, _data_url
+
+# Okabe and Ito's, which most colour-blind readers can tell apart.
+COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"
+DASHES = "solid", "dashed", "dotted"
 
 
 def check(out: Path) -> None:
@@ -51,10 +55,18 @@ class Chart:
             axis.set_major_formatter(_tick)
 
     def url(self) -> str:
-        picture = io.BytesIO()
-        with rc_context({"svg.hashsalt": "rollick"}):
-            self.figure.savefig(picture, format="svg", metadata={"Date": None})
-        return _data_url("image/svg+xml", picture.getvalue())
+        return svg_url(self.figure)
+
+
+def svg_url(figure: Figure) -> str:
+    picture = io.BytesIO()
+    with rc_context({"svg.hashsalt": "rollick"}):
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    return data_url("image/svg+xml", picture.getvalue())
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _tick(value: float, _: float) -> str:

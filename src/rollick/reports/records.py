@@ -10,7 +10,7 @@ from rollick.config.run import RunOptions
 from rollick.envs.factory import NO_ENV
 from rollick.errors import Refused, warn
 from rollick.files import write_output
-from rollick.reports import report
+from rollick.reports import pages, report
 from rollick.settings import settings_of
 from rollick.storage import folder, metrics, run_config
 from rollick.storage.checkpoint import Checkpoint
@@ -93,8 +93,7 @@ def _short(env: str) -> str:
 
 def write_report(paths: Sequence[Path], out: Path) -> int:
     """Writes the page to `out` and the CSV beside it. Gives the number of runs."""
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise Refused(f"A report is a page, so --out must end in .html, and {out.name} does not.")
+    pages.check(out)
     found: dict[Path, Path] = {}
     for path in paths:
         if not (inside := list(run_folders(path))):

@@ -1,25 +1,20 @@
 """Runs compared on one self-contained page, and their scores as CSV."""
 
-import base64
 import csv
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
-import jinja2
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from rollick.reports import pages
 from rollick.reports.statistics import interquartile_mean, interval
+from rollick.reports.table import inert
 
 AXES = {"step": "environment steps", "episodes": "episodes", "seconds": "wall time, seconds"}
-# Okabe and Ito's, which most colour-blind readers can tell apart.
-COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"
-DASHES = "solid", "dashed", "dotted"
 POINTS = 100
 
 
@@ -98,8 +93,8 @@ def grouped(runs: Sequence[Record]) -> list[Group]:
         apart = differing([run for run in runs if run.algorithm == first.algorithm])
         words = [f"{name} {first.settings.get(name, 'unset')}" for name in apart]
         label = ", ".join([first.algorithm, *(words if len(words) <= 3 else [first.name])])
-        dash, colour = divmod(index, len(COLOURS))
-        groups.append(Group(label, members, COLOURS[colour], DASHES[dash % len(DASHES)]))
+        line = pages.line_of(index)
+        groups.append(Group(label, members, line["color"], line["linestyle"]))
     return groups
 
 
@@ -117,10 +112,7 @@ def chart(groups: Sequence[Group], axis: str) -> str:
     axes.locator_params(nbins=5)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    picture = io.BytesIO()
-    with rc_context({"svg.hashsalt": "rollick"}):
-        figure.savefig(picture, format="svg", metadata={"Date": None})
-    return _data_url("image/svg+xml", picture.getvalue())
+    return pages.svg_url(figure)
 
 
 def table(runs: Sequence[Record]) -> bytes:
@@ -130,20 +122,8 @@ def table(runs: Sequence[Record]) -> bytes:
     for run in runs:
         facts = run.name, run.algorithm, run.env, run.seed, run.score, run.scored_by, run.finished
         rows.append([*facts, *run.totals.values(), *(run.settings.get(x, "") for x in names)])
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    csv.writer(text).writerows(map(inert, row) for row in rows)
     return text.getvalue().encode()
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
-    if not isinstance(cell, str) or not cell.lstrip(" ").startswith(
-        ("=", "+", "-", "@", "\t", "\r")
-    ):
-        return cell
-    try:
-        return float(cell)
-    except ValueError:
-        return f"'{cell}"
 
 
 def page(runs: Sequence[Record]) -> bytes:
@@ -152,11 +132,5 @@ def page(runs: Sequence[Record]) -> bytes:
         groups = grouped(own := [run for run in runs if run.env == env])
         charts = {label: chart(groups, axis) for axis, label in AXES.items()}
         sections.append({"env": env, "groups": groups, "charts": charts, "apart": differing(own)})
-    source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    scores = _data_url("text/csv", table(runs))
-    return template.render(runs=runs, sections=sections, csv=scores).encode()
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    scores = pages.data_url("text/csv", table(runs))
+    return pages.render("report.html", runs=runs, sections=sections, csv=scores)

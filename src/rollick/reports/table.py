@@ -8,7 +8,6 @@ from typing import Any
 
 from rollick.errors import Refused, missing_extra
 from rollick.files import write_output
-from rollick.reports.report import _inert
 
 
 def check(path: Path) -> None:
@@ -36,5 +35,17 @@ def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     write_output(path, content.getvalue())
 
 
+def inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
+    if not isinstance(cell, str) or not cell.lstrip(" ").startswith(
+        ("=", "+", "-", "@", "\t", "\r")
+    ):
+        return cell
+    try:
+        return float(cell)
+    except ValueError:
+        return f"'{cell}"
+
+
 def _as_cell(value: Any) -> str:
-    return str(_inert(str(value)))
+    return str(inert(str(value)))
