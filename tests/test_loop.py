@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -28,7 +29,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rollick
 from rollick.agents.base import Learned
+from rollick.core import ImageSpec
 from rollick.maths.counting import Clock, Count
+from rollick.training.drivers.host import _worth_a_thread
 from rollick.training.loop import Loop
 
 
@@ -167,6 +170,17 @@ def test_compiling_and_learning_on_a_second_core_change_no_weight_and_add_no_pro
     (first, programs, one), (second, as_many, two) = on(1), on(2)
     assert (as_many, one, two) == (programs, 1, 2)
     assert same_weights(first, second)
+
+
+@pytest.mark.parametrize(("shape", "seconds"), [((10, 10, 4), 0), ((84, 84, 4), 0.01)])
+def test_large_images_are_learned_from_beside_only_a_very_slow_environment(
+    shape, seconds, monkeypatch
+):
+    monkeypatch.setattr("rollick.runtime.threads", lambda: 2)
+    spec = SimpleNamespace(pictures=[ImageSpec(shape, 255)])
+    with jax.default_device("cpu"):
+        loop = SimpleNamespace(spec=spec, agent=rollick.DQN(batch_size=32))
+        assert _worth_a_thread(loop, is_little=False) == seconds
 
 
 def test_training_goes_on_while_the_curve_is_drawn(monkeypatch):

@@ -26,6 +26,9 @@ PIECE = 32
 # Learning while the environment steps repays the change of thread from this many seconds a step,
 # and always where updates are large and there is a core for each.
 SLOW_ENV = 0.001
+# But large images need more scratch memory than glibc keeps for a second thread, and its page
+# faults then cost a fifth of each update.
+LARGE_IMAGES, SLOW_BESIDE_THEM = 2**19, 0.01  # entries of a batch, and seconds
 
 
 class HostDriver(Driver):
@@ -34,10 +37,7 @@ class HostDriver(Driver):
         self.env = env
         self.env_seconds = 0.0  # a moving mean, for one step of all the environments
         is_little = loop.learns_little(packed_state.state)
-        self.slow_env = SLOW_ENV if is_little or runtime.threads() == 1 else 0
-        if is_debugging():
-            # Everything stays on this thread, where the breakpoints are.
-            self.slow_env = math.inf
+        self.slow_env = _worth_a_thread(loop, is_little)
         decision = packed_state.state.decision
         self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
@@ -131,6 +131,17 @@ class HostDriver(Driver):
 
     def restore(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> str | None:
         return self.env.restore(facts, arrays)
+
+
+def _worth_a_thread(loop: Loop, is_little: bool) -> float:
+    """The seconds for a step from which learning goes on beside it."""
+    if is_debugging():
+        # Everything stays on this thread, where the breakpoints are.
+        return math.inf
+    pixels = sum(math.prod(picture.shape) for picture in loop.spec.pictures)
+    if runtime.device().platform == "cpu" and pixels * loop.agent.batch_size >= LARGE_IMAGES:
+        return SLOW_BESIDE_THEM
+    return SLOW_ENV if is_little or runtime.threads() == 1 else 0
 
 
 def _answered(state: RunState) -> tuple[RunState, Any]:
