@@ -29,7 +29,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rollick
 from rollick.agents.base import Learned
-from rollick.core import ImageSpec
+from rollick.core import Choices, ImageSpec, Spec
 from rollick.maths.counting import Clock, Count
 from rollick.training.drivers.host import _worth_a_thread
 from rollick.training.loop import Loop
@@ -177,7 +177,7 @@ def test_large_images_are_learned_from_beside_only_a_very_slow_environment(
     shape, seconds, monkeypatch
 ):
     monkeypatch.setattr("rollick.runtime.threads", lambda: 2)
-    spec = SimpleNamespace(pictures=[ImageSpec(shape, 255)])
+    spec = Spec(0, (ImageSpec(shape, 255),), Choices((2,)), num_envs=1)
     with jax.default_device("cpu"):
         loop = SimpleNamespace(spec=spec, agent=rollick.DQN(batch_size=32))
         assert _worth_a_thread(loop, is_little=False) == seconds

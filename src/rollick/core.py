@@ -6,6 +6,7 @@ arrays are NumPy's in an adapter and JAX's in the loop.
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -303,6 +304,11 @@ class Spec:
     owners: tuple[int, ...] | None = None  # the member that each observed number is of, or -1
     costs: int = 0  # that have limits
     lists: tuple[ListSpec, ...] = ()
+
+    @property
+    def pixels(self) -> int:
+        """The entries of one observation's images, over every channel."""
+        return sum(math.prod(picture.shape) for picture in self.pictures)
 
     @property
     def pointing(self) -> Pointing | None:

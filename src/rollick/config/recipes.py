@@ -221,7 +221,7 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
         # Steps are what is scarce then, and not time.
         ratio = max(ratio, 0.5)
     steps = _affordable(found, budget, ratio * update)
-    frame = 4 * found.spec.vector + sum(math.prod(x.shape) for x in found.spec.pictures)
+    frame = 4 * found.spec.vector + found.spec.pixels
     frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
     size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
     settings = {
@@ -244,8 +244,7 @@ def rewards_are_rare(found: Survey) -> bool:
 
 def image_flops(found: Survey) -> float:
     """Of the torso's forward pass, which is through lists too."""
-    pixels = sum(math.prod(picture.shape) for picture in found.spec.pictures)
-    return PIXEL_FLOPS * pixels + _list_flops(found)
+    return PIXEL_FLOPS * found.spec.pixels + _list_flops(found)
 
 
 def _item_size(found: Survey) -> int:

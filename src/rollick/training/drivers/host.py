@@ -138,8 +138,8 @@ def _worth_a_thread(loop: Loop, is_little: bool) -> float:
     if is_debugging():
         # Everything stays on this thread, where the breakpoints are.
         return math.inf
-    pixels = sum(math.prod(picture.shape) for picture in loop.spec.pictures)
-    if runtime.device().platform == "cpu" and pixels * loop.agent.batch_size >= LARGE_IMAGES:
+    are_large = loop.spec.pixels * loop.agent.batch_size >= LARGE_IMAGES
+    if are_large and runtime.device().platform == "cpu":
         return SLOW_BESIDE_THEM
     return SLOW_ENV if is_little or runtime.threads() == 1 else 0
 
