@@ -59,6 +59,7 @@ ROWS = {
         for x in ("maddpg", "mappo")
     },
     "maddpg:rollick/Tennis-v0": Row(0.5, 100, UNEVALUATED | {"stop_at": 1}),
+    "ddpg:rollick/Tennis-v0 joint": Row(None, 100, UNEVALUATED | {"stop_at": 1, "joint": True}),
     "ppo:slimevolleygym:SlimeVolleyEnv": Row(-2, 20),
     "maddpg:citylearn.citylearn:CityLearnEnv": Row(
         episodes=1,
