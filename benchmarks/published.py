@@ -17,13 +17,18 @@ def case(algorithm: str, env: str, score: float, episodes: int = 20, **settings:
     return Case(algorithm, env, settings, f">= {score:g}", mean_return(episodes))
 
 
+def until(algorithm: str, env: str, score: float, **settings: Any) -> Case:
+    """It stops a little past the score, since fresh episodes may fall short of those that did."""
+    return case(algorithm, env, score, stop_at=1.05 * score, window=20, **settings)
+
+
 def goals(algorithm: str, env: str, bar: str = "", **settings: Any) -> Case:
     return Case(algorithm, env, settings, bar, mean_return(1000, "goal"))
 
 
 CASES = {
     **{
-        name: case("auto", f"{name}-v5", score, minutes=60 if name == "Humanoid" else 30)
+        name: until("auto", f"{name}-v5", score, minutes=60 if name == "Humanoid" else 30)
         for name, score in BODIES.items()
     },
     "HalfCheetah-sac": case("sac", "HalfCheetah-v5", 9500, preset="HalfCheetah-long"),
