@@ -219,3 +219,15 @@ def test_binned_inputs_are_saved_and_exported():
     assert policy._contents.model.policy_networks.torso.size == 3 * (1 + 4)
     seen = np.random.default_rng(0).normal(size=(21, 3)).astype(np.float32)
     assert_agree(policy, seen, span=4, count=21)
+
+
+def test_frame_differences_are_saved_and_exported():
+    space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+    plain, moving = (untrained(space, frame_stack=2, motion_gain=gain) for gain in (0, 8))
+    model = exported(moving)
+    state = np.zeros((4, model.inputs["state"].shape[1]), np.float32)
+    for seen in samples(space, 12).reshape(3, 4, *space.shape):
+        answer, action = model({"observation": seen, "state": state}), moving(seen)
+        assert_same(answer, action, 8)
+        assert action != approx(plain(seen), abs=1e-4)
+        state = answer["next_state"]

@@ -21,7 +21,7 @@ from rollick.core import Choices, Frame, ImageSpec, Spec, Transition
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.maths.counting import Clock
-from rollick.maths.images import random_shift
+from rollick.maths.images import frame_differences, random_shift
 from rollick.networks.preprocessor import Preprocessor
 from rollick.spaces.observations import ObservationLayout
 from rollick.training.capacity import size_of
@@ -103,6 +103,12 @@ def test_options_for_images_are_refused_where_there_is_none():
             train("dqn", probes.Chain, **options)
     with pytest.raises(rollick.Refused, match="render_mode='rgb_array'"):
         train("dqn", probes.Chain, pixels=True)
+
+
+def test_frame_differences_cancel_what_is_still_and_keep_the_newest_frame():
+    # Three frames of two channels, of which only the second changes.
+    stack = jnp.array([[5.0, 1, 5, 4, 5, 2]])
+    assert frame_differences(stack, 3, 10.0).tolist() == [[0, -30, 0, 20, 5, 2]]
 
 
 def test_a_random_shift_moves_each_image_whole_by_its_own_amount():

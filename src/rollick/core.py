@@ -265,6 +265,7 @@ class Team:
 class ImageSpec:
     shape: tuple[int, int, int]  # height, width, channels
     brightest: float
+    frames: int = 1  # that are stacked in those channels, oldest first
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 from rollick.agents import ALGORITHMS
 from rollick.config import games
 from rollick.config.config import RunSettings
-from rollick.core import Spec
+from rollick.core import ImageSpec, Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
 from rollick.spaces.actions import ActionLayout, fitting_kind
@@ -150,7 +150,7 @@ def spec_for(codec: SpaceCodec, frames: int, num_envs: int) -> Spec:
     codec = codec.seat if isinstance(codec, GameCodec) else codec
     layout, actions = codec.observations, codec.actions.spec
     pictures = tuple(
-        dataclasses.replace(picture, shape=(*picture.shape[:2], frames * picture.shape[2]))
+        ImageSpec((*picture.shape[:2], frames * picture.shape[2]), picture.brightest, frames)
         for picture in layout.pictures
     )
     vector = frames * (layout.numbers + sum(layout.category_sizes))

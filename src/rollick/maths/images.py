@@ -1,8 +1,8 @@
-"""Augmenting images."""
+"""Augmenting images, and bringing out what moves in them."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Float, Shaped
 
 
 def random_shift(
@@ -16,3 +16,15 @@ def random_shift(
         return jax.lax.dynamic_slice(image, (corner[0], corner[1], 0), images.shape[1:])
 
     return jax.vmap(crop)(padded, corners)
+
+
+def frame_differences(
+    stack: Float[Array, "*batch channel"], frames: int, gain: float
+) -> Float[Array, "*batch channel"]:
+    """Each frame but the newest becomes its difference from the next, times `gain`.
+
+    Nothing is lost, and a still background cancels, beside which a small ball is a faint signal.
+    """
+    channels = stack.shape[-1] // frames
+    changes = stack[..., :-channels] - stack[..., channels:]
+    return jnp.concatenate([gain * changes, stack[..., -channels:]], -1)

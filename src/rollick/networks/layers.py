@@ -40,9 +40,10 @@ class Architecture:
     memory: Literal["gru", "lstm", "borrowed"] | None = None  # these three are for its torso
     memory_size: int = 0
     network: Callable[..., Any] | None = None
-    item_size: int = 64  # and these two for its lists
+    item_size: int = 64  # these two for its lists
     message_rounds: int = 2
-    input_bins: int = 0  # and this for its numbers
+    input_bins: int = 0  # this for its numbers
+    motion_gain: float = 0.0  # and this for its images
 
     @property
     def carried(self) -> int:

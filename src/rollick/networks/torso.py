@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from rollick import runtime
 from rollick.core import ImageSpec, Observation, Spec
 from rollick.errors import Refused
+from rollick.maths.images import frame_differences
 from rollick.maths.sharding import in_halves
 from rollick.networks.custom import Custom
 from rollick.networks.image_plans import CONVOLUTIONS
@@ -76,6 +77,7 @@ class ImageEncoder(eqx.Module):
     summary: tuple[Dense, LayerNorm] | None
     brightest: float = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    motion: tuple[int, float] | None = eqx.field(static=True, default=None)  # frames, and the gain
 
     @staticmethod
     def create(
@@ -94,13 +96,15 @@ class ImageEncoder(eqx.Module):
             LayerNorm.create(filters) for filters, _, _ in plan if architecture.layer_norm
         )
         size = math.prod(sides) * channels
+        gain = architecture.motion_gain
+        motion = (picture.frames, gain) if gain and picture.frames > 1 else None
         if summary is None:
-            return ImageEncoder(tuple(layers), norms, None, picture.brightest, size)
+            return ImageEncoder(tuple(layers), norms, None, picture.brightest, size, motion)
         last = (
             Dense.create(size, summary, architecture.initialisation, next(keys)),
             LayerNorm.create(summary),
         )
-        return ImageEncoder(tuple(layers), norms, last, picture.brightest, summary)
+        return ImageEncoder(tuple(layers), norms, last, picture.brightest, summary, motion)
 
     def __call__(self, image: Array) -> Float[Array, "*batch feature"]:
         x = in_halves(self._convolved, image.reshape(-1, *image.shape[-3:]))
@@ -110,6 +114,7 @@ class ImageEncoder(eqx.Module):
 
     def _convolved(self, images: Array) -> Array:
         x = images.astype(jnp.float32) / self.brightest
+        x = frame_differences(x, *self.motion) if self.motion else x
         for layer, norm in itertools.zip_longest(self.layers, self.norms):
             x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
         return x

@@ -31,6 +31,13 @@ class AgentSettings(Settings):
         most=64,
         fixed=True,
     )
+    motion_gain: float = setting(
+        0.0,
+        "Show earlier stacked images as their change from the next, times this.",
+        least=0,
+        most=1000,
+        fixed=True,
+    )
     network: Function | None = setting(None, "Your own torso: network(shape, key) gives a module.")
     memory: Literal["gru", "lstm"] | None = setting(
         None, "Remember the episode so far.", fixed=True
@@ -82,6 +89,7 @@ class AgentSettings(Settings):
             self.item_size,
             self.message_rounds,
             self.input_bins,
+            self.motion_gain,
         )
 
     @property
