@@ -32,7 +32,7 @@ CASES = {
         for name, score in BODIES.items()
     },
     "HalfCheetah-sac": case("sac", "HalfCheetah-v5", 9500, preset="HalfCheetah-long"),
-    "HalfCheetah-tqc": case("tqc", "HalfCheetah-v5", 10_500, **MILLION),
+    "HalfCheetah-tqc": case("tqc", "HalfCheetah-v5", 10_500, preset="HalfCheetah-long"),
     "HalfCheetah-erl": case("erl", "HalfCheetah-v5", 8000, **MILLION),
     "Hopper-erl": case("erl", "Hopper-v5", 2200, **MILLION),
     "Pong": until("pqn", "ALE/Pong-v5", 15),
