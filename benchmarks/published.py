@@ -17,9 +17,9 @@ def case(algorithm: str, env: str, score: float, episodes: int = 20, **settings:
     return Case(algorithm, env, settings, f">= {score:g}", mean_return(episodes))
 
 
-def until(algorithm: str, env: str, score: float, **settings: Any) -> Case:
-    """It stops a little past the score, since fresh episodes may fall short of those that did."""
-    return case(algorithm, env, score, stop_at=1.05 * score, window=20, **settings)
+def until(algorithm: str, env: str, score: float, margin: float, **settings: Any) -> Case:
+    """It stops this far past the score, since fresh episodes may fall short of those that did."""
+    return case(algorithm, env, score, stop_at=score + margin, window=20, **settings)
 
 
 def goals(algorithm: str, env: str, bar: str = "", **settings: Any) -> Case:
@@ -28,16 +28,18 @@ def goals(algorithm: str, env: str, bar: str = "", **settings: Any) -> Case:
 
 CASES = {
     **{
-        name: until("auto", f"{name}-v5", score, minutes=60 if name == "Humanoid" else 30)
+        name: until(
+            "auto", f"{name}-v5", score, score / 50, minutes=60 if name == "Humanoid" else 30
+        )
         for name, score in BODIES.items()
     },
     "HalfCheetah-sac": case("sac", "HalfCheetah-v5", 9500, preset="HalfCheetah-long"),
     "HalfCheetah-tqc": case("tqc", "HalfCheetah-v5", 10_500, preset="HalfCheetah-long"),
     "HalfCheetah-erl": case("erl", "HalfCheetah-v5", 8000, **MILLION),
     "Hopper-erl": case("erl", "Hopper-v5", 2200, **MILLION),
-    "Pong": until("pqn", "ALE/Pong-v5", 15),
-    "PongNoFrameskip": until("pqn", "PongNoFrameskip-v4", 18),
-    "Breakout-fqf": until("fqf", "ALE/Breakout-v5", 30),
+    "Pong": until("pqn", "ALE/Pong-v5", 15, 1.5),
+    "PongNoFrameskip": until("pqn", "PongNoFrameskip-v4", 18, 1),
+    "Breakout-fqf": until("fqf", "ALE/Breakout-v5", 30, 5),
     "MinAtar-fqf": case("fqf", "MinAtar/Breakout-v0", 15, 100),
     "MinAtar-pqn": case("pqn", "MinAtar/Breakout-v0", 25, 100),
     "slime-ppo": case("ppo", SLIME, 0.5, 200),
