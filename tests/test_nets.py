@@ -64,6 +64,14 @@ def test_convolution_by_products_equals_the_ordinary_one(kernel, stride):
         assert layer.by_products(images) == approx(np.array(layer.natively(images)), abs=1e-5)
 
 
+def test_mixing_a_convolutions_filters_is_mixing_the_channels_that_it_reads():
+    layer = Convolution(Dense.create(4 * 4 * 3, 5, "fan-in", jax.random.key(0)), 4, 2)
+    images = jax.random.normal(jax.random.key(1), (2, 8, 8, 3))
+    mixing = np.arange(9, dtype=np.float32).reshape(3, 3)
+    with jax.default_matmul_precision("highest"):
+        assert layer.after(mixing)(images) == approx(np.array(layer(images @ mixing)), abs=1e-4)
+
+
 def test_images_encoded_in_halves_on_two_cores_give_the_features_and_gradients_of_one(monkeypatch):
     architecture, key = Architecture((), "relu", "fan-in", True), jax.random.key(0)
     encoder = ImageEncoder.create(ImageSpec((40, 40, 4), 255), architecture, 3, key)

@@ -107,8 +107,8 @@ def test_options_for_images_are_refused_where_there_is_none():
 
 def test_frame_differences_cancel_what_is_still_and_keep_the_newest_frame():
     # Three frames of two channels, of which only the second changes.
-    stack = jnp.array([[5.0, 1, 5, 4, 5, 2]])
-    assert frame_differences(stack, 3, 10.0).tolist() == [[0, -30, 0, 20, 5, 2]]
+    stack = np.array([5, 1, 5, 4, 5, 2])
+    assert (stack @ frame_differences(6, 3, 10.0)).tolist() == [0, -30, 0, 20, 5, 2]
 
 
 def test_a_random_shift_moves_each_image_whole_by_its_own_amount():

@@ -2,7 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Shaped
+import numpy as np
+from jaxtyping import Array, Shaped
 
 
 def random_shift(
@@ -18,13 +19,12 @@ def random_shift(
     return jax.vmap(crop)(padded, corners)
 
 
-def frame_differences(
-    stack: Float[Array, "*batch channel"], frames: int, gain: float
-) -> Float[Array, "*batch channel"]:
-    """Each frame but the newest becomes its difference from the next, times `gain`.
+def frame_differences(channels: int, frames: int, gain: float) -> np.ndarray:
+    """A stack times this has each frame but the newest as its difference from the next, amplified.
 
     Nothing is lost, and a still background cancels, beside which a small ball is a faint signal.
     """
-    channels = stack.shape[-1] // frames
-    changes = stack[..., :-channels] - stack[..., channels:]
-    return jnp.concatenate([gain * changes, stack[..., -channels:]], -1)
+    each = channels // frames
+    matrix = np.eye(channels, dtype=np.float32) - np.eye(channels, k=-each, dtype=np.float32)
+    matrix[:, :-each] *= gain
+    return matrix

@@ -36,6 +36,12 @@ class Convolution(eqx.Module):
             return self.by_products(x)
         return self.natively(x)
 
+    def after(self, mixing: np.ndarray) -> "Convolution":
+        """Of `x @ mixing`. Mixing the filters costs next to nothing, unlike mixing each pixel."""
+        weight, bias = self.filters.weight, self.filters.bias
+        mixed = mixing @ weight.reshape(self.kernel**2, len(mixing), -1)
+        return Convolution(Dense(mixed.reshape(weight.shape), bias), self.kernel, self.stride)
+
     def natively(self, x: Array) -> Array:
         kernels = self.filters.weight.reshape(self.kernel, self.kernel, x.shape[-1], -1)
         strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
@@ -114,8 +120,10 @@ class ImageEncoder(eqx.Module):
 
     def _convolved(self, images: Array) -> Array:
         x = images.astype(jnp.float32) / self.brightest
-        x = frame_differences(x, *self.motion) if self.motion else x
-        for layer, norm in itertools.zip_longest(self.layers, self.norms):
+        first, *rest = self.layers
+        if self.motion:
+            first = first.after(frame_differences(x.shape[-1], *self.motion))
+        for layer, norm in itertools.zip_longest((first, *rest), self.norms):
             x = jax.nn.relu(norm(layer(x)) if norm else layer(x))
         return x
 
