@@ -10,7 +10,6 @@ from scoring import Case, main, mean_return
 
 SLIME, SPREAD = "slimevolleygym:SlimeVolleyEnv", "mpe/simple_spread-v4"
 BODIES = {"HalfCheetah": 10_000, "Hopper": 3200, "Walker2d": 4200, "Ant": 5000, "Humanoid": 5500}
-MILLION = {"steps": 1_000_000}
 
 
 def case(algorithm: str, env: str, score: float, episodes: int = 20, **settings: Any) -> Case:
@@ -35,8 +34,8 @@ CASES = {
     },
     "HalfCheetah-sac": case("sac", "HalfCheetah-v5", 9500, preset="HalfCheetah-long"),
     "HalfCheetah-tqc": case("tqc", "HalfCheetah-v5", 10_500, preset="HalfCheetah-long"),
-    "HalfCheetah-erl": case("erl", "HalfCheetah-v5", 8000, **MILLION),
-    "Hopper-erl": case("erl", "Hopper-v5", 2200, **MILLION),
+    "HalfCheetah-erl": until("erl", "HalfCheetah-v5", 8000, 200, preset="HalfCheetah-long"),
+    "Hopper-erl": until("erl", "Hopper-v5", 2200, 300),
     "Pong-pqn": until("pqn", "ALE/Pong-v5", 15, 1.5),
     "Pong-qrdqn": until("qrdqn", "ALE/Pong-v5", 15, 1.5),
     "PongNoFrameskip-qrdqn": until("qrdqn", "PongNoFrameskip-v4", 18, 1),
