@@ -40,7 +40,6 @@ ROWS = {
     **{f"{x}:MountainCarContinuous-v0": Row(90) for x in ("sac", "ddpg")},
     "ppo:LunarLander-v3": Row(200),
     **{f"{x}:HalfCheetah-v5": Row(None, 10, UNEVALUATED) for x in ("sac", "tqc", "td3", "ppo")},
-    "sac:HalfCheetah-v5 long": Row(None, 10, {"preset": "HalfCheetah-long", "eval_episodes": 3}),
     "dqn:FrozenLake-v1": Row(0.6, 1000),
     "dqn:Taxi-v4": Row(7),
     "alphazero:pgx/tic_tac_toe": Row(0.8, 1000),
