@@ -6,7 +6,7 @@ from typing import Any
 from rollick.agents import ALGORITHMS
 from rollick.config import games
 from rollick.config.config import RunSettings
-from rollick.core import ImageSpec, Spec
+from rollick.core import Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
 from rollick.spaces.actions import ActionLayout, fitting_kind
@@ -150,8 +150,8 @@ def spec_for(codec: SpaceCodec, frames: int, num_envs: int) -> Spec:
     codec = codec.seat if isinstance(codec, GameCodec) else codec
     layout, actions = codec.observations, codec.actions.spec
     pictures = tuple(
-        ImageSpec((*picture.shape[:2], frames * picture.shape[2]), picture.brightest, frames)
-        for picture in layout.pictures
+        dataclasses.replace(x, shape=(*x.shape[:2], frames * x.shape[2]), frames=frames)
+        for x in layout.pictures
     )
     vector = frames * (layout.numbers + sum(layout.category_sizes))
     lists = tuple(each.spec for each in layout.lists or ())
