@@ -17,6 +17,7 @@ from pytest import approx
 import rollick
 from rollick.agents import ALGORITHMS
 from rollick.cli import main
+from rollick.policy import file as policy_file
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"
 
@@ -224,7 +225,8 @@ def test_binned_inputs_are_saved_and_exported():
 def test_frame_differences_are_saved_and_exported():
     space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
     plain, moving = (untrained(space, frame_stack=2, motion_gain=gain) for gain in (0, 8))
-    model = exported(moving)
+    policy_file.save(moving, Path("moving.safetensors"))
+    model = exported(rollick.load("moving.safetensors"))
     state = np.zeros((4, model.inputs["state"].shape[1]), np.float32)
     for seen in samples(space, 12).reshape(3, 4, *space.shape):
         answer, action = model({"observation": seen, "state": state}), moving(seen)
