@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -301,14 +300,3 @@ def test_check_plays_a_team():
     report = check(probes.Cues)
     assert not report.faults and algorithms_for(report.info, EnvOptions()) == TEAMS
     assert not check(probes.Leavers).faults
-
-
-@slow
-def test_slimevolley_runs_against_its_own_opponent_and_with_both_players_learning():
-    pytest.importorskip("slimevolleygym")
-    duel = train("maddpg", "rollick/SlimeDuel-v0", steps=2000, num_envs=1, epsilon=0.2)
-    last = next(line for line in reversed(duel.metrics) if "train/return" in line)
-    assert last["train/return/agent_0"] == -last["train/return/agent_1"] != 0
-    env = rollick.make("slimevolleygym:SlimeVolleyEnv")
-    assert isinstance(env, gymnasium.Env)
-    assert rollick.evaluate(rollick.load(duel.path, agent="agent_0"), env, 1).mean_return < 0

@@ -27,6 +27,9 @@ class Inspected:
     def trains_compiled(self, options: EnvOptions, twin: bool) -> bool:
         return self.compiled is not None and twin and not options.need_python
 
+    def without_twin(self) -> "Inspected":
+        return self if self.compiled is self.instance else dataclasses.replace(self, compiled=None)
+
 
 def inspect(
     factory: EnvFactory,

@@ -90,6 +90,7 @@ SUITES = (
         **_BOARD,
         renders_on_request=False,
     ),
+    Suite(modules=("slimevolleygym",), harmless=True),
     Suite("rollick/", ("rollick.tasks",), harmless=True),
     # These two pair a vector with a count of ticks that can leave its declared range.
     Suite(modules=("gym_platform",), defaults={"observe": ("0",), "max_episode_steps": 200}),

@@ -72,6 +72,9 @@ def launch(
         is_read = options.log is not None and (request.is_offline or not saved)
         log = reading.read(options.log, options.columns) if is_read else None
         request, inspected = _inspected(request, log, opened)
+        if saved and saved.facts["env"]:
+            # It was stepped from Python, and a twin that is newer than it has another state.
+            inspected = inspected.without_twin()
         config = resolve(with_lists_settled(request, inspected), inspected.info)
         built = build(config, inspected, progress, opened, log, debug)
         hosts.check_can_spread(built)

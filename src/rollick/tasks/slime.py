@@ -1,0 +1,156 @@
+"""Twins of slimevolleygym's game (Ha 2020): the same rules, in float32.
+
+The built-in opponent's weights are read from that package. Its memory is cleared at each
+reset here, where the real one's carries over.
+"""
+
+import importlib
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+
+from rollick.tasks.interface import JaxEnv
+from rollick.tasks.plane import capped, either, length, unit
+from rollick.tasks.teams import JaxTeam
+
+TICK, GRAVITY, NUDGE = 1 / 30, 29.4, 0.1
+GROUND, WALL, FENCE_TOP, FENCE_RADIUS = 1.5, 24.0, 3.5, 0.5
+SLIME_RADIUS, RUN, JUMP = 1.5, 17.5, 13.5
+BALL_RADIUS, BALL_SPEED = 0.5, 22.5
+LIVES, PAUSE, STEPS = 5, 30, 3000
+# [player, 2]: turns the court into the view of the right player or the left, and back.
+MIRROR = np.array([[1, 1], [-1, 1]], np.float32)
+PLAYERS = "agent_0", "agent_1"
+
+
+class Ball(NamedTuple):
+    position: Array  # as the right player sees it
+    velocity: Array
+    pause: Array  # steps until it is served
+
+
+class Game(NamedTuple):
+    slimes: Array  # [player, 2], each in its own view, where the fence is toward -x
+    velocities: Array
+    ball: Ball
+    lives: Array
+    views: Array  # [player, 12]
+    steps: Array
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        return self.lives.min() == 0, self.steps >= STEPS
+
+
+class SlimeVolley(JaxEnv):
+    """Against the built-in opponent, a recurrent layer whose first three units are its buttons."""
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = _spaces()
+        opponent = importlib.import_module("slimevolleygym").BaselinePolicy()
+        self.weight, self.bias = np.float32(opponent.weight), np.float32(opponent.bias)
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        game = _opening(key)
+        return (game, jnp.zeros_like(self.bias)), game.views[0]
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+        game, memory = state
+        memory = jnp.tanh((self.weight * jnp.append(game.views[1, :8], memory)).sum(1) + self.bias)
+        game, point = _played(game, jnp.stack([action > 0, memory[:3] > 0.75]), key)
+        return (game, memory), game.views[0], point, *game.ends, {}
+
+
+class SlimeDuel(JaxTeam):
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = (
+            spaces.Dict(dict.fromkeys(PLAYERS, space)) for space in _spaces()
+        )
+
+    def reset(self, key: Array) -> tuple[Game, dict[str, Array]]:
+        game = _opening(key)
+        return game, dict(zip(PLAYERS, game.views, strict=True))
+
+    def step(self, state: Game, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+        game, point = _played(state, jnp.stack([action[x] > 0 for x in PLAYERS]), key)
+        views, rewards = (dict(zip(PLAYERS, x, strict=True)) for x in (game.views, (point, -point)))
+        return game, views, rewards, *game.ends, {}
+
+
+def _spaces() -> tuple[spaces.Space, spaces.Space]:
+    return spaces.Box(-np.inf, np.inf, (12,)), spaces.MultiBinary(3)
+
+
+def _opening(key: Array) -> Game:
+    parts = jnp.array([[WALL / 2, GROUND]] * 2), jnp.zeros((2, 2)), _served(key)
+    return Game(*parts, jnp.full(2, LIVES), _views(*parts), jnp.int32(0))
+
+
+def _served(key: Array) -> Ball:
+    velocity = jax.random.uniform(key, (2,), minval=np.array([-20, 10]), maxval=np.array([20, 25]))
+    return Ball(jnp.array([0, WALL / 2]), velocity, jnp.int32(PAUSE))
+
+
+def _views(slimes: Array, velocities: Array, ball: Ball) -> Array:
+    own = jnp.hstack([slimes, velocities])
+    return jnp.hstack([own, MIRROR * ball.position, MIRROR * ball.velocity, own[::-1]]) / 10
+
+
+def _played(game: Game, buttons: Array, key: Array) -> tuple[Game, Array]:
+    """Also gives the right player's reward. The step that scores repeats the last one's views."""
+    slimes, velocities = _moved(game.slimes, game.velocities, buttons)
+    ball = _flown(game.ball)
+    for player in (1, 0):
+        slime, velocity = MIRROR[player] * slimes[player], MIRROR[player] * velocities[player]
+        ball = _bounced(ball, slime, velocity, SLIME_RADIUS)
+    ball = _bounced(ball, np.array([0, FENCE_TOP]), 0, FENCE_RADIUS)
+    x, y = ball.position
+    lost = (y <= GROUND + BALL_RADIUS) & jnp.array([x > 0, x <= 0])
+    ball = _kept_in(ball, game.ball.position[0])
+    ball, views = either(
+        lost.any(), (_served(key), game.views), (ball, _views(slimes, velocities, ball))
+    )
+    game = Game(slimes, velocities, ball, game.lives - lost, views, game.steps + 1)
+    return game, 1.0 * lost[1] - lost[0]
+
+
+def _moved(slimes: Array, velocities: Array, buttons: Array) -> tuple[Array, Array]:
+    forward, backward, jump = buttons.T.astype(jnp.float32)
+    is_standing = slimes[:, 1] <= GROUND + NUDGE * TICK
+    rise = jnp.where(is_standing, JUMP * jump, velocities[:, 1] - GRAVITY * TICK)
+    velocities = jnp.column_stack([RUN * (backward - forward), rise])
+    low = np.array([FENCE_RADIUS + SLIME_RADIUS, GROUND])
+    high = np.array([WALL - SLIME_RADIUS, np.inf])
+    slimes = jnp.clip(slimes + TICK * velocities, low, high)
+    return slimes, velocities * ((low < slimes) & (slimes < high))
+
+
+def _flown(ball: Ball) -> Ball:
+    velocity = capped(ball.velocity - np.array([0, GRAVITY * TICK]), BALL_SPEED)
+    flown = Ball(ball.position + TICK * velocity, velocity, ball.pause)
+    return either(ball.pause > 0, ball._replace(pause=ball.pause - 1), flown)
+
+
+def _bounced(ball: Ball, centre: Any, velocity: Any, radius: float) -> Ball:
+    """Off a disc that it overlaps: moved out by whole nudges, and reflected in the disc's frame."""
+    offset = ball.position - centre
+    overlap, normal = radius + BALL_RADIUS - length(offset), unit(offset)
+    bounced = ball._replace(
+        position=ball.position + NUDGE * jnp.ceil(overlap / NUDGE) * normal,
+        velocity=ball.velocity - 2 * ((ball.velocity - velocity) * normal).sum() * normal,
+    )
+    return either(overlap > 0, bounced, ball)
+
+
+def _kept_in(ball: Ball, x_before: Array) -> Ball:
+    """By the walls and the fence's sides. It is too slow ever to reach the ceiling."""
+    (x, y), face, far = ball.position, FENCE_RADIUS + BALL_RADIUS, WALL - BALL_RADIUS
+    side = jnp.sign(x_before)
+    at_fence = (side * x_before > face) & (side * x <= face) & (y <= FENCE_TOP)
+    x = side * jnp.where(at_fence, face + NUDGE * TICK, far - NUDGE * TICK)
+    turned = ball._replace(position=jnp.array([x, y]), velocity=MIRROR[1] * ball.velocity)
+    return either(at_fence | (jnp.abs(ball.position[0]) >= far), turned, ball)
