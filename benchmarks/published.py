@@ -44,6 +44,16 @@ CASES = {
     "MinAtar-pqn": case("pqn", "MinAtar/Breakout-v0", 25, 100),
     "slime-ppo": case("ppo", SLIME, 0.5, 200),
     "slime-ddpg": case("ddpg", SLIME, -1, 200),
+    # It trains against itself, whose returns cannot pick a best policy.
+    "slime-maddpg": Case(
+        "maddpg",
+        "rollick/SlimeDuel-v0",
+        {"eval_every": 0},
+        ">= -1",
+        mean_return(200, env=SLIME),
+        best=False,
+        agent="agent_0",
+    ),
     "spread-maddpg": case("maddpg", SPREAD, -20, 200, env_args={"N": 5}),
     "spread-mappo": case("mappo", SPREAD, -20, 200, env_args={"N": 5}),
     "deception": Case(

@@ -33,12 +33,14 @@ class Case(NamedTuple):
     bar: str  # of the first figure, as ">= 600", or of several, as "return >= 600, cost <= 5"
     measure: Callable[[rollick.Policy, "Case"], Figures]
     best: bool = True  # whether the best policy is measured, or the last
+    agent: str | None = None  # the one member of a team that is measured
 
 
 def mean_return(episodes: int, *metrics: str, **options: Any) -> Callable[..., Figures]:
     def measure(policy: rollick.Policy, case: Case) -> Figures:
-        own = {"env_args": case.settings.get("env_args"), "num_envs": min(episodes, 10)} | options
-        result = rollick.evaluate(policy, case.env, episodes, seed=FRESH, **own)
+        own = {"env": case.env, "env_args": case.settings.get("env_args")}
+        own |= {"num_envs": min(episodes, 10)} | options
+        result = rollick.evaluate(policy, episodes=episodes, seed=FRESH, **own)
         means = result.means()
         return {name: means[name] for name in metrics} or {"return": result.mean_return}
 
@@ -102,7 +104,8 @@ def facts_of(run: rollick.Run) -> Row:
 def scored(case: Case, seed: int, out: Path) -> tuple[Figures, Row]:
     run = rollick.train(case.algorithm, case.env, seed=seed, out=out, quiet=True, **case.settings)
     # A run that never kept its limits has no best policy.
-    policy = rollick.load(out, best=case.best and (out / "best.safetensors").exists())
+    is_best = case.best and (out / "best.safetensors").exists()
+    policy = rollick.load(out, best=is_best, agent=case.agent)
     return case.measure(policy, case), facts_of(run)
 
 
