@@ -77,6 +77,37 @@ def test_a_central_critic_reads_every_observation_and_action(local, inputs):
     assert [x.network.head.members[0].layers[0].weight.shape[1] for x in groups] == inputs
 
 
+def test_a_pooled_critic_heeds_the_others_that_are_there_and_not_their_order():
+    agent = rollick.MADDPG(pooled_critics=True, share_critics=True, local_critics=("rival",))
+    critic = agent.init(spec_of((1, 2, 2, 2), (3, 1, 1, 1)), KEY).critic.model
+
+    def values(second, third, status=PLAYING):
+        numbers = jnp.array([[0.1, 0.2, 0.3, *second[:2], *third[:2]]])
+        seen = Observation(numbers, (), None, jnp.array([[PLAYING, PLAYING, PLAYING, status]]))
+        actions = [jnp.ones((1, 3)), *(jnp.full((1, 1), x) for x in (0.5, second[2], third[2]))]
+        return np.array(critic(seen, actions))[0, :2]
+
+    one, other, moved = (1.0, -2.0, 0.7), (-3.0, 0.5, -0.9), (-3.0, 0.5, 0.9)
+    assert values(one, other) == approx(values(other, one), abs=1e-6)
+    assert (np.abs(values(one, other) - values(one, moved)) > 1e-5).tolist() == [False, True]
+    assert values(one, other, GONE) == approx(values(one, moved, GONE), abs=1e-6)
+
+
+@slow
+def test_pooled_critics_learn_and_are_stored_with_the_policy():
+    settings = {"n_step": 3, "team_score": "max", "share_critics": True}
+    run = train(
+        "maddpg",
+        probes.Leavers,
+        steps=8000,
+        pooled_critics=True,
+        env_args={"agents": 2},
+        **settings,
+    )
+    values = rollick.load(run.path).value(probes.Leavers(2).reset(0)[0])
+    assert list(values.values()) == approx([1.9, 3.439], rel=0.05)
+
+
 @pytest.mark.parametrize(("status", "second"), [(PLAYING, -3.85), (CUT, -3.85), (GONE, -1)])
 def test_maddpg_gives_each_agent_its_own_target(status, second):
     agent = rollick.MADDPG(hidden=(), share_critics=True)

@@ -8,6 +8,7 @@ discrete action is made differentiable by the Gumbel-softmax.
 
 Departures from the paper: a discrete action is one-hot wherever a critic reads it, with the soft
 sample's gradient, and a target takes the likeliest; gradients are clipped over the whole team.
+`pooled_critics` is an addition, off by default.
 """
 
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from rollick.maths.distributions import gumbel_softmax
 from rollick.networks.heads import CategoricalActor, Critics, DeterministicActor, PolicyNetworks
 from rollick.networks.layers import MLP
 from rollick.networks.optimiser import Trainable
+from rollick.networks.pooled import POOLED, PooledCritics
 from rollick.networks.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
 from rollick.schedules import Schedule
 from rollick.settings import setting
@@ -58,6 +60,9 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
     local_critics: tuple[str, ...] | None = setting(
         None, "Agents or sides whose critics see only their own part; all for everyone.", fixed=True
     )
+    pooled_critics: bool = setting(
+        False, "Critics see their own part, and a mean over the other agents'.", fixed=True
+    )
     actor_every: int = setting(1, "Critic updates for each of the actors'.", least=1, most=1000)
     gumbel_temperature: float = setting(1.0, "Softness of a discrete action's gradient.", above=0)
     output_penalty: float = setting(1e-3, "Weight on the square of an actor's outputs.", least=0)
@@ -77,6 +82,9 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         members, state = spec.team.members, spec.team.state
         local, (actor_key, critic_key) = self.local(members), jax.random.split(key)
 
+        def is_central(member: Member) -> bool:
+            return not (self.pooled_critics or member.index in local)
+
         def actor_head(member: Member, inputs: int, key: Array) -> Any:
             mlp = MLP.create(inputs, member.actions.size, self.architecture, key, 0.05)
             if isinstance(member.actions, Choices):
@@ -84,12 +92,13 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             return DeterministicActor(mlp)
 
         def critic_head(member: Member, inputs: int, key: Array) -> Critics:
-            actions = member.actions if member.index in local else spec.actions
-            return Critics.create(1, inputs + actions.size, self.critic_architecture, key)
+            inputs += (spec if is_central(member) else member).actions.size
+            inputs += POOLED * self.pooled_critics
+            return Critics.create(1, inputs, self.critic_architecture, key)
 
         actor = TeamActor(self.actors(spec, actor_head, actor_key))
         critics = Groups.create(
-            [x if x.index in local else central(x, state) for x in members],
+            [central(x, state) if is_central(x) else x for x in members],
             spec,
             self.critic_architecture,
             self.share_critics,
@@ -98,7 +107,11 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
             SUMMARY,
             apart=lambda member: member.index in local,
         )
-        critic = TeamCritics(critics, local)
+        critic = (
+            PooledCritics.create(critics, local, jax.random.fold_in(critic_key, len(members)))
+            if self.pooled_critics
+            else TeamCritics(critics, local)
+        )
         targets = self.target_of(actor), self.target_of(critic)
         delayed = Delayed(self.optimiser.start(actor), *targets, jnp.zeros(len(members)))
         return State(self.critic_optimiser.start(critic), delayed)
