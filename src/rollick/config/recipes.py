@@ -21,6 +21,7 @@ EFFICIENCY = 0.4  # of an update, beside bare matrix products
 UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
 PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
 OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
+MANY_UPDATES, SOON = 250_000, 50  # and the steps that random play lasts, if it ends soon
 REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
 
@@ -147,11 +148,11 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
 
 def sac(found: Survey, budget: Budget) -> Recipe:
     """The widest networks that leave time for enough updates."""
-    for width, batch_size, updates in ((256, 128, 250_000), (128, 128, 30_000), (64, 64, 0)):
+    for width, batch_size, updates in ((256, 128, MANY_UPDATES), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
         flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
         recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
-        if recipe.steps * recipe.settings["updates_per_step"] >= updates:
+        if (room := recipe.steps * recipe.settings["updates_per_step"]) >= updates:
             break
     settings = {
         "hidden": (min(width, 128),) * 2,
@@ -168,6 +169,10 @@ def sac(found: Survey, budget: Budget) -> Recipe:
         "random_shift": 2 * bool(found.spec.pictures),
         "epsilon": "linear 0.3 0 50%" if rewards_are_rare(found) and not found.has_goals else 0,
     }
+    # A return of several steps spreads a fall or a rare reward fast, but it values the actions of
+    # older policies, which held running bodies to a poor gait.
+    if room >= MANY_UPDATES and not (rewards_are_rare(found) or _ends_soon(found)):
+        settings["n_step"] = 1
     # A short horizon hides the price of a fall, and a habit of diving can outlast it.
     if not (rewards_are_rare(found) or found.probe.ends_early):
         settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
@@ -283,6 +288,11 @@ def _num_envs(found: Survey, budget: Budget, wanted: int) -> int:
 
 def _horizon(found: Survey) -> float:
     return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
+
+
+def _ends_soon(found: Survey) -> bool:
+    lengths = [episode.length for episode in found.probe.episodes]
+    return found.probe.ends_early and bool(lengths) and float(np.mean(lengths)) < SOON
 
 
 def _pays_until_done(found: Survey) -> bool:
