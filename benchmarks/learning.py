@@ -1,83 +1,175 @@
-"""Train presets, and score each final policy on fresh episodes of the real environment.
+"""Presets, each scored by its last policy on fresh episodes. Give it one idle core."""
 
-    python benchmarks/learning.py                       # every row of rows.py, on seeds 0, 1 and 2
-    python benchmarks/learning.py ppo:Acrobot-v1 --seeds 10 11 --set gamma=0.98
-
-Each run is kept to one core. Its seconds are processor time: the wall time on an idle core.
-"""
-
-import argparse
-import multiprocessing
-import os
-import tempfile
-import time
-from pathlib import Path
 from typing import Any
 
-from rows import ROWS, Row
+from scoring import EXAMPLES, FRESH, Case, Figures, main, mean_return, on_target
 
 import rollick
 
-
-def take_a_core(cores: Any) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {cores.get()})
-
-
-def score(job: tuple[str, int, dict[str, str], Path | None]) -> tuple[str, float, int, float]:
-    name, seed, settings, keep = job
-    row, (algorithm, env) = ROWS.get(name, Row()), name.split(" ")[0].split(":", 1)
-    with tempfile.TemporaryDirectory() as scratch:
-        out = keep / f"{name.replace('/', '-').replace(':', '-')}-{seed}" if keep else scratch
-        started, settings = time.process_time(), row.settings | settings
-        run = rollick.train(
-            algorithm, env, seed=seed, out=out, quiet=True, env_args=row.env_args, **settings
-        )
-        seconds, hook = time.process_time() - started, row.metrics_function
-        result = rollick.evaluate(
-            run.policy, env, row.episodes, env_args=row.env_args, metrics_function=hook
-        )
-    # In MiniGrid, only success pays.
-    means = {"success": sum(x > 0 for x in result.returns) / row.episodes} | result.means()
-    extras = ", ".join(f"{means.get(metric, float('nan')):.3g}" for metric in row.metrics)
-    text = f"{result.mean_return:.4g}" + (f" ({extras})" if extras else "")
-    return text, result.mean_return, run.metrics[-1]["step"], seconds
+DISTRICT, BLIND = EXAMPLES / "district.py", f"{EXAMPLES / 'blind.py'}:blind_cartpole"
+UNEVALUATED: dict[str, Any] = {"eval_every": 0}
+HUNDRED = mean_return(100)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ALGORITHM:ENV")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the runs here")
-    options = parser.parse_args()
-    settings = dict(pair.split("=", 1) for pair in options.set)
-    context = multiprocessing.get_context("spawn")
-    ids = (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
-    cores = context.Queue()
-    for core in ids:
-        cores.put(core)
-    print(
-        "| algorithm | environment | return by seed | bar | steps | seconds "
-        "|\n|---|---|---|--:|--:|--:|"
-    )
-    jobs = [(row, seed, settings, options.keep) for row in options.rows for seed in options.seeds]
-    with context.Pool(len(ids), take_a_core, (cores,)) as pool:
-        results = pool.imap(score, jobs)
-        for row in options.rows:
-            texts, returns, steps, seconds = zip(
-                *(next(results) for _ in options.seeds), strict=True
-            )
-            bar = ROWS.get(row, Row()).bar
-            verdict = "" if bar is None else f"{bar}{' (missed)' * (min(returns) < bar)}"
-            cells = [*row.split(":", 1), ", ".join(texts), verdict]
-            cells += [f"{max(steps):,}", f"{sorted(seconds)[len(seconds) // 2]:.0f}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+def task(
+    name: str,
+    env: str,
+    published: dict[str, str],
+    bar: str = "",
+    measure: Any = HUNDRED,
+    **given: Any,
+) -> dict[str, Case]:
+    """A case for each algorithm in `published`, which has its public score or else nothing."""
+    return {
+        f"{name}-{algorithm}": Case(algorithm, env, given, bar, measure, False, published=score)
+        for algorithm, score in published.items()
+    }
 
+
+def each(*algorithms: str, **published: str) -> dict[str, str]:
+    return dict.fromkeys(algorithms, "") | published
+
+
+def successes(policy: rollick.Policy, case: Case) -> Figures:
+    """In MiniGrid, only success pays."""
+    returns = rollick.evaluate(policy, case.env, 200, seed=FRESH).returns
+    return {"success": sum(x > 0 for x in returns) / len(returns)}
+
+
+PARTS = {
+    "classic": {
+        **task(
+            "CartPole",
+            "CartPole-v1",
+            each("c51", "iqn", "fqf", "pqn", ppo="500 (100k)", dqn="500 (50k)", qrdqn="500 (50k)"),
+            ">= 475",
+        ),
+        **task("Acrobot", "Acrobot-v1", each(ppo="-73.5 (1M)", dqn="-76.6 (100k)"), ">= -90"),
+        **task("FrozenLake", "FrozenLake-v1", each("dqn"), ">= 0.6", mean_return(1000)),
+        **task("Taxi", "Taxi-v4", each("dqn"), ">= 7"),
+        **task("Blackjack", "Blackjack-v1", each("dqn"), ">= -0.08", mean_return(20_000)),
+        **task("LunarLander", "LunarLander-v3", each(ppo="242 (1M)"), ">= 200"),
+        **task(
+            "Pendulum",
+            "Pendulum-v1",
+            each("sacv", "tqc", sac="-157 (20k)", td3="-152 (20k)", ddpg="-152 (20k)"),
+            ">= -180",
+        ),
+        **task("Pendulum", "Pendulum-v1", each(ppo="-172 (100k)"), ">= -220"),
+        **task(
+            "MountainCar",
+            "MountainCarContinuous-v0",
+            each(sac="94.7 (50k)", ddpg="93.5 (300k)"),
+            ">= 90",
+        ),
+        **task("tic-tac-toe", "pgx/tic_tac_toe", each("alphazero"), ">= 0.8", mean_return(1000)),
+    },
+    "cheetah": task(
+        "HalfCheetah",
+        "HalfCheetah-v5",
+        each(sac="9,535 (1M)", tqc="12,090 (1M)", td3="9,656 (1M)", ppo="5,819 (1M)"),
+        measure=mean_return(10),
+        **UNEVALUATED,
+    ),
+    "pixels": {
+        **task("MinAtar", "MinAtar/Breakout-v0", each("c51", dqn="about 9 (1M)"), ">= 10"),
+        **task("pixels", "Pendulum-v1", each("ddpg"), ">= -400", mean_return(20), pixels=True),
+    },
+    "memory": {
+        **task("blind", BLIND, each("ppo"), ">= 475", **UNEVALUATED),
+        **task("blind-forgetful", BLIND, each("ppo"), memory=None, **UNEVALUATED),
+        **task("MemoryS7", "MiniGrid-MemoryS7-v0", each("ppo"), measure=successes, **UNEVALUATED),
+        **task(
+            "FetchReach",
+            "FetchReach-v4",
+            each("sac"),
+            measure=mean_return(100, "is_success"),
+            **UNEVALUATED,
+        ),
+    },
+    "outside": {
+        # The mark for solved: 100 episodes in a row of all 20 arms.
+        **task(
+            "Reacher",
+            "rollick/Reacher-v0",
+            each("ppo"),
+            ">= 30",
+            stop_at=30,
+            window=2000,
+            **UNEVALUATED,
+        ),
+        **task(
+            "Race",
+            "rollick/Race-v0",
+            each("sac", "sacv"),
+            measure=mean_return(100, "lap", "lap_time"),
+            **UNEVALUATED,
+        ),
+    },
+    "teams": {
+        **task(
+            "spread",
+            "mpe/simple_spread-v4",
+            each("maddpg", "mappo", "ippo"),
+            ">= -15",
+            **UNEVALUATED,
+        ),
+        **task(
+            "deception",
+            "mpe/simple_adversary-v3",
+            each("mappo"),
+            measure=mean_return(200, "allies", "adversary", metrics_function=on_target),
+            **UNEVALUATED,
+        ),
+        **task(
+            "Tennis", "rollick/Tennis-v0", each(maddpg="2.5"), ">= 0.5", stop_at=1, **UNEVALUATED
+        ),
+        **task(
+            "CityLearn",
+            "citylearn.citylearn:CityLearnEnv",
+            each("maddpg"),
+            measure=mean_return(1, "cost", "total", metrics_function=f"{DISTRICT}:costs"),
+            reward_function=f"{DISTRICT}:reward",
+            env_args={"schema": "citylearn_challenge_2022_phase_1", "central_agent": False},
+        ),
+    },
+    "parameters": {
+        **task(
+            "Platform",
+            "rollick/Platform-v0",
+            each("ppo", paddpg="0.28", pdqn="0.96", mpdqn="0.99"),
+            measure=mean_return(1000),
+            **UNEVALUATED,
+        ),
+        **task(
+            "Goal",
+            "rollick/Goal-v0",
+            each("ppo", paddpg="0.01", pdqn="0.70", mpdqn="0.79"),
+            measure=mean_return(1000, "goal"),
+            **UNEVALUATED,
+        ),
+        **task(
+            "ScoreGoal",
+            "rollick/ScoreGoal-v0",
+            each("ppo", paddpg="0.88; 95", mpdqn="0.91; 99"),
+            measure=mean_return(1000, "goal", "steps_per_goal"),
+            **UNEVALUATED,
+        ),
+    },
+    "evolution": {
+        **task("Pendulum", "Pendulum-v1", each("erl"), ">= -180"),
+        **task(
+            "Swimmer",
+            "Swimmer-v5",
+            each(erl="350 (1M)"),
+            ">= 250",
+            mean_return(10),
+            eval_episodes=2,
+            eval_every=55_000,
+        ),
+    },
+}
+CASES = {name: case._replace(part=part) for part in PARTS for name, case in PARTS[part].items()}
 
 if __name__ == "__main__":
-    main()
+    main("learning", CASES, __doc__)

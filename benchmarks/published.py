@@ -5,8 +5,7 @@ All of them, on three seeds, take some days. Name those that you want.
 
 from typing import Any
 
-from rows import on_target
-from scoring import Case, main, mean_return
+from scoring import Case, main, mean_return, on_target
 
 SLIME, SPREAD = "slimevolleygym:SlimeVolleyEnv", "mpe/simple_spread-v4"
 BODIES = {"HalfCheetah": 10_000, "Hopper": 3200, "Walker2d": 4200, "Ant": 5000, "Humanoid": 5500}
@@ -55,7 +54,14 @@ CASES = {
         agent="agent_0",
     ),
     "spread-maddpg": case("maddpg", SPREAD, -20, 200, env_args={"N": 5}),
-    "spread-mappo": case("mappo", SPREAD, -20, 200, env_args={"N": 5}),
+    "spread-mappo": case(
+        "mappo",
+        "rollick/Spread-v0",
+        -20,
+        200,
+        env_args={"N": 5, "rows": True},
+        tables=("landmarks", "others"),
+    ),
     "deception": Case(
         "maddpg",
         "mpe/simple_adversary-v3",

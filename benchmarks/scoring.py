@@ -34,6 +34,8 @@ class Case(NamedTuple):
     measure: Callable[[rollick.Policy, "Case"], Figures]
     best: bool = True  # whether the best policy is measured, or the last
     agent: str | None = None  # the one member of a team that is measured
+    published: str = ""  # a public score, to show beside it
+    part: str = ""  # where a file of results has several tables
 
 
 def mean_return(episodes: int, *metrics: str, **options: Any) -> Callable[..., Figures]:
@@ -45,6 +47,13 @@ def mean_return(episodes: int, *metrics: str, **options: Any) -> Callable[..., F
         return {name: means[name] for name in metrics} or {"return": result.mean_return}
 
     return measure
+
+
+def on_target(env: Any) -> dict[str, bool]:
+    """Who ends within twice the target's radius, which is mpe2's own mark for reaching it."""
+    agents = env.world.agents
+    near = [np.linalg.norm(x.state.p_pos - x.goal_a.state.p_pos) < 0.16 for x in agents]
+    return {"allies": any(near[1:]), "adversary": bool(near[0])}
 
 
 def meets(bar: str, figures: Figures) -> bool:
@@ -115,14 +124,21 @@ def main(table: str, cases: dict[str, Case], description: str | None) -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, help="in place of each case's")
     parser.add_argument("--runs", type=Path, help="keep the runs under this folder")
+    parser.add_argument(
+        "--set", nargs="+", default=[], metavar="NAME=VALUE", help="try these, and record nothing"
+    )
     given = parser.parse_args()
+    changes = dict(pair.split("=", 1) for pair in given.set)
+    changes |= {"minutes": given.minutes} if given.minutes else {}
     provenance()  # before any later commit
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.cases:
-            case = cases[name]
-            if given.minutes:
-                case = case._replace(settings=case.settings | {"minutes": given.minutes})
+            case = cases[name]._replace(settings=cases[name].settings | changes)
             for seed in given.seeds:
                 out = Path(given.runs or scratch, f"{name}-{seed}")
                 figures, facts = scored(case, seed, out)
-                report(table, name, seed, figures, case.bar, **facts)
+                facts |= {key: x for key in ("published", "part") if (x := getattr(case, key))}
+                if given.set:
+                    print(name, seed, figures, flush=True)
+                else:
+                    report(table, name, seed, figures, case.bar, **facts)

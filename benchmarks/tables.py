@@ -10,14 +10,15 @@ from scoring import HERE, RESULTS, Row, recorded
 from tabulating import of_seeds, scores
 
 DOCS = HERE.parent / "docs"
-MARKED = re.compile(r"(<!-- from (\w+)\.jsonl -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED = re.compile(r"(<!-- from (\w+)\.jsonl(?:: (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
 COLUMNS = 4
 
 
 def with_tables(page: str) -> str:
     def filled(marks: re.Match[str]) -> str:
         table = auto.table if marks[2] == "auto" else scores
-        return f"{marks[1]}\n{table(recorded(RESULTS / f'{marks[2]}.jsonl'))}\n\n{marks[3]}"
+        rows = [x for x in recorded(RESULTS / f"{marks[2]}.jsonl") if x.get("part") == marks[3]]
+        return f"{marks[1]}\n{table(rows)}\n\n{marks[4]}"
 
     return MARKED.sub(filled, page)
 

@@ -26,7 +26,7 @@ def markdown(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 def scores(rows: list[Row]) -> str:
     """A line for each case. Steps and minutes are medians."""
-    lines = []
+    lines, is_published = [], any("published" in row for row in rows)
     for case in sorted({row["case"] for row in rows}, key=str.lower):
         runs = of_seeds(rows, case=case)
         figures = (
@@ -34,18 +34,20 @@ def scores(rows: list[Row]) -> str:
             for name in runs[0]["figures"]
         )
         bar = runs[0]["bar"].replace(">=", "≥").replace("<=", "≤")
+        minutes = np.median([x["seconds"] for x in runs]) / 60
         lines.append(
             [
                 case,
                 distinct(x["algorithm"] for x in runs),
                 distinct(str(x["seed"]) for x in runs),
                 "; ".join(figures),
+                *[runs[0].get("published", "")] * is_published,
                 bar,
                 f"{sum(x['meets'] for x in runs)} of {len(runs)}" * bool(bar),
                 shown(np.median([x["steps"] for x in runs])) if "steps" in runs[0] else "",
-                f"{np.median([x['seconds'] for x in runs]) / 60:.1f}",
+                f"{minutes:.{1 + (minutes < 1)}f}",
                 distinct(x["commit"] for x in runs),
             ]
         )
-    heads = "case", "algorithm", "seeds", "by seed", "aim", "met", "steps", "minutes", "commit"
-    return markdown(heads, lines)
+    heads = ["case", "algorithm", "seeds", "by seed", *["published"] * is_published]
+    return markdown([*heads, "aim", "met", "steps", "minutes", "commit"], lines)

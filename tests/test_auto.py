@@ -108,6 +108,14 @@ def test_the_horizon_starts_short_only_where_no_episode_ends_early(decide):
     assert steady.agent.horizon_share and not falls.agent.horizon_share
 
 
+def test_long_runs_take_one_step_targets_unless_random_play_fails_soon(decide):
+    def n_step(env, minutes):
+        return decide(env, 3e-4, minutes=minutes).settings.agent.n_step
+
+    assert [n_step("HalfCheetah-v5", 2), n_step("HalfCheetah-v5", 30)] == [3, 1]
+    assert n_step("Hopper-v5", 30) == 3
+
+
 def test_costs_that_end_by_themselves_are_hardly_discounted(decide):
     jobs = f"{Path(__file__).parents[1]}/examples/jobs.py:make_env"
     unlimited = lambda: gymnasium.make("CartPole-v1", max_episode_steps=-1)  # noqa: E731
