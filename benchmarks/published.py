@@ -24,6 +24,16 @@ def goals(algorithm: str, env: str, bar: str = "", **settings: Any) -> Case:
     return Case(algorithm, env, settings, bar, mean_return(1000, "goal"))
 
 
+def deception(**env_args: Any) -> Case:
+    return Case(
+        "maddpg",
+        "mpe/simple_adversary-v3",
+        {"eval_every": 0, "env_args": env_args},
+        "allies >= 0.8, adversary <= 0.5",
+        mean_return(200, "allies", "adversary", metrics_function=on_target),
+    )
+
+
 CASES = {
     **{
         name: until(
@@ -62,13 +72,8 @@ CASES = {
         env_args={"N": 5, "rows": True},
         tables=("landmarks", "others"),
     ),
-    "deception": Case(
-        "maddpg",
-        "mpe/simple_adversary-v3",
-        {"eval_every": 0},
-        "allies >= 0.8, adversary <= 0.5",
-        mean_return(200, "allies", "adversary", metrics_function=on_target),
-    ),
+    "deception": deception(),
+    "deception-continuous": deception(continuous_actions=True),
     "Goal-original": goals("mpdqn", "rollick/Goal-v0", ">= 0.7", env_args={"original": True}),
     **{
         f"ScoreGoal-{bounding}": goals("paddpg", "rollick/ScoreGoal-v0", bounding=bounding)
