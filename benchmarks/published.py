@@ -34,6 +34,13 @@ def deception(**env_args: Any) -> Case:
     )
 
 
+# A best policy could hide a collapse on these, so the last is scored.
+UNSTEADY = {
+    "ScoreGoal-pdqn": goals("pdqn", "rollick/ScoreGoal-v0", ">= 0.88"),
+    "Reacher-ddpg": case("ddpg", "rollick/Reacher-v0", 30, 100),
+    "MountainCar-erl": case("erl", "MountainCarContinuous-v0", 90, 100),
+    "Tennis-ddpg": case("ddpg", "rollick/Tennis-v0", 1, 100, joint=True),
+}
 CASES = {
     **{
         name: until(
@@ -79,10 +86,7 @@ CASES = {
         f"ScoreGoal-{bounding}": goals("paddpg", "rollick/ScoreGoal-v0", bounding=bounding)
         for bounding in ("invert", "squash", "zero")
     },
-    "ScoreGoal-pdqn": goals("pdqn", "rollick/ScoreGoal-v0", ">= 0.88"),
-    "Reacher-ddpg": case("ddpg", "rollick/Reacher-v0", 30, 100),
-    "MountainCar-erl": case("erl", "MountainCarContinuous-v0", 90, 100),
-    "Tennis-ddpg": case("ddpg", "rollick/Tennis-v0", 1, 100, joint=True),
+    **{name: each._replace(best=False) for name, each in UNSTEADY.items()},
 }
 
 if __name__ == "__main__":
