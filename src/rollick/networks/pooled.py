@@ -36,7 +36,7 @@ class PooledCritics(TeamCritics):
         self, observation: Observation, actions: Sequence[Array], own: Sequence[Array] | None = None
     ) -> Float[Array, "*batch member"]:
         """A member that is gone adds nothing to the mean, and a `local` one is shown zeros."""
-        groups, values = self.critics.groups, {}
+        groups = self.critics.groups
         features = [group.map(lambda _, each: each, observation) for group in groups]
 
         def of(group: Group, each: Sequence[Array] | Array) -> Array:
@@ -50,6 +50,7 @@ class PooledCritics(TeamCritics):
 
         summaries = list(map(summarised, groups, self.pools, features))
         total = sum(each.sum(0) for each in summaries)
+        values: dict[int, Array] = {}
         for group, seen, summary in zip(groups, features, summaries, strict=True):
             is_central = group.members[0].index not in self.local
             others = is_central * (total - summary) / max(len(actions) - 1, 1)
