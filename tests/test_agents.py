@@ -119,6 +119,18 @@ def test_tqc_drops_the_highest_of_all_its_critics_quantiles():
     assert targets[0] == approx(1 + 0.9 * np.array([2, 2, 3, 4]))
 
 
+@pytest.mark.parametrize(("threshold", "loss"), [(1, 0.0625), (0.05, 0.2375), (0, 0.25)])
+def test_tqc_squares_only_the_errors_under_its_threshold(threshold, loss):
+    sizes = {"hidden": (), "critic_hidden": (), "critics": 1, "quantiles": 2}
+    agent = rollick.TQC(**sizes, dropped_quantiles=0, huber_threshold=threshold)
+    state = agent.init(Spec(3, (), Continuous(2), 1), KEY)
+    members = (giving(state.critic.model.head.members[0], 0.5, 0.5),)
+    state = state._replace(critic=with_head(state.critic, members=members))
+    # Both quantiles are 0.5 under the reward of 1, and their fractions average a half.
+    learned = agent.learn(state, one_step([0.0, 0], 0.0), Clock.at(), KEY)
+    assert learned.metrics["value_loss"] == approx(loss)
+
+
 def test_ou_noise_has_its_stationary_spread_and_correlation():
     agent, spec = rollick.DDPG(noise=0.2), Spec(3, (), Continuous(2), 500)
 

@@ -53,6 +53,9 @@ class TQC(WithTemperature, WithCritic, WithReplay):
     critics: int = setting(5, "Critics whose quantiles are pooled.", least=1, most=50, fixed=True)
     quantiles: int = setting(25, "Quantiles of each critic.", least=2, most=1000, fixed=True)
     dropped_quantiles: int = setting(2, "How many a target drops, for each critic.", least=0)
+    huber_threshold: float = setting(
+        1.0, "Errors under this are squared; 0 gives true quantiles.", least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,7 +108,7 @@ class TQC(WithTemperature, WithCritic, WithReplay):
             features = network.torso(batch.observation)
             quantiles = network.head(features, batch.action).reshape(len(target), -1)
             fractions = jnp.tile(midpoints(self.quantiles), self.critics)
-            each = quantile_huber(quantiles, fractions, target, 1.0) / len(fractions)
+            each = quantile_huber(quantiles, fractions, target, self.huber_threshold) / len(fractions)
             loss = jnp.mean(batch.weight * each) + cost_loss(network.head, features, batch, costs)
             return loss, (features, quantiles.mean(-1), each)
 
