@@ -121,9 +121,7 @@ PARTS = {
             measure=mean_return(200, "allies", "adversary", metrics_function=on_target),
             **UNEVALUATED,
         ),
-        **task(
-            "Tennis", "rollick/Tennis-v0", each(maddpg="2.5"), ">= 0.5", stop_at=1, **UNEVALUATED
-        ),
+        **task("Tennis", "rollick/Tennis-v0", each(maddpg="2.5"), ">= 0.5", **UNEVALUATED),
         **task(
             "CityLearn",
             "citylearn.citylearn:CityLearnEnv",
