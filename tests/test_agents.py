@@ -14,6 +14,7 @@ from pytest import approx
 import rollick
 from rollick.core import Batch, Choices, Continuous, Observation, Spec, Transition
 from rollick.maths.counting import Clock
+from rollick.schedules import Linear
 
 KEY = jax.random.key(0)
 SEEN = Observation(jnp.zeros((1, 3)), (), None)
@@ -119,7 +120,9 @@ def test_tqc_drops_the_highest_of_all_its_critics_quantiles():
     assert targets[0] == approx(1 + 0.9 * np.array([2, 2, 3, 4]))
 
 
-@pytest.mark.parametrize(("threshold", "loss"), [(1, 0.0625), (0.05, 0.2375), (0, 0.25)])
+@pytest.mark.parametrize(
+    ("threshold", "loss"), [(1, 0.0625), (Linear(0.05, 1, 100), 0.2375), (0, 0.25)]
+)
 def test_tqc_squares_only_the_errors_under_its_threshold(threshold, loss):
     sizes = {"hidden": (), "critic_hidden": (), "critics": 1, "quantiles": 2}
     agent = rollick.TQC(**sizes, dropped_quantiles=0, huber_threshold=threshold)

@@ -33,6 +33,7 @@ from rollick.maths.quantiles import lowest, midpoints, quantile_huber
 from rollick.networks.heads import Network, PolicyNetworks, QuantileCritics, SquashedGaussianActor
 from rollick.networks.optimiser import Target, Trainable, once_in
 from rollick.networks.torso import Torso
+from rollick.schedules import Schedule
 from rollick.settings import setting
 
 
@@ -53,7 +54,7 @@ class TQC(WithTemperature, WithCritic, WithReplay):
     critics: int = setting(5, "Critics whose quantiles are pooled.", least=1, most=50, fixed=True)
     quantiles: int = setting(25, "Quantiles of each critic.", least=2, most=1000, fixed=True)
     dropped_quantiles: int = setting(2, "How many a target drops, for each critic.", least=0)
-    huber_threshold: float = setting(
+    huber_threshold: Schedule = setting(
         1.0, "Errors under this are squared; 0 gives true quantiles.", least=0
     )
 
@@ -102,13 +103,14 @@ class TQC(WithTemperature, WithCritic, WithReplay):
             return state.policy.actor.model.distribution(features).from_draw(target_draw)[0]
 
         costs = cost_targets(state.target_critic.model, batch, next_action)
+        threshold = clock.read(self.huber_threshold)
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array, Array]]:
             """Every quantile of every critic, against every target."""
             features = network.torso(batch.observation)
             quantiles = network.head(features, batch.action).reshape(len(target), -1)
             fractions = jnp.tile(midpoints(self.quantiles), self.critics)
-            each = quantile_huber(quantiles, fractions, target, self.huber_threshold) / len(fractions)
+            each = quantile_huber(quantiles, fractions, target, threshold) / len(fractions)
             loss = jnp.mean(batch.weight * each) + cost_loss(network.head, features, batch, costs)
             return loss, (features, quantiles.mean(-1), each)
 

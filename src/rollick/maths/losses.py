@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 
-def huber(error: Float[Array, "*batch"], threshold: float = 1.0) -> Float[Array, "*batch"]:
+def huber(error: Float[Array, "*batch"], threshold: Array | float = 1.0) -> Float[Array, "*batch"]:
     """Half the square up to `threshold`, and a straight line beyond it."""
     size = jnp.abs(error)
     return jnp.where(size <= threshold, error**2 / 2, threshold * (size - threshold / 2))

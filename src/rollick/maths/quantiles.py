@@ -29,7 +29,7 @@ def quantile_huber(
     quantiles: Float[Array, "*batch fraction"],
     fractions: Float[Array, "*#batch fraction"],
     targets: Float[Array, "*batch sample"],
-    threshold: float,
+    threshold: Array | float,
     chances: Float[Array, "*batch sample"] | None = None,
 ) -> Float[Array, "*batch"]:
     """Every quantile against every target (Dabney et al. 2018b, equation 3).
@@ -37,7 +37,8 @@ def quantile_huber(
     The targets are equally likely unless their `chances` are given.
     """
     error = targets[..., None, :] - quantiles[..., :, None]
-    size = huber(error, threshold) / threshold if threshold else jnp.abs(error)
+    threshold = jnp.maximum(threshold, 1e-12)  # toward 0, this is the error's plain size
+    size = huber(error, threshold) / threshold
     each = jnp.abs(fractions[..., :, None] - (error < 0)) * size
     return (each.mean(-1) if chances is None else (each * chances[..., None, :]).sum(-1)).sum(-1)
 
