@@ -170,8 +170,9 @@ def test_values_are_right_at_every_kind_of_end_and_the_best_action_is_found(algo
     probe = probes.Skills
     # A method that learns from rollouts needs more steps to carry a value round a loop.
     more = {"steps": 8000} if "rollout_steps" in small(algorithm) else {}
-    # DDPG's action follows the slope of one small critic, which is still rough after fewer.
-    more |= {"steps": 6000, "learning_rate": "linear 5e-3 1e-4"} if algorithm == "ddpg" else {}
+    # These actors climb to the critic's peak, which small ReLU layers put at a corner nearby.
+    if algorithm in ("ddpg", "td3"):
+        more |= {"steps": 6000, "learning_rate": "linear 5e-3 1e-4", "critic_activation": "tanh"}
     run = train(algorithm, probe, env_args={"continuous": continuous}, **more)
     states = probe.STATES
     assert run.policy.value(states[:5]) == approx(np.array(probe.VALUES), rel=0.05)
