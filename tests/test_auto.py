@@ -110,7 +110,7 @@ def test_the_horizon_starts_short_only_where_no_episode_ends_early(decide):
 
 def test_long_runs_take_one_step_targets_unless_random_play_fails_soon(decide):
     def n_step(env, minutes):
-        return decide(env, 3e-4, minutes=minutes).settings.agent.n_step
+        return decide(env, 5e-5, minutes=minutes).settings.agent.n_step
 
     assert [n_step("HalfCheetah-v5", 2), n_step("HalfCheetah-v5", 30)] == [3, 1]
     assert n_step("Hopper-v5", 30) == 3
