@@ -98,11 +98,12 @@ def test_mixed_controls_get_ppo_where_steps_are_many(decide):
     assert chosen == ["ppo", "sac"]
 
 
-def test_the_horizon_starts_short_only_where_no_episode_ends_early(decide):
-    def falling():
-        env = gymnasium.make("CartPole-v1")
-        return gymnasium.wrappers.TransformAction(env, lambda x: int(x[0] > 0), spaces.Box(-1, 1))
+def falling():
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformAction(env, lambda x: int(x[0] > 0), spaces.Box(-1, 1))
 
+
+def test_the_horizon_starts_short_only_where_no_episode_ends_early(decide):
     steady, falls = (decide(x, 1e-3, minutes=2).settings for x in ("Pendulum-v1", falling))
     assert steady.algorithm == falls.algorithm == "sac"
     assert steady.agent.horizon_share and not falls.agent.horizon_share
@@ -112,8 +113,8 @@ def test_long_runs_take_one_step_targets_unless_random_play_fails_soon(decide):
     def n_step(env, minutes):
         return decide(env, 5e-5, minutes=minutes).settings.agent.n_step
 
-    assert [n_step("HalfCheetah-v5", 2), n_step("HalfCheetah-v5", 30)] == [3, 1]
-    assert n_step("Hopper-v5", 30) == 3
+    assert [n_step("Pendulum-v1", 2), n_step("Pendulum-v1", 30)] == [3, 1]
+    assert n_step(falling, 30) == 3
 
 
 def test_costs_that_end_by_themselves_are_hardly_discounted(decide):
