@@ -19,10 +19,11 @@ from rollick.agents import ALGORITHMS
 from rollick.cli import main
 from rollick.config import auto, survey
 from rollick.config.request import request_for
-from rollick.core import Choices, Spec
+from rollick.core import Choices, Frame, Spec
 from rollick.envs.probe import informative
 from rollick.maths.keys import key_from
-from rollick.maths.moments import Moments
+from rollick.maths.moments import Moments, Sparsity
+from rollick.networks.preprocessor import Preprocessor
 from rollick.training.random_actions import Hold, at_rate
 from rollick.training.reward_normaliser import RewardNormaliser
 
@@ -115,6 +116,16 @@ def test_long_runs_take_one_step_targets_unless_random_play_fails_soon(decide):
 
     assert [n_step("Pendulum-v1", 2), n_step("Pendulum-v1", 30)] == [3, 1]
     assert n_step(falling, 30) == 3
+
+
+def test_long_runs_get_one_quantile_critic_where_no_episode_ends_early(decide):
+    def chosen(env, minutes, **settings):
+        return decide(env, 5e-5, minutes=minutes, **settings).settings
+
+    assert chosen("Pendulum-v1", 30).agent.critics == 1
+    others = chosen("Pendulum-v1", 2), chosen(falling, 30), chosen("MountainCarContinuous-v0", 30)
+    assert [x.algorithm for x in others] == ["sac"] * 3
+    assert chosen(falling, 30, quantiles=8).agent.critics == 2
 
 
 def test_costs_that_end_by_themselves_are_hardly_discounted(decide):
@@ -238,6 +249,20 @@ def test_with_no_floor_a_tiny_spread_is_standardised_and_a_constant_is_zero():
     samples = jnp.array([[1e-7, 1800.0, 0], [3e-7, 1800.0, 0]])
     moments = Moments.empty((3,)).including(samples, jnp.ones(2, bool))
     assert moments.standardise(samples, 0.0) == approx(np.array([[-1, 0, 0], [1, 0, 0]]), abs=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-3, 0), (4, -7)])
+def test_a_number_that_is_mostly_at_rest_is_not_magnified(scale, shift):
+    # A contact on one step in ten, a number that always moves, and a constant.
+    rows = np.column_stack([np.arange(100) % 10 == 9, np.arange(100), np.ones(100)])
+    stack = Frame(jnp.array(scale * rows[:, None] + shift, jnp.float32), None, ())
+    read = Preprocessor(Moments.empty((3,)), (), 1, 0.0, None, Sparsity.empty((3,)))
+    for valid in (np.zeros(100, bool), np.arange(100) < 30, np.arange(100) >= 30):
+        read = read.including(stack, jnp.array(valid))
+    assert read.sparsity.share_away == approx([0.1, 0.99, 0])
+    # Plainly standardised, the contact would be 0.9 / 0.3.
+    expected = [0.9 / (0.09 / 0.1) ** 0.5, 49.5 / (833.25 / 0.99) ** 0.5, 0]
+    assert read(stack).vector[-1] == approx(np.array(expected), abs=0.02)
 
 
 def test_a_rare_reward_is_scaled_so_that_its_return_stays_within_the_bound():

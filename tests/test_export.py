@@ -222,6 +222,14 @@ def test_binned_inputs_are_saved_and_exported():
     assert_agree(policy, seen, span=4, count=21)
 
 
+def test_the_scale_of_sparse_numbers_is_saved_and_exported():
+    settings = {"normalise_observations": True, "sparse_observations": True}
+    run = train("ppo", "Pendulum-v1", steps=256, **settings)
+    policy, seen = rollick.load(run.path), np.random.default_rng(0).normal(size=(21, 3))
+    assert policy._contents.model.preprocessor.sparsity.share_away.min() > 0.9
+    assert_agree(policy, seen.astype(np.float32), span=4, count=21)
+
+
 def test_frame_differences_are_saved_and_exported():
     space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
     plain, moving = (untrained(space, frame_stack=2, motion_gain=gain) for gain in (0, 8))

@@ -65,6 +65,8 @@ def decided(request: Request) -> Request:
 def choose(found: Survey, budget: Budget) -> tuple[str, str]:
     """An algorithm, and the reason for it."""
     liked, why = _preference(found, budget)
+    if liked == "sac" and "tqc" in found.algorithms and recipes.one_critic_is_enough(found, budget):
+        return "tqc", f"{why}, no episode ended early, and there is time for many updates"
     if liked in found.algorithms:
         return liked, why
     return found.algorithms[0], "it fits the spaces and has the settings that were given"

@@ -21,7 +21,8 @@ EFFICIENCY = 0.4  # of an update, beside bare matrix products
 UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
 PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
 OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
-MANY_UPDATES, SOON = 250_000, 50  # and the steps that random play lasts, if it ends soon
+MANY_UPDATES, ENOUGH_FOR_WIDTH = 250_000, 150_000
+SOON = 50  # steps that random play lasts, if it ends soon
 REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
 
@@ -46,8 +47,8 @@ def for_algorithm(kind: type[Agent]) -> Callable[[Survey, Budget], Recipe] | Non
         return pqn
     if hasattr(kind, "local_critics"):
         return maddpg
-    if hasattr(kind, "target_entropy") and not hasattr(kind, "quantiles"):
-        return sac
+    if hasattr(kind, "target_entropy"):
+        return tqc if hasattr(kind, "quantiles") else sac
     return dqn if hasattr(kind, "double") and hasattr(kind, "loss") else None
 
 
@@ -148,11 +149,13 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
 
 def sac(found: Survey, budget: Budget) -> Recipe:
     """The widest networks that leave time for enough updates."""
-    for width, batch_size, updates in ((256, 128, MANY_UPDATES), (128, 128, 30_000), (64, 64, 0)):
+    is_dense = not (rewards_are_rare(found) or _ends_soon(found))
+    wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
+    for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
         flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
         recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
-        if (room := recipe.steps * recipe.settings["updates_per_step"]) >= updates:
+        if _updates(recipe) >= updates:
             break
     settings = {
         "hidden": (min(width, 128),) * 2,
@@ -171,13 +174,49 @@ def sac(found: Survey, budget: Budget) -> Recipe:
     }
     # A return of several steps spreads a fall or a rare reward fast, but it values the actions of
     # older policies, which held running bodies to a poor gait.
-    if room >= MANY_UPDATES and not (rewards_are_rare(found) or _ends_soon(found)):
-        settings["n_step"] = 1
+    if is_dense and (width == 256 or _updates(recipe) >= MANY_UPDATES):
+        settings |= {"n_step": 1, "sparse_observations": True}
     # A short horizon hides the price of a fall, and a habit of diving can outlast it.
     if not (rewards_are_rare(found) or found.probe.ends_early):
         settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
         recipe.reasons.append("it looks a short way ahead at first, and further as it learns")
     return recipe._replace(settings=recipe.settings | settings)
+
+
+def tqc(found: Survey, budget: Budget) -> Recipe:
+    """SAC's, but with one critic of true quantiles where that is enough."""
+    usual = sac(found, budget)
+    if not one_critic_is_enough(found, budget):
+        settings = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
+        return usual._replace(settings=usual.settings | settings)
+    recipe = _with_one_critic(found, budget)
+    settings = {
+        "critics": 1,
+        "quantiles": 24,
+        "dropped_quantiles": 1,
+        "hidden": (256, 256),
+        "critic_hidden": (256, 256),
+        "critic_layer_norm": False,
+        "buffer_size": min(recipe.settings["buffer_size"], 2**18),
+        "tau": 0.01,
+        "n_step": 1,
+        "sparse_observations": True,
+        "temperature": 0.005,
+        "target_entropy": None,
+        # True quantiles find a better gait, but miss a rare fall, which squared errors then price.
+        "huber_threshold": "piecewise 0:0.005 50%:0.005 70%:0.5",
+        "horizon_share": "piecewise 0:0.5 40%:0.5 70%:1",
+    }
+    return Recipe(usual.settings | recipe.settings | settings, recipe.steps, usual.reasons)
+
+
+def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
+    """Where an episode can fail, it takes the lower of two critics to keep clear of that."""
+    spec = found.spec
+    is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
+    is_steady = not (found.probe.ends_early or rewards_are_rare(found))
+    has_room = _updates(_with_one_critic(found, budget)) >= MANY_UPDATES
+    return is_plain and is_steady and has_room and not (found.has_limits or found.has_goals)
 
 
 def maddpg(found: Survey, budget: Budget) -> Recipe:
@@ -241,6 +280,14 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
         settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
         reasons.append("random actions are held, which was seen to take them further")
     return Recipe(settings, steps, reasons)
+
+
+def _with_one_critic(found: Survey, budget: Budget) -> Recipe:
+    return _with_replay(found, budget, 128 * 8 * _forward(found, 256, 2), 4, least=1 / 2)
+
+
+def _updates(recipe: Recipe) -> float:
+    return float(recipe.steps * recipe.settings["updates_per_step"])
 
 
 def rewards_are_rare(found: Survey) -> bool:

@@ -48,3 +48,27 @@ class Moments(NamedTuple):
 
     def root_mean_square(self) -> Array:
         return jnp.sqrt(self.variance + self.mean**2)
+
+
+class Sparsity(NamedTuple):
+    """How often each number is away from the value that it began with, as a contact force is."""
+
+    resting: Array
+    share_away: Array
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "Sparsity":
+        return Sparsity(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+
+    def including(self, samples: Array, valid: Array, sample_count: Count) -> "Sparsity":
+        """Merge in the valid rows of `samples`, after that many earlier ones."""
+        valid = jnp.broadcast_to(valid.reshape(len(valid), -1), samples.shape)
+        earlier, first = sample_count.roughly(), valid.argmax(0, keepdims=True)
+        resting = jnp.where(earlier > 0, self.resting, jnp.take_along_axis(samples, first, 0)[0])
+        change = (valid * ((samples != resting) - self.share_away)).sum(0)
+        return Sparsity(resting, self.share_away + change / jnp.maximum(earlier + valid.sum(0), 1))
+
+    def widened(self, moments: Moments) -> Moments:
+        """Standardised by these, a rare departure has a size near 1, and not one of many."""
+        share = jnp.where(self.share_away > 0, self.share_away, 1)
+        return moments._replace(variance=moments.variance / share)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.core import Frame, Observation
-from rollick.maths.moments import USUAL_FLOOR, Moments
+from rollick.maths.moments import USUAL_FLOOR, Moments, Sparsity
 
 
 class Preprocessor(eqx.Module):
@@ -21,6 +21,7 @@ class Preprocessor(eqx.Module):
     variance_floor: float | None = eqx.field(static=True, default=None)  # None for the usual one
     # Of each list's numbers, if they are normalised: over all its items, and none of its padding.
     item_moments: tuple[Moments | None, ...] | None = None
+    sparsity: Sparsity | None = None  # of the numbers, if their scale allows for it
 
     def filled(self, frame: Frame) -> Frame:
         """The stack at an episode's start: its first frame, repeated."""
@@ -31,23 +32,28 @@ class Preprocessor(eqx.Module):
 
     def including(self, stack: Frame, valid: Array) -> "Preprocessor":
         """With the newest frame in the statistics where `valid`, by environment or by number."""
-        moments, item_moments = self.moments, self.item_moments
+        moments, item_moments, sparsity = self.moments, self.item_moments, self.sparsity
         if moments is not None and stack.numbers is not None:
-            moments = moments.including(stack.numbers[:, -1], valid)
+            newest = stack.numbers[:, -1]
+            sparsity = sparsity and sparsity.including(newest, valid, moments.sample_count)
+            moments = moments.including(newest, valid)
         if item_moments:
             # In a team, a member that is absent has empty lists.
             is_new = valid[:, None] if valid.ndim == 1 else True
             pairs = zip(item_moments, stack.lists, strict=True)
             item_moments = tuple(x and _with_items(x, rows[:, -1], is_new) for x, rows in pairs)
-        return dataclasses.replace(self, moments=moments, item_moments=item_moments)
+        return dataclasses.replace(
+            self, moments=moments, item_moments=item_moments, sparsity=sparsity
+        )
 
     def __call__(self, stack: Frame) -> Observation:
         parts, floor = [], USUAL_FLOOR if self.variance_floor is None else self.variance_floor
         lists = zip(self.item_moments or [None] * len(stack.lists), stack.lists, strict=True)
         if stack.numbers is not None:
-            parts.append(
-                self.moments.standardise(stack.numbers, floor) if self.moments else stack.numbers
-            )
+            moments = self.moments
+            if moments and self.sparsity:
+                moments = self.sparsity.widened(moments)
+            parts.append(moments.standardise(stack.numbers, floor) if moments else stack.numbers)
         if stack.categories is not None:
             for index, size in enumerate(self.category_sizes):
                 parts.append(jax.nn.one_hot(stack.categories[..., index], size))

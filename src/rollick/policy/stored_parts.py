@@ -7,7 +7,7 @@ from typing import Any
 
 from rollick import core
 from rollick.maths.counting import Count
-from rollick.maths.moments import Moments
+from rollick.maths.moments import Moments, Sparsity
 from rollick.networks import (
     custom,
     heads,
@@ -39,6 +39,7 @@ PARTS: dict[str, Any] = {
     "Model": Model,
     "Perception": Preprocessor,
     "Moments": Moments,
+    "Sparsity": Sparsity,
     "Count": Count,
     "MLP": layers.MLP,
     "Dense": layers.Dense,
@@ -104,3 +105,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
 # Fields that were added later. Each is left out of a file while it is None.
 ADDED = {"codes", "inferred", "custom", "memory", "variance_floor", "ordered", "branches"}
 ADDED |= {"lists", "item_moments", "pointing", "pointed", "each", "zeroes", "bins", "motion"}
+ADDED |= {"sparsity"}

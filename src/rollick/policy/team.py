@@ -11,7 +11,6 @@ from rollick import runtime
 from rollick.core import STATE
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
-from rollick.maths.moments import Moments
 from rollick.networks.heads import PolicyNetworks
 from rollick.policy.model import Model
 from rollick.policy.policy import Policy
@@ -87,12 +86,12 @@ class TeamPolicy(Policy):
             if member.index == index
         )
         own, moments = layout.of_member(layout.agents[index]), model.preprocessor.moments
-        if moments is not None:
-            mine = np.equal(layout.owners, index)
-            mean, variance, sample_count = jax.tree.map(lambda x: x[..., mine], moments)
-            moments = (
-                Moments(mean, variance, Count(sample_count.words[:, 0])) if mine.any() else None
-            )
+        mine, sparsity = np.equal(layout.owners, index), model.preprocessor.sparsity
+        if moments is not None and mine.any():
+            moments, sparsity = jax.tree.map(lambda x: x[..., mine], (moments, sparsity))
+            moments = moments._replace(sample_count=Count(moments.sample_count.words[:, 0]))
+        else:
+            moments = sparsity = None
         every, lists = model.preprocessor.item_moments, group.members[place].view.lists
         item_moments = tuple(every[source] for source in lists) if every and lists else None
         preprocessor = dataclasses.replace(
@@ -100,6 +99,7 @@ class TeamPolicy(Policy):
             moments=moments,
             category_sizes=own.category_sizes,
             item_moments=item_moments,
+            sparsity=sparsity,
         )
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))

@@ -17,7 +17,7 @@ from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
-from rollick.maths.moments import USUAL_FLOOR, Moments
+from rollick.maths.moments import USUAL_FLOOR, Moments, Sparsity
 from rollick.maths.trees import firmly_typed
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
@@ -89,16 +89,19 @@ class Loop:
         return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
 
     def _preprocessor(self, frame: Frame) -> Preprocessor:
-        moments = None
+        moments = sparsity = None
         if self.agent.normalise_observations and frame.numbers is not None:
             moments = Moments.empty(frame.numbers.shape[1:], apart=self.spec.owners is not None)
+            if self.agent.sparse_observations:
+                sparsity = Sparsity.empty(frame.numbers.shape[1:])
         floor, of_items = self.agent.variance_floor, None
         if self.agent.normalise_observations and self.spec.lists:
             of_items = tuple(
                 Moments.empty((x.width,)) if x.width else None for x in self.spec.lists
             )
         own_floor = floor if (moments or of_items) and floor != USUAL_FLOOR else None
-        return Preprocessor(moments, self.category_sizes, self.frames, own_floor, of_items)
+        sizes = self.category_sizes
+        return Preprocessor(moments, sizes, self.frames, own_floor, of_items, sparsity)
 
     def learns_little(self, state: RunState) -> bool:
         """Whether one update is too little arithmetic to be worth sharing between threads."""

@@ -65,6 +65,9 @@ class AgentSettings(Settings):
     variance_floor: float = setting(
         USUAL_FLOOR, "Added to each of those variances; 0 suits any units.", least=0, fixed=True
     )
+    sparse_observations: bool = setting(
+        False, "Do not magnify a number for being mostly at rest.", fixed=True
+    )
     normalise_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return.", fixed=True
     )
