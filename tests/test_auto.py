@@ -255,7 +255,7 @@ def test_with_no_floor_a_tiny_spread_is_standardised_and_a_constant_is_zero():
 def test_a_number_that_is_mostly_at_rest_is_not_magnified(scale, shift):
     # A contact on one step in ten, a number that always moves, and a constant.
     rows = np.column_stack([np.arange(100) % 10 == 9, np.arange(100), np.ones(100)])
-    stack = Frame(jnp.array(scale * rows[:, None] + shift, jnp.float32), None, ())
+    stack = Frame(jnp.array(scale * rows[:, None] + shift, jnp.float32), None, (), None)
     read = Preprocessor(Moments.empty((3,)), (), 1, 0.0, None, Sparsity.empty((3,)))
     for valid in (np.zeros(100, bool), np.arange(100) < 30, np.arange(100) >= 30):
         read = read.including(stack, jnp.array(valid))
