@@ -125,6 +125,7 @@ def test_long_runs_get_one_quantile_critic_where_no_episode_ends_early(decide):
     assert chosen("Pendulum-v1", 30).agent.critics == 1
     others = chosen("Pendulum-v1", 2), chosen(falling, 30), chosen("MountainCarContinuous-v0", 30)
     assert [x.algorithm for x in others] == ["sac"] * 3
+    assert chosen("Pendulum-v1", 30, loss="squared").algorithm == "sac"
     assert chosen(falling, 30, quantiles=8).agent.critics == 2
 
 

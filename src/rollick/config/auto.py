@@ -12,6 +12,7 @@ from rollick.config.recipes import Budget, Recipe
 from rollick.config.request import Request
 from rollick.config.survey import Survey, survey
 from rollick.core import Choices, Continuous, MixedActions
+from rollick.errors import Refused
 
 # Steps that a method without replay needs the time for, to be the better choice.
 ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
@@ -46,6 +47,9 @@ def decided(request: Request) -> Request:
             "gives it more)"
         )
     algorithm, why = choose(found, budget)
+    if algorithm == "sac" and recipes.one_critic_is_enough(found, budget) and _fits(request, "tqc"):
+        algorithm = "tqc"
+        why += ", no episode ended early, and there is time for many updates"
     make = recipes.for_algorithm(ALGORITHMS[algorithm])
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
     own = recipes.self_play(found, ALGORITHMS[algorithm], recipe) if found.seats else {}
@@ -65,8 +69,6 @@ def decided(request: Request) -> Request:
 def choose(found: Survey, budget: Budget) -> tuple[str, str]:
     """An algorithm, and the reason for it."""
     liked, why = _preference(found, budget)
-    if liked == "sac" and "tqc" in found.algorithms and recipes.one_critic_is_enough(found, budget):
-        return "tqc", f"{why}, no episode ended early, and there is time for many updates"
     if liked in found.algorithms:
         return liked, why
     return found.algorithms[0], "it fits the spaces and has the settings that were given"
@@ -115,6 +117,14 @@ def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
         return with_replay, "a step costs enough to be worth learning from many times"
     enough = ENOUGH_FOR_CONTROL if is_continuous else ENOUGH_FOR_CHOICES
     return _by_steps("ppo", with_replay, recipes.ppo(found, budget).steps, enough)
+
+
+def _fits(request: Request, algorithm: str) -> bool:
+    """Whether it takes all that was given, since one with the same setting may refuse a value."""
+    try:
+        return bool(request.choosing(algorithm, {}).settings)
+    except Refused:
+        return False
 
 
 def _by_steps(on_policy: str, with_replay: str, steps: float, enough: float) -> tuple[str, str]:
