@@ -175,7 +175,8 @@ def sac(found: Survey, budget: Budget) -> Recipe:
     # A return of several steps spreads a fall or a rare reward fast, but it values the actions of
     # older policies, which held running bodies to a poor gait.
     if is_dense and (width == 256 or _updates(recipe) >= MANY_UPDATES):
-        settings |= {"n_step": 1, "sparse_observations": True}
+        settings["n_step"] = 1
+        settings["sparse_observations"] = True  # magnified contacts drown a body's other numbers
     # A short horizon hides the price of a fall, and a habit of diving can outlast it.
     if not (rewards_are_rare(found) or found.probe.ends_early):
         settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
@@ -211,7 +212,7 @@ def tqc(found: Survey, budget: Budget) -> Recipe:
 
 
 def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
-    """Where an episode can fail, it takes the lower of two critics to keep clear of that."""
+    """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
     spec = found.spec
     is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
     is_steady = not (found.probe.ends_early or rewards_are_rare(found))
