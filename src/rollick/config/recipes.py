@@ -188,8 +188,8 @@ def tqc(found: Survey, budget: Budget) -> Recipe:
     """SAC's, but with one critic of true quantiles where that is enough."""
     usual = sac(found, budget)
     if not one_critic_is_enough(found, budget):
-        settings = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
-        return usual._replace(settings=usual.settings | settings)
+        pair = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
+        return usual._replace(settings=usual.settings | pair)
     recipe = _with_one_critic(found, budget)
     settings = {
         "critics": 1,
