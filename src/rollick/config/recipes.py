@@ -178,7 +178,7 @@ def sac(found: Survey, budget: Budget) -> Recipe:
         settings["n_step"] = 1
         settings["sparse_observations"] = True  # magnified contacts drown a body's other numbers
     # A short horizon hides the price of a fall, and a habit of diving can outlast it.
-    if not (rewards_are_rare(found) or found.probe.ends_early):
+    if _is_steady(found):
         settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
         recipe.reasons.append("it looks a short way ahead at first, and further as it learns")
     return recipe._replace(settings=recipe.settings | settings)
@@ -215,9 +215,8 @@ def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
     """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
     spec = found.spec
     is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
-    is_steady = not (found.probe.ends_early or rewards_are_rare(found))
     has_room = _updates(_with_one_critic(found, budget)) >= MANY_UPDATES
-    return is_plain and is_steady and has_room and not (found.has_limits or found.has_goals)
+    return is_plain and _is_steady(found) and has_room and not (found.has_limits or found.has_goals)
 
 
 def maddpg(found: Survey, budget: Budget) -> Recipe:
@@ -336,6 +335,10 @@ def _num_envs(found: Survey, budget: Budget, wanted: int) -> int:
 
 def _horizon(found: Survey) -> float:
     return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
+
+
+def _is_steady(found: Survey) -> bool:
+    return not (rewards_are_rare(found) or found.probe.ends_early)
 
 
 def _ends_soon(found: Survey) -> bool:
