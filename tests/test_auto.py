@@ -116,6 +116,9 @@ def test_long_runs_take_one_step_targets_unless_random_play_fails_soon(decide):
 
     assert [n_step("Pendulum-v1", 2), n_step("Pendulum-v1", 30)] == [3, 1]
     assert n_step(falling, 30) == 3
+    # A loss that TQC refuses keeps the long run with SAC.
+    sac = decide("Pendulum-v1", 5e-5, minutes=30, loss="squared").settings.agent
+    assert (sac.n_step, sac.sparse_observations) == (1, True)
 
 
 def test_long_runs_get_one_quantile_critic_where_no_episode_ends_early(decide):
