@@ -41,7 +41,8 @@ if TYPE_CHECKING:
     from rollick.evaluation.explanation import Explanation
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
-    from rollick.experiments.decisions import compare, estimate, explain
+    from rollick.experiments.decisions import compare, explain
+    from rollick.experiments.estimates import estimate
     from rollick.experiments.matches import Match, match
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
@@ -117,7 +118,8 @@ _HOMES = {
     "evaluation.explanation": ("Explanation",),
     "evaluation.play": ("play",),
     "evaluation.record": ("record",),
-    "experiments.decisions": ("compare", "estimate", "explain"),
+    "experiments.decisions": ("compare", "explain"),
+    "experiments.estimates": ("estimate",),
     "experiments.matches": ("Match", "match"),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),

@@ -29,7 +29,8 @@ COMMANDS = {
 }
 HOMES = {
     "training": ("train", "resume", "join", "check", "list"),
-    "decisions": ("eval", "estimate", "explain"),
+    "decisions": ("eval", "explain"),
+    "estimates": ("estimate",),
     "games": ("match",),
     "policies": ("play", "export", "record"),
     "experiments": ("report", "sweep", "tune"),

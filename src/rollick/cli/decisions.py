@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from rollick.cli.flags import Parser
-from rollick.cli.policies import ENV_HOOKS, policy_and_env, policy_and_log
+from rollick.cli.policies import ENV_HOOKS, policy_and_env
 from rollick.envs.episodes import COST, OVER
 from rollick.envs.variation import read_variation
 from rollick.evaluation.comparison import Comparison
-from rollick.evaluation.estimation import EstimateOptions
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.explanation import TreeOptions
 from rollick.evaluation.statistics import in_figures, worst_tenth
-from rollick.experiments.decisions import compare, estimate, explain
+from rollick.experiments.decisions import compare, explain
 from rollick.settings import settings_of
 
 SHOWN_INPUTS = 12
@@ -52,29 +51,6 @@ def run_eval(words: list[str]) -> None:
     (_print_comparison if result.against else _print_score)(result)
     _print_variations(result)
     _print_places(given, trace="trace", out="page")
-
-
-def run_estimate(words: list[str]) -> None:
-    parser = Parser(
-        "estimate", "RUN [--data LOG] [settings]", "Estimate a policy's return from a log alone."
-    )
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    policy, given = policy_and_log(parser, words, settings_of(EstimateOptions))
-    as_json = given.pop("json", False)
-    result = estimate(policy, **given)
-    if as_json:
-        print(json.dumps(result.as_dict()))
-        return
-    middle, low, high, logged = map(
-        in_figures, (result.estimate, result.low, result.high, result.logged_return)
-    )
-    print(
-        f"estimated return {middle} (95% interval {low} to {high}), in episodes of up to "
-        f"{result.horizon:,} steps\n"
-        f"logged return    {logged}, over {result.episodes:,} episodes\n"
-        f"It strays in {result.stray:.1%} of the logged states, to actions that the logger all but "
-        "never took there.\nThe interval covers the log's chance, and not the error of the fit."
-    )
 
 
 def run_explain(words: list[str]) -> None:

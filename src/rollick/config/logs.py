@@ -10,6 +10,7 @@ import numpy as np
 from rollick.agents import ALGORITHMS
 from rollick.config import presets
 from rollick.config.request import AUTO, Request, having
+from rollick.datasets import reading
 from rollick.datasets.log import Log
 from rollick.errors import Refused, flag
 from rollick.spaces.actions import fitting_kind
@@ -51,6 +52,11 @@ def check(request: Request) -> None:
         raise Refused("A log alone is learned on one device. Leave out --devices.")
     if request.factory.arguments and run.eval_env is None:
         raise Refused("With a log alone, --env-args are for an --eval-env. Give one, or neither.")
+
+
+def read(request: Request) -> Log:
+    run = request.settings.run
+    return reading.read(run.log, run.columns)
 
 
 def settled(request: Request, log: Log) -> Request:

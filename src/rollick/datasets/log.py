@@ -42,6 +42,11 @@ class Log:
     words: dict[str, list[str]] = field(default_factory=dict)  # that a column's numbers stand for
 
     @property
+    def about(self) -> dict[str, Any]:
+        """What a policy that learned from this log must remember of it."""
+        return {"words": self.words} if self.words else {}
+
+    @property
     def rows(self) -> int:
         return len(self.rewards)
 

@@ -29,3 +29,8 @@ def read(
 
     given = path if isinstance(source, str | os.PathLike) else source
     return table.read(given, label_of(source), columns or Columns(), words)
+
+
+def read_for_policy(source: Any, columns: Columns | None, about: Mapping[str, Any]) -> Log:
+    """Read a log as a trained policy needs it, given that policy's `about`."""
+    return read(source, columns, about.get("words"))

@@ -6,14 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollick import runtime
-from rollick.datasets import reading
-from rollick.datasets.columns import Columns
 from rollick.envs.factory import EnvFactory
 from rollick.envs.variation import variations_of
-from rollick.errors import Refused, missing_extra, warn
+from rollick.errors import Refused, missing_extra
 from rollick.evaluation.comparison import Comparison, Contest
-from rollick.evaluation.estimation import Estimate, EstimateOptions, estimate_of
 from rollick.evaluation.evaluate import EvalOptions, env_options_of
 from rollick.evaluation.explanation import Explanation, TreeOptions, explanation_of
 from rollick.evaluation.script import Playable, Player, Script, player_of
@@ -114,22 +110,6 @@ def explain(
         write_output(Path(script), (HEADING + result.source).encode())
     if out:
         write_output(Path(out), explanation.page(result.as_dict(), _title(factory)))
-    return result
-
-
-def estimate(policy: Playable, data: Any, columns: Any = None, **options: Any) -> Estimate:
-    """Estimate the return of `policy`'s greedy actions from a log alone, by fitted Q evaluation.
-
-    `data` is a table's path, a DataFrame or a Minari data set, and `columns` names a table's, as in
-    `train`. `options` are `horizon`, `updates` and `seed`. It warns where the log is no support.
-    """
-    settings, player = EstimateOptions(**options), player_of(policy)
-    words = None if isinstance(player, Script) else player.about.get("words")
-    log = reading.read(data, None if columns is None else Columns.of(columns), words)
-    with runtime.own_settings():
-        result = estimate_of(player, log, settings)
-    for text in result.warnings:
-        warn(text)
     return result
 
 

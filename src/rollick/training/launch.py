@@ -15,7 +15,6 @@ from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
 from rollick.config.run import SELF
-from rollick.datasets import reading
 from rollick.datasets.log import Log
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected, inspect
@@ -70,7 +69,7 @@ def launch(
         logs.check(request)
         # Beside an environment, a checkpoint's replay has all that is needed of the log.
         is_read = options.log is not None and (request.is_offline or not saved)
-        log = reading.read(options.log, options.columns) if is_read else None
+        log = logs.read(request) if is_read else None
         request, inspected = _inspected(request, log, opened)
         if saved and saved.facts["env"]:
             # It was stepped from Python, and a twin that is newer than it has another state.
@@ -116,7 +115,7 @@ def launch(
         trainer = Trainer(
             config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
         )
-        trainer.about |= {"words": log.words} if log and log.words else {}
+        trainer.about |= log.about if log else {}
         trainer.run(signals.has_come)
         if signals.has_come():
             display.say(

@@ -1,0 +1,33 @@
+"""The command that judges a policy by a log."""
+
+import json
+
+from rollick.cli.flags import Parser
+from rollick.cli.policies import policy_and_log
+from rollick.evaluation.estimation import EstimateOptions
+from rollick.evaluation.statistics import in_figures
+from rollick.experiments.estimates import estimate
+from rollick.settings import settings_of
+
+
+def run_estimate(words: list[str]) -> None:
+    parser = Parser(
+        "estimate", "RUN [--data LOG] [settings]", "Estimate a policy's return from a log alone."
+    )
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    policy, given = policy_and_log(parser, words, settings_of(EstimateOptions))
+    as_json = given.pop("json", False)
+    result = estimate(policy, **given)
+    if as_json:
+        print(json.dumps(result.as_dict()))
+        return
+    middle, low, high, logged = map(
+        in_figures, (result.estimate, result.low, result.high, result.logged_return)
+    )
+    print(
+        f"estimated return {middle} (95% interval {low} to {high}), in episodes of up to "
+        f"{result.horizon:,} steps\n"
+        f"logged return    {logged}, over {result.episodes:,} episodes\n"
+        f"It strays in {result.stray:.1%} of the logged states, to actions that the logger all but "
+        "never took there.\nThe interval covers the log's chance, and not the error of the fit."
+    )
