@@ -1,6 +1,5 @@
-"""Learning from a log, estimating from it, and going on online."""
+"""Learning from a log, and going on online."""
 
-import json
 import tomllib
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from pytest import approx
 
 import rollick
 from rollick.cli import main
-from rollick.evaluation.estimation import credited
-from rollick.evaluation.fitted_q import Sums, mismatch, total_value
 from rollick.maths.losses import expectile_loss
 
 DETOUR = f"{__file__}:Detour"
@@ -140,53 +137,6 @@ def test_the_losses_by_hand():
     value, slope, offset = jnp.array([4.0, -4.0]), jnp.full((2, 1), 8.0), jnp.array([[0.0], [2.0]])
     assert rollick.ReBRAC(stray=1).ascent(value, slope, offset).mean() == approx(0, abs=1e-6)
     assert rollick.ReBRAC(actor_penalty=0.25).ascent(value, slope, offset).tolist() == [[2], [1]]
-
-
-def test_fitted_q_adds_up_any_horizon_with_no_discount():
-    # One state pays 2, and is followed by itself half the time: 2 + 1 + 0.5.
-    one = np.ones((1, 1))
-    backup = Sums(10 * one, np.array([20.0]), 10 * one, 5 * one).backup(0)
-    assert total_value(backup, np.ones((2, 1)), np.array([3, 1])) == approx(3.5 + 2)
-
-
-def test_a_gain_counts_only_where_the_log_supports_it_and_a_loss_counts_in_full():
-    assert (credited(14, 10, 0.75), credited(6, 10, 0.75)) == (11, 6)
-
-
-def diligent(observation):
-    return 1 if observation[0] else 2
-
-
-def test_an_estimate_is_near_the_truth_and_warns_of_a_logger_that_never_varied(capsys):
-    words = ["estimate", f"{__file__}:diligent", "--updates", "300", "--json"]
-    assert main([*words, "--data", detours()]) == 0
-    result = json.loads(capsys.readouterr().out)
-    assert result["estimate"] == approx(3, abs=0.1) and result["warnings"] == []
-    assert result["low"] <= result["estimate"] <= result["high"]
-    assert result["logged_return"] == approx(0, abs=0.3) and result["stray"] < 0.05
-    assert main([*words, "--data", detours(noise=False)]) == 0
-    said = capsys.readouterr()
-    assert "never varied" in said.err and json.loads(said.out)["stray"] == 1
-
-
-def test_a_policy_that_stays_where_a_tenth_of_the_log_is_has_a_mismatch_of_ten():
-    now = np.array([[1.0, 0]] * 900 + [[1, 1]] * 100)
-
-    def mismatch_of(after, start):
-        sums = Sums(now.T @ now, np.zeros(2), now.T @ now, now.T @ after)
-        return mismatch(sums, 0, np.array(start), horizon=50)
-
-    assert mismatch_of(now, [1, 1]) == approx(10, rel=0.01)
-    assert mismatch_of(now, [1, 0.1]) == approx(1, rel=0.01)
-    # As where the feature is an action, which the policy takes in every state.
-    assert mismatch_of(np.ones_like(now), [1, 1]) == approx(1, rel=0.01)
-
-
-@slow
-def test_a_policy_that_remembers_is_estimated_on_its_own_log(capsys):
-    run = rollick.train("iql", data=detours(), frame_stack=2, out="run", **SMALL)
-    assert main(["estimate", "run", "--updates", "300", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["estimate"] == approx(score(run.policy), abs=0.5)
 
 
 @slow
