@@ -316,7 +316,7 @@ class Unlike(probes.Stones):
     [
         ("mappo", probes.Stones, {}, "turn-based game, which mappo cannot train. Use ppo"),
         ("sac", probes.Stones, {}, "sac needs continuous.* Use dqn"),
-        ("alphazero", probes.Stones, {}, "needs self-play in a JAX game.* use dqn"),
+        ("alphazero", probes.Stones, {}, "cannot search Stones: it is no JAX game.* Use dqn"),
         ("alphazero", probes.Again, {"twin": False}, "searches inside compiled code"),
         ("ppo", Unlike, {}, "first has the space Discrete.5. and second"),
         ("ppo", probes.Duel, {}, "--opponent self"),

@@ -29,7 +29,6 @@ NEEDS = {
     "continuous": "continuous actions",
     "choice": "discrete actions",
     "team": "a team of agents, each with its own actions",
-    "game": "self-play in a JAX game of one or two players, such as pgx/connect_four",
     "parameterised": f"a choice with parameters, such as {EXAMPLE}",
 }
 
@@ -128,7 +127,8 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
     options, accepts = config.env, config.agent.accepts
     others = " or ".join(algorithms_for(info, options, config.is_offline))
     if "game" in accepts:
-        return f"{name} needs {NEEDS['game']}. For {label} as it is given, use {others}."
+        reason = info.why_unsearchable() or "a search needs self-play"
+        return f"{name} cannot search {label}: {reason}. Use {others}."
     if info.is_team and (options.joint or options.same_action) and "team" in accepts:
         return f"{name} gives each agent its own actor. Leave out --joint, or use it with {others}."
     if info.is_team and not (options.joint or options.same_action) and others:

@@ -9,7 +9,7 @@ from rollick.envs.adapters.gym import converted
 from rollick.envs.adapters.pettingzoo import AsOne
 from rollick.envs.notes import notes_on
 from rollick.errors import Refused
-from rollick.spaces.info import EnvInfo
+from rollick.spaces.info import EnvInfo, lacks_rules
 from rollick.tasks import is_jax_env
 
 
@@ -31,7 +31,12 @@ def info_of(env: Any) -> EnvInfo:
     state_space = converted(env.state_space) if team else None
     about = limit, repeatable, team, state_space, is_vector, num_envs
     takes_turns = team and getattr(env, "takes_turns", False)
-    searchable = takes_turns and getattr(getattr(env, "parallel", env), "searchable", False)
+    why_unsearchable = getattr(getattr(env, "parallel", env), "why_unsearchable", lacks_rules)
     return EnvInfo(
-        spaces[0], spaces[1], *about, notes_on(env), takes_turns=takes_turns, searchable=searchable
+        spaces[0],
+        spaces[1],
+        *about,
+        notes_on(env),
+        takes_turns=takes_turns,
+        why_unsearchable=why_unsearchable,
     )

@@ -1,8 +1,13 @@
 """What an environment, or a data set, says of itself."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import gymnasium
+
+
+def lacks_rules() -> str:
+    return "it is no JAX game, such as pgx/connect_four, whose rules a search can follow"
 
 
 @dataclass(frozen=True)
@@ -18,4 +23,14 @@ class EnvInfo:
     notes: tuple[str, ...] = ()  # what a run should tell the user as it starts
     is_inferred: bool = False  # its spaces are only what a table has shown
     takes_turns: bool = False  # one member of the team moves at a time
-    searchable: bool = False  # a game whose rules an agent can look ahead with
+    # It is a function because finding out may take compiling, which only a search should pay for.
+    why_unsearchable: Callable[[], str | None] = field(default=lacks_rules, compare=False)
+
+    @property
+    def searchable(self) -> bool:
+        """Whether it is a game in which an agent can fairly look ahead by the rules."""
+        return self.why_unsearchable() is None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A game's rules stay in the worker that has them, where no search can follow them."""
+        return vars(self) | {"why_unsearchable": lacks_rules}

@@ -18,9 +18,18 @@ from pettingzoo import AECEnv
 from rollick.core import MASK, PLAYING, SEEN, STATUS, WAITING
 from rollick.errors import Refused
 from rollick.maths.keys import key_from, keys_for, unchanged
+from rollick.tasks.fair_search import find_unfairness
 from rollick.tasks.teams import JaxTeam
 
 FIELDS = "current_player", "observation", "legal_action_mask", "rewards", "terminated"
+# Pgx's games that hide nothing and sum to zero. The large ones would take a minute to try out.
+OPEN_GAMES = {
+    f"pgx.{module}"
+    for module in (
+        *("animal_shogi", "backgammon", "chess", "connect_four", "gardner_chess", "go", "hex"),
+        *("othello", "play2048", "shogi", "tic_tac_toe"),
+    )
+}
 
 
 class Dealt(NamedTuple):
@@ -48,10 +57,9 @@ class JaxGame(JaxTeam):
 
     def __init__(self, rules: Any) -> None:
         self.name, self.players = type(rules).__name__, int(rules.num_players)
+        self.is_known_to_be_fair = type(rules).__module__ in OPEN_GAMES
         keys = keys_for(lambda key: rules.step(rules.init(key), jnp.int32(0), key))
         self.rules = rules = rules if keys is unchanged else WithPlainKeys(rules)
-        # Search takes one player's gain for the other's loss.
-        self.searchable = self.players <= 2
         position = jax.eval_shape(lambda: rules.init(key_from()))
         if lacking := [name for name in FIELDS if not hasattr(position, name)]:
             raise Refused(
@@ -75,6 +83,16 @@ class JaxGame(JaxTeam):
         names = [f"player_{index}" for index in range(self.players)]
         self.observation_space = spaces.Dict([(x, seen) for x in names])
         self.action_space = spaces.Dict([(x, spaces.Discrete(moves)) for x in names])
+
+    def why_unsearchable(self) -> str | None:
+        """Say why a search would not play this game fairly, or return None if it would."""
+        if self.players > 2:
+            return f"it has {self.players} players, and a search takes one or two"
+        return None if self.is_known_to_be_fair else self._unfairness
+
+    @functools.cached_property
+    def _unfairness(self) -> str | None:
+        return find_unfairness(self)
 
     def mover(self, state: Dealt) -> Array:
         return (state.position.current_player - state.opener) % self.players
@@ -128,7 +146,7 @@ class AsAEC(AECEnv):
     def __init__(self, game: JaxGame) -> None:
         self.game, self.possible_agents = game, game.possible_agents
         self.metadata = {"name": game.name}
-        self.searchable = game.searchable
+        self.why_unsearchable = game.why_unsearchable
         self.random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Space:
