@@ -14,6 +14,7 @@ from helpers import isolated, launcher, slow
 from pytest import approx
 
 import rollick
+from rollick.envs.adapters import launching
 from rollick.envs.adapters.torcs.wire import parsed
 from rollick.tasks import driving
 
@@ -117,7 +118,50 @@ def test_a_game_that_cannot_start_is_named():
     with pytest.raises(rollick.RunFailed, match="exit code 3. It last printed:\nno such track"):
         rollick.make(game, port=3008).reset()
     with Server(3009).socket, pytest.raises(rollick.Refused, match="Port 3009 is in use"):
-        rollick.make(game, port=3009)
+        rollick.make(game, port=3009, private_network=False)
+
+
+OUR_NETWORK = Path("/proc/self/ns/net")
+# It reports its car, its network and its interfaces, and then sends the same sensors.
+PARKED = f"""
+import os, re, socket, sys
+car = int(re.findall('name="idx" val="(.)"', open(sys.argv[-1]).read())[-1])
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 3001 + car))
+with open("launches", "a") as log:
+    print(car, os.readlink("/proc/self/ns/net"), len(socket.if_nameindex()), file=log)
+while True:
+    message, client = server.recvfrom(1000)
+    if message.startswith(b"SCR"):
+        server.sendto(b"***identified***", client)
+    server.sendto(b"{SENSORS}", client)
+"""
+
+
+def launch_two_games(**options):
+    """Open both before either starts. Gives their cars, networks and interfaces."""
+    game = "torcs:" + launcher("torcs", sys.executable, "-c", PARKED)
+    with rollick.make(game, **options) as first, rollick.make(game, **options) as second:
+        for env in (first, second):
+            env.reset()
+        assert [env.step([0, 1, 0])[1] for env in (first, second)] == approx([8.889421] * 2)
+    return zip(*map(str.split, Path("launches").read_text().splitlines()), strict=True)
+
+
+@pytest.mark.skipif(not launching.has_private_networks(), reason="it needs network namespaces")
+def test_a_launched_game_has_a_network_of_its_own_with_only_loopback(capsys):
+    cars, networks, interfaces = launch_two_games()
+    assert len({*networks, str(OUR_NETWORK.readlink())}) == 3
+    assert cars == ("0", "0") and interfaces == ("1", "1")
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in reads /proc")
+def test_without_namespaces_each_game_takes_a_free_port_and_the_user_is_warned(capsys, monkeypatch):
+    monkeypatch.setattr(launching, "has_private_networks", lambda: False)
+    cars, networks, _ = launch_two_games()
+    assert len(set(cars)) == 2 and set(networks) == {str(OUR_NETWORK.readlink())}
+    assert "listens on every interface" in capsys.readouterr().err
 
 
 @slow

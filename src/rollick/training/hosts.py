@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import ipaddress
 import json
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from rollick.config.resolve import resolve
 from rollick.config.run import RunOptions
 from rollick.envs.inspection import inspect
 from rollick.envs.vector.compiled import CompiledEnv
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 from rollick.storage.progress import Progress
 from rollick.training.build import Built, build
 from rollick.training.drivers.devices import Devices, connected, text_of_first_host
@@ -40,6 +41,7 @@ def set_up(options: RunOptions, opened: contextlib.ExitStack, debug: bool) -> De
         raise Refused("--debug compiles nothing, and so cannot spread it. Leave out --devices.")
     runtime.prepare(options.threads, options.devices // options.hosts)
     if options.coordinator and options.hosts > 1:
+        warn_if_exposed(options.coordinator)
         opened.enter_context(connected(options.coordinator, options.hosts, 0))
     opened.enter_context(runtime.using(options.device))
     if options.devices == 1:
@@ -48,6 +50,21 @@ def set_up(options: RunOptions, opened: contextlib.ExitStack, debug: bool) -> De
     if options.hosts > 1:
         opened.callback(lambda: devices.dismiss())
     return devices
+
+
+def warn_if_exposed(coordinator: str) -> None:
+    """Warn that the hosts trust whoever reaches them, unless they meet on loopback."""
+    host = coordinator.rpartition(":")[0].strip("[]")
+    try:
+        is_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host == "localhost"
+    if not is_loopback:
+        warn(
+            f"The hosts meet at {coordinator} with no authentication or encryption. Whoever can "
+            "reach that address can read the run, and can name code for a joining host to import. "
+            "Use only a network that you trust."
+        )
 
 
 def check_can_spread(built: Built) -> None:
@@ -77,6 +94,7 @@ def join(coordinator: str, hosts: int, host: int) -> None:
         raise Refused(f"With {hosts} hosts, --host is from 1 to {hosts - 1}: 0 is the run's own.")
     with contextlib.ExitStack() as opened:
         runtime.prepare()
+        warn_if_exposed(coordinator)
         opened.enter_context(connected(coordinator, hosts, host))
         opened.enter_context(runtime.using(None))
         if not (told := text_of_first_host()):

@@ -1,10 +1,12 @@
 """Starting a game, and ending that game and no other."""
 
 import contextlib
+import functools
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -13,11 +15,12 @@ from typing import IO
 
 import psutil
 
-from rollick.errors import Refused, nearest
+from rollick.errors import Refused, RunFailed, nearest
 
 LOOPBACK = "127.0.0.1"
 LAST_WORDS = 1500  # bytes of a game's output to show when it fails
 DYING = 2  # seconds to wait for a killed process to go
+IN_NAMESPACE = sys.executable, "-I", "-S", str(Path(__file__).with_name("network_namespace.py"))
 
 
 def executable(candidates: Sequence[Path], what: str) -> str:
@@ -36,20 +39,61 @@ def port_in_use(port: int, cure: str) -> Refused:
     return Refused(f"Port {port} is in use, perhaps by an earlier run or its game. {cure}")
 
 
-def is_free_for_udp(port: int) -> bool:
+def reserve_for_udp(port: int) -> socket.socket | None:
+    """Claim a UDP port for a game, until the socket that is returned is closed. None if taken.
+
+    The game binds its port later, and anew for each race. So the claim that other runs see is the
+    TCP port of the same number, on which nothing listens.
+    """
+    claim = socket.socket()
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         try:
+            claim.bind((LOOPBACK, port))
             probe.bind((LOOPBACK, port))
         except OSError:
-            return False
-    return True
+            claim.close()
+            return None
+    return claim
+
+
+@functools.cache
+def has_private_networks() -> bool:
+    """Return True if this system lets a game be started in a network namespace of its own."""
+    if sys.platform != "linux":
+        return False
+    return subprocess.run(IN_NAMESPACE, capture_output=True, check=False).returncode == 0
 
 
 class Game:
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        private_network: bool = False,
     ) -> None:
+        """With a `private_network`, nothing reaches the game but its `udp_socket`."""
         self.name, self.output = Path(command[0]).name, tempfile.TemporaryFile()  # noqa: SIM115
+        self.udp_socket: socket.socket | None = None
+        if not private_network:
+            self._start(command, environment)
+            return
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                channel = theirs.fileno()
+                self._start([*IN_NAMESPACE, str(channel), *command], environment, [channel])
+            descriptors = socket.recv_fds(ours, 1, 1)[1]
+        if not descriptors:
+            self.process.wait()
+            raise RunFailed(f"No network namespace could be made: {self.fate()}")
+        self.udp_socket = socket.socket(fileno=descriptors[0])
+
+    def _start(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None,
+        inherited: Sequence[int] = (),
+    ) -> None:
         try:
             self.process = psutil.Popen(
                 command,
@@ -57,6 +101,7 @@ class Game:
                 stdout=self.output,
                 stderr=subprocess.STDOUT,
                 env=environment,
+                pass_fds=inherited,
                 # Ctrl-C is for the run, which saves first and then closes its game.
                 start_new_session=True,
             )

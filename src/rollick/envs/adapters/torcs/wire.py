@@ -40,10 +40,20 @@ def written(controls: Mapping[str, float]) -> str:
 
 
 class Link:
-    def __init__(self, host: str, port: int, timeout: float, check: Callable[[], None]) -> None:
-        """`check` is called while waiting, and raises if the game is known to be gone."""
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        timeout: float,
+        check: Callable[[], None],
+        udp_socket: socket.socket | None = None,
+    ) -> None:
+        """`check` is called while waiting, and raises if the game is known to be gone.
+
+        A game in a network namespace is reached through a `udp_socket` that was made there.
+        """
         self.where, self.timeout, self.check = f"{host}:{port}", timeout, check
-        self.socket = socket.socket(type=socket.SOCK_DGRAM)
+        self.socket = udp_socket or socket.socket(type=socket.SOCK_DGRAM)
         try:
             if host.startswith("127."):
                 self.socket.bind((host, 0))
