@@ -104,6 +104,11 @@ class Setting:
         return self.kind == Schedule or typing.get_origin(self.kind) is tuple
 
     @property
+    def takes_arguments(self) -> bool:
+        """Whether it is a dict of values by name, which is typed as name=value pairs."""
+        return typing.get_origin(self.kind) is dict
+
+    @property
     def is_grouped(self) -> bool:
         return inspect.isclass(self.kind) and issubclass(self.kind, Grouped)
 
@@ -116,6 +121,10 @@ class Setting:
             if value == [["none"]]:
                 return None
             return self.kind.of(value) or None
+        if self.takes_arguments:
+            if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+                raise Refused(f"{self.name} ({flag(self.name)}) must be a dict of values by name.")
+            return dict(value) or None
         try:
             return self._convert(value, self.kind)
         except Refused as reason:

@@ -27,14 +27,17 @@ class Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,
         )
         self.switches: set[str] = set()
+        self.argument_lists: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
         raise Refused(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def add_env_args(self) -> None:
-        self.add_argument(
-            "--env-args", nargs="+", action="extend", metavar="K=V", help="For its constructor."
-        )
+        self._add_argument_list(self, "env_args", "For its constructor.")
+
+    def _add_argument_list(self, group: argparse._ActionsContainer, name: str, help: str) -> None:
+        self.argument_lists.add(name)
+        group.add_argument(flag(name), nargs="+", action="extend", metavar="K=V", help=help)
 
     def add_settings(
         self, title: str, settings: Mapping[str, Setting], defaults: bool = True
@@ -54,6 +57,8 @@ class Parser(argparse.ArgumentParser):
                 group.add_argument(
                     flag(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS
                 )
+            elif setting.takes_arguments:
+                self._add_argument_list(group, name, options["help"])
             elif setting.is_grouped:
                 group.add_argument(flag(name), nargs="+", action="append", **options)
             else:
@@ -72,8 +77,9 @@ class Parser(argparse.ArgumentParser):
             hint = nearest(word.lstrip("-"), known).replace("mean ", "mean --")
             raise Refused(f"There is no setting {word}.{hint} See `{self.prog} --help`.")
         given = vars(parsed)
-        if "env_args" in given:
-            given["env_args"] = dict(map(_env_argument, given["env_args"]))
+        for name in self.argument_lists & given.keys():
+            pairs = [] if given[name] == ["none"] else given[name]
+            given[name] = dict(_read_pair(name, word) for word in pairs)
         return given
 
     def _spelled_out(self, words: Sequence[str]) -> list[str]:
@@ -97,8 +103,8 @@ def _metavar(kind: Any) -> str:
     return METAVARS.get(kind, "NAME")
 
 
-def _env_argument(word: str) -> tuple[str, Any]:
+def _read_pair(name: str, word: str) -> tuple[str, Any]:
     key, equals, text = word.partition("=")
     if not (equals and key.isidentifier()):
-        raise Refused(f"--env-args takes name=value pairs, and {word} is not one.")
+        raise Refused(f"{flag(name)} takes name=value pairs, and {word} is not one.")
     return key, value_of(text)

@@ -78,6 +78,9 @@ class RunOptions(Settings):
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation.", least=1, most=10**7)
     eval_env: Any = setting(None, "Evaluate on this environment instead.")
+    eval_env_args: dict[str, Any] | None = setting(
+        None, "Evaluate with these arguments of the environment, such as a validation split."
+    )
     eval_max_steps: int | None = setting(
         None, "Cut evaluation episodes here; 10,000 if unset and there is no time limit.", least=1
     )
