@@ -127,10 +127,10 @@ class Table:
             isinstance(player, Policy) and player.about.get("searches") and options.simulations
         ):
             return seats
-        if not self.seat.searchable:
+        if reason := self.seat.why_unsearchable():
             raise Refused(
-                f"{self.label} is no JAX game of one or two players, so it cannot be searched. "
-                "Give the game that the policy learned, or --simulations 0."
+                f"{self.label} cannot be searched: {reason}. Play the network alone, with "
+                "--simulations 0."
             )
         return dict.fromkeys(seats, SearchSeat(player, self.env.unwrapped.game.rules, options))
 
