@@ -130,7 +130,7 @@ def test_one_of_several_host_devices_trains_at_another_matmul_precision():
     variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
     shutil.copytree(DQN_RUN, "run")
     done = command("resume", "run", "--steps", 164, "--device", "cpu:1", env=variables)
-    assert "at matmul precision highest may round differently" in done.stdout, done.stderr
+    assert "The resume is inexact" in done.stdout, done.stderr
     assert rollick.load("run").about["step"] == 164
 
 

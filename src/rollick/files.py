@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+import secrets
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,9 @@ import xxhash
 from rollick.errors import Refused, RunFailed
 
 PARTIAL = ".partial"
+# Seconds between tries at replacing a file. Windows refuses while another program has it open.
+PAUSES = 0.01, 0.05, 0.2, 0.5, 1, 2
+RECOGNISED_BYTES = 2**20
 
 
 @contextlib.contextmanager
@@ -27,15 +32,16 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(path.name + PARTIAL)
+    # A name of its own, so that it takes the place of no file of the user's or of another writer's.
+    partial = path.with_name(f"{path.name[:50]}.{secrets.token_hex(6)}{PARTIAL}")
     with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
         # The rename is on disk only once its directory is. Windows cannot open one.
@@ -45,6 +51,17 @@ def write_atomically(path: Path, content: bytes) -> None:
                 os.fsync(directory)
             finally:
                 os.close(directory)
+
+
+def _replace(source: Path, target: Path) -> None:
+    for pause in PAUSES:
+        try:
+            source.replace(target)
+        except PermissionError:
+            time.sleep(pause)
+        else:
+            return
+    source.replace(target)
 
 
 def cut_back(path: Path, size: int) -> None:
@@ -62,6 +79,19 @@ def write_output(path: Path, content: bytes) -> None:
     except RunFailed as failure:
         reason = getattr(failure.__context__, "strerror", None) or failure.__context__
         raise Refused(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
+def check_replaceable(path: Path, is_own: Callable[[bytes], bool], cure: str) -> None:
+    """Refuse to write a file that the user did not name, if one is there that rollick did not make.
+
+    `is_own` is given the start of the file that is there.
+    """
+    if not os.path.lexists(path):
+        return
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if is_own(file.read(RECOGNISED_BYTES)):
+            return
+    raise Refused(f"{path} would be replaced, and it is not as rollick wrote it. {cure}")
 
 
 def checksum(data: Any, *contents: bytes) -> str:

@@ -6,11 +6,15 @@ import functools
 import os
 import platform
 import re
+import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import platformdirs
+from jax._src.compilation_cache import compress_executable, decompress_executable
 from jax._src.xla_bridge import backends_are_initialized as has_started  # no public name
 
 from rollick.errors import Refused, warn
@@ -20,6 +24,9 @@ THREADS = "PJRT_NPROC"
 NO_TUNING = "ROLLICK_NO_TUNING"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 2**28, 2**25  # glibc refuses the first before its version 2.35
+CACHE_ENTRY = re.compile(r".+-[0-9a-f]+-cache")
+CHECKED = ".checked-by-rollick"  # its time is that of the last repair
+COMPRESSIONS = {b"\x78", b"\x28"}  # the first bytes of zlib and of Zstandard
 # What rollick's code assumes. These are JAX's defaults, but a user's own code may need others.
 ASSUMED: dict[Any, Any] = {
     jax.enable_x64: False,
@@ -58,6 +65,11 @@ def tune() -> None:
     if _change_default("jax_compilation_cache_dir", None, platformdirs.user_cache_dir("rollick")):
         _change_default("jax_compilation_cache_max_size", -1, 2 * 1024**3)
     _change_default("jax_persistent_cache_min_compile_time_secs", 1, 0)
+    cache = jax.config.values["jax_compilation_cache_dir"]
+    if cache and Path(cache).is_dir():
+        # JAX copes with a cache that it cannot write to, or that another process holds.
+        with contextlib.suppress(OSError):
+            repair_cache(Path(cache), jax.config.values["jax_compilation_cache_max_size"] != -1)
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory(ctypes.CDLL(None))
 
@@ -66,6 +78,42 @@ def _change_default(option: str, default: Any, value: Any) -> bool:
     if is_unset := jax.config.values[option] == default and option.upper() not in os.environ:
         jax.config.update(option, value)
     return is_unset
+
+
+def repair_cache(folder: Path, has_stamps: bool) -> None:
+    """Mend what a kill or a full disk has left in JAX's compilation cache.
+
+    JAX writes an entry and then, if the cache has a size limit, a time stamp. It never writes a cut
+    entry again, and one missing stamp fails every later write. Each entry is read here only once.
+    """
+    names, marker, started = {x.name for x in folder.iterdir()}, folder / CHECKED, time.time()
+    checked_at = marker.stat().st_mtime if CHECKED in names else 0
+    lock = filelock.FileLock(folder / ".lockfile", timeout=10)  # JAX's own, held while it writes
+    for name in filter(CACHE_ENTRY.fullmatch, names):
+        entry, stamp = folder / name, folder / f"{name.removesuffix('-cache')}-atime"
+        lacks_stamp = has_stamps and stamp.name not in names
+        with contextlib.suppress(FileNotFoundError):
+            if lacks_stamp or (entry.stat().st_mtime >= checked_at and _is_damaged(entry)):
+                with lock:
+                    if _is_damaged(entry):
+                        entry.unlink()
+                        stamp.unlink(missing_ok=True)
+                    elif has_stamps:
+                        stamp.touch()
+    marker.touch()
+    # Some disks keep times only to the nearest two seconds.
+    os.utime(marker, (started - 2, started - 2))
+
+
+def _is_damaged(entry: Path) -> bool:
+    content = entry.read_bytes()
+    if content[:1] in COMPRESSIONS - {compress_executable(b"")[:1]}:
+        # Another Python that shares the cache wrote it, with the compression that it has.
+        return False
+    try:
+        return not decompress_executable(content)
+    except Exception:  # each of JAX's three decompressors has an error of its own
+        return True
 
 
 def _keep_freed_memory(libc: Any) -> None:
@@ -185,13 +233,6 @@ def _find(name: str) -> Any:
             '"jax[cuda13]"; to let JAX choose, give --device none.'
         )
     return found
-
-
-def arithmetic() -> str:
-    """What decides how sums are rounded: XLA splits a matrix product among its threads."""
-    text = f"JAX {jax.__version__} on {device().platform} with {threads()} core(s)"
-    precision = jax.default_matmul_precision.value
-    return f"{text} at matmul precision {precision}" if precision else text
 
 
 @functools.cache

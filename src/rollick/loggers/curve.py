@@ -8,6 +8,7 @@ from typing import Any
 
 from rollick.files import write_atomically
 from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.extras import Extra
 from rollick.loggers.timer import Timer
 from rollick.storage.folder import CURVE, read_metrics
 
@@ -19,23 +20,26 @@ class Curve(Logger):
         self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
         self.thread = ThreadPoolExecutor(1)
         self.drawing: Future[Any] | None = None
+        self.extra = Extra(f"Drawing {run / CURVE}")
 
-    def picture(self) -> bytes:
-        return self.thread.submit(self._drawn).result()
+    def picture(self) -> bytes | None:
+        """Return the curve as a PNG, or None if it cannot be drawn."""
+        with self.extra.attempt():
+            return self.thread.submit(self._drawn).result()
+        return None
 
     def _drawn(self) -> bytes:
         return draw(read_metrics(self.run), self.title, self.is_offline)
 
     def _redraw(self) -> None:
-        write_atomically(self.run / CURVE, self._drawn())
+        with self.extra.attempt():
+            write_atomically(self.run / CURVE, self._drawn())
 
     def tick(self, status: Status) -> None:
         if self.drawing is None:
             self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
-        elif self.drawing.done():
-            self.drawing.result()  # which raises what the thread met
-            if self.timer.is_due:
-                self.drawing = self.thread.submit(self.timer.run_if_due, self._redraw)
+        elif self.drawing.done() and self.timer.is_due:
+            self.drawing = self.thread.submit(self.timer.run_if_due, self._redraw)
 
     def ended(self, ending: Ending, status: Status, detail: str) -> None:
         # The failure may have been the disk's.

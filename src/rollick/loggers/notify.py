@@ -17,6 +17,8 @@ from rollick.loggers.curve import Curve
 VARIABLE = "ROLLICK_NOTIFY"
 SECONDS_TO_FINISH = 15
 
+Message = tuple[str, str, bytes | None]  # a title, a body and the curve
+
 
 class Notifier:
     def __init__(self, warn: Callable[[str], None]) -> None:
@@ -31,11 +33,11 @@ class Notifier:
                 f"--notify needs the variable {VARIABLE} to hold Apprise addresses, such as "
                 "mailtos://user:password@example.com. It is unset, or holds something else."
             )
-        self.waiting: queue.SimpleQueue[tuple[str, str, bytes] | None] = queue.SimpleQueue()
+        self.waiting: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._deliver, daemon=True)
         self.thread.start()
 
-    def send(self, title: str, body: str, picture: bytes) -> None:
+    def send(self, title: str, body: str, picture: bytes | None) -> None:
         """It takes the place of any message that is still waiting behind a slow one."""
         with contextlib.suppress(queue.Empty):
             self.waiting.get_nowait()
@@ -43,15 +45,22 @@ class Notifier:
 
     def _deliver(self) -> None:
         while message := self.waiting.get():
-            title, body, picture = message
-            with tempfile.TemporaryDirectory() as scratch:
-                (file := Path(scratch, "curve.png")).write_bytes(picture)
-                # One at a time, since Apprise's own threads would hold up Python's exit.
-                for service in self.services:
-                    if not type(self.services)(service).notify(
-                        body, title, body_format="text", attach=str(file)
-                    ):
-                        self.warn(f"A notification by {service.service_name} was not delivered.")
+            try:
+                self._notify(*message)
+            except Exception as error:
+                # Its words could hold an address.
+                self.warn(f"A notification was not delivered ({type(error).__name__}).")
+
+    def _notify(self, title: str, body: str, picture: bytes | None) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "curve.png")
+            file.write_bytes(picture or b"")
+            # One at a time, since Apprise's own threads would hold up Python's exit.
+            for service in self.services:
+                if not type(self.services)(service).notify(
+                    body, title, body_format="text", attach=str(file) if picture else None
+                ):
+                    self.warn(f"A notification by {service.service_name} was not delivered.")
 
     def close(self) -> None:
         self.waiting.put(None)

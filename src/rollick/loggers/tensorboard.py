@@ -14,8 +14,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from rollick.core import Frame, ImageSpec
-from rollick.files import cut_back, writing
+from rollick.files import cut_back
 from rollick.loggers.base import Line, Logger
+from rollick.loggers.extras import Extra
 from rollick.storage.folder import TENSORBOARD
 
 FILES = "events.out.tfevents.*.rollick"
@@ -28,34 +29,45 @@ class TensorBoard(Logger):
     def __init__(self, run: Path, sizes: dict[str, int], pictures: tuple[ImageSpec, ...]) -> None:
         """Earlier files are first taken back to the sizes that a checkpoint noted."""
         self.folder, self.pictures = run / TENSORBOARD, pictures
-        with writing(self.folder):
+        self.extra = Extra(f"Writing to {self.folder}")
+        self.events: RecordWriter | None = None
+        with self.extra.attempt():
             self.folder.mkdir(exist_ok=True)
-            for path in self.folder.glob(FILES):
-                cut_back(path, sizes.get(path.name, 0))
             path = self.folder / FILES.replace("*", f"{time.time():.6f}")
+            for earlier in self.folder.glob(FILES):
+                # One that is open elsewhere keeps its last steps, which are then shown twice.
+                with contextlib.suppress(PermissionError):
+                    cut_back(earlier, sizes.get(earlier.name, 0))
             self.events = RecordWriter(str(path.resolve()))
         self._add(file_version="brain.Event:2")
 
     def _add(self, **fields: Any) -> None:
-        with writing(self.folder):
-            self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        # TensorBoard reads nothing after a record that was cut short.
+        if self.events and not self.extra.has_failed:
+            with self.extra.attempt():
+                self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def write(self, line: Line) -> None:
         values = [Summary.Value(tag=k, simple_value=x) for k, x in line.items() if k != "step"]
         self._add(step=line["step"], summary=Summary(value=values))
 
     def illustrate(self, step: int, actions: np.ndarray, stack: Frame) -> None:
-        values = [*histograms(actions), *frames(stack, self.pictures)]
-        self._add(step=step, summary=Summary(value=values))
+        with self.extra.attempt():
+            values = [*histograms(actions), *frames(stack, self.pictures)]
+            self._add(step=step, summary=Summary(value=values))
 
     def sync(self) -> dict[str, int]:
-        with writing(self.folder):
-            self.events.flush()
+        with self.extra.attempt():
+            if self.events:
+                self.events.flush()
+        with self.extra.attempt():
             return {path.name: path.stat().st_size for path in self.folder.glob(FILES)}
+        return {}
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self.events.close()
+            if self.events:
+                self.events.close()
 
 
 def histograms(actions: np.ndarray) -> Iterator[Summary.Value]:

@@ -4,6 +4,7 @@ A block that is already on disk is not written again, so a save costs what chang
 manifest is the one step that commits a save. See docs/formats.md.
 """
 
+import contextlib
 import functools
 import json
 import re
@@ -55,8 +56,10 @@ def save(folder: Path, state: Any, outside: dict[str, np.ndarray], facts: dict[s
     write_atomically(folder / MANIFEST, json.dumps(manifest).encode())
     needed = {MANIFEST, *(block["file"] for block in blocks)}
     for path in folder.iterdir():
-        if path.name not in needed and BLOCK_NAME.match(path.name):
-            path.unlink()
+        if path.name not in needed and BLOCK_NAME.fullmatch(path.name):
+            # One that is open elsewhere goes at a later save.
+            with contextlib.suppress(PermissionError):
+                path.unlink()
 
 
 def _blocks(arrays: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:

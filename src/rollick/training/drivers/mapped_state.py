@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import xxhash
 
-from rollick import runtime
 from rollick.maths.sharding import RUNS
+from rollick.training.drivers.arithmetic import SEPARATOR
 from rollick.training.drivers.packed_state import PackedState
 from rollick.training.state import RunState
 
@@ -87,7 +87,10 @@ class MappedState(PackedState):
 
     @property
     def arithmetic(self) -> str:
-        return f"{runtime.arithmetic()}, mapped over {self.group.size} runs"
+        return f"{super().arithmetic}{SEPARATOR}{self.group.size} mapped runs"
+
+    def why_inexact(self, saved_under: str) -> str | None:
+        return "mapped seeds round in a way that depends on which of them are still going"
 
 
 def _mapped(function: Callable[..., Any]) -> Callable[..., list[Any]]:

@@ -17,6 +17,7 @@ import numpy as np
 from rollick import runtime
 from rollick.maths.packing import Packing
 from rollick.maths.trees import firmly_typed
+from rollick.training.drivers import arithmetic
 from rollick.training.state import RunState
 
 # Packed arrays are copied at every call, so only those with up to this many entries are.
@@ -51,7 +52,11 @@ class PackedState:
 
     @property
     def arithmetic(self) -> str:
-        return runtime.arithmetic()
+        return arithmetic.describe()
+
+    def why_inexact(self, saved_under: str) -> str | None:
+        """Return why sums may round otherwise than in a run that never stopped, or None."""
+        return arithmetic.why_inexact(saved_under, self.arithmetic)
 
     def _local(self) -> list[Any]:
         return self.arrays

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollick import runtime
+from rollick.training.drivers.arithmetic import SEPARATOR
 from rollick.training.drivers.devices import Devices
 from rollick.training.drivers.packed_state import Change, PackedState
 from rollick.training.state import RunState
@@ -74,7 +74,7 @@ class SpreadState(PackedState):
 
     @property
     def arithmetic(self) -> str:
-        return f"{runtime.arithmetic()}, over {self.devices.count} devices"
+        return f"{super().arithmetic}{SEPARATOR}{self.devices.count} devices"
 
 
 @contextlib.contextmanager
