@@ -1,10 +1,11 @@
 """config.toml: reading it as people type it, and writing it whole. See docs/formats.md."""
 
+import contextlib
 import os
 import platform
-import re
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ import numpy as np
 import tomli_w
 
 from rollick import importing
+from rollick.config import identity, secrets
 from rollick.config.config import RunSettings
+from rollick.envs.variation import Variations, value_of
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
 from rollick.schedules import Exponential, Linear, Piecewise
-from rollick.settings import Grouped
 
 FORMAT = 1
 NAME = "config.toml"
@@ -29,12 +31,8 @@ NOT_SAVED = "<not saved>"
 # TOML has no null and no tuple, and an environment's arguments must come back as they were.
 NONE = "<none>"
 TUPLE = "<tuple>"
-SECRET_NAME = re.compile(
-    r"passw|passphrase|secret|credential|authorization|apikey|(^|[_-])(token|auth|pwd)($|[_-])"
-    r"|(api|access|private|licen[cs]e)[_-]?(key|token)",
-    re.IGNORECASE,
-)
-SECRET_IN_URL = re.compile(r"://[^/\s]*@|[?&]\w*(token|key|secret|password)=", re.IGNORECASE)
+# The tables that hold an environment's arguments.
+ARGUMENTS = "env_args", "eval_env_args"
 
 # The text that this process last wrote in each folder. The file may be edited while a run goes on.
 last_written: dict[Path, str] = {}
@@ -52,6 +50,24 @@ class ConfigFile:
     preset: str | bool = True
     out: str | None = None
     versions: Any = None
+    # For each entry that is not saved, a label and a digest that tell it from another run's.
+    identities: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def eval_env_args(self) -> dict[str, Any]:
+        table = self.settings.get("eval_env_args")
+        return table if isinstance(table, dict) else {}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of both environments, under names such as env_args.split."""
+        return flattened(self.env_args, self.eval_env_args)
+
+    def completed(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings with any `eval_env_args` laid over the file's, as `env_args` are."""
+        if (given := settings.get("eval_env_args")) and isinstance(given, Mapping):
+            return settings | {"eval_env_args": self.eval_env_args | dict(given)}
+        return settings
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -62,6 +78,10 @@ class ConfigFile:
         missing = ["env (--env)"] if self.env == NOT_SAVED and env is None else []
         lost = (key for key, value in self.env_args.items() if value == NOT_SAVED)
         missing += [f"--env-args {key}=..." for key in lost if key not in env_args]
+        given = self.completed(settings).get("eval_env_args", self.eval_env_args)
+        for key, value in given.items() if isinstance(given, Mapping) else ():
+            if isinstance(value, str) and value == NOT_SAVED:
+                missing.append(f"--eval-env-args {key}=...")
         missing += [
             k for k, value in self.settings.items() if value == NOT_SAVED and k not in settings
         ]
@@ -70,6 +90,13 @@ class ConfigFile:
                 f"{self.path} holds neither secrets nor Python objects that have no importable "
                 f"name. Give these again: {', '.join(missing)}."
             )
+
+
+def flattened(
+    env_args: Mapping[str, Any], eval_env_args: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    tables = zip(ARGUMENTS, (env_args, eval_env_args or {}), strict=True)
+    return {f"{table}.{key}": value for table, own in tables for key, value in own.items()}
 
 
 def read(path: str | os.PathLike[str]) -> ConfigFile:
@@ -112,11 +139,16 @@ def parsed(text: str, path: Path) -> ConfigFile:
     env_args = settings.pop("env_args", {})
     if not isinstance(env_args, dict):
         raise Refused(f"In {path}, env_args must be a table: [env_args], then name = value lines.")
+    identities = settings.pop("identities", {})
+    if not isinstance(identities, dict):
+        raise Refused(f"In {path}, identities is a table that rollick writes. Delete it.")
+    if isinstance(settings.get("eval_env_args"), dict):
+        settings["eval_env_args"] = _restored(settings["eval_env_args"])
     for name, value in settings.items():
-        if isinstance(value, dict) and name != "limit":
+        if isinstance(value, dict) and name not in ("limit", "eval_env_args"):
             raise Refused(
                 f"{path} has a table [{name}], but settings go at the top, as name = value. "
-                "The only table is [env_args]."
+                "The only tables are [env_args] and [eval_env_args]."
             )
     heading = {
         name: settings.pop(name)
@@ -126,36 +158,91 @@ def parsed(text: str, path: Path) -> ConfigFile:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    return ConfigFile(path, settings, _restored(env_args), versions=versions, **heading)
+    return ConfigFile(
+        path, settings, _restored(env_args), versions=versions, identities=identities, **heading
+    )
 
 
 def write(config: RunSettings, folder: Path) -> None:
-    text = text_of(config)
+    # A run keeps the identities that it began with, though its objects change as they are used.
+    identities = {}
+    with contextlib.suppress(Refused):
+        identities = read(folder).identities
+    text = text_of(config, identities)
     write_atomically(folder / NAME, text.encode())
     last_written[folder] = text
 
 
-def text_of(config: RunSettings) -> str:
+def text_of(config: RunSettings, identities: Mapping[str, str] | None = None) -> str:
+    name = config.factory.name
     table = {
         "format": FORMAT,
         "algorithm": config.algorithm,
-        "env": config.factory.name or NOT_SAVED,
+        "env": name if name and not secrets.holds_secret(name) else NOT_SAVED,
         # Every value is here, so that no later change to a preset can alter this run.
         "preset": "none",
         **{name: _setting(name, value) for name, value in config.values().items()},
-        "env_args": {key: _argument(key, value) for key, value in config.factory.arguments.items()},
-        "versions": {
-            "python": platform.python_version(),
-            **{p: metadata.version(p) for p in PACKAGES},
-        },
+        "env_args": _arguments(config.factory.arguments),
     }
+    if unsaved := _unsaved(config, table):
+        table["identities"] = {
+            name: (identities or {}).get(name) or _identity(name, value)
+            for name, value in unsaved.items()
+        }
+    versions = {package: metadata.version(package) for package in PACKAGES}
+    table["versions"] = {"python": platform.python_version(), **versions}
     origin = f"# Started from the preset {config.preset}.\n" if config.preset else ""
     return origin + tomli_w.dumps(table)
 
 
+def without_text(written: ConfigFile) -> str:
+    """Return the file as it may be sent away, with no text among its environments' arguments."""
+
+    def hidden(arguments: dict[str, Any]) -> dict[str, Any]:
+        pairs = arguments.items()
+        return _arguments({k: x if secrets.has_only_numbers(x) else NOT_SAVED for k, x in pairs})
+
+    table: dict[str, Any] = {"format": FORMAT, "algorithm": written.algorithm, "env": written.env}
+    table |= {"preset": "none"} | written.settings | {"env_args": hidden(written.env_args)}
+    if written.eval_env_args:
+        table["eval_env_args"] = hidden(written.eval_env_args)
+    if not all(map(secrets.has_only_numbers, varied(written.settings.get("vary_env")).values())):
+        table["vary_env"] = NOT_SAVED
+    return tomli_w.dumps(table | {"versions": written.versions or {}})
+
+
+def varied(vary_env: object) -> dict[str, list[Any]]:
+    """Return each argument's values, from that setting or from what a file holds of it."""
+    groups = vary_env if isinstance(vary_env, list | tuple) else ()
+    return {
+        str(group[0]): [value_of(str(word)) for word in group[1:]]
+        for group in groups
+        if isinstance(group, list | tuple) and group
+    }
+
+
+def _unsaved(config: RunSettings, table: dict[str, Any]) -> dict[str, object]:
+    """Return each value for which the table has only a mark."""
+    factory = config.factory
+    values = {"env": factory.name or factory.recipe} | config.values()
+    values |= flattened(factory.arguments, config.run.eval_env_args)
+    held = table | flattened(table["env_args"], _arguments(config.run.eval_env_args or {}))
+    unsaved = {name: value for name, value in values.items() if held[name] == NOT_SAVED}
+    if config.algorithm.startswith(NOT_SAVED):
+        unsaved["algorithm"] = type(config.agent)
+    return unsaved
+
+
+def _identity(name: str, value: object) -> str:
+    if isinstance(value, Variations) or secrets.is_secret(name.partition(".")[2], value):
+        return f"secret {secrets.digest(value)}"
+    return f"{identity.label(value)} {identity.fingerprint(value)[:8]}"
+
+
 def plain(name: str, value: Any) -> Any:
-    """A setting or an argument as the file would hold it."""
-    return _argument(name, value) if isinstance(value, list | dict) else _setting(name, value)
+    """Return a setting, or an argument named as in `flattened`, as the file would hold it."""
+    table, _, key = name.partition(".")
+    return _argument(key, value) if table in ARGUMENTS and key else _setting(name, value)
 
 
 def _setting(name: str, value: Any) -> Any:
@@ -164,36 +251,40 @@ def _setting(name: str, value: Any) -> Any:
     if isinstance(value, Linear | Piecewise | Exponential):
         return str(value)
     if isinstance(value, str):
-        return importing.absolute(value)
-    if isinstance(value, Grouped) and any(_argument(x[0], x) == NOT_SAVED for x in value):
-        return NOT_SAVED
+        return NOT_SAVED if secrets.holds_secret(value) else importing.absolute(value)
+    if name in ARGUMENTS:
+        return _arguments(value)
+    if isinstance(value, Variations):
+        return NOT_SAVED if secrets.is_secret("", varied(value)) else value
     if isinstance(value, int | float | tuple):
         return value
     return importing.name_of(value) or NOT_SAVED
 
 
+def _arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _argument(key, value) for key, value in arguments.items()}
+
+
 def _argument(key: str, value: Any) -> Any:
     try:
-        return _plain(key, value)
+        return NOT_SAVED if secrets.is_secret(key, value) else _plain(value)
     except LookupError:
         return NOT_SAVED
 
 
-def _plain(key: str, value: Any) -> Any:
-    """The value in TOML's types. Raises LookupError if a part must not or cannot be saved."""
+def _plain(value: Any) -> Any:
+    """Return the value in TOML's types. Raise LookupError if a part cannot be saved."""
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or isinstance(value, bool):
-        return NONE if value is None else value
-    if SECRET_NAME.search(key) or (isinstance(value, str) and SECRET_IN_URL.search(value)):
-        raise LookupError
+    if value is None:
+        return NONE
     if isinstance(value, str | int | float | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, list | tuple):
-        items = [_plain(key, item) for item in value]
+        items = [_plain(item) for item in value]
         return {TUPLE: items} if isinstance(value, tuple) else items
     if isinstance(value, dict) and all(isinstance(inner, str) for inner in value):
-        return {inner: _plain(inner, item) for inner, item in value.items()}
+        return {inner: _plain(item) for inner, item in value.items()}
     raise LookupError
 
 

@@ -57,15 +57,15 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
         written = run_config.read(path).written
         kept = written.saved_settings
         there = Request.of(written.algorithm, config.factory, False, kept).settings.values()
-        pairs = {name: (there.get(name), config.values()[name]) for name in request.asked}
+        asked = request.asked.keys() - {*config_file.ARGUMENTS}
+        pairs = {name: (there.get(name), config.values()[name]) for name in sorted(asked)}
         pairs |= {"algorithm": (written.algorithm, config.algorithm)}
         pairs |= {"env": (written.env, config.factory.name)}
-        pairs |= {k: (written.env_args.get(k), x) for k, x in config.factory.arguments.items()}
-        for name, (old, new) in pairs.items():
-            if (
-                config_file.plain(name, old) != config_file.plain(name, new)
-                and old != config_file.NOT_SAVED
-            ):
+        given = config_file.flattened(config.factory.arguments, config.run.eval_env_args)
+        pairs |= {name: (written.arguments.get(name), value) for name, value in given.items()}
+        for name, values in pairs.items():
+            old, new = (config_file.plain(name, value) for value in values)
+            if old != new and config_file.NOT_SAVED not in (old, written.settings.get(name)):
                 raise Refused(
                     f"{path} holds a run whose {name} is {old}, not {new}. Choose another --out."
                 )

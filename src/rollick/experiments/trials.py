@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.loggers.console import Overview
-from rollick.storage import folder
+from rollick.storage import folder, run_config
 from rollick.training.signals import Signals
 
 # Is given each line of metrics, and answers True to end the trial.
@@ -36,9 +37,9 @@ class Trial:
         if not folder.holds_run(path):
             return "train", self.arguments | {"out": path} | (self.changes or {})
         # What a config file may be unable to hold.
-        needed = {
-            k: x for k, x in self.arguments.items() if k in ("env", "env_args") or callable(x)
-        }
+        written = run_config.read(path).written
+        unsaved = {"env", *config_file.ARGUMENTS, *written.settings.keys() - written.saved_settings}
+        needed = {k: x for k, x in self.arguments.items() if k in unsaved or callable(x)}
         return "resume", needed | {"path": path} | (self.changes or {})
 
 

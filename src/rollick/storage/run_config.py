@@ -71,8 +71,8 @@ def read(run: Path) -> RunConfig:
 
 def _entries(config: ConfigFile) -> dict[str, Any]:
     heading = {"algorithm": config.algorithm, "env": config.env}
-    arguments = {f"env_args.{name}": value for name, value in config.env_args.items()}
-    return {k: x for k, x in heading.items() if x is not None} | config.settings | arguments
+    settings = {k: x for k, x in config.settings.items() if k not in config_file.ARGUMENTS}
+    return {k: x for k, x in heading.items() if x is not None} | settings | config.arguments
 
 
 def _as_the_policy_shows(written: ConfigFile, run: Path) -> ConfigFile:
