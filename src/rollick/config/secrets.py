@@ -68,7 +68,9 @@ def is_secret(name: str, value: object) -> bool:
             return True
         return any(is_secret(name, item) for item in value)
     if isinstance(value, numbers.Real):
-        return bool(SECRET_NAME.search(_in_words(name))) or (_is_secret_name(name) and float(value) > 999)
+        return bool(SECRET_NAME.search(_in_words(name))) or (
+            _is_secret_name(name) and float(value) > 999
+        )
     return _is_secret_name(name) or any(map(holds_secret, _texts(value)))
 
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from rollick.config import secrets
 from rollick.errors import Refused, missing_extra
 from rollick.loggers.base import Ending, Logger, Status
 from rollick.loggers.curve import Curve
@@ -70,15 +71,16 @@ class Notifier:
 
 
 class Notifications(Logger):
-    def __init__(self, notifier: Notifier, curve: Curve) -> None:
-        self.notifier, self.curve = notifier, curve
+    def __init__(self, notifier: Notifier, curve: Curve, arguments: object = ()) -> None:
+        """An error may repeat the environment's `arguments`, whose text is taken out of it."""
+        self.notifier, self.curve, self.arguments = notifier, curve, arguments
 
     def report(self, status: Status) -> None:
         if not status.is_over:
             self._send("is running", status, "")
 
     def ended(self, ending: Ending, status: Status, detail: str) -> None:
-        self._send(ending, status, detail)
+        self._send(ending, status, secrets.redacted(detail, self.arguments))
 
     def _send(self, news: str, status: Status, detail: str) -> None:
         body = f"{self.curve.run}: {status.text}\n{detail}".strip()
