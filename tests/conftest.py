@@ -1,4 +1,5 @@
 import os
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 # Before JAX is imported, and inherited by every process that a test starts.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+# The code that tests train with is no code that the user has trusted.
+os.environ["XDG_STATE_HOME"] = (state := tempfile.TemporaryDirectory()).name
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 # Compiling is most of a test's time, and these halve it. XLA aborts at a flag that it lacks.
 if metadata.version("jaxlib").startswith("0.10."):

@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 import rollick
+from rollick.envs.twin_check import state_of
 from rollick.tasks import slime, twins
 
 slimevolleygym = pytest.importorskip("slimevolleygym")
@@ -19,20 +20,6 @@ def in_float64():
         yield
 
 
-def state_of(real):
-    players, ball = (real.game.agent_right, real.game.agent_left), real.game.ball
-    return slime.Game(
-        np.float64([[x.dir * x.x, x.y] for x in players]),
-        np.float64([[x.dir * x.vx, x.vy] for x in players]),
-        slime.Ball(
-            np.float64([ball.x, ball.y]), np.float64([ball.vx, ball.vy]), real.game.delayScreen.life
-        ),
-        np.int32([x.life for x in players]),
-        np.float64([x.getObservation() for x in players]),
-        real.t,
-    )
-
-
 @pytest.mark.parametrize("mistakes", [0, 0.3])
 def test_the_twin_plays_as_the_real_game_does(mistakes, in_float64):
     real, player = slimevolleygym.SlimeVolleyEnv(), slimevolleygym.BaselinePolicy()
@@ -41,7 +28,7 @@ def test_the_twin_plays_as_the_real_game_does(mistakes, in_float64):
     seen, ends = real.reset(), []
     for _ in range(6000):
         action = random.integers(2, size=3) if random.random() < mistakes else player.predict(seen)
-        state = state_of(real), np.float64(real.policy.outputState)
+        state = state_of(slime.SlimeVolley(), real)
         _, ours, point, *flags, _ = step(state, np.int8(action), KEY)
         seen, reward, done, _ = real.step(action)
         assert (point, any(flags)) == (reward, done)
@@ -65,13 +52,13 @@ def test_a_low_ball_comes_back_off_the_fence(side):
 
 def test_the_duel_starts_and_pays_both_players_as_the_real_one_does(in_float64):
     real, twin, random = rollick.make(DUEL), slime.SlimeDuel(), np.random.default_rng(0)
-    (seen, _), step, game = real.reset(seed=0), jax.jit(twin.step), real.unwrapped.env
+    (seen, _), step = real.reset(seed=0), jax.jit(twin.step)
     starts = jax.vmap(twin.reset)(jax.random.split(KEY, 500))[1]["agent_0"]
     assert np.delete(starts[0], [6, 7]) == approx(np.delete(seen["agent_0"], [6, 7]))
     assert np.quantile(starts[:, 6:8], [0, 1], 0).ravel() == approx([-2, 1, 2, 2.5], abs=0.05)
     while real.agents:
         actions = {x: random.integers(2, size=3) for x in real.agents}
-        _, views, points, terminated, *_ = step(state_of(game), actions, KEY)
+        _, views, points, terminated, *_ = step(state_of(twin, real.unwrapped), actions, KEY)
         seen, rewards, *_ = real.step(actions)
         assert points == rewards
         assert all(views[x][4:10] == approx(seen[x][4:10], abs=1e-4) for x in seen)

@@ -1,5 +1,6 @@
 """`train` and `resume`."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, overload
 
 from rollick.agents.base import Agent
 from rollick.config import file as config_file
+from rollick.config.trust import check as check_trusted
 from rollick.config.request import Request, factory_for, request_for
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
@@ -26,9 +28,16 @@ class Run:
     """A run as this call left it."""
 
     path: Path
-    policy: Policy
+    _policy: Policy | Refused = field(repr=False)
     metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
     exact: bool  # false if this call resumed it, but not exactly
+
+    @property
+    def policy(self) -> Policy:
+        """What `load` gives for the run: its best policy that keeps its limits."""
+        if isinstance(self._policy, Refused):
+            raise self._policy
+        return self._policy
 
 
 @overload
@@ -49,6 +58,7 @@ def train(  # type: ignore[misc]
     callback: Callback | Sequence[Callback] = (),
     quiet: bool = False,
     debug: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Run | list[Run]:
     """Train an agent, and leave the run in `out` or in a new folder under runs/.
@@ -58,7 +68,12 @@ def train(  # type: ignore[misc]
     `rollick train`, and win over the `config` file, which wins over the preset. Each `callback`
     is given every line of metrics, and ends the run by returning True. `debug` turns compilation
     off, so that breakpoints work. With `seeds`, it gives a run for each, trained side by side.
+    `trust` allows the code that is named by the `config` of someone else's run.
     """
+    # A config on its own is a script of the user's. One in a run's folder may be a stranger's.
+    if config and (written := config_file.read(config)).path:
+        if folder.holds_results(written.path.parent):
+            check_trusted(written, trust, _replaced(algorithm, env, env_args, settings))
     arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
     arguments |= {"env_args": env_args, **settings}
     request = request_for(**arguments)
@@ -85,17 +100,26 @@ def resume(
     callback: Callback | Sequence[Callback] = (),
     quiet: bool = False,
     debug: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Any:
     """Continue a run from its last checkpoint, as if it had never stopped, and give its `Run`.
 
     `steps` is the new total. Other `settings` may change where that is safe. Give `env` or
     `algorithm` where the run could not name its own. A folder of seeds gives a list of runs.
+    `trust` allows the code that the run names, if you have not trained with it on this machine.
     """
     path, callbacks = Path(path), _listed(callback)
     if not path.is_dir():
         raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
+    replaced = _replaced(algorithm, env, env_args, settings)
     if numbers := seed_runs.found_in(path):
+        configs = []
+        for each in path.glob(f"seed-*/{config_file.NAME}"):
+            with contextlib.suppress(Refused):
+                configs.append(run_config.read(each.parent).written)
+        for written in configs:
+            check_trusted(written, trust, replaced)
         # A seed that had not yet started takes the settings of one that had.
         model = seed_runs.model_in(path)
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
@@ -107,6 +131,7 @@ def resume(
     written, named = config.written, {"algorithm": algorithm, "env": env}
     needed = {name for name, given in named.items() if given is None} | written.settings.keys()
     run_config.check_not_moved(written, needed - settings.keys())
+    check_trusted(written, trust, replaced)
     factory = factory_for(written, env, env_args, settings)
     # An edit of the file is a change like any other, so `before` is as the run was trained.
     before, edited = (
@@ -121,6 +146,14 @@ def resume(
         return _left_in(request, *launch(request, earlier, _loggers(callbacks), quiet, debug))
 
 
+def _replaced(
+    algorithm: object, env: object, env_args: Mapping[str, Any] | None, settings: Mapping[str, Any]
+) -> set[str]:
+    """Name the entries of a config whose place these arguments take."""
+    heading = {name for name, x in {"algorithm": algorithm, "env": env}.items() if x is not None}
+    return heading | settings.keys() | {f"env_args.{name}" for name in env_args or ()}
+
+
 def _listed(callback: Any) -> list[Any]:
     return [callback] if callable(callback) else list(callback or ())
 
@@ -131,5 +164,10 @@ def _loggers(callbacks: list[Any]) -> list[Logger]:
 
 
 def _left_in(request: Request, path: Path, exact: bool = True) -> Run:
-    policy = policy_file.load(path, network=request.settings.agent.network)
+    policy: Policy | Refused
+    try:
+        policy = policy_file.load(path, network=request.settings.agent.network)
+    except Refused as reason:
+        # The run itself has succeeded, so this waits until its policy is asked for.
+        policy = reason
     return Run(path, policy, folder.read_metrics(path), exact)

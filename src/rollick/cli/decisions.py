@@ -1,6 +1,7 @@
 """The commands that judge a policy: its score, how it compares, and what it goes by."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,6 +90,8 @@ def _print_score(comparison: Comparison) -> None:
         f"{len(result.returns):,} episodes, from {min(result.returns):.6g} to "
         f"{max(result.returns):.6g}"
     )
+    if result.is_one_history:
+        print("They were all the same episode, which is a single sample.")
     for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
         if not name.startswith((COST, OVER)):
             print(f"mean {name} {mean:.6g}")
@@ -132,9 +135,8 @@ def _print_variations(result: Comparison) -> None:
         ((name, value),) = part.varied.items()
         rows.append([f"{name}={value}", in_figures(part.mean_return)])
         for rival in part.against:
-            gap = "{} ({} to {})".format(
-                *map(in_figures, (rival.difference, rival.low, rival.high))
-            )
+            ends = f"{in_figures(rival.low)} to {in_figures(rival.high)}"
+            gap = f"{in_figures(rival.difference)} ({ends if math.isfinite(rival.low) else 'none'})"
             outcome = "better" if rival.low > 0 else "worse" if rival.high < 0 else "not clear"
             rows[-1] += [in_figures(rival.mean_return), gap, outcome]
     print()

@@ -32,6 +32,11 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Refused(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
+    def add_trust(self) -> None:
+        self.add_argument(
+            "--trust", action="store_true", help="Import the code that someone else's run names."
+        )
+
     def add_env_args(self) -> None:
         self._add_argument_list(self, "env_args", "For its constructor.")
 

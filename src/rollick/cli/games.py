@@ -32,6 +32,7 @@ def run_match(words: list[str]) -> None:
     )
     parser.add_argument("--env", help="The game, if not the first run's. " + ENV_HELP)
     parser.add_env_args()
+    parser.add_trust()
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_settings("settings", settings_of(MatchOptions))
     given = parser.read(words)
@@ -39,10 +40,12 @@ def run_match(words: list[str]) -> None:
     runtime.tune()
     if run := next((x for x in players if not names_a_script(x)), None):
         player_of(run)
-        stored = as_the_run_had_it(Path(run), given, ())
+        # A match seats its own players.
+        stored = as_the_run_had_it(Path(run), given | {"opponent": None}, ())
         given |= {name: stored[name] for name in ("env", "env_args") if name in stored}
     elif "env" not in given:
         raise Refused("No player here is a run, to say which game they play. Give --env.")
+    given.pop("trust", None)
     result = match(players, **given)
     if as_json:
         print(json.dumps(result.as_dict()))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,24 @@ import numpy as np
 from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
+from rollick.config import trust
 from rollick.config.run import EVALUATION, RunOptions, fixed_opponent
+from rollick.config.file import ConfigFile
 from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
-from rollick.errors import Refused, warn
+from rollick.errors import Refused, flag, warn
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
 from rollick.evaluation.script import Player, names_a_script, player_of
 from rollick.policy.export import export_onnx
-from rollick.policy.file import load
+from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.settings import Setting, settings_of
 from rollick.storage import folder, run_config
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
+POLICY_FLAGS = "last", "best", "agent", "network"
 
 
 def run_play(words: list[str]) -> None:
@@ -83,27 +87,28 @@ def run_export(words: list[str]) -> None:
     )
     given = parser.read(words)
     options = {name: given[name] for name in ("mask", "most_items") if name in given}
-    export_onnx(_policy(given), given["onnx"], **options)
+    export_onnx(_policy(given, is_judged=False), given["onnx"], **options)
     print(f"The model is {given['onnx']}")
 
 
 def _add_policy_flags(parser: Parser, kinds: str = "A run's folder, or a policy file.") -> None:
     parser.add_argument("path", metavar="RUN", help=kinds)
-    parser.add_argument(
-        "--best", action="store_true", help="The best evaluated policy, not the latest."
-    )
+    parser.add_argument("--last", action="store_true", help="The run's last policy, not its best.")
+    parser.add_argument("--best", action="store_true", help="Refuse a run that has no best policy.")
     parser.add_argument("--agent", help="One agent of a team, alone.")
     parser.add_argument(
         "--network", metavar="FILE:NAME", help="The network of your own that it has."
     )
 
 
-def _policy(given: dict[str, Any]) -> Policy:
+def _policy(given: dict[str, Any], is_judged: bool = True) -> Policy:
+    """A policy that breaks a limit may be judged, which shows its costs, but is not handed out."""
     runtime.tune()
     runtime.checked_default()
-    return load(
-        given["path"], **{x: given.pop(x) for x in ("best", "agent", "network") if x in given}
-    )
+    path, options = Path(given["path"]), {x: given.pop(x) for x in POLICY_FLAGS if x in given}
+    if is_judged:
+        path = file_of(path, options.pop("last", False), options.pop("best", False))
+    return load(path, **options)
 
 
 def policy_and_env(
@@ -113,11 +118,13 @@ def policy_and_env(
     _add_policy_flags(parser, "A run's folder, a policy file, or a script as file.py:name.")
     parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
     parser.add_env_args()
+    parser.add_trust()
     parser.add_settings("settings", settings | {x: settings_of(EnvOptions)[x] for x in hooks})
     given = parser.read(words)
     if not names_a_script(name := given["path"]):
         return _policy(given), name, as_the_run_had_it(Path(given.pop("path")), given, hooks)
-    for setting in given.keys() & {"best", "agent", "network"}:
+    given.pop("trust", None)
+    for setting in given.keys() & POLICY_FLAGS:
         raise Refused(f"--{setting} is for a trained policy, and {name} is a script. Leave it out.")
     if "env" not in given:
         raise Refused(f"The script {name} does not say which environment it plays. Give --env.")
@@ -149,7 +156,7 @@ def _run_of(path: Path) -> Path | None:
 
 def as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -> dict[str, Any]:
     """What was typed, over what the run's config says."""
-    run = _run_of(path)
+    run, is_trusted = _run_of(path), given.pop("trust", False)
     if run is None:
         if "env" not in given:
             raise Refused(
@@ -174,15 +181,42 @@ def as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -
     stored = {name: written.saved_settings.get(key) for name, key in names.items()}
     saved = {k: x for k, x in written.saved_settings.items() if x != "none"}
     stored["opponent"] = saved.get("eval_opponent") or fixed_opponent(saved.get("opponent"))
+    code = trust.code_in(written)
     if "env" in given and not _is_moved(str(written.env), given["env"]):
-        return stored | given if written.env == config_file.NOT_SAVED else given
-    written.need(given.get("env"), given.get("env_args", {}), written.settings)
+        if written.env != config_file.NOT_SAVED:
+            return given
+        return _without_code(stored, written, given) | given
     run_config.check_not_moved(written, {"env", *hooks} - given.keys())
+    env_args = written.env_args | _validation_split(written, given) | given.get("env_args", {})
+    lost = {name: x for name, x in env_args.items() if x == config_file.NOT_SAVED}
+    dataclasses.replace(written, env_args=lost, settings={}).need(given.get("env"), {}, {})
+    used = {"env", *hooks} - given.keys()
+    used |= {"eval_env_args", *(f"env_args.{x}" for x in env_args.keys() - given.get("env_args", {}))}
+    if "opponent" not in given:
+        used.add("eval_opponent" if "eval_opponent" in saved else "opponent")
+    trust.check(written, is_trusted, code.keys() - used)
     for name, edit in config.edits().items():
-        if name.partition(".")[0] in ("env", "env_args", *names.values()):
+        if name.partition(".")[0] in ("env", *config_file.ARGUMENTS, *names.values()):
             warn(f"{written.path} has changed {edit} since training, and is followed.")
-    env_args = written.env_args | given.get("env_args", {})
     return {"env": written.env} | stored | given | {"env_args": env_args}
+
+
+def _without_code(stored: dict[str, Any], written: ConfigFile, given: dict[str, Any]) -> dict[str, Any]:
+    """Whoever names the environment has not asked for any code that the folder names."""
+    named = {name for name, value in stored.items() if isinstance(value, str) and ":" in value}
+    for name in sorted(named - given.keys()):
+        warn(f"With --env, the {name} of {written.path} is not imported. Give {flag(name)} for it.")
+    return {name: value for name, value in stored.items() if name not in named}
+
+
+def _validation_split(written: ConfigFile, given: dict[str, Any]) -> dict[str, Any]:
+    """A run that kept some data apart is judged on that, since it may know the rest by heart."""
+    has_own_env = written.saved_settings.get("eval_env", NO_ENV) not in (NO_ENV, written.env)
+    split = {} if has_own_env else written.eval_env_args
+    if names := sorted(split.keys() - given.get("env_args", {})):
+        text = f"This plays the run's validation split. To play another, give --env-args {names[0]}=..."
+        print(text, file=sys.stderr)
+    return split
 
 
 def _is_moved(old: str, new: str) -> bool:

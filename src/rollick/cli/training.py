@@ -8,7 +8,7 @@ from rollick.agents import ALGORITHMS
 from rollick.agents.base import Agent
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
-from rollick.config import presets
+from rollick.config import presets, trust
 from rollick.config.compatibility import algorithms_for
 from rollick.config.request import AUTO, algorithm_named, is_algorithm
 from rollick.config.run import RunOptions
@@ -16,6 +16,7 @@ from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.settings import Setting, settings_of
+from rollick.storage import folder
 from rollick.training import hosts
 
 DEBUG_HELP = "Turn compilation off, for breakpoints."
@@ -52,6 +53,7 @@ def run_train(words: list[str]) -> None:
     parser.add_argument("--config", metavar="FILE", help="Read settings from this TOML file.")
     parser.add_argument("--seeds", nargs="+", metavar="N", help="A run for each, one to a core.")
     parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
+    parser.add_trust()
     add_preset_flags(parser)
     add_training_flags(parser, words)
     api.train(**parser.read(words))
@@ -66,6 +68,7 @@ def run_resume(words: list[str]) -> None:
     parser.add_argument("path", metavar="RUN", help="The folder of a run, or of several seeds.")
     parser.add_argument("--env", help="Where the environment is now, if the run cannot find it.")
     parser.add_argument("--debug", action="store_true", help=DEBUG_HELP)
+    parser.add_trust()
     add_training_flags(parser, words)
     api.resume(**parser.read(words))
 
@@ -115,7 +118,12 @@ def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
     configs = [Path(path) for flag, path in itertools.pairwise(words) if flag == "--config"]
     configs += [x for run in words[:1] for x in Path(run).glob(config_file.NAME)]
     configs += [x for run in words[:1] for x in Path(run).glob(f"seed-*/{config_file.NAME}")][:1]
-    names += [str(config_file.read(path).algorithm) for path in configs]
+    for written in map(config_file.read, configs):
+        # This is imported before the flags are read, so the user's say is looked for here.
+        if "--config" not in words or folder.holds_results(Path(str(written.path)).parent):
+            others = trust.code_in(written).keys() - {"algorithm"}
+            trust.check(written, "--trust" in map(str.lower, words), others)
+        names.append(str(written.algorithm))
     own = (name for name in names if ":" in name and not Path(name).is_dir())
     # A lone name may be the environment's.
     is_alone = len(words) < 2 or words[1].startswith("-")

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from rollick.agents import ALGORITHMS
-from rollick.config import presets, recipes
+from rollick.config import presets, recipes, starting
 from rollick.config.recipes import Budget, Recipe
 from rollick.config.request import Request
 from rollick.config.survey import Survey, survey
 from rollick.core import Choices, Continuous, MixedActions
+from rollick.datasets.log import Log
+from rollick.envs.allowance import SurveyAllowance
 from rollick.errors import Refused
 
 # Steps that a method without replay needs the time for, to be the better choice.
@@ -26,9 +28,10 @@ UNASKED_STEPS, UNASKED_MINUTES = 500_000, (0.5, 1, 2, 5, 10, 20)
 EVALUATING = 0.006  # of the budget, for each evaluation
 
 
-def decided(request: Request) -> Request:
+def decided(request: Request, allowance: SurveyAllowance, log: Log | None) -> Request:
     """The request, with an algorithm and a layer of settings under those that were given."""
-    found, asked = survey(request), request.asked
+    request, wanted = starting.narrow_choice(request)
+    found, asked = survey(request, allowance, log, wanted), request.asked
     settings, reasons = dict(found.reading), list(found.reasons)
     workers = asked.get("workers", 0)
     if "workers" not in asked and found.can_be_sent and found.step_seconds > SLOW_STEP:
@@ -47,7 +50,8 @@ def decided(request: Request) -> Request:
             "gives it more)"
         )
     algorithm, why = choose(found, budget)
-    if algorithm == "sac" and recipes.one_critic_is_enough(found, budget) and _fits(request, "tqc"):
+    may_swap = algorithm == "sac" and "tqc" in wanted
+    if may_swap and recipes.one_critic_is_enough(found, budget) and _fits(request, "tqc"):
         algorithm = "tqc"
         why += ", no episode ended early, and there is time for many updates"
     make = recipes.for_algorithm(ALGORITHMS[algorithm])
@@ -71,7 +75,7 @@ def choose(found: Survey, budget: Budget) -> tuple[str, str]:
     liked, why = _preference(found, budget)
     if liked in found.algorithms:
         return liked, why
-    return found.algorithms[0], "it fits the spaces and has the settings that were given"
+    return found.algorithms[0], "it fits the spaces and all that was given"
 
 
 def _preference(found: Survey, budget: Budget) -> tuple[str, str]:
@@ -163,6 +167,8 @@ def _eval_episodes(found: Survey, budget: Budget) -> int:
 
 def _seen(found: Survey) -> str:
     probe = found.probe
+    if not probe.steps:
+        return "No random steps were played, so the choice rests on the spaces and on any log."
     facts: list[Any] = [
         f"a step takes {1e6 * found.step_seconds:,.{int(found.step_seconds < 1e-5)}f} microseconds",
         f"episodes last up to {probe.horizon:,} steps" if probe.horizon else "no time limit showed",

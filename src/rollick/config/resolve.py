@@ -8,6 +8,7 @@ from rollick.config.compatibility import codec_for, spec_for
 from rollick.config.config import Config
 from rollick.config.request import Request
 from rollick.config.run import SELF
+from rollick.envs.notes import Caution
 from rollick.errors import Refused
 from rollick.spaces.games import GameCodec, Seating
 from rollick.spaces.info import EnvInfo
@@ -19,7 +20,8 @@ LONGEST_EPISODE = 1000
 
 def resolve(request: Request, info: EnvInfo) -> Config:
     """What the environment settles is one more layer, over all that was asked for."""
-    notes = [*request.reasons, *info.notes]
+    notes = [*request.reasons, *(x for x in info.notes if not isinstance(x, Caution))]
+    _check_validation(request)
     request = _in_self_play(request, info)
     settled = _num_envs(request, info) | _time_limit(request, info, notes)
     settled |= _evaluation(request, info, notes)
@@ -34,6 +36,19 @@ def resolve(request: Request, info: EnvInfo) -> Config:
     spec = spec_for(codec, settings.env.frame_stack, seating.learners if seating else run.num_envs)
     spec = dataclasses.replace(spec, costs=len(settings.env.limits))
     return Config(**vars(settings), codec=codec, spec=spec, notes=tuple(notes), seating=seating)
+
+
+def _check_validation(request: Request) -> None:
+    run, options = request.settings.run, request.settings.env
+    if not run.eval_env_args or run.eval_env is not None:
+        return
+    if request.is_offline:
+        raise Refused("With a log alone, --eval-env-args are for an --eval-env. Give one.")
+    if request.factory.is_instance or options.single_instance:
+        raise Refused(
+            "--eval-env-args opens the environment a second time, which a single instance does not "
+            "allow. Give a class or function that makes one, or another --eval-env."
+        )
 
 
 def _in_self_play(request: Request, info: EnvInfo) -> Request:

@@ -35,7 +35,7 @@ def fixed_opponent(trained_against: Any) -> Any:
 class RunOptions(Settings):
     steps: int | None = setting(
         None,
-        "Budget in environment steps, over all environments.",
+        "Budget in environment steps, over all environments. On a single instance, every step counts.",
         least=1,
         most=10**15,
         replaces="episodes",
@@ -60,6 +60,9 @@ class RunOptions(Settings):
         least=0,
         most=1,
     )
+    survey_steps: int = setting(
+        0, "Steps that a single instance took before training. It writes this, so as to repeat.", least=0
+    )
     seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53, fixed=True)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**20, fixed=True)
     workers: int = setting(
@@ -77,6 +80,9 @@ class RunOptions(Settings):
         None, "Steps between evaluations; a tenth of the budget if unset, and 0 for none.", least=0
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation.", least=1, most=10**7)
+    eval_share: float = setting(
+        0.2, "Most of --steps that evaluations may take on a single instance.", least=0, below=1
+    )
     eval_env: Any = setting(None, "Evaluate on this environment instead.")
     eval_env_args: dict[str, Any] | None = setting(
         None, "Evaluate with these arguments of the environment, such as a validation split."
@@ -197,6 +203,14 @@ class RunOptions(Settings):
     def is_paced(self) -> bool:
         """Whether it is a timed run, or the repeat of one."""
         return self.minutes is not None or self.pace is not None
+
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether `steps` is only the record of how far a timed run came."""
+        if not (self.steps and isinstance(self.pace, Piecewise)):
+            return False
+        last, share = self.pace.points[-1]
+        return share == 1 and self.steps <= last
 
     @property
     def evaluates(self) -> bool:

@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
+import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import spaces
 
 from rollick import runtime
@@ -16,11 +19,13 @@ from rollick.config.compatibility import algorithms_for, codec_for, spec_for
 from rollick.config.lists import settled
 from rollick.config.request import Request, having
 from rollick.core import Parameterised, Spec
+from rollick.datasets.log import Log
+from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.factory import EnvFactory
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected, inspect
 from rollick.envs.options import EnvOptions
-from rollick.envs.probe import Probe, compiled_step_seconds, probe, uses_every_parameter
+from rollick.envs.probe import Probe, compiled_step_seconds, informative, probe, uses_every_parameter
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
@@ -34,6 +39,8 @@ from rollick.spaces.mixed import is_mixed
 
 # Of the budget, between these numbers of seconds.
 PROBING, SHORTEST_PROBE, LONGEST_PROBE = 0.02, 1.5, 20.0
+# Slow steps may go on for this share of a timed run, or these seconds, until an episode has ended.
+WAITING, LONGEST_WAIT = 0.1, 600.0
 TIMED_ENVS = 64
 MIXING = "ppo", "sac"
 LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
@@ -62,14 +69,18 @@ class Survey:
     seats: int = 0  # in self-play, where `spec` is one seat's
 
 
-def survey(request: Request) -> Survey:
-    """The environment is closed again after it, so that the run starts as its repeat would."""
+def survey(
+    request: Request, allowance: SurveyAllowance, log: Log | None, wanted: Collection[str]
+) -> Survey:
+    """The environment is closed again after it, so that the run starts as its repeat would.
+
+    Only the `wanted` algorithms are offered, if any of those fits.
+    """
     with contextlib.ExitStack() as opened:
-        inspected = inspect(
-            request.factory, request.settings.env, 0, opened, request.settings.run.seed
-        )
+        seed = request.settings.run.seed
+        inspected = inspect(request.factory, request.settings.env, 0, opened, seed, allowance)
         info, reasons = inspected.info, list[str]()
-        algorithms = _able(request, info)
+        algorithms = _able(request, info, wanted)
         reading = _readable(info, reasons)
         if {"ppo", "sac", "mappo"} & {*algorithms} and any(quantities(info.action_space, "boxes")):
             reading["ordered"] = "boxes"
@@ -83,21 +94,26 @@ def survey(request: Request) -> Survey:
         )
         reading, reasons = reading | listed, reasons + why
         if listed.get("pointer"):
-            algorithms = _able(request.also(**listed), info)
+            algorithms = _able(request.also(**listed), info, wanted)
         settings, codec = asked()
         options, run, started = settings.env, settings.run, time.perf_counter()
         envs = _opened_again(request.factory, options, inspected, opened)
         if len(envs) == 1 and not (info.num_envs or inspected.compiled):
-            info = dataclasses.replace(info, num_envs=1)
+            info, allowance.is_capped = dataclasses.replace(info, num_envs=1), True
         plan = EpisodePlan(run.seed, num_envs := info.num_envs or 1)
         env = HostEnv(in_process(envs[-1:], codec, options, plan), num_envs)
         open_seconds = time.perf_counter() - started
         seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
-        probed = probe(env, codec, options.max_episode_steps or info.time_limit, seconds)
+        patience = max(WAITING * 60 * run.minutes, seconds) if run.minutes else LONGEST_WAIT
+        time_limit = options.max_episode_steps or info.time_limit
+        probed = probe(env, codec, time_limit, seconds, allowance, patience)
+        probed = _with_facts_of(log, probed) if log else probed
         reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
-        if _all_apply(request, info, env, codec):
+        may_replay = allowance.left == math.inf
+        if may_replay and _all_apply(request, info, env, codec):
             reasons.append("every Box was seen to matter whatever is chosen, so all apply at once")
             reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
+        allowance.taken += env.replayed_steps
         settings, codec = asked()
         is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
@@ -126,6 +142,20 @@ def survey(request: Request) -> Survey:
         )
 
 
+def _with_facts_of(log: Log, probed: Probe) -> Probe:
+    """Take from the logged episodes what random play would have shown."""
+    cut, falls = log.lengths[~log.terminated], int(log.terminated.sum())
+    if log.lengths.min() == log.lengths.max():
+        cut, falls = log.lengths, 0
+    rewards = np.delete(log.rewards, log.ends)
+    return dataclasses.replace(
+        probed,
+        horizon=probed.horizon or (int(cut.max()) if len(cut) else None),
+        ends_early=falls > 0,
+        informative=informative(rewards, np.zeros((len(rewards), 1), int), falls),
+    )
+
+
 def _opened_again(
     factory: EnvFactory, options: EnvOptions, inspected: Inspected, opened: contextlib.ExitStack
 ) -> list[Any]:
@@ -136,7 +166,7 @@ def _opened_again(
     return factory.open(options, opened, 1, inspected.instance)
 
 
-def _able(request: Request, info: EnvInfo) -> list[str]:
+def _able(request: Request, info: EnvInfo, wanted: Collection[str]) -> list[str]:
     is_game = info.is_team and games.is_self_play(request.settings.run, info)
     own = one_seat(info, request.factory.label) if is_game else info
     fitting = algorithms_for(own, request.settings.env)
@@ -144,7 +174,7 @@ def _able(request: Request, info: EnvInfo) -> list[str]:
         # This says what is wrong with the spaces.
         codec_for(request.settings, info)
     if able := [name for name in having(request.asked) if name in fitting]:
-        return able
+        return [name for name in able if name in wanted] or able
     odd = [name for name in request.asked if not {*having([name])} & {*fitting}] or request.asked
     raise Refused(
         f"Of the algorithms that fit {request.factory.label}, {', '.join(fitting)}, none has "

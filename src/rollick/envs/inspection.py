@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
+from rollick.envs.twin_check import matches
 from rollick.envs.vector.subproc import SubprocVecEnv
 from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
@@ -23,12 +25,11 @@ class Inspected:
     instance: Any = None  # as its factory made it; None if it is in the workers
     workers: SubprocVecEnv | None = None
     compiled: JaxEnv | None = None  # the instance itself, or its twin
+    is_single: bool = False  # whether it may be a real machine, of which there is only one
+    allowance: SurveyAllowance = field(default_factory=SurveyAllowance)
 
     def trains_compiled(self, options: EnvOptions, twin: bool) -> bool:
         return self.compiled is not None and twin and not options.need_python
-
-    def without_twin(self) -> "Inspected":
-        return self if self.compiled is self.instance else dataclasses.replace(self, compiled=None)
 
 
 def inspect(
@@ -37,9 +38,14 @@ def inspect(
     workers: int,
     opened: contextlib.ExitStack,
     seed: int = 0,
+    allowance: SurveyAllowance | None = None,
+    twin: bool | None = None,
 ) -> Inspected:
-    """`seed` fixes what constructors draw from the global generators."""
-    job_of(opened).seed = seed
+    """`seed` fixes what constructors draw from the global generators.
+
+    A twin is offered if it is seen to match the environment, unless `twin` settles that.
+    """
+    job_of(opened).seed, allowance = seed, allowance or SurveyAllowance()
     if workers:
         if factory.is_instance or options.single_instance:
             raise Refused(
@@ -48,11 +54,16 @@ def inspect(
             )
         processes = SubprocVecEnv(factory, workers, options, seed)
         opened.callback(processes.close)
-        return Inspected(processes.info, workers=processes)
+        return Inspected(processes.info, workers=processes, allowance=allowance)
     instance = factory.make(options, opened)
     info, compiled = info_of(instance), instance if is_jax_env(instance) else None
-    if not info.is_vector and (options.single_instance or (factory.is_instance and not compiled)):
+    is_single = options.single_instance or (factory.is_instance and not compiled)
+    allowance.is_capped |= is_single
+    if is_single and not info.is_vector:
         info = dataclasses.replace(info, num_envs=1)
-    if factory.is_harmless and not (compiled or options.vary_env):
+    if factory.is_harmless and twin is not False and not (compiled or options.vary_env):
         compiled = twin_of(factory.id or str(factory.name), factory.arguments, instance)
-    return Inspected(info, instance, compiled=compiled)
+        if compiled and not (twin or matches(compiled, instance)):
+            note = f"{factory.label} does not behave as its compiled twin does, so that is not used."
+            info, compiled = dataclasses.replace(info, notes=(*info.notes, note)), None
+    return Inspected(info, instance, None, compiled, is_single, allowance)

@@ -10,7 +10,14 @@ from rollick.envs.adapters.conventions import is_wrapper
 from rollick.envs.proxy import Proxy
 
 NORMALISING = "(?i)normali[sz]|standardi[sz]|running"
-RESHAPING_REWARDS = "NormalizeReward", "ClipReward"
+
+
+class Caution(str):
+    """A note that even a quiet run gives."""
+
+
+class Fault(Caution):
+    """A note of something that would spoil a run, so that no new one is started."""
 
 
 def notes_on(env: Any) -> tuple[str, ...]:
@@ -36,24 +43,38 @@ def _note(layer: Any) -> str | None:
     if name == "AtariVectorEnv":
         spec = getattr(layer, "spec", None)
         if getattr(spec, "kwargs", {}).get("reward_clipping", True):
-            return (
+            return Caution(
                 "ALE's vector environment clips rewards unless it is given reward_clipping=False, "
                 "and then the returns that are logged are not the game's score."
             )
     if isinstance(layer, AsyncVectorEnv) and any(layer.call("has_wrapper_attr", "obs_rms")):
         return _statistics("NormalizeObservation")
-    if name in RESHAPING_REWARDS:
-        return f"{name} changes the rewards, so the returns that are logged are not the task's own."
+    if isinstance(layer, AsyncVectorEnv) and any(layer.call("has_wrapper_attr", "return_rms")):
+        return _moving_scale("NormalizeReward")
+    if name == "ClipReward":
+        return Caution(
+            "ClipReward changes the rewards, so every return is a sum of clipped ones. With "
+            "--reward-clip in its place, they are the task's own."
+        )
     if getattr(layer, "unwrapped", layer) is layer or not getattr(layer, "update_running_mean", 1):
         return None
     own = vars(layer)
+    if "return_rms" in own:
+        return _moving_scale(name)
     keeps_count = any(re.search("rms|mean|stat|scaler", key) for key in own)
     is_normalising = re.search(NORMALISING, name) and "Reward" not in name and keeps_count
     return _statistics(name) if is_normalising or "obs_rms" in own else None
 
 
-def _statistics(wrapper: str) -> str:
-    return (
-        f"The statistics of {wrapper} do not go with the policy, which will play worse on any "
+def _moving_scale(wrapper: str) -> Fault:
+    return Fault(
+        f"{wrapper} rescales the rewards as it goes, so no two evaluations could be compared. "
+        "Remove the wrapper and use --normalise-rewards, which leaves the scores as they are."
+    )
+
+
+def _statistics(wrapper: str) -> Fault:
+    return Fault(
+        f"The statistics of {wrapper} would not go with the policy, which would play worse on any "
         "fresh copy. Remove the wrapper and use --normalise-observations, whose statistics do."
     )

@@ -1,14 +1,16 @@
 """Playing at random for a moment, to see what kind of task an environment is."""
 
+import math
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from rollick.core import Episode, Parameterised
+from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
 from rollick.envs.vector.stacking import stacked
@@ -19,6 +21,7 @@ from rollick.spaces.codec import SpaceCodec
 
 FEWEST_ROUNDS, MOST_STEPS = 4, 4000  # of each kind of play
 LONGEST_HOLD = 50
+UNTIMED_STEP = 1e-3  # seconds that a step is taken to cost, if none may be played
 WINDOW = 100  # steps over which it is seen how far play wanders
 
 
@@ -35,6 +38,11 @@ class Probe:
     brightest: list[float]  # the largest value in each image
 
 
+class _Limit(NamedTuple):
+    seconds: float
+    steps: float
+
+
 @dataclass
 class _Play:
     actions: list[np.ndarray]
@@ -45,12 +53,36 @@ class _Play:
     seconds: list[float]  # for each step of each round
 
 
-def probe(env: HostEnv, codec: SpaceCodec, time_limit: int | None, seconds: float) -> Probe:
-    """Half the time with a new action at each step, and half with each held for a while."""
+def unplayed(env: HostEnv, time_limit: int | None) -> Probe:
+    """Give what is assumed of an environment in which no step may be taken."""
+    brightest = [math.inf] * len(env.frame.images)
+    return Probe(0, UNTIMED_STEP, UNTIMED_STEP, [], time_limit, False, 1.0, 1.0, brightest)
+
+
+def probe(
+    env: HostEnv,
+    codec: SpaceCodec,
+    time_limit: int | None,
+    seconds: float,
+    allowance: SurveyAllowance,
+    patience: float = 0,
+) -> Probe:
+    """Half the time with a new action at each step, and half with each held for a while.
+
+    Where nothing says how long an episode is, it waits up to `patience` seconds for one to end.
+    """
+    if allowance.left < 2 * FEWEST_ROUNDS * env.num_envs:
+        return unplayed(env, time_limit)
     random, spec = np.random.default_rng(0), codec.actions.spec
     draw = jax.jit(lambda mask, words: uniform_action(spec, env.num_envs, mask, key_from(words)))
     draw(env.frame.mask, np.zeros(2, np.uint32))
-    plain, held = (_play(env, draw, x, seconds / 2, random) for x in (1, LONGEST_HOLD))
+    usual = _Limit(seconds / 2, min(MOST_STEPS, allowance.left / 2))
+    spare = min(MOST_STEPS, allowance.share, allowance.left - FEWEST_ROUNDS * env.num_envs)
+    plain = _play(env, draw, 1, random, usual, _Limit(0 if time_limit else patience, spare))
+    allowance.taken += len(plain.seconds) * env.num_envs
+    rest = usual._replace(steps=min(usual.steps, allowance.left))
+    held = _play(env, draw, LONGEST_HOLD, random, rest, rest)
+    allowance.taken += len(held.seconds) * env.num_envs
     episodes = plain.episodes + held.episodes
     lengths = {episode.length for episode, _ in episodes}
     cut = [episode.length for episode, was_cut in episodes if was_cut]
@@ -72,11 +104,20 @@ def probe(env: HostEnv, codec: SpaceCodec, time_limit: int | None, seconds: floa
     )
 
 
-def _play(env: HostEnv, draw: Any, hold: int, seconds: float, random: Any) -> _Play:
-    frame, deadline, left = env.reset(), time.monotonic() + seconds, 0
+def _play(
+    env: HostEnv, draw: Any, hold: int, random: Any, usual: _Limit, until_an_end: _Limit
+) -> _Play:
+    frame, began, left = env.reset(), time.monotonic(), 0
     play = _Play([], [], [], [], np.zeros(len(frame.images)), [])
-    while len(play.seconds) < FEWEST_ROUNDS or (
-        time.monotonic() < deadline and len(play.seconds) * env.num_envs < MOST_STEPS
+
+    def is_within(limit: _Limit) -> bool:
+        steps = (len(play.seconds) + 1) * env.num_envs
+        return time.monotonic() - began < limit.seconds and steps <= limit.steps
+
+    while (
+        len(play.seconds) < FEWEST_ROUNDS
+        or is_within(usual)
+        or (not play.episodes and is_within(until_an_end))
     ):
         if is_new := left == 0:
             words, left = (
@@ -109,6 +150,7 @@ def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) 
     def outcome(rows: Any, count: int) -> Any:
         logs = [(1, np.array(rows)[:count, index]) for index in range(env.num_envs)]
         ends = env.vec_env.replay(logs)
+        env.replayed_steps += sum(len(actions) for _, actions in logs)
         return [(x.reward, x.score, *jax.tree.leaves(x.next_frame)) for x in ends]
 
     latest = env.vec_env.reset([1] * env.num_envs)
@@ -118,6 +160,7 @@ def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) 
             row[:, : actions.size] -= 2 * ~mask
         taken.append(row)
         latest = env.vec_env.step(row)
+        env.replayed_steps += env.num_envs
     changed = np.array(taken)
     unused = owners != changed[..., : actions.size].argmax(-1)[..., None]
     changed[..., actions.size :] *= np.where(unused, -1, 1)

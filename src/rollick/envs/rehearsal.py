@@ -25,7 +25,7 @@ SECONDS, STEPS_FOR_A_COST = 10, 5000
 def rehearse(
     factory: EnvFactory, options: EnvOptions, inspected: Inspected, codec: SpaceCodec, steps: int
 ) -> Iterator[HostEnv]:
-    """Gives the environment after its reset and after each step, for a few seconds at most."""
+    """Gives the environment after its reset and after each step that the run can spare."""
     with contextlib.ExitStack() as opened:
         envs, count = factory.open(options, opened, 1, inspected.instance), inspected.info.num_envs
         # With a count of episodes it is no training, and so takes lists of any length.
@@ -35,7 +35,10 @@ def rehearse(
         draw = jax.jit(lambda mask, x: uniform_action(spec, env.num_envs, mask, key_from(x)))
         yield env
         for step in range(steps):
+            if inspected.allowance.left < env.num_envs:
+                return
             env.step(np.array(draw(env.frame.mask, np.array([step, 0], np.uint32))))
+            inspected.allowance.taken += env.num_envs
             yield env
             if time.monotonic() > deadline:
                 return
@@ -43,15 +46,20 @@ def rehearse(
 
 def check_costs(
     factory: EnvFactory, options: EnvOptions, inspected: Inspected, codec: SpaceCodec
-) -> None:
-    """A cost that is left out of an info counts as 0, so a misspelt one would never be missed."""
+) -> set[str]:
+    """A cost that is left out of an info counts as 0, so a misspelt one would never be missed.
+
+    Gives the names that training must look for itself, if too few steps could be spared here.
+    """
     seen: set[str] = set()
     for env in rehearse(factory, options, inspected, codec, STEPS_FOR_A_COST):
         vec_env: Any = env.vec_env
         seen.update(*(monitor.metrics for monitor in vec_env.monitors))
         seen.update(*(step.episode.metrics for step in env.latest if step.episode))
         if seen >= options.limits.keys():
-            return
+            return set()
+    if inspected.allowance.left < env.num_envs:
+        return options.limits.keys() - seen
     known = sorted(name for name in seen if "/" not in name and not name.endswith(SUMMED))
     where = f"{vec_env.monitors[0].steps:,} random steps"
     raise Refused(no_such_cost(min(options.limits.keys() - seen), known, where))

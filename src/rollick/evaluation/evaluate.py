@@ -5,8 +5,8 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused
 from rollick.evaluation.acting import PolicyActor, ScriptActor
+from rollick.evaluation.evidence import Transcriber, Transcript, sample_labels
+from rollick.evaluation.statistics import independent_values, mean_interval
 from rollick.evaluation.script import Playable, Player, Script, codec_for_scripts, player_of
 from rollick.evaluation.versus import Versus
 from rollick.evaluation.watching import Follower, OnStep
@@ -69,6 +71,41 @@ class Evaluation:
     cut: int  # how many were stopped by the cap on their length
     limits: dict[str, float] | None = None  # the policy's, by cost
     rating: float | None = None  # during self-play
+    training_return: float | None = None  # during a run with a validation split, on the other one
+    transcripts: list[Transcript] = field(default_factory=list, repr=False, compare=False)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Evaluation"]) -> "Evaluation":
+        """Join evaluations of one player, end to end."""
+        examples = {name: values[0] for part in parts for name, values in part.metrics.items()}
+        metrics: dict[str, list[float]] = {name: [] for name in examples}
+        for part, (name, example) in itertools.product(parts, examples.items()):
+            metrics[name] += part.metrics.get(name, [_absent(name, example)] * len(part.returns))
+        return Evaluation(
+            returns=[each for part in parts for each in part.returns],
+            lengths=[each for part in parts for each in part.lengths],
+            metrics=metrics,
+            cut=sum(part.cut for part in parts),
+            limits=parts[0].limits,
+            transcripts=[each for part in parts for each in part.transcripts],
+        )
+
+    @property
+    def distinct_episodes(self) -> int:
+        """How many episodes there are when those that replay another count once."""
+        return len(set(self._labels()))
+
+    @property
+    def is_one_history(self) -> bool:
+        """Whether several seeds all gave the same episode."""
+        return self.distinct_episodes == 1 < len(self.returns)
+
+    def interval(self, values: Sequence[float]) -> tuple[float, float]:
+        """Give the 95% interval for the mean of one number from each episode."""
+        return mean_interval(independent_values(values, self._labels()))
+
+    def _labels(self) -> np.ndarray:
+        return sample_labels(self.transcripts) if self.transcripts else np.arange(len(self.returns))
 
     @property
     def mean_return(self) -> float:
@@ -132,6 +169,7 @@ class Evaluator:
             check_fit(codec := codec.placed_in(self.info), self.info, factory.label)
         self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
+        self.on_steps: Callable[[int], None] = lambda steps: None  # hears how many each call took
         self.usual = factory.adapter.evaluation_defaults
         self.env_options = dataclasses.replace(
             env_options, reward_function=None, end_on_life_loss=False
@@ -186,17 +224,27 @@ class Evaluator:
             else PolicyActor(player, options.seed, options.epsilon, options.stochastic, self.codec)
         )
         env = HostEnv(in_process(envs, self.codec, self.env_options, plan), num_envs)
-        played: dict[int, Episode] = {}
+        played: dict[int, tuple[Episode, Transcript]] = {}
+        transcribers = [Transcriber(step) for step in env.latest]
         numbers = [itertools.count(index, num_envs) for index in range(num_envs)]
         self.actions.clear()
-        while len(played) < options.episodes:
-            if interrupted():
-                raise Interrupted
-            steps = env.step(action := act(env))
-            self.actions.append(action[[step.valid for step in steps]])
-            played |= {next(n): x.episode for n, x in zip(numbers, steps, strict=True) if x.episode}
-        summary = _summary([played[number] for number in sorted(played)], cap)
-        return dataclasses.replace(summary, limits=self.env_options.limits or None)
+        try:
+            while len(played) < options.episodes:
+                if interrupted():
+                    raise Interrupted
+                steps = env.step(action := act(env))
+                self.actions.append(action[[step.valid for step in steps]])
+                for index, step in enumerate(steps):
+                    transcript = transcribers[index].add(action[index], step)
+                    if step.episode and transcript:
+                        played[next(numbers[index])] = step.episode, transcript
+        finally:
+            self.on_steps(env.steps)
+        episodes, transcripts = zip(*(played[number] for number in sorted(played)), strict=True)
+        limits = self.env_options.limits or None
+        return dataclasses.replace(
+            _summary(episodes, cap), limits=limits, transcripts=list(transcripts)
+        )
 
 
 def evaluate(
@@ -260,9 +308,14 @@ def env_options_of(
     )
 
 
-def _summary(episodes: list[Episode], cap: int | None) -> Evaluation:
+def _absent(name: str, example: float) -> float:
+    """Give the value of a metric in an episode that did not report it."""
+    return 0.0 if counts_absence(name, example) else math.nan
+
+
+def _summary(episodes: Sequence[Episode], cap: int | None) -> Evaluation:
     examples = {name: value for episode in episodes for name, value in episode.metrics.items()}
-    absent = {name: 0.0 if counts_absence(name, x) else math.nan for name, x in examples.items()}
+    absent = {name: _absent(name, x) for name, x in examples.items()}
     return Evaluation(
         returns=[episode.score for episode in episodes],
         lengths=[episode.length for episode in episodes],

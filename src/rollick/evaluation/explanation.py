@@ -18,7 +18,8 @@ from gymnasium import spaces
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
 from rollick.evaluation import tree
-from rollick.evaluation.comparison import Comparison, Contest
+from rollick.evaluation.comparison import Comparison
+from rollick.evaluation.contest import Contest
 from rollick.evaluation.evaluate import EvalOptions, Evaluator, codec_of
 from rollick.evaluation.numbers import Columns, States, Teacher
 from rollick.evaluation.script import Player, Script

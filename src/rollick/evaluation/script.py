@@ -17,7 +17,7 @@ from rollick import importing
 from rollick.config.run import RANDOM
 from rollick.core import Frame
 from rollick.errors import Refused, warn
-from rollick.policy.file import load
+from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, fitting_kind
@@ -148,7 +148,8 @@ def player_of(given: Playable) -> Player:
     if isinstance(given, str | os.PathLike):
         name = os.fspath(given)
         if not names_a_script(name):
-            return load(name)
+            # One that breaks a limit may still be judged, and its costs are then shown.
+            return load(file_of(Path(name)))
         if name == RANDOM:
             return Script(None, name)
         given = importing.load_object(name)

@@ -7,6 +7,7 @@ import scipy  # which loads each of its parts at first use
 from numpy.typing import ArrayLike
 
 CONFIDENCE, POWER = 0.95, 0.8
+FEWEST_EQUAL = 6  # fair coins all fall alike less than one time in twenty
 
 
 def mean_interval(values: ArrayLike) -> tuple[float, float]:
@@ -14,17 +15,31 @@ def mean_interval(values: ArrayLike) -> tuple[float, float]:
 
     Costs are often skewed, and a sample that happens to lack their rare extremes has both a mean
     that is off and a small variance. The extra length is Johnson's (1978) term for that.
+
+    One value, or a few that are all equal, show nothing of the spread, and have no finite interval.
     """
     sample = np.asarray(values, float)
     count, mean, spread = len(sample), sample.mean(), sample.std()
     if sample.min() == sample.max():
-        return float(sample[0]), float(sample[0])
+        return (float(sample[0]),) * 2 if count >= FEWEST_EQUAL else (-math.inf, math.inf)
     error = spread / math.sqrt(count - 1)
     quantile = scipy.special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
     skewness = np.mean(((sample - mean) / spread) ** 3)
     extra = skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
     low, high = min(extra, 0) - quantile, max(extra, 0) + quantile
     return float(mean + low * error), float(mean + high * error)
+
+
+def independent_values(values: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """Merge the values that share a label, keeping the mean and giving its clustered variance."""
+    sample = np.asarray(values, float)
+    _, cluster = np.unique(labels, return_inverse=True)
+    count = cluster.max() + 1
+    if count == len(sample):
+        return sample
+    if sample.min() == sample.max():
+        return sample[:count]
+    return sample.mean() + np.bincount(cluster, sample - sample.mean()) * count / len(sample)
 
 
 def worst_tenth(returns: ArrayLike) -> float:

@@ -9,7 +9,8 @@ from typing import Any
 from rollick.envs.factory import EnvFactory
 from rollick.envs.variation import variations_of
 from rollick.errors import Refused, missing_extra
-from rollick.evaluation.comparison import Comparison, Contest
+from rollick.evaluation.comparison import Comparison
+from rollick.evaluation.contest import Contest
 from rollick.evaluation.evaluate import EvalOptions, env_options_of
 from rollick.evaluation.explanation import Explanation, TreeOptions, explanation_of
 from rollick.evaluation.script import Playable, Player, Script, player_of

@@ -62,7 +62,11 @@ def export_onnx(
         if any(MASK in x.path for x in leaves)
         else None
     )
-    if mask or (policy.about.get("masked") and is_observed is None):
+    masked = policy.about.get("masked")
+    if isinstance(masked, list):
+        # A team names the agents that had masks, of whom some may observe theirs.
+        mask |= not {*masked} <= set(map(str, is_observed or ()))
+    if mask or (masked and is_observed is None):
         inputs[MASK] = np.ones(actions.mask_size, bool)
 
     def decide(given: dict[str, Any], kept: Kept | None) -> Kept:

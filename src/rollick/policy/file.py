@@ -28,6 +28,8 @@ from rollick.spaces.options import PolicyOptions
 
 FORMAT = 1
 LATEST, BEST = "policy.safetensors", "best.safetensors"
+# In a policy's `about`: how it was seen to break a limit, and that the last outranks the best.
+OVER_LIMIT, PREFERRED = "over_limit", "preferred"
 
 
 def save(policy: Policy, path: Path) -> None:
@@ -48,16 +50,24 @@ def save(policy: Policy, path: Path) -> None:
 def load(
     path: str | os.PathLike[str],
     *,
+    last: bool = False,
     best: bool = False,
     agent: str | int | None = None,
     network: Function | None = None,
 ) -> Policy:
-    """Open a policy file, or a run folder's latest policy (with `best`, its best evaluated one).
+    """Open a policy file, or the best policy of a run's folder that keeps the run's limits.
 
+    A run that was never evaluated gives its last policy, and one whose policies were all seen to
+    break a limit is refused. `last` asks for the last policy, and `best` insists on an evaluated one.
     From a team's, `agent` takes that agent's policy alone. One that was trained with your own
     `network` needs that function again, since the file holds only its arrays.
     """
-    policy = _read(Path(path), best, importing.load_function(network))
+    policy = _read(file_of(Path(path), last, best), importing.load_function(network))
+    if Path(path).is_dir() and not last and (excess := policy.about.get(OVER_LIMIT)):
+        raise Refused(
+            f"{path} has no policy that keeps its limits: {excess}. Check that some policy can keep "
+            "them, or train for longer. To take the last one as it is, give --last or last=True."
+        )
     if agent is None:
         return policy
     if not isinstance(policy, TeamPolicy):
@@ -65,15 +75,28 @@ def load(
     return policy.member(agent)
 
 
-def _read(path: Path, best: bool, network: Any) -> Policy:
-    if path.is_dir():
-        path /= BEST if best else LATEST
+def file_of(path: Path, last: bool = False, best: bool = False) -> Path:
+    """Find the policy file that a path stands for, whether or not that keeps its limits."""
+    if last and best:
+        raise Refused("--best and --last ask for different policies. Give one, or neither.")
+    if not path.is_dir():
         if not path.exists():
-            evaluated = "A run writes one when it is evaluated, and is within any --limit."
-            usual = evaluated if best else "Give a run's folder."
-            raise Refused(f"{path.parent} holds no {path.name}. {_from_checkpoint(path) or usual}")
-    if not path.exists():
-        raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
+            raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
+        return path
+    if best or (not last and (path / BEST).exists() and not _is_preferred(path / LATEST)):
+        file, cure = path / BEST, "A run writes one when it is evaluated, and is within any --limit."
+    else:
+        file, cure = path / LATEST, _from_checkpoint(path / LATEST) or "Give a run's folder."
+    if not file.exists():
+        raise Refused(f"{path} holds no {file.name}. {cure}")
+    return file
+
+
+def _is_preferred(latest: Path) -> bool:
+    return latest.exists() and bool(opened(latest)[0]["about"].get(PREFERRED))
+
+
+def _read(path: Path, network: Any) -> Policy:
     description, arrays = opened(path)
     with _reading(path), runtime.own_settings():
         model, observations, actions = (

@@ -21,8 +21,8 @@ from rollick.spaces.options import PolicyOptions
 from rollick.spaces.pointers import for_call, pointed
 
 NO_MASK = (
-    "This policy was trained with action masks and was given none, so it may choose an illegal "
-    "move. Pass mask=..., with the flags of the legal ones."
+    "This policy was trained with action masks and was given none{}, so it could choose an illegal "
+    "move. Pass mask=..., with the flags of the legal ones, which may all be true."
 )
 NO_MOVE = (
     "The action mask allows no move, so the policy chooses among them all, as it did in training. "
@@ -88,7 +88,7 @@ class Policy:
                 f"{self.about['algorithm']}'s critic values states, not actions. Leave out the "
                 "action, or train a method that learns from replay."
             )
-        frame, batch, actions = self._frame(observation, mask)
+        frame, batch, actions = self._frame(observation, mask, heeds_mask=action is None)
         if action is not None:
             action = actions.encode(action, batch).reshape(*(batch or (1,)), -1)
         values = self._ask(Model.value, frame, action)
@@ -166,7 +166,7 @@ class Policy:
     def _flags(self, actions: Layout, mask: Any, batch: tuple[int, ...], heeds_mask: bool) -> Any:
         if mask is None:
             if heeds_mask and self.about.get("masked"):
-                self._warn_once(NO_MASK)
+                raise Refused(NO_MASK.format(""))
             return np.ones((*batch, actions.spec.size), bool)
         try:
             flags = actions.encode_mask(mask, batch)

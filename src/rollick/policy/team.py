@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from rollick import runtime
-from rollick.core import STATE
+from rollick.core import MASK, STATE
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
 from rollick.networks.heads import PolicyNetworks
 from rollick.policy.model import Model
-from rollick.policy.policy import Policy
+from rollick.policy.policy import NO_MASK, Policy
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 
@@ -29,7 +29,8 @@ class TeamPolicy(Policy):
 
     def __call__(self, observation: Any, *, mask: Any = None, seed: int | None = None) -> Any:
         """`mask` is a dict by agent too."""
-        actions = super().__call__(self._known(observation, mask), mask=mask, seed=seed)
+        observation = self._known(observation, mask)
+        actions = super().__call__(observation, mask=self._masks(observation, mask), seed=seed)
         return {agent: actions[agent] for agent in observation}
 
     def value(
@@ -41,6 +42,7 @@ class TeamPolicy(Policy):
         state need `state=env.state()`.
         """
         given = self._known(observation, mask)
+        mask = self._masks(given, mask) if action is None else mask
         if self._observations.has_state:
             if state is None:
                 raise Refused("These critics read the global state. Pass state=env.state().")
@@ -61,6 +63,19 @@ class TeamPolicy(Policy):
                 "own policy, use rollick.load(path, agent=NAME)."
             )
         return observation
+
+    def _masks(self, observation: Mapping, given: Mapping | None) -> dict[Any, Any]:
+        """Gather each agent's mask, and refuse if one that had masks in training has none."""
+        masks = {
+            agent: seen[MASK]
+            for agent, seen in observation.items()
+            if isinstance(seen, Mapping) and MASK in seen
+        }
+        masks |= {agent: mask for agent, mask in (given or {}).items() if mask is not None}
+        needed = self.about.get("masked", ())
+        if lacking := [str(x) for x in observation if str(x) in needed and x not in masks]:
+            raise Refused(NO_MASK.format(f" for {', '.join(lacking)}"))
+        return masks
 
     def _index(self, agent: Any) -> int:
         names = list(map(str, self.agents))
@@ -105,6 +120,8 @@ class TeamPolicy(Policy):
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))
         )
         about = self.about | {"agent": layout.agents[index]}
+        if str(agent) in about.pop("masked", ()):
+            about["masked"] = True
         return Policy(alone, own, self._actions.members[index], self._contents.options, about)
 
 

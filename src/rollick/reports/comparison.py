@@ -79,7 +79,7 @@ def _variation(argument: str, parts: Sequence[Data]) -> str:
         chart.axes.axhline(0, color="#22303c", linewidth=1)
     order = np.argsort(places)
     for index, figures in lines.items():
-        middle, low, high = np.transpose(figures)[:, order]
+        middle, low, high = np.array(figures, float).T[:, order]
         line: dict[str, Any] = line_of(index) | ({} if is_scale else {"linestyle": "none"})
         bars = np.abs([middle - low, high - middle])
         chart.axes.errorbar(places[order], middle, bars, marker="o", capsize=3, **line)

@@ -47,6 +47,13 @@ class RunFolder:
     def save_best(self, policy: Policy) -> None:
         policy_file.save(policy, self.path / BEST)
 
+    def retire_best(self) -> None:
+        """Put a best policy that can no longer be ranked among those that are kept."""
+        step = policy_file.opened(self.path / BEST)[0]["about"]["step"]
+        with writing(place := self.kept(f"best-at-step-{step:012}")):
+            place.parent.mkdir(exist_ok=True)
+            (self.path / BEST).replace(place)
+
     def keep(self, policy: Policy, name: str, replace: bool = True) -> None:
         if replace or not self.kept(name).exists():
             policy_file.save(policy, self.kept(name))
@@ -62,7 +69,7 @@ class RunFolder:
                 warn(f"{path} is missing. {anew}")
             return -math.inf
         try:
-            return float(policy_file.opened(path)[0]["about"]["score"])
+            return selection_score(policy_file.opened(path)[0]["about"])
         except (Refused, LookupError):
             warn(f"{path} is damaged, and is now in {set_aside(self.path, [BEST])}. {anew}")
             return -math.inf
@@ -71,6 +78,11 @@ class RunFolder:
         with writing(self.path):
             for path in self.path.glob(f"{CHECKPOINT}/*{PARTIAL}"):
                 path.unlink()
+
+
+def selection_score(about: dict[str, Any]) -> float:
+    """Give the score by which a policy became the best. The first files held no other."""
+    return float(about.get("selection", about)["score"])
 
 
 def holds_results(folder: Path) -> bool:

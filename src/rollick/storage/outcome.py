@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollick.errors import Refused
 from rollick.policy import file as policy_file
 
 
@@ -10,7 +11,7 @@ from rollick.policy import file as policy_file
 class Outcome:
     """The figures of the policy that a run's folder gives."""
 
-    score: float  # the mean return, or the rating in self-play
+    score: float  # the mean return, which in self-play is against the fixed opponent
     costs: dict[str, float]  # the mean of each cost that has a limit
     keeps_limits: bool
     is_fresh: bool  # whether it was measured on episodes that did not select the policy
@@ -23,8 +24,13 @@ class Outcome:
 
 def outcome_of(run: Path) -> Outcome | None:
     """Return None if that policy was never evaluated."""
-    path = next((x for x in (policy_file.BEST, policy_file.LATEST) if (run / x).exists()), None)
-    about = policy_file.opened(run / path)[0]["about"] if path else {}
-    if "score" not in about:
+    try:
+        about = policy_file.opened(policy_file.file_of(run))[0]["about"]
+    except Refused:
         return None
-    return Outcome(about["score"], about.get("costs", {}), path == policy_file.BEST, False)
+    # A run that did not finish has only the figures that selected its policy.
+    figures = about if "score" in about else about.get("selection")
+    if not figures:
+        return None
+    score, costs = figures.get("return", figures["score"]), figures.get("costs", {})
+    return Outcome(score, costs, policy_file.OVER_LIMIT not in about, "return" in about)

@@ -2,17 +2,18 @@
 
 import copy
 import math
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from rollick import stopwatch
 from rollick.config.run import RunOptions
 from rollick.core import Episode, Finished
 from rollick.envs.episodes import COST, episode_means, logged_as
 
 SHOWINGS = "video", "watch", "notify"
+SURVEY, EVALUATION = "the survey", "evaluation"  # among the purposes of steps
 
 
 @dataclass
@@ -32,14 +33,21 @@ class Progress:
     preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
     log_digest: str | None = None  # of the log, if that is all that the run has
+    other_steps: dict[str, int] = field(default_factory=dict)  # by purpose, apart from training's
+    step_cap: int | None = None  # on all the steps that a single instance takes
+    longest_episode: int = 0
+    evaluation: dict[str, Any] = field(default_factory=dict)  # the latest one's step and figures
+    is_best_stale: bool = False  # whether evaluation has changed since it scored the best policy
+    masked: list[str] = field(default_factory=list)  # who has been given a mask
+    unseen_costs: list[str] = field(default_factory=list)  # that no info has yet been seen to give
 
     def __post_init__(self) -> None:
         # When the run would have begun, had it never paused. It is no field, so it is not saved.
-        self.started = time.monotonic() - self.seconds
+        self.started = stopwatch.now() - self.seconds
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return stopwatch.now() - self.started
 
     def sized_for(self, budget: int | None, preloaded: int) -> "Progress":
         """Replay never shrinks on a resume, whatever the budget is then."""
@@ -64,6 +72,9 @@ class Progress:
 
     def add(self, finished: Finished, options: RunOptions) -> None:
         self.episodes += 1
+        self.longest_episode = max(self.longest_episode, finished.episode.length)
+        if self.unseen_costs:
+            self.unseen_costs = [x for x in self.unseen_costs if x not in finished.episode.metrics]
         self.unlogged.append(finished.episode)
         self.recent.append(finished.episode.score)
         del self.recent[: -options.window]
@@ -72,6 +83,10 @@ class Progress:
             if any(name.startswith(COST) for name in finished.episode.metrics):
                 return
             self.judge(sum(self.recent) / options.window, "training", finished.step, options)
+
+    def count_steps(self, purpose: str, steps: int) -> None:
+        if steps:
+            self.other_steps[purpose] = self.other_steps.get(purpose, 0) + steps
 
     def judge(self, mean: float, kind: str, step: int, options: RunOptions) -> None:
         """Note the first time that a full window has the mean that the run is to stop at."""

@@ -18,6 +18,7 @@ class Twin(JaxEnv):
     """A deterministic task whose state is a vector, drawn uniformly from `start` at a reset."""
 
     start: tuple[tuple[float, ...], tuple[float, ...]]
+    extent: tuple[tuple[float, ...], tuple[float, ...]]  # of the states that play can reach
 
     def __init__(self, real: gymnasium.Env) -> None:
         self.observation_space, self.action_space = real.observation_space, real.action_space
@@ -44,6 +45,7 @@ class CartPole(Twin):
     """Barto, Sutton and Anderson 1983. The state is position, speed, angle and spin."""
 
     start = (-0.05,) * 4, (0.05,) * 4
+    extent = (-2.5, -2.0, -0.22, -2.0), (2.5, 2.0, 0.22, 2.0)
 
     def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
         pole_mass, mass, half_length = 0.1, 1.1, 0.5
@@ -61,6 +63,7 @@ class Pendulum(Twin):
     """The state is the angle from upright, and the spin."""
 
     start = (-jnp.pi, -1.0), (jnp.pi, 1.0)
+    extent = (-jnp.pi, -8.0), (jnp.pi, 8.0)
 
     def observe(self, state: Array) -> Array:
         return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
@@ -76,6 +79,7 @@ class Acrobot(Twin):
     """Sutton 1996, with unit masses and lengths. The state is two angles and their spins."""
 
     start = (-0.1,) * 4, (0.1,) * 4
+    extent = (-jnp.pi, -jnp.pi, -4.0, -9.0), (jnp.pi, jnp.pi, 4.0, 9.0)
 
     def observe(self, state: Array) -> Array:
         upper, lower = state[:2]
@@ -110,6 +114,7 @@ class MountainCar(Twin):
     """Moore 1990. The state is position and speed."""
 
     start = (-0.6, 0.0), (-0.4, 0.0)
+    extent = (-1.2, -0.07), (0.6, 0.07)
 
     def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
         state, reached = _drive(state, 0.001 * (action - 1), goal=0.5)
@@ -117,7 +122,7 @@ class MountainCar(Twin):
 
 
 class MountainCarContinuous(Twin):
-    start = MountainCar.start
+    start, extent = MountainCar.start, MountainCar.extent
 
     def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
         state, reached = _drive(state, 0.0015 * jnp.clip(action[0], -1, 1), goal=0.45)

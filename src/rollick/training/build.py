@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ from rollick.training.drivers.base import Driver
 from rollick.training.drivers.compiled import CompiledDriver
 from rollick.training.drivers.host import HostDriver
 from rollick.training.drivers.offline import OfflineDriver
-from rollick.training.evaluations import open_evaluator, renderer_for
+from rollick.training.evaluators import open_evaluator, open_training_evaluator, renderer_for
 from rollick.training.guide import Guide
 from rollick.training.loop import Loop
 from rollick.training.self_play import GameLoop
@@ -53,6 +54,7 @@ class Built:
     blank: Callable[[Any], RunState]  # from the run's seeds
     shapes: RunState  # of what that gives
     evaluator: Evaluator | None
+    on_training_split: Evaluator | None  # if the `evaluator` has a validation split
     shares_env: bool  # evaluation borrows the environment that training uses
     renderer: Renderer | None  # where episodes are filmed or shown
     origin: Policy | None  # whose weights a new run starts from
@@ -77,10 +79,12 @@ def build(
     env, envs = (
         (logged.frame, [])
         if logged and config.is_offline
-        else _environments(config, inspected, opened, notes, is_new)
+        else _environments(config, inspected, opened, notes, progress)
     )
     evaluator = open_evaluator(config, inspected, envs, opened, notes)
     shares_env = bool(evaluator and envs and evaluator.envs[0].unwrapped is envs[0].unwrapped)
+    if isinstance(env, HostEnv):
+        _plan_restoring(env, inspected, shares_env)
     renderer = renderer_for(config, envs, opened)
     progress = progress.sized_for(config.run.steps, log.steps if log else 0)
     loop = dataclasses.replace(_loop(config, inspected, progress, opened), is_debugged=debug)
@@ -102,7 +106,8 @@ def build(
     policy_file.check_storable(config.agent.policy_networks(shapes.agent))
     origin = misfit = None
     if is_new and config.run.init_from:
-        origin = policy_file.load(config.run.init_from, network=config.agent.network)
+        path = policy_file.file_of(Path(config.run.init_from))
+        origin = policy_file.load(path, network=config.agent.network)
         if misfit := warm_start.misfit(loop, shapes, origin, config.run.init_from):
             if not (is_guided and logged):
                 raise misfit
@@ -116,6 +121,7 @@ def build(
         blank=blank,
         shapes=shapes,
         evaluator=evaluator,
+        on_training_split=open_training_evaluator(config, opened),
         shares_env=shares_env,
         renderer=renderer,
         origin=origin,
@@ -123,6 +129,16 @@ def build(
         logged=logged,
         notes=notes,
     )
+
+
+def _plan_restoring(env: HostEnv, inspected: Inspected, shares_env: bool) -> None:
+    """A resume plays old actions again, which must never reach a real machine."""
+    if not inspected.info.repeatable:
+        env.why_not_restorable = "the environment is marked nondeterministic"
+    elif inspected.is_single or shares_env:
+        env.why_not_restorable = "old actions are never sent to a single instance"
+    else:
+        env.keep_logs()
 
 
 def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop, Progress]:
@@ -143,7 +159,7 @@ def _environments(
     inspected: Inspected,
     opened: contextlib.ExitStack,
     notes: list[str],
-    is_new: bool,
+    progress: Progress,
 ) -> tuple[HostEnv | CompiledEnv, list[Any]]:
     """What training steps, and any of its environments that are open in this process."""
     num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
@@ -156,14 +172,14 @@ def _environments(
         return _traced(inspected.compiled, config), []
     if inspected.compiled and config.run.twin:
         notes.append("Stepping from Python, since an option given needs it between steps.")
-    if options.limit and is_new:
-        check_costs(config.factory, options, inspected, codec)
-    plan, repeatable = EpisodePlan(config.run.seed, num_envs), inspected.info.repeatable
+    if options.limit and not progress.steps:
+        progress.unseen_costs = sorted(check_costs(config.factory, options, inspected, codec))
+    plan = EpisodePlan(config.run.seed, num_envs)
     if inspected.workers:
         inspected.workers.start(codec, options, plan)
-        return HostEnv(inspected.workers, num_envs, repeatable), []
+        return HostEnv(inspected.workers, num_envs), []
     envs = config.factory.open(options, opened, num_envs, inspected.instance)
-    return HostEnv(in_process(envs, codec, options, plan), num_envs, repeatable), envs
+    return HostEnv(in_process(envs, codec, options, plan), num_envs), envs
 
 
 def _traced(env: Any, config: Config) -> CompiledEnv:

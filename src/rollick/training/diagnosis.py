@@ -8,8 +8,7 @@ import numpy as np
 
 from rollick.config.config import RunSettings
 from rollick.config.run import SELF
-from rollick.envs.episodes import COST, is_within
-from rollick.policy.file import BEST
+from rollick.envs.episodes import is_within
 
 FEWEST_LINES, FEWEST_EPISODES = 10, 20  # below which no curve says anything
 CLEARLY = 3  # standard errors
@@ -66,28 +65,18 @@ def diagnose(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -
     return []
 
 
-def broken_limits(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -> list[str]:
-    """By its evaluations, or with none, by the greedy episodes of its training."""
-    limits, has_best = settings.env.limits, (path / BEST).exists()
-    is_evaluated = any("eval/return" in line for line in metrics)
-    stem = f"eval/{COST}" if is_evaluated else "learn/greedy_cost/"
-    costs = {name: _column(metrics, stem + name) for name in limits}
+def broken_limits(metrics: list[dict[str, Any]], settings: RunSettings) -> str | None:
+    """Judge a run that was never evaluated by the greedy episodes of its training."""
+    limits = settings.env.limits
+    costs = {name: _column(metrics, f"learn/greedy_cost/{name}") for name in limits}
     if not all(map(len, costs.values())):
-        return ["No greedy episode was played to its end, so the limits may not be kept."]
+        return "no greedy episode was played to its end, to measure the costs"
     over = ", ".join(
         f"{name} {own[-1]:.4g} against {limits[name]:g}"
         for name, own in costs.items()
         if not is_within(own[-1], limits[name])
     )
-    if not over:
-        return []
-    if has_best:
-        return [f"The last policy is over a limit, with {over}. Use the best one, by --best."]
-    never = f"No evaluation kept the limits, so there is no {BEST}. " * is_evaluated
-    return [
-        f"{never}The last policy has {over}. Check that some policy can keep them, or give it "
-        f"longer: {longer(settings, path)}"
-    ]
+    return f"its last greedy episodes had {over}" if over else None
 
 
 def longer(settings: RunSettings, path: Path | str) -> str:

@@ -12,7 +12,7 @@ from rollick.evaluation.ratings import performance
 from rollick.evaluation.versus import Versus
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
-from rollick.storage.folder import RunFolder
+from rollick.storage.folder import RunFolder, selection_score
 
 # At most, to open a game between two greedy policies, which would otherwise always be the same one.
 RANDOM_MOVES = 2
@@ -41,8 +41,13 @@ class Ladder:
             ]
             options = EvalOptions(episodes=games, seed=seed, **run.for_evaluation)
             points = _points(evaluator(policy, options, interrupted))
-            results.append((best.about["score"], points, games))
+            results.append((selection_score(best.about), points, games))
         return performance(results)
+
+    @staticmethod
+    def rating_alone(result: Evaluation) -> float:
+        """From its `result` against the fixed opponent, and nothing else."""
+        return performance([(0.0, _points(result), len(result.returns))])
 
 
 def _points(result: Evaluation) -> float:

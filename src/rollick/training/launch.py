@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
-import math
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from rollick.config import auto, logs
+from rollick import stopwatch
+from rollick.config import auto, games, logs, starting, trust
+from rollick.config.config import Config
 from rollick.config import file as config_file
 from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
@@ -18,7 +20,15 @@ from rollick.config.run import SELF
 from rollick.datasets.log import Log
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected, inspect
-from rollick.errors import warn
+from rollick.envs.notes import Caution, Fault
+from rollick.envs.vector.host import HostEnv
+from rollick.errors import Refused, warn
+from rollick.policy.file import PREFERRED
+from rollick.spaces.games import one_seat
+from rollick.spaces.info import EnvInfo
+from rollick.training.conclusion import conclude, steps_in_all
+from rollick.training.step_cap import StepCap
+from rollick.training.watchdog import Watchdog
 from rollick.evaluation import versus
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.script import player_of
@@ -32,7 +42,7 @@ from rollick.loggers.tensorboard import TensorBoard
 from rollick.policy.policy import Policy
 from rollick.storage import folder
 from rollick.storage.folder import RunFolder
-from rollick.storage.progress import Progress
+from rollick.storage.progress import EVALUATION, SURVEY, Progress
 from rollick.training import hosts, start
 from rollick.training.build import Built, build
 from rollick.training.diagnosis import broken_limits, diagnose
@@ -61,6 +71,8 @@ def launch(
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
     options, label = request.settings.run, request.label
     with contextlib.ExitStack() as opened:
+        opened.enter_context(stopwatch.shared.watching(Watchdog().look))
+        paused_before = stopwatch.shared.paused
         devices = hosts.set_up(options, opened, debug)
         notifier, services = None, trackers.asked_for(options)
         if options.notify or options.notify_every:
@@ -70,18 +82,20 @@ def launch(
         # Beside an environment, a checkpoint's replay has all that is needed of the log.
         is_read = options.log is not None and (request.is_offline or not saved)
         log = logs.read(request) if is_read else None
-        request, inspected = _inspected(request, log, opened)
-        if saved and saved.facts["env"]:
-            # It was stepped from Python, and a twin that is newer than it has another state.
-            inspected = inspected.without_twin()
+        # A resume goes on as it began, on a twin or from Python, since their states differ.
+        twin = not saved.facts["env"] if saved else None
+        request, inspected = _inspected(request, log, twin, opened)
+        _heed_wrappers(inspected.info, is_new=not earlier)
         config = resolve(with_lists_settled(request, inspected), inspected.info)
         built = build(config, inspected, progress, opened, log, debug)
         hosts.check_can_spread(built)
+        config, cap = _with_step_cap(built, inspected)
         if isinstance(place, Earlier):
             path = place.path
         else:
             path = opened.enter_context(folder.claimed(place, label, request.factory.label))
             config_file.write(config, path)
+        trust.remember(config)
 
         signals, display = opened.enter_context(Signals()), opened.enter_context(Display(quiet))
         display.say(introduction(built, path))
@@ -105,25 +119,22 @@ def launch(
         if notifier:
             loggers.append(notifications := Notifications(notifier, curve))
             showings["notify"] = lambda policy, status: notifications.report(status)
-        evaluations = None
-        if built.evaluator:
-            best = run_folder.best_score(config.agent.network, bool(config.env.limit))
-            evaluations = Evaluations(
-                built.evaluator, config.run, run_folder, signals.has_come, built.shares_env, best
-            )
-            evaluations.ladder = ladder_for(config, built.evaluator, run_folder)
+        evaluations = _evaluations(built, run_folder, signals.has_come)
+        _count_other_steps(built)
         trainer = Trainer(
-            config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer
+            config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer, cap
         )
         trainer.about |= log.about if log else {}
+        if _prefers_last(config, inspected.info, evaluations):
+            trainer.about[PREFERRED] = True
         trainer.run(signals.has_come)
         if signals.has_come():
-            display.say(
-                f"Stopped and saved at step {driver.steps:,}. Continue with: rollick resume {path}"
-            )
+            stopped = f"Stopped and saved at step {driver.steps:,}."
+            total = "" if config.is_offline else steps_in_all(driver.steps, built.progress)
+            display.say(" ".join(filter(None, [stopped, total, f"Continue with: rollick resume {path}"])))
             signals.deliver()
         else:
-            _conclude(trainer, display.say)
+            conclude(trainer, paused_before, display.say)
     return path, exact
 
 
@@ -136,22 +147,89 @@ def _with_opponent(request: Request) -> Request:
 
 
 def _inspected(
-    request: Request, log: Log | None, opened: contextlib.ExitStack
+    request: Request, log: Log | None, twin: bool | None, opened: contextlib.ExitStack
 ) -> tuple[Request, Inspected]:
     """The request with its algorithm chosen, and what the environment or else the log is like."""
     if log and request.is_offline:
         info, settings = log.info, request.settings
         if (other := settings.run.eval_env) is not None:
-            factory = EnvFactory.of(other, request.factory.arguments)
+            arguments = {**request.factory.arguments, **(settings.run.eval_env_args or {})}
+            factory = EnvFactory.of(other, arguments)
             own = inspect(factory, settings.env, 0, opened).info
             info = dataclasses.replace(own, num_envs=None, is_vector=False, notes=info.notes)
         request = logs.decided(request, log, info) if request.algorithm == AUTO else request
         return logs.settled(request, log), Inspected(info)
-    request = auto.decided(request) if request.algorithm == AUTO else request
+    allowance = starting.survey_allowance(request.settings.run)
+    request = auto.decided(request, allowance, log) if request.algorithm == AUTO else request
     settings = request.settings
     run = settings.run
-    inspected = inspect(request.factory, settings.env, run.workers, opened, run.seed)
+    inspected = inspect(request.factory, settings.env, run.workers, opened, run.seed, allowance, twin)
+    request = starting.without_random_start(request, allowance.is_capped)
     return logs.settled(request, log) if log else request, inspected
+
+
+def _heed_wrappers(info: EnvInfo, is_new: bool) -> None:
+    """Refuse a wrapper that would spoil the run. One that has begun with it may still finish."""
+    for note in info.notes:
+        if is_new and isinstance(note, Fault):
+            raise Refused(note)
+        if isinstance(note, Caution):
+            warn(note)
+
+
+def _with_step_cap(built: Built, inspected: Inspected) -> tuple[Config, StepCap | None]:
+    """On a single instance, the survey's steps are written down and come out of the budget."""
+    config, progress, taken = built.config, built.progress, inspected.allowance.taken
+    progress.count_steps(SURVEY, taken)
+    if not config.run.has_own_steps:
+        progress.step_cap = config.run.steps
+    if not (progress.step_cap and (inspected.is_single or built.shares_env)):
+        progress.step_cap = None
+        return config, None
+    run = dataclasses.replace(config.run, survey_steps=max(config.run.survey_steps, taken))
+    is_evaluated = built.shares_env or (built.evaluator is not None and run.eval_env is None)
+    time_limit = config.env.max_episode_steps or inspected.info.time_limit
+    cap = StepCap(progress.step_cap, run, progress, time_limit, is_evaluated)
+    return dataclasses.replace(config, run=run), cap
+
+
+def _count_other_steps(built: Built) -> None:
+    progress = built.progress
+    for evaluator in filter(None, (built.evaluator, built.on_training_split)):
+        evaluator.on_steps = functools.partial(progress.count_steps, EVALUATION)
+    if built.renderer:
+        built.renderer.evaluator.on_steps = functools.partial(progress.count_steps, "showing")
+    if isinstance(built.env, HostEnv):
+        progress.count_steps("resuming", built.env.replayed_steps)
+
+
+def _evaluations(
+    built: Built, run_folder: RunFolder, interrupted: Callable[[], bool]
+) -> Evaluations | None:
+    if built.evaluator is None:
+        return None
+    return Evaluations(
+        evaluator=built.evaluator,
+        config=built.config,
+        folder=run_folder,
+        progress=built.progress,
+        interrupted=interrupted,
+        shares_env=built.shares_env,
+        ladder=ladder_for(built.config, built.evaluator, run_folder),
+        on_training_split=built.on_training_split,
+    )
+
+
+def _prefers_last(config: Config, info: EnvInfo, evaluations: Evaluations | None) -> bool:
+    """Return True if the run's last policy is a better one to give than its best evaluated one."""
+    if evaluations is None:
+        # A best policy could only be from before evaluation was turned off.
+        return not config.env.limit
+    # A rating compares greedy policies, and a game with hidden cards or moves needs a random one.
+    if not (evaluations.ladder and config.codec.actions.takes_mask):
+        return False
+    shows_all = games._shows_a_board(one_seat(info).observation_space) or info.searchable
+    return not (info.takes_turns and shows_all)
 
 
 def _paced(state: RunState, built: Built) -> tuple[RunState, Pacer | None]:
@@ -189,29 +267,3 @@ def _showings(
         "video": film,
         "watch": lambda policy, _: renderer.show(policy, options, None, interrupted),
     }
-
-
-def _conclude(trainer: Trainer, say: Callable[[str], None]) -> None:
-    driver, progress, config = trainer.driver, trainer.progress, trainer.config
-    path, evaluations = trainer.folder.path, trainer.evaluations
-    metrics, best = folder.read_metrics(path), evaluations.best if evaluations else -math.inf
-    if config.is_offline:
-        work, onward = (
-            f"{driver.steps:,} updates",
-            "Judge the policy by the log with: rollick estimate",
-        )
-    else:
-        work = f"{driver.steps:,} steps and {driver.episodes:,} episodes"
-        onward = "Score the policy with: rollick eval"
-    measure = "rating" if evaluations and evaluations.ladder else "evaluation"
-    lines = [
-        progress.reached,
-        f"Finished {work} in {progress.elapsed:.1f} s."
-        + f" Best {measure}: {best:.6g}." * (best > -math.inf),
-        f"Results are in {path}. {onward} {path}",
-        *(() if progress.reached or config.is_offline else diagnose(metrics, config, path)),
-    ]
-    say("\n".join(filter(None, lines)))
-    # As warnings, which even a quiet run gives.
-    for words in broken_limits(metrics, config, path) if config.env.limit else ():
-        warn(words)

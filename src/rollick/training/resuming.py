@@ -1,17 +1,25 @@
 """What an earlier call left in a run's folder, and which changes of setting it can follow."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from rollick.config import file as config_file
 from rollick.config.config import RunSettings
 from rollick.config.request import all_settings
+from rollick.config.run import EVALUATION
 from rollick.errors import Refused, flag, warn
 from rollick.storage import folder
 from rollick.storage.checkpoint import MANIFEST, Checkpoint
 from rollick.storage.progress import Progress
 from rollick.storage.run_config import RunConfig
+
+# After a change to any of these, or to the environment's arguments, the best policy is scored again.
+SHAPING_SCORES = (
+    *(f"eval_{name}" for name in (*EVALUATION, "env", "env_args", "episodes", "opponent")),
+    *("opponent", "vary_env", "team_score"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,22 @@ def check_algorithm(config: RunConfig) -> None:
         )
 
 
+def _are_same(old: object, new: object) -> bool:
+    """What a config could not hold is given again at every resume, and is taken to be unchanged."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return old.keys() == new.keys() and all(_are_same(old[key], new[key]) for key in old)
+    if isinstance(old, str) and old == config_file.NOT_SAVED:
+        return True
+    if not isinstance(new, str | int | float | tuple | list | None):
+        return True
+    return old == new
+
+
 def check_changes(before: RunSettings, after: RunSettings, progress: Progress) -> None:
-    """Refuse a change that the checkpoint could not follow. Clears a goal that has been moved."""
+    """Refuse a change that the checkpoint could not follow.
+
+    It also clears a goal that has been moved, and notes if the best policy's score is out of date.
+    """
     old, new = before.values(), after.values()
     for name, declared in all_settings(type(after.agent)).items():
         if declared.fixed and old[name] != new[name]:
@@ -73,6 +95,9 @@ def check_changes(before: RunSettings, after: RunSettings, progress: Progress) -
             raise Refused(
                 f"The run has {done:,} {name} already, and {flag(name)} is the new total."
             )
+    is_same_task = _are_same(before.factory.arguments, after.factory.arguments)
+    if not (is_same_task and all(_are_same(old[name], new[name]) for name in SHAPING_SCORES)):
+        progress.is_best_stale = True
     if old["stop_at"] != new["stop_at"]:
         progress.reached = None
     if not any((new[name] or math.inf) > (old[name] or math.inf) for name in ("steps", "episodes")):

@@ -37,6 +37,14 @@ class Signals:
     def has_come(self) -> bool:
         return self.received is not None
 
+    def repeat(self) -> None:
+        """From another thread, send the signal again, which breaks into a call that is waiting."""
+        assert self.received is not None
+        if hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(threading.main_thread().ident or 0, self.received)
+        else:
+            signal.raise_signal(self.received)
+
     def _hear(self, number: int, _: Any) -> None:
         if self.received is not None:
             self.deliver()

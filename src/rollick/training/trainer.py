@@ -3,30 +3,46 @@
 import contextlib
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from rollick import stopwatch
 from rollick.config import file as config_file
 from rollick.config.config import Config
+from rollick.envs.rehearsal import STEPS_FOR_A_COST
 from rollick.errors import RunFailed, warn
 from rollick.evaluation.evaluate import Interrupted
 from rollick.loggers.base import Ending, Logger, Status
 from rollick.loggers.timer import Timer
 from rollick.maths.trees import named
+from rollick.policy.file import OVER_LIMIT, PREFERRED
 from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.schedules import value_at
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training.drivers.base import Driver
-from rollick.training.evaluations import Evaluations, figures_of, in_words
+from rollick.training.evaluations import Evaluations, in_words, metrics_of
 from rollick.training.pacing import Pacer
+from rollick.training.signals import Signalled
+from rollick.training.step_cap import Room, StepCap
+from rollick.training.watchdog import came_from_environment
 
 DIVERGED = "Lower the learning rate or the size of the rewards, or set --max-grad-norm."
+SPARE_FILES = 16
+
+
+@contextlib.contextmanager
+def _files_in_reserve() -> Iterator[None]:
+    """Hold some descriptors, so that a run can still be saved if its environment uses up the rest."""
+    with contextlib.ExitStack() as held:
+        for _ in range(SPARE_FILES):
+            held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        yield
 
 
 @dataclass
@@ -40,6 +56,7 @@ class Trainer:
     # What to do for each of `progress.SHOWINGS` when it is due.
     showings: Mapping[str, Callable[[Policy, Status], Any]]
     pacer: Pacer | None = None  # of a timed run
+    cap: StepCap | None = None  # of a run on a single instance
     about: dict[str, Any] = field(default_factory=dict, init=False)  # more for its policies to hold
     told_to_stop: bool = field(default=False, init=False)
     paced_at: int = field(default=-1, init=False)  # when the clock was last given its stretch
@@ -47,27 +64,23 @@ class Trainer:
 
     def run(self, interrupted: Callable[[], bool]) -> None:
         saving = Timer(self.config.run.checkpoint_seconds)
-        self.pace_from, self.progress.finished = (self.driver.steps, time.monotonic()), False
+        self.pace_from, self.progress.finished = (self.driver.steps, stopwatch.now()), False
         try:
-            while not interrupted() and not self.is_over:
-                self.keep_pace()
-                self.advance()
-                if self.should("log"):
-                    self.log_training()
-                if self.should("evaluate") and self.may_evaluate:
-                    self.evaluate()
-                for task in filter(self.should, self.showings):
-                    self.progress.shown_at[task] = self.driver.steps
-                    self.showings[task](self.policy(), self.status())
-                if self.should("save"):
-                    self.progress.saved_at = self.driver.steps
-                    self.save()
-                saving.run_if_due(self.save)
-                self.tell("tick", self.status())
-            if not interrupted():
-                self.finish()
+            with _files_in_reserve():
+                while not interrupted() and not self.is_over:
+                    self.keep_pace()
+                    self.advance()
+                    self.do_what_is_due()
+                    saving.run_if_due(self.save)
+                    self.tell("tick", self.status())
+                if not interrupted():
+                    self.finish()
         except Interrupted:
             pass
+        except (KeyboardInterrupt, Signalled) as repeated_signal:
+            if not (interrupted() and came_from_environment(repeated_signal)):
+                raise
+            self.take_stock()
         except Exception as error:
             try:
                 self.rescue()
@@ -76,6 +89,18 @@ class Trainer:
             raise
         self.save()
         self.end("finished" if self.progress.finished else "was stopped")
+
+    def do_what_is_due(self) -> None:
+        if self.should("log"):
+            self.log_training()
+        if self.should("evaluate") and self.may_evaluate:
+            self.evaluate()
+        for task in filter(self.should, self.showings):
+            self.progress.shown_at[task] = self.driver.steps
+            self.showings[task](self.policy(), self.status())
+        if self.should("save"):
+            self.progress.saved_at = self.driver.steps
+            self.save()
 
     def marks(self) -> dict[str, float]:
         """The step at which each periodic task is next due."""
@@ -100,23 +125,40 @@ class Trainer:
         return not self.evaluations.shares_env or self.driver.is_between_episodes
 
     @property
+    def last_step(self) -> float:
+        steps = self.config.run.steps or math.inf
+        # The environments of a vector step together, so the last round must fit whole.
+        return min(steps, self.cap.training_limit() - self.config.run.num_envs + 1) if self.cap else steps
+
+    @property
     def is_over(self) -> bool:
-        options, driver = self.config.run, self.driver
-        steps, episodes = options.steps or math.inf, options.episodes or math.inf
-        spent = driver.steps >= steps or driver.episodes >= episodes
+        driver, episodes = self.driver, self.config.run.episodes or math.inf
+        spent = driver.steps >= self.last_step or driver.episodes >= episodes
         return not driver.pending_batches and bool(
             spent or self.progress.reached or self.told_to_stop
         )
 
     def advance(self) -> None:
-        step, started = self.driver.steps, time.monotonic()
+        step, started = self.driver.steps, stopwatch.now()
         self.driver.advance(*self.next_stop())
         self.take_stock()
+        self.progress.masked = sorted({*self.progress.masked, *self.driver.masked()})
+        if self.driver.steps >= STEPS_FOR_A_COST:
+            self.check_costs_were_seen()
         if self.pacer:
-            self.pacer.note(self.driver.steps - step, time.monotonic() - started)
+            self.pacer.note(self.driver.steps - step, stopwatch.now() - started)
             if self.pacer.is_late(self.progress.elapsed) and not self.driver.pending_batches:
                 self.pacer.close()
                 self.write_pace(self.driver.steps)
+
+    def check_costs_were_seen(self) -> None:
+        """Look for a misspelt cost here, if no random steps could be spared to do so beforehand."""
+        if self.progress.unseen_costs and self.driver.episodes:
+            raise RunFailed(
+                f"--limit needs a number info[{self.progress.unseen_costs[0]!r}], and the "
+                f"environment gave none in {self.driver.steps:,} steps. Check its spelling. Where "
+                "there is no cost, give 0."
+            )
 
     def keep_pace(self) -> None:
         """At the end of a stretch, plan the next and hand it to the schedules."""
@@ -151,11 +193,11 @@ class Trainer:
         if waiting:
             del marks["evaluate"]
         # Stopping at each episode's end makes the moment of a decision independent of timing.
-        each_episode = waiting or options.training_goal is not None
+        each_episode = waiting or self.cap or options.training_goal is not None
         episode = min(
             driver.episodes + 1 if each_episode else math.inf, options.episodes or math.inf
         )
-        return min(*marks.values(), options.steps or math.inf), episode
+        return min(*marks.values(), self.last_step), episode
 
     def take_stock(self) -> None:
         for finished in self.driver.finished:
@@ -195,17 +237,29 @@ class Trainer:
 
     def evaluate(self) -> None:
         assert self.evaluations
-        step, started = self.driver.steps, time.monotonic()
-        result = self.evaluations(self.policy(), self.progress, self.time_to_evaluate())
+        step, started = self.driver.steps, stopwatch.now()
+        room, is_last = self.room_to_evaluate(), self.is_over
+        result = self.evaluations.evaluate(self.policy(), self.time_to_evaluate(), room)
         if self.pacer and result:
-            self.pacer.reserve = 1 + min(time.monotonic() - started, self.evaluation_limit)
-        if self.evaluations.shares_env and not self.is_over:
+            # The last policy is still to be evaluated, and then the best one.
+            self.pacer.reserve = 1 + min(2 * (stopwatch.now() - started), self.evaluation_limit)
+        has_played = room is None or room.episodes
+        if self.evaluations.shares_env and has_played and not (is_last or self.is_over):
             self.driver.begin()
         if result is None:
             return
         self.tell("illustrate", step, self.evaluations.actions, self.driver.state.observer.stack)
         self.tell("say", f"step {step:>11,}  {self.progress.elapsed:6.1f} s  {in_words(result)}")
-        self.log(figures_of(result))
+        self.log(metrics_of(result))
+
+    def room_to_evaluate(self, is_afresh: bool = False) -> Room | None:
+        cap, step = self.cap, self.driver.steps
+        if not (cap and cap.is_evaluated):
+            return None
+        if not self.is_over:
+            return cap.room_on_the_way(step)
+        has_a_choice = bool(self.progress.evaluation) and not is_afresh
+        return cap.room_at_the_end(step, 2 if has_a_choice else 1)
 
     @property
     def evaluation_limit(self) -> float:
@@ -224,8 +278,14 @@ class Trainer:
     def finish(self) -> None:
         if self.progress.logged_at < self.driver.steps:
             self.log_training()
-        if self.evaluations and self.progress.evaluated_at < self.driver.steps:
-            self.evaluate()
+        self.check_costs_were_seen()
+        if evaluations := self.evaluations:
+            is_evaluated = self.progress.evaluation.get("step") == self.driver.steps
+            is_due = self.progress.evaluated_at < self.driver.steps or self.progress.is_best_stale
+            if is_due or (self.cap and not is_evaluated):
+                self.evaluate()
+            if not self.about.get(PREFERRED):
+                evaluations.score_best(self.time_to_evaluate(), self.room_to_evaluate(True))
         self.progress.finished = True
 
     def policy(self) -> Policy:
@@ -237,19 +297,23 @@ class Trainer:
         # These frames have a mask whether or not the environment gave one.
         is_simultaneous = config.seating and not config.seating.codec.takes_turns
         is_made = config.codec.is_team or config.codec.pointing or is_simultaneous
-        masked = state.observer.stack.mask is not None and not is_made
+        masked = self.progress.masked if is_made else state.observer.stack.mask is not None
         about = {
             "algorithm": config.algorithm.rpartition(":")[2],
             "env": config.factory.label,
             "step": self.driver.steps,
             **self.about,
-            **({"masked": True} if masked else {}),
+            **({"masked": masked if config.codec.is_team else True} if masked else {}),
             **({"searches": True} if "game" in config.agent.accepts else {}),
         }
         return policy_of(model, config.codec.observations, config.codec.actions, config.env, about)
 
     def save(self) -> None:
         policy, progress, state = self.policy(), self.progress, self.driver.state
+        if progress.evaluation.get("step") == self.driver.steps:
+            policy.about |= progress.evaluation
+        elif OVER_LIMIT in progress.evaluation:
+            policy.about[OVER_LIMIT] = progress.evaluation[OVER_LIMIT]
         progress.steps, progress.seconds = self.driver.steps, progress.elapsed
         progress.log_sizes = {k: x for sizes in self.tell("sync") for k, x in sizes.items()}
         env_facts, env_arrays = self.driver.snapshot()
@@ -269,10 +333,14 @@ class Trainer:
     def rescue(self) -> None:
         """After a failure, save what was learned up to it, unless the failure got into it."""
         self.take_stock()
-        if self.driver.is_sound:
-            with contextlib.suppress(RunFailed):
-                self.save()
-                self.tell("say", f"Saved at step {self.driver.steps:,}.")
+        if not self.driver.is_sound:
+            return
+        try:
+            self.save()
+        except RunFailed as failure:
+            warn(f"The run could not be saved, and keeps its last checkpoint if it has one. {failure}")
+        else:
+            self.tell("say", f"Saved at step {self.driver.steps:,}.")
 
     def end(self, ending: Ending, detail: str = "") -> None:
         self.tell("ended", ending, self.status(), detail)
@@ -287,13 +355,13 @@ class Trainer:
         options, driver = self.config.run, self.driver
         return max(
             self.pacer.spent(driver.steps) if self.pacer else 0,
-            0 if self.pacer else driver.steps / (options.steps or math.inf),
+            0 if self.pacer else driver.steps / max(self.last_step, 1),
             driver.episodes / (options.episodes or math.inf),
         )
 
     def status(self) -> Status:
         driver, recent = self.driver, self.progress.recent
-        speed = (driver.steps - self.pace_from[0]) / (time.monotonic() - self.pace_from[1])
+        speed = (driver.steps - self.pace_from[0]) / (stopwatch.now() - self.pace_from[1])
         text = f"step {driver.steps:,}  {speed:,.0f}/s"
         text += "" if self.config.is_offline else f"  episode {driver.episodes:,}"
         text += f"  return {np.mean(recent):.5g}" if recent else ""

@@ -24,6 +24,9 @@ class VecEnv(typing.Protocol):
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         """Reset with each log's seeding, take its actions, and give the last step."""
 
+    def masked(self) -> set[str]:
+        """Name the agents that the environment has given a mask. A lone one's name is empty."""
+
 
 @dataclass(frozen=True)
 class EpisodePlan:

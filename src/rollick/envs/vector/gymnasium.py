@@ -121,6 +121,9 @@ class GymnasiumVecEnv:
             steps = self.step(np.array(actions))
         return steps
 
+    def masked(self) -> set[str]:
+        return {""} if any(monitor.masked for monitor in self.monitors) else set()
+
     def _reset(self, **arguments: Any) -> list[tuple[Any, dict[str, Any]]]:
         return self._ask(reset_each, self.env, self.has_masks, **arguments)
 

@@ -13,6 +13,7 @@ from rollick.envs.vector.base import SHARED, EpisodePlan
 from rollick.envs.vector.monitor import Monitor, Step
 from rollick.envs.vector.team_monitor import TeamMonitor
 from rollick.spaces.codec import SpaceCodec, mask_method
+from rollick.spaces.observations import MASK
 
 
 class SubEnv:
@@ -40,6 +41,7 @@ class SubEnv:
         self.lives: int | None = None
         self.rewarded_at = 0
         self.idle: Step | None = None
+        self.masked_agents: set[Any] = set()  # of a team
 
     def reset(self, seeding: int) -> Step:
         frame = self.begin(seeding)
@@ -56,6 +58,8 @@ class SubEnv:
         if self.reward_function:
             self.previous = copy.deepcopy(result[0])
         self.lives, self.rewarded_at = result[1].get("lives"), 0
+        if self.codec.is_team:
+            self.masked_agents.update(result[1][MASK])
         return self.monitor.begin(*result)
 
     def step(self, action: Any) -> Step:
@@ -70,6 +74,8 @@ class SubEnv:
             truncated = truncated or monitor.length - self.rewarded_at >= self.plan.stall_steps
         truncated = truncated or monitor.length >= self.limit
         live = not (terminated or truncated)
+        if self.codec.is_team:
+            self.masked_agents.update(info[MASK])
         frame = monitor.after(observation, info, terminated, live)
         lost_life = self.options.end_on_life_loss and self.lost_life(info)
         cost = monitor.take_cost()
@@ -128,6 +134,11 @@ class SubEnv:
             total = self.monitor.clipped(total)
         return observation, total, terminated, truncated, info
 
+    def masked(self) -> set[str]:
+        if self.codec.is_team:
+            return set(map(str, self.masked_agents))
+        return {""} if self.monitor.masked else set()
+
     def follow(self, ordered: tuple[int, Any]) -> Step | None:
         order, action = ordered
         if order == IDLE:
@@ -160,6 +171,9 @@ class SerialVecEnv:
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._each(SubEnv.replay, logs)
+
+    def masked(self) -> set[str]:
+        return set().union(*(env.masked() for env in self.envs))
 
     def _each(self, method: Any, arguments: Sequence[Any]) -> list[Step]:
         steps = []

@@ -108,7 +108,10 @@ class SubprocVecEnv:
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         return self._call("replay", logs)
 
-    def _call(self, method: str, *arguments: Any) -> list[Step]:
+    def masked(self) -> set[str]:
+        return set(self._call("masked"))
+
+    def _call(self, method: str, *arguments: Any) -> list[Any]:
         for worker in self.workers:
             worker.send(pickle.dumps((method, [each[worker.share] for each in arguments])))
         return [step for steps in self._answers() for step in steps]

@@ -55,6 +55,10 @@ class Driver(abc.ABC):
     def is_between_episodes(self) -> bool:
         return False
 
+    def masked(self) -> set[str]:
+        """Name those that a Python environment has given masks. A JAX one's are always observed."""
+        return set()
+
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Whatever restoring the environment needs that the run's state does not hold."""
         return {}, {}

@@ -126,6 +126,9 @@ class HostDriver(Driver):
     def is_between_episodes(self) -> bool:
         return all(step.episode or step.seeding is not None for step in self.env.latest)
 
+    def masked(self) -> set[str]:
+        return self.env.vec_env.masked()
+
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self.env.snapshot()
 

@@ -1,0 +1,71 @@
+"""Sharing `--steps` between the survey, training and evaluation, on an instance that takes them all."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rollick.config.run import RunOptions
+from rollick.storage.progress import EVALUATION, Progress
+
+# Few evaluations of several episodes choose a policy better than many of one episode do.
+FEWEST_EVALUATIONS = 4
+
+
+class Room(NamedTuple):
+    """What one evaluation may play."""
+
+    episodes: int
+    max_steps: int | None = None  # of each
+
+
+@dataclass(frozen=True)
+class StepCap:
+    steps: int
+    options: RunOptions
+    progress: Progress
+    time_limit: int | None
+    is_evaluated: bool  # on this same instance
+
+    @property
+    def allowance(self) -> int:
+        """The steps that all evaluations together may take."""
+        return int(self.options.eval_share * self.steps) if self.is_evaluated else 0
+
+    @property
+    def spent(self) -> int:
+        return self.progress.other_steps.get(EVALUATION, 0) if self.is_evaluated else 0
+
+    @property
+    def episode_length(self) -> int:
+        """A better policy may last longer, so the time limit is planned for wherever it fits."""
+        if self.time_limit and self.time_limit <= self.allowance:
+            return self.time_limit
+        return self.progress.longest_episode or max(self.allowance, 1)
+
+    @property
+    def episodes(self) -> int:
+        """The size of each of several evaluations."""
+        wanted = self.allowance // self.episode_length // FEWEST_EVALUATIONS
+        return min(max(wanted, 1), self.options.eval_episodes)
+
+    def training_limit(self) -> int:
+        """Give the step at which training must end, to leave room for the last evaluations."""
+        # After a choice among several policies, the one that was chosen is scored afresh.
+        episodes = 2 * self.episodes if self.progress.evaluation else self.options.eval_episodes
+        affordable = max(self.allowance - self.spent, 0) // self.episode_length
+        reserve = min(episodes, affordable) * self.episode_length
+        return self.steps - self.options.survey_steps - self.spent - reserve
+
+    def room_on_the_way(self, step: int) -> Room:
+        """Evaluations before the end spend their part of the allowance evenly over the run."""
+        part = self.allowance - 2 * self.episodes * self.episode_length
+        earned = min(part * step // (self.steps - self.allowance), part) - self.spent
+        if earned < self.episodes * self.episode_length:
+            return Room(0)
+        return Room(self.episodes, earned // self.episodes)
+
+    def room_at_the_end(self, step: int, evaluations: int) -> Room:
+        """Share what is left among the `evaluations` that are still to come."""
+        left = self.steps - self.options.survey_steps - self.spent - step
+        most = self.episodes if self.progress.evaluation else self.options.eval_episodes
+        episodes = min(max(left, 0) // evaluations // self.episode_length, most)
+        return Room(episodes, left // evaluations // episodes) if episodes else Room(0)
