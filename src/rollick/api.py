@@ -9,8 +9,8 @@ from typing import Any, overload
 
 from rollick.agents.base import Agent
 from rollick.config import file as config_file
-from rollick.config.trust import check as check_trusted
 from rollick.config.request import Request, factory_for, request_for
+from rollick.config.trust import check as check_trusted
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
 from rollick.loggers.base import Callback, Logger, UserCallback
@@ -71,13 +71,13 @@ def train(  # type: ignore[misc]
     `trust` allows the code that is named by the `config` of someone else's run.
     """
     # A config on its own is a script of the user's. One in a run's folder may be a stranger's.
-    if config and (written := config_file.read(config)).path:
-        if folder.holds_results(written.path.parent):
-            check_trusted(written, trust, _replaced(algorithm, env, env_args, settings))
+    written = config_file.read(config) if config else None
+    if written and written.path and folder.holds_results(written.path.parent):
+        check_trusted(written, trust, _replaced(algorithm, env, env_args, settings))
     arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
     arguments |= {"env_args": env_args, **settings}
     request = request_for(**arguments)
-    out = out or (config_file.read(config).out if config else None)
+    out = out or (written.out if written else None)
     path, callbacks = Path(out) if out else None, _listed(callback)
     if path:
         folder.check_free(path)
@@ -138,7 +138,7 @@ def resume(
         Request.of(algorithm or written.algorithm, factory, False, each.saved_settings)
         for each in (config.trained, written)
     )
-    request = edited.also(**settings)
+    request = edited.also(**written.completed(settings))
     with folder.locked(path):
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)

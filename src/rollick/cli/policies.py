@@ -14,8 +14,8 @@ from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config import trust
-from rollick.config.run import EVALUATION, RunOptions, fixed_opponent
 from rollick.config.file import ConfigFile
+from rollick.config.run import EVALUATION, RunOptions, fixed_opponent
 from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag, warn
@@ -191,7 +191,10 @@ def as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -
     lost = {name: x for name, x in env_args.items() if x == config_file.NOT_SAVED}
     dataclasses.replace(written, env_args=lost, settings={}).need(given.get("env"), {}, {})
     used = {"env", *hooks} - given.keys()
-    used |= {"eval_env_args", *(f"env_args.{x}" for x in env_args.keys() - given.get("env_args", {}))}
+    used |= {
+        "eval_env_args",
+        *(f"env_args.{x}" for x in env_args.keys() - given.get("env_args", {})),
+    }
     if "opponent" not in given:
         used.add("eval_opponent" if "eval_opponent" in saved else "opponent")
     trust.check(written, is_trusted, code.keys() - used)
@@ -201,7 +204,9 @@ def as_the_run_had_it(path: Path, given: dict[str, Any], hooks: Sequence[str]) -
     return {"env": written.env} | stored | given | {"env_args": env_args}
 
 
-def _without_code(stored: dict[str, Any], written: ConfigFile, given: dict[str, Any]) -> dict[str, Any]:
+def _without_code(
+    stored: dict[str, Any], written: ConfigFile, given: dict[str, Any]
+) -> dict[str, Any]:
     """Whoever names the environment has not asked for any code that the folder names."""
     named = {name for name, value in stored.items() if isinstance(value, str) and ":" in value}
     for name in sorted(named - given.keys()):
@@ -214,8 +219,8 @@ def _validation_split(written: ConfigFile, given: dict[str, Any]) -> dict[str, A
     has_own_env = written.saved_settings.get("eval_env", NO_ENV) not in (NO_ENV, written.env)
     split = {} if has_own_env else written.eval_env_args
     if names := sorted(split.keys() - given.get("env_args", {})):
-        text = f"This plays the run's validation split. To play another, give --env-args {names[0]}=..."
-        print(text, file=sys.stderr)
+        cure = f"To play another, give --env-args {names[0]}=..."
+        print(f"This plays the run's validation split. {cure}", file=sys.stderr)
     return split
 
 

@@ -28,6 +28,8 @@ class RunSettings:
     run: RunOptions
     env: EnvOptions
     preset: str | None
+    # If rollick chose the algorithm, the names of the settings that it did not choose.
+    given_to_auto: tuple[str, ...] | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def title(self) -> str:

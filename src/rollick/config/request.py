@@ -41,6 +41,7 @@ class Request:
     layers: tuple[Layer, ...]  # lowest precedence first
     chosen: Layer = dataclasses.field(default_factory=dict)  # automatically, over any preset
     reasons: tuple[str, ...] = ()  # for that choice
+    is_automatic: bool = False  # whether the algorithm was left to rollick
 
     @staticmethod
     def of(
@@ -97,7 +98,10 @@ class Request:
         """With the choice that was left to rollick made. What was asked for still wins."""
         kind = ALGORITHMS[algorithm]
         own = {name: value for name, value in chosen.items() if name in all_settings(kind)}
-        return Request(algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons))
+        is_automatic = self.is_automatic or self.algorithm == AUTO
+        return Request(
+            algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons), is_automatic
+        )
 
     def also(self, **settings: Any) -> "Request":
         return dataclasses.replace(self, layers=(*self.layers, settings))
@@ -128,6 +132,8 @@ class Request:
         config = RunSettings(
             self.algorithm, self.factory, group(self.kind), run, group(EnvOptions), self.preset
         )
+        if self.is_automatic:
+            config = dataclasses.replace(config, given_to_auto=tuple(asked))
         pinned = {name: run.pinned(value) for name, value in config.schedules().items()}
         return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
 
@@ -145,6 +151,7 @@ def request_for(
         algorithm, env = None, algorithm
     algorithm = (written.algorithm or AUTO) if algorithm is None else algorithm
     factory = factory_for(written, env, env_args, settings)
+    settings = written.completed(settings)
     stored = {name: value for name, value in written.settings.items() if name not in settings}
     return Request.of(
         algorithm, factory, written.preset if preset is True else preset, stored, settings

@@ -35,7 +35,7 @@ def fixed_opponent(trained_against: Any) -> Any:
 class RunOptions(Settings):
     steps: int | None = setting(
         None,
-        "Budget in environment steps, over all environments. On a single instance, every step counts.",
+        "Budget in environment steps, over all environments. It caps all of a single instance's.",
         least=1,
         most=10**15,
         replaces="episodes",
@@ -61,7 +61,9 @@ class RunOptions(Settings):
         most=1,
     )
     survey_steps: int = setting(
-        0, "Steps that a single instance took before training. It writes this, so as to repeat.", least=0
+        0,
+        "Steps that a single instance took before training. It writes this, so as to repeat.",
+        least=0,
     )
     seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53, fixed=True)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**20, fixed=True)
@@ -155,6 +157,9 @@ class RunOptions(Settings):
     notify_every: int = setting(0, "Steps between such messages on the way.", least=0)
     mlflow: bool = setting(False, "Log the settings, metrics and policy to MLflow.")
     wandb: bool = setting(False, "Log them to Weights & Biases.")
+    show_env_args: bool = setting(
+        False, "Let trackers and a sweep's report show the environment's text arguments."
+    )
     device: str | None = setting(None, "Where to learn: cpu, gpu or gpu:N; JAX's choice if unset.")
     devices: int = setting(
         1, "Spread environments and batches over this many.", least=1, most=2**16

@@ -25,7 +25,13 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected, inspect
 from rollick.envs.options import EnvOptions
-from rollick.envs.probe import Probe, compiled_step_seconds, informative, probe, uses_every_parameter
+from rollick.envs.probe import (
+    Probe,
+    compiled_step_seconds,
+    informative,
+    probe,
+    uses_every_parameter,
+)
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process

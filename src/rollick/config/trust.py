@@ -43,7 +43,8 @@ def _names(value: object, is_for_code: bool) -> Iterator[str]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _names(item, is_for_code)
     elif isinstance(value, str) and not value.startswith(NOT_SAVED):
-        if ":" in value if is_for_code else CODE.search(value):
+        is_code = ":" in value if is_for_code else CODE.search(value)
+        if is_code:
             yield value
 
 

@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def matches(twin: JaxEnv, real: gymnasium.Env) -> bool:
-    """Return True if, put in each state of some random play, the twin answers as the original did."""
+    """Return True if the twin answers as the original does in each state of some random play."""
     if real.spec and (real.spec.kwargs or real.spec.additional_wrappers):
         return False
     try:
@@ -55,8 +55,8 @@ def _random_play(twin: JaxEnv, real: gymnasium.Env) -> list[tuple[Any, Any, Outc
             real.unwrapped.state = random.uniform(*twin.extent)  # type: ignore[attr-defined]
         state, action = state_of(twin, real.unwrapped), real.action_space.sample()
         observation, reward, terminated, truncated, _ = real.step(action)
-        reward = dict(reward) if isinstance(reward, dict) else reward
-        steps.append((state, action, Outcome(observation, reward, terminated)))
+        paid = dict(reward) if isinstance(reward, dict) else reward
+        steps.append((state, action, Outcome(observation, paid, terminated)))
         if terminated or truncated:
             real.reset()
     return steps
@@ -77,12 +77,13 @@ def state_of(twin: JaxEnv, real: Any) -> Any:
         return np.array(real.state, float)
     if isinstance(twin, particles.Particles):
         agents, landmarks = real.world.agents, real.world.landmarks
-        return particles.World(
+        parts: tuple[Any, ...] = (
             np.array([agent.state.p_pos for agent in agents]),
             np.array([agent.state.p_vel for agent in agents]),
             np.array([landmark.state.p_pos for landmark in landmarks]),
             landmarks.index(getattr(agents[0], "goal_a", landmarks[0])),
         )
+        return particles.World(*parts)
     if isinstance(twin, slime.SlimeDuel):
         return _slime_game(real.env)
     return _slime_game(real), np.array(real.policy.outputState, float)
@@ -90,11 +91,11 @@ def state_of(twin: JaxEnv, real: Any) -> Any:
 
 def _slime_game(real: Any) -> slime.Game:
     players, ball = (real.game.agent_right, real.game.agent_left), real.game.ball
-    fields: tuple[Any, ...] = np.array([ball.x, ball.y], float), np.array([ball.vx, ball.vy], float)
+    flight: Any = np.array([[ball.x, ball.y], [ball.vx, ball.vy]], float)
     parts: tuple[Any, ...] = (
         np.array([[each.dir * each.x, each.y] for each in players], float),
         np.array([[each.dir * each.vx, each.vy] for each in players], float),
-        slime.Ball(*fields, real.game.delayScreen.life),
+        slime.Ball(flight[0], flight[1], real.game.delayScreen.life),
         np.array([each.life for each in players], np.int32),
         np.array([each.getObservation() for each in players], float),
         real.t,

@@ -144,7 +144,9 @@ class Contest:
                     parts[name].append(self._play(name, evaluators[name], options, labels, number))
         return {name: Evaluation.concatenate(own) for name, own in parts.items()}
 
-    def _open_shared(self, factory: EnvFactory, opened: contextlib.ExitStack) -> dict[str, Evaluator]:
+    def _open_shared(
+        self, factory: EnvFactory, opened: contextlib.ExitStack
+    ) -> dict[str, Evaluator]:
         """Put every player on one instance, or on a second if only some of them see its pixels."""
         instances: dict[bool, list[Any]] = {}
         evaluators = {}

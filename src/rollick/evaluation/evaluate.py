@@ -23,8 +23,8 @@ from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused
 from rollick.evaluation.acting import PolicyActor, ScriptActor
 from rollick.evaluation.evidence import Transcriber, Transcript, sample_labels
-from rollick.evaluation.statistics import independent_values, mean_interval
 from rollick.evaluation.script import Playable, Player, Script, codec_for_scripts, player_of
+from rollick.evaluation.statistics import independent_values, mean_interval
 from rollick.evaluation.versus import Versus
 from rollick.evaluation.watching import Follower, OnStep
 from rollick.policy.policy import contents_of

@@ -43,7 +43,11 @@ class Transcriber:
             self.entries += [fingerprint(action), fingerprint(result)]
         whole = None
         if episode := step.episode:
-            whole = (*self.entries, 0, fingerprint((step.next_frame, episode.score, episode.length)))
+            whole = (
+                *self.entries,
+                0,
+                fingerprint((step.next_frame, episode.score, episode.length)),
+            )
         if step.first_frame:
             self.entries = [fingerprint(step.first_frame)]
         return whole

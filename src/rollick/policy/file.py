@@ -58,15 +58,15 @@ def load(
     """Open a policy file, or the best policy of a run's folder that keeps the run's limits.
 
     A run that was never evaluated gives its last policy, and one whose policies were all seen to
-    break a limit is refused. `last` asks for the last policy, and `best` insists on an evaluated one.
+    break a limit is refused. `last` asks for the last policy, and `best` insists on a best one.
     From a team's, `agent` takes that agent's policy alone. One that was trained with your own
     `network` needs that function again, since the file holds only its arrays.
     """
     policy = _read(file_of(Path(path), last, best), importing.load_function(network))
     if Path(path).is_dir() and not last and (excess := policy.about.get(OVER_LIMIT)):
         raise Refused(
-            f"{path} has no policy that keeps its limits: {excess}. Check that some policy can keep "
-            "them, or train for longer. To take the last one as it is, give --last or last=True."
+            f"{path} has no policy that keeps its limits: {excess}. Check that some policy can "
+            "keep them, or train for longer. To take the last one as it is, give --last or last=True."
         )
     if agent is None:
         return policy
@@ -84,7 +84,10 @@ def file_of(path: Path, last: bool = False, best: bool = False) -> Path:
             raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
         return path
     if best or (not last and (path / BEST).exists() and not _is_preferred(path / LATEST)):
-        file, cure = path / BEST, "A run writes one when it is evaluated, and is within any --limit."
+        file, cure = (
+            path / BEST,
+            "A run writes one when it is evaluated, and is within any --limit.",
+        )
     else:
         file, cure = path / LATEST, _from_checkpoint(path / LATEST) or "Give a run's folder."
     if not file.exists():

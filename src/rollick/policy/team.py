@@ -119,7 +119,7 @@ class TeamPolicy(Policy):
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))
         )
-        about = self.about | {"agent": layout.agents[index]}
+        about: dict[str, Any] = self.about | {"agent": layout.agents[index]}
         if str(agent) in about.pop("masked", ()):
             about["masked"] = True
         return Policy(alone, own, self._actions.members[index], self._contents.options, about)

@@ -76,8 +76,9 @@ class RunFolder:
 
     def clear_partial_files(self) -> None:
         with writing(self.path):
-            for path in self.path.glob(f"{CHECKPOINT}/*{PARTIAL}"):
-                path.unlink()
+            for name in (f"{CHECKPOINT}/*", *(f"{name}.{'[0-9a-f]' * 12}" for name in CONTENTS)):
+                for path in self.path.glob(name + PARTIAL):
+                    path.unlink()
 
 
 def selection_score(about: dict[str, Any]) -> float:
@@ -108,13 +109,14 @@ def set_aside(folder: Path, names: Iterable[str]) -> Path:
 def check_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise Refused(f"{folder} is a file. Give --out a folder.")
-    if any((folder / name).exists() for name in CONTENTS) or any(
-        folder.glob(f"seed-*/{config_file.NAME}")
-    ):
+    if holds_run(folder) or any(folder.glob(f"seed-*/{config_file.NAME}")):
         raise Refused(
             f"{folder} already holds a run. Continue it with `rollick resume {folder}`, or choose "
             "another --out."
         )
+    patterns = *CONTENTS, f"{POLICIES}/step-*", f"{POLICIES}/score-*", f"{VIDEOS}/step-*"
+    if taken := [path for pattern in patterns for path in folder.glob(pattern)]:
+        raise Refused(f"A run would write over {taken[0]}. Move it, or choose another --out.")
 
 
 def stem(*words: str) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rollick import stopwatch
 from rollick.config.run import RunOptions
 from rollick.core import Episode, Finished
 from rollick.envs.episodes import COST, episode_means, logged_as
+from rollick.storage import stopwatch
 
 SHOWINGS = "video", "watch", "notify"
 SURVEY, EVALUATION = "the survey", "evaluation"  # among the purposes of steps

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rollick import stopwatch
 from rollick.errors import warn
 from rollick.policy import file as policy_file
 from rollick.policy.file import OVER_LIMIT
-from rollick.storage import folder
+from rollick.storage import folder, stopwatch
 from rollick.storage.progress import Progress
 from rollick.training.diagnosis import broken_limits, diagnose, longer
 from rollick.training.trainer import Trainer

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick import stopwatch
 from rollick.config.config import Config
 from rollick.envs.episodes import COST, is_within, logged_as
 from rollick.errors import warn
@@ -21,6 +20,7 @@ from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator, Inte
 from rollick.policy import file as policy_file
 from rollick.policy.file import BEST, OVER_LIMIT
 from rollick.policy.policy import Policy
+from rollick.storage import stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training.ladder import Ladder
@@ -28,9 +28,9 @@ from rollick.training.state import Purpose, seeds_from
 from rollick.training.step_cap import Room
 
 ONE_HISTORY = (
-    "All {} evaluation episodes were the same one, whatever the seed. A policy can learn one history "
-    "by heart, so its score there says nothing of any other. If the environment replays data, draw "
-    "each episode's start from the seed, and keep some data apart with --eval-env-args."
+    "All {} evaluation episodes were the same one, whatever the seed. A policy can learn one "
+    "history by heart, so its score there says nothing of any other. If the environment replays "
+    "data, draw each episode's start from the seed, and keep some data apart with --eval-env-args."
 )
 
 
@@ -57,7 +57,7 @@ class Evaluations:
         self.fresh_seed = int(np.random.SeedSequence(seeds).generate_state(1)[0])
 
     def evaluate(self, policy: Policy, seconds: float, room: Room | None) -> Evaluation | None:
-        """Score and perhaps keep it. Return None if the `seconds` or any `room` do not allow that."""
+        """Score and perhaps keep it. Return None if there is no time or no room for that."""
         result = None
         if seconds > 0 and (room is None or room.episodes):
             with self._within(seconds, room):
@@ -66,7 +66,7 @@ class Evaluations:
         return result
 
     def score_best(self, seconds: float, room: Room | None) -> None:
-        """Play the best policy on episodes that did not select it, and store those figures with it."""
+        """Play the best policy on episodes that did not select it, and store those figures."""
         if not (self.folder.path / BEST).exists():
             return
         policy = policy_file.load(self.folder.path / BEST, network=self.network)
@@ -130,7 +130,7 @@ class Evaluations:
         return result
 
     def _rescore_stale_best(self) -> None:
-        """After a change to how evaluations are played, an old score cannot be compared with new ones."""
+        """After a change to how evaluations are played, an old score is no guide."""
         path = self.folder.path / BEST
         if self.progress.is_best_stale and path.exists():
             old = policy_file.load(path, network=self.network)
@@ -160,7 +160,7 @@ class Evaluations:
         return bool(progress.reached)
 
     def _until_limits_are_clear(self, policy: Policy, result: Evaluation, seed: int) -> Evaluation:
-        """Double the episodes, up to a window of them, while a noisy cost may lie on either side."""
+        """Double the episodes, up to a window of them, while a cost may lie on either side."""
         while not self.room and len(result.returns) < self.options.window and _is_in_doubt(result):
             count = len(result.returns)
             try:

@@ -9,10 +9,9 @@ from typing import Any
 
 import jax
 
-from rollick import stopwatch
 from rollick.config import auto, games, logs, starting, trust
-from rollick.config.config import Config
 from rollick.config import file as config_file
+from rollick.config.config import Config
 from rollick.config.lists import with_lists_settled
 from rollick.config.request import AUTO, Request
 from rollick.config.resolve import resolve
@@ -23,12 +22,6 @@ from rollick.envs.inspection import Inspected, inspect
 from rollick.envs.notes import Caution, Fault
 from rollick.envs.vector.host import HostEnv
 from rollick.errors import Refused, warn
-from rollick.policy.file import PREFERRED
-from rollick.spaces.games import one_seat
-from rollick.spaces.info import EnvInfo
-from rollick.training.conclusion import conclude, steps_in_all
-from rollick.training.step_cap import StepCap
-from rollick.training.watchdog import Watchdog
 from rollick.evaluation import versus
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.script import player_of
@@ -36,16 +29,20 @@ from rollick.loggers import trackers
 from rollick.loggers.base import Logger, Status
 from rollick.loggers.console import Display
 from rollick.loggers.curve import Curve
+from rollick.loggers.extras import Extra
 from rollick.loggers.metrics import MetricsFile
 from rollick.loggers.notify import Notifications, Notifier
 from rollick.loggers.tensorboard import TensorBoard
+from rollick.policy.file import PREFERRED
 from rollick.policy.policy import Policy
-from rollick.storage import folder
+from rollick.spaces.games import one_seat
+from rollick.spaces.info import EnvInfo
+from rollick.storage import folder, stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import EVALUATION, SURVEY, Progress
 from rollick.training import hosts, start
 from rollick.training.build import Built, build
-from rollick.training.diagnosis import broken_limits, diagnose
+from rollick.training.conclusion import conclude, steps_in_all
 from rollick.training.evaluations import Evaluations
 from rollick.training.introduction import introduction
 from rollick.training.ladder import ladder_for
@@ -53,7 +50,9 @@ from rollick.training.pacing import Pacer
 from rollick.training.resuming import Earlier
 from rollick.training.signals import Signals
 from rollick.training.state import RunState
+from rollick.training.step_cap import StepCap
 from rollick.training.trainer import Trainer
+from rollick.training.watchdog import Watchdog
 
 
 def launch(
@@ -117,7 +116,9 @@ def launch(
             loggers.append(opened.enter_context(contextlib.closing(tracker)))
         showings = _showings(built, path, signals.has_come)
         if notifier:
-            loggers.append(notifications := Notifications(notifier, curve))
+            varied = config_file.varied(config.env.vary_env)
+            arguments = config.factory.arguments, options.eval_env_args, varied
+            loggers.append(notifications := Notifications(notifier, curve, arguments))
             showings["notify"] = lambda policy, status: notifications.report(status)
         evaluations = _evaluations(built, run_folder, signals.has_come)
         _count_other_steps(built)
@@ -131,7 +132,9 @@ def launch(
         if signals.has_come():
             stopped = f"Stopped and saved at step {driver.steps:,}."
             total = "" if config.is_offline else steps_in_all(driver.steps, built.progress)
-            display.say(" ".join(filter(None, [stopped, total, f"Continue with: rollick resume {path}"])))
+            display.say(
+                " ".join(filter(None, [stopped, total, f"Continue with: rollick resume {path}"]))
+            )
             signals.deliver()
         else:
             conclude(trainer, paused_before, display.say)
@@ -163,7 +166,9 @@ def _inspected(
     request = auto.decided(request, allowance, log) if request.algorithm == AUTO else request
     settings = request.settings
     run = settings.run
-    inspected = inspect(request.factory, settings.env, run.workers, opened, run.seed, allowance, twin)
+    inspected = inspect(
+        request.factory, settings.env, run.workers, opened, run.seed, allowance, twin
+    )
     request = starting.without_random_start(request, allowance.is_capped)
     return logs.settled(request, log) if log else request, inspected
 
@@ -259,11 +264,15 @@ def _showings(
         return {}
     options = EvalOptions(episodes=1, seed=run.seed, **run.for_evaluation)
 
+    filming, watching = Extra("--video-every"), Extra("--watch-every")
+
     def film(policy: Policy, status: Status) -> None:
         video = path / folder.VIDEOS / f"step-{status.step:012}.{run.video_format}"
-        renderer.show(policy, options, video, interrupted)
+        with filming.attempt():
+            renderer.show(policy, options, video, interrupted)
 
-    return {
-        "video": film,
-        "watch": lambda policy, _: renderer.show(policy, options, None, interrupted),
-    }
+    def watch(policy: Policy, status: Status) -> None:
+        with watching.attempt():
+            renderer.show(policy, options, None, interrupted)
+
+    return {"video": film, "watch": watch}

@@ -15,7 +15,7 @@ from rollick.storage.checkpoint import MANIFEST, Checkpoint
 from rollick.storage.progress import Progress
 from rollick.storage.run_config import RunConfig
 
-# After a change to any of these, or to the environment's arguments, the best policy is scored again.
+# After a change to these or to the environment's arguments, the best policy is scored again.
 SHAPING_SCORES = (
     *(f"eval_{name}" for name in (*EVALUATION, "env", "env_args", "episodes", "opponent")),
     *("opponent", "vary_env", "team_score"),

@@ -66,8 +66,8 @@ def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say
     if reason:
         driver.begin()
         reason += ". New episodes begin"
-    elif (before := saved.facts["arithmetic"]) != (now := driver.packed_state.arithmetic):
-        reason = f"it was saved under {before}, and {now} may round differently"
+    else:
+        reason = driver.packed_state.why_inexact(saved.facts["arithmetic"])
     verdict = f"inexact: {reason}" if reason else "exact"
     say(f"Resuming from step {driver.steps:,}. The resume is {verdict}.")
     return reason is None

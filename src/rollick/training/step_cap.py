@@ -1,4 +1,4 @@
-"""Sharing `--steps` between the survey, training and evaluation, on an instance that takes them all."""
+"""Sharing `--steps` between the survey, training and evaluation, on a single instance."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

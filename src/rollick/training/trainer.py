@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick import stopwatch
 from rollick.config import file as config_file
 from rollick.config.config import Config
 from rollick.envs.rehearsal import STEPS_FOR_A_COST
@@ -23,6 +22,7 @@ from rollick.policy.file import OVER_LIMIT, PREFERRED
 from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.schedules import value_at
+from rollick.storage import stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
 from rollick.training.drivers.base import Driver
@@ -38,7 +38,7 @@ SPARE_FILES = 16
 
 @contextlib.contextmanager
 def _files_in_reserve() -> Iterator[None]:
-    """Hold some descriptors, so that a run can still be saved if its environment uses up the rest."""
+    """Hold some descriptors, so that a run can be saved if its environment uses up the rest."""
     with contextlib.ExitStack() as held:
         for _ in range(SPARE_FILES):
             held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
@@ -128,7 +128,11 @@ class Trainer:
     def last_step(self) -> float:
         steps = self.config.run.steps or math.inf
         # The environments of a vector step together, so the last round must fit whole.
-        return min(steps, self.cap.training_limit() - self.config.run.num_envs + 1) if self.cap else steps
+        return (
+            min(steps, self.cap.training_limit() - self.config.run.num_envs + 1)
+            if self.cap
+            else steps
+        )
 
     @property
     def is_over(self) -> bool:
@@ -338,7 +342,7 @@ class Trainer:
         try:
             self.save()
         except RunFailed as failure:
-            warn(f"The run could not be saved, and keeps its last checkpoint if it has one. {failure}")
+            warn(f"The run could not be saved, and keeps any earlier checkpoint. {failure}")
         else:
             self.tell("say", f"Saved at step {self.driver.steps:,}.")
 

@@ -6,9 +6,10 @@ import traceback
 from collections.abc import Iterable
 from types import FrameType
 
-from rollick import importing, stopwatch
+from rollick import importing
 from rollick.envs.vector.host import HostEnv
 from rollick.errors import warn
+from rollick.storage import stopwatch
 from rollick.training.signals import Signals
 
 PATIENCE = 30.0  # seconds before the first warning
@@ -21,12 +22,12 @@ def _call_in(stack: Iterable[tuple[FrameType, int]]) -> FrameType | None:
 
 
 def came_from_environment(error: BaseException) -> bool:
-    """Return True if it broke into a call to an environment, during which the run's state is whole."""
+    """Return True if it broke into a call to an environment, which leaves the run whole."""
     return _call_in(traceback.walk_tb(error.__traceback__)) is not None
 
 
 class Watchdog:
-    """Looks from another thread at what the run's thread is doing, which costs the steps nothing."""
+    """It looks at the run's thread from another, which costs the steps nothing."""
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
@@ -41,7 +42,9 @@ class Watchdog:
             return
         waited, signals = stopwatch.now() - self.since, Signals.listening
         if signals and signals.has_come() and waited > GRACE:
-            warn(f"The environment has not answered for {waited:.0f} s, so the run stops without it.")
+            warn(
+                f"The environment has not answered for {waited:.0f} s, so the run stops without it."
+            )
             self.since = stopwatch.now()
             signals.repeat()
         elif waited > self.patience:

@@ -101,7 +101,9 @@ class HostEnv:
         if self.why_not_restorable:
             return self.why_not_restorable
         if len(logs) < self.num_envs:
-            return f"the checkpoint lacks its actions, as after {LONGEST_LOG:,} with no seeded reset"
+            return (
+                f"the checkpoint lacks its actions, as after {LONGEST_LOG:,} with no seeded reset"
+            )
         actions = [logs[str(index)] for index in range(self.num_envs)]
         try:
             checks = facts.get("checks") or self._starts_that_repeat(actions)
