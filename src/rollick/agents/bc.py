@@ -33,7 +33,7 @@ SPREAD, MARGIN = 0.15, 0.05  # where actions span -1 to 1, and values are about 
 class BC(WithLog):
     """Behaviour cloning: act as a log does."""
 
-    accepts = ("choice", "choices", "continuous")
+    accepts = ("choice", "choices", "continuous", "mixed")
     goes_online = False
 
     def init(self, spec: Spec, key: Array) -> Trainable[Network]:

@@ -7,7 +7,7 @@ the actor clones the log with more weight on the actions that did better than th
 
 Departures from the paper: advantages are divided by their root mean square in the batch, in place
 of scaling rewards by the range of the log's returns, which may be zero; and actions can be
-discrete.
+discrete, or discrete and continuous at once.
 """
 
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ from rollick.maths.counting import Clock
 from rollick.maths.losses import expectile_loss
 from rollick.networks.heads import Critics, Network, PolicyNetworks, SoftCritics, StateValue
 from rollick.networks.layers import MLP
+from rollick.networks.mixed import MixedActor
 from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.torso import Torso
 from rollick.settings import setting
@@ -43,7 +44,7 @@ class State(NamedTuple):
 class IQL(WithCritic, WithLog):
     """Implicit Q-learning: from a log, clone the actions that did better than usual."""
 
-    accepts = ("choice", "choices", "continuous")
+    accepts = ("choice", "choices", "continuous", "mixed")
 
     normalise_rewards: bool = True
     expectile: float = setting(
@@ -106,6 +107,9 @@ class IQL(WithCritic, WithLog):
 
 def as_input(action: Array, actor: Any) -> Array:
     """For a critic: an amount from -1 to 1, and any other choice one-hot."""
+    if isinstance(actor, MixedActor):
+        indices, numbers = jnp.split(action, [actor.choices.columns], -1)
+        return jnp.hstack([as_input(indices.astype(int), actor.choices), numbers])
     if not hasattr(actor, "sizes"):
         return action
     ordered, parts = actor.ordered or (False,) * len(actor.sizes), []

@@ -1,31 +1,56 @@
-"""Which columns of a table hold which part of a step."""
+"""Which columns of a table hold which part of a step, and how they are to be read."""
 
 import csv
+import fnmatch
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rollick.errors import Refused, nearest
 from rollick.settings import Grouped
+from rollick.spaces.names import plain_name
 
-# With the names that a column is found by if none is given. They are those of a trace.
+# With the names that a column is found by if none is given, best first. A trace has the first.
 ROLES = {
-    "observation": ("observation", "obs"),
-    "action": ("action",),
-    "reward": ("reward",),
-    "episode": ("episode",),
-    "terminated": ("terminated",),
-    "time": ("step", "time"),
+    "observation": ("observation", "obs", "observations", "state", "states"),
+    "action": ("action", "actions", "act"),
+    "reward": ("reward", "rewards", "rew"),
+    "episode": (
+        *("episode", "episode_id", "episodeid", "episode_index", "episode_number", "episode_no"),
+        *("ep", "ep_id", "eps_id", "trajectory", "trajectory_id", "traj", "traj_id", "rollout"),
+        *("rollout_id", "sequence_id", "run", "run_id", "session", "session_id", "trip_id"),
+        *("game_id", "env_id"),
+    ),
+    "terminated": (
+        *("terminated", "terminal", "terminals", "termination", "terminations", "is_terminal"),
+        *("is_terminated", "game_over", "done", "dones", "is_done"),
+    ),
+    "truncated": (
+        *("truncated", "truncation", "truncations", "is_truncated", "timeout", "timeouts"),
+        *("time_out", "timed_out", "timelimit.truncated", "is_last", "last", "end", "ended"),
+        *("episode_end", "end_of_episode", "done", "dones", "is_done"),
+    ),
+    "start": ("is_first", "episode_start", "episode_starts", "new_episode"),
+    "time": (
+        *("step", "time", "timestep", "time_step", "step_index", "frame_index", "timestamp"),
+        *("time_stamp", "datetime", "date_time", "date/time", "ts", "date", "tick"),
+    ),
 }
-NEEDED, SEVERAL = ("observation", "action", "reward"), ("observation", "action")
+FLAGS = "terminated", "truncated", "start"
+KINDS = "words", "amounts"  # which name columns that would be taken for the other kind
+CHOICES = {"decimal": ("point", "comma"), "gaps": ("refuse", "cut")}
+KEYS = (*ROLES, *KINDS, *CHOICES)
+NEEDED, SEVERAL = ("observation", "action"), ("observation", "action", "episode", "time", *KINDS)
 EXAMPLE = "--columns observation=stock,due action=order reward=profit episode=run"
+BY_NUMBER = re.compile(r"#([1-9]\d*)")
 
 
 class Columns(Grouped):
-    """Each group is a role, and then the names of its columns."""
+    """Each group is a role and then the names of its columns, or a way to read them."""
 
     @staticmethod
     def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
-        if "=" not in words[0] and words[0] in ROLES:
+        if "=" not in words[0] and words[0] in KEYS:
             return [(words[0], words[1:])]
         if not all("=" in word for word in words):
             raise Refused(
@@ -38,61 +63,95 @@ class Columns(Grouped):
     @staticmethod
     def from_dict(given: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
         for typed, value in given.items():
-            if (role := str(typed).strip().lower()) not in ROLES:
+            if (role := str(typed).strip().lower()) not in KEYS:
                 raise Refused(
-                    f"--columns has no role {typed}.{nearest(role, ROLES)} It has: "
-                    f"{', '.join(ROLES)}."
+                    f"--columns has no role {typed}.{nearest(role, KEYS)} It has: "
+                    f"{', '.join(KEYS)}."
                 )
             is_lone = isinstance(value, str) or not isinstance(value, Iterable)
             names = [str(x) for x in ([value] if is_lone else value) if x not in (None, "")]
+            if role in CHOICES and (len(names) != 1 or names[0] not in CHOICES[role]):
+                raise Refused(f"--columns {role}= takes {' or '.join(CHOICES[role])}.")
             if (len(names) > 1 and role not in SEVERAL) or (not names and role in NEEDED):
                 wanted = "one or more columns" if role in SEVERAL else "one column"
                 raise Refused(f"--columns {role}= takes {wanted}, and was given {len(names)}.")
             yield role, *names
 
+    @property
+    def given(self) -> dict[str, list[str]]:
+        return {role: names for role, *names in self}
+
+    @property
+    def cuts_at_gaps(self) -> bool:
+        return self.given.get("gaps") == ["cut"]
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.given.get("decimal", [""])[0])
+
+    @property
+    def are_by_number(self) -> bool:
+        """Whether no column is given by its name, so that the table needs no header."""
+        names = [name for role in ROLES for name in self.given.get(role, ())]
+        return bool(names) and all(map(BY_NUMBER.fullmatch, names))
+
     def wanted(self) -> list[str]:
-        """Every name that may be looked for."""
-        return [name for names in (ROLES | {x[0]: x[1:] for x in self}).values() for name in names]
-
-    def found_in(self, header: Sequence[str], label: str) -> dict[str, list[int]]:
-        """The places of each role's columns. A role that the table lacks has none."""
-        given, places = {role: names for role, *names in self}, dict[str, list[int]]()
-        listed = ", ".join(name for name in header[:40] if name)
-        for role, names in given.items():
-            for name in names:
-                if not (found := matching(name, header)):
-                    raise Refused(
-                        f"{label} has no column {name}.{nearest(name, header)} It has: {listed}."
-                    )
-                places.setdefault(role, []).extend(found)
-        taken = {place for own in places.values() for place in own}
-        for role in ROLES.keys() - given.keys():
-            usual = ([x for x in matching(name, header) if x not in taken] for name in ROLES[role])
-            places[role] = next(filter(None, usual), [])
-        for role in ROLES:
-            names = [header[place] for place in places.setdefault(role, [])]
-            if not names and role in NEEDED:
-                raise Refused(
-                    f"No column of {label} is named as the {role}. Name it, as in {EXAMPLE}. The "
-                    f"table has: {listed}."
-                )
-            if len(set(names)) < len(names) or (len(names) > 1 and role not in SEVERAL):
-                raise Refused(
-                    f"The {role} matches the columns {', '.join(names)} of {label}. Give each "
-                    "column a name of its own, and name it once."
-                )
-        return {role: places[role] for role in ROLES}
+        """Return every name that may be looked for."""
+        return [name for role, usual in ROLES.items() for name in self.given.get(role, usual)]
 
 
-def matching(name: str, header: Sequence[str]) -> list[int]:
-    """That column, or else those that differ in case and spaces, or else all of `name.*`."""
-    plain, others = _plain(name), list(enumerate(map(_plain, header)))
-    return (
-        [place for place, own in enumerate(header) if own == name]
-        or [place for place, own in others if own == plain]
-        or [place for place, own in others if own.startswith(f"{plain}.")]
-    )
+class Header:
+    """A table's names, indexed so that a wide table is searched quickly."""
 
+    def __init__(self, names: Sequence[str], label: str = "") -> None:
+        self.names, self.label = list(names), label
+        self._exact: dict[str, list[int]] = {}
+        self._plain: dict[str, list[int]] = {}
+        self._parts: dict[str, list[int]] = {}
+        self._numbered: dict[str, list[tuple[int, int]]] = {}
+        for place, name in enumerate(names):
+            self._exact.setdefault(name, []).append(place)
+            self._plain.setdefault(plain := plain_name(name), []).append(place)
+            for dot in re.finditer(r"\.", name):
+                self._parts.setdefault(plain_name(name[: dot.start()]), []).append(place)
+            if numbered := re.fullmatch(r"(.*?[^\d.])\.?(\d+)", plain):
+                self._numbered.setdefault(numbered[1], []).append((int(numbered[2]), place))
 
-def _plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+    def named(self, name: str) -> list[int]:
+        """Return the column with this name, or else those that differ in case and spaces."""
+        return self._exact.get(name) or self._plain.get(plain_name(name), [])
+
+    def matching(self, name: str) -> list[int]:
+        """Return that column, or else its parts, such as `name.x` or `name_0`.
+
+        `#3` is the third column, and `*` stands for any text.
+        """
+        if found := self.named(name):
+            return found
+        if number := BY_NUMBER.fullmatch(name):
+            return [int(number[1]) - 1] if int(number[1]) <= len(self.names) else []
+        if "*" in name:
+            pattern = name.casefold().replace("[", "[[]")
+            names = enumerate(map(str.casefold, self.names))
+            return [place for place, own in names if own and fnmatch.fnmatchcase(own, pattern)]
+        parts = self._parts.get(plain_name(name), [])
+        numbered = [place for _, place in sorted(self._numbered.get(plain_name(name), []))]
+        return numbered if set(parts) <= set(numbered) else parts
+
+    def find(self, name: str) -> list[int]:
+        """Return the columns that match a name, which some must."""
+        if not (found := self.matching(name)):
+            raise Refused(
+                f"{self.label} has no column {name}.{nearest(name, self.names[:1000])} It has: "
+                f"{self}."
+            )
+        return found
+
+    def likeness(self, wanted: Iterable[str]) -> int:
+        """Return how many of these names it has, itself or as a column of arrays."""
+        names = (name for name in wanted if not BY_NUMBER.fullmatch(name))
+        return sum(bool(self.matching(x) or self.named(x.rpartition(".")[0] or x)) for x in names)
+
+    def __str__(self) -> str:
+        shown = ", ".join(name[:60] for name in self.names[:40] if name)
+        return shown + (", and more" if len(self.names) > 40 else "")

@@ -13,11 +13,12 @@ import xxhash
 from rollick.buffers.slots import Slots
 from rollick.core import Frame
 from rollick.errors import Refused
-from rollick.spaces import structure
-from rollick.spaces.actions import ActionLayout
 from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.names import match_names
 from rollick.spaces.observations import MASK
+from rollick.spaces.placed import TableLayout, action_shapes, as_action, as_columns
+from rollick.spaces.rows import as_observation, columns_for, observed_shapes
 
 BLOCK_BYTES = 2**22
 MANY_OPTIONS = 20  # whole numbers, from which a column is more likely a quantity than a code
@@ -41,10 +42,22 @@ class Log:
     has_quantities: bool = False  # whole numbers as its actions, too many to be mere codes
     words: dict[str, list[str]] = field(default_factory=dict)  # that a column's numbers stand for
 
+    columns: dict[str, list[str]] = field(default_factory=dict)  # by role
+    choices: dict[str, list[int]] = field(default_factory=dict)  # of each discrete action column
+    has_rewards: bool = True  # if not, they are all 0
+
     @property
     def about(self) -> dict[str, Any]:
         """What a policy that learned from this log must remember of it."""
-        return {"words": self.words} if self.words else {}
+        parts = {"columns": self.columns, "words": self.words, "choices": self.choices}
+        return {name: part for name, part in parts.items() if part}
+
+    def check_has_rewards(self, user: str) -> None:
+        if not self.has_rewards:
+            raise Refused(
+                f"{user} needs rewards, and no column of {self.label} is named as the reward. Name "
+                "it, as in --columns reward=profit. Only bc learns without one."
+            )
 
     @property
     def rows(self) -> int:
@@ -91,15 +104,49 @@ class Log:
                     "Record it again there."
                 )
             return
-        if not isinstance(actions, ActionLayout):
-            raise Refused(f"A table's actions are all numbers or all choices, but {reader}.")
-        sides = ("observation", layout, self.observations), ("action", actions, self.actions)
-        for role, own, columns in sides:
-            if (size := sum(math.prod(x.shape) for x in own.leaves)) != columns.shape[1]:
+        if not isinstance(actions, TableLayout):
+            raise Refused(
+                f"A table's actions are numbers and choices that all apply, but {reader}."
+            )
+        if any(each.kind != "table" for each in layout.lists or ()):
+            raise Refused(
+                f"A table has as many numbers in every row, so it holds no list of varying length, "
+                f"but {reader}. Declare the list as a padded Box, and give --tables."
+            )
+        sides = {"observation": observed_shapes(layout), "action": action_shapes(actions)}
+        for role, shapes in sides.items():
+            names, own = self.columns[role], self._names(role, codec)
+            size = sum(map(math.prod, shapes.values()))
+            is_paired = match_names(own, tuple(names)) is not None
+            if (
+                not is_paired
+                or columns_for(shapes, own) is None
+                or (role == "action" and size != len(own))
+            ):
                 raise Refused(
-                    f"The {role} has {columns.shape[1]} columns in {self.label}, and needs {size}: "
+                    f"The {role} has {len(names)} columns in {self.label}, and needs {size}: "
                     f"{reader}. Give --columns {role}= a column for each number, in order."
                 )
+
+    def _names(self, role: str, codec: SpaceCodec) -> tuple[str, ...]:
+        """Return the names by which a codec knows a role's columns: its own, if it has any."""
+        return getattr(codec.columns, role) if codec.columns else tuple(self.columns[role])
+
+    def _arranged(self, table: np.ndarray, role: str, codec: SpaceCodec) -> np.ndarray:
+        return table[:, match_names(self._names(role, codec), tuple(self.columns[role]))]
+
+    def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> Any:
+        """Return rows of this table's action columns as a batch of a codec's actions."""
+        assert isinstance(codec.actions, TableLayout)
+        table = self._arranged(table, "action", codec)
+        return as_action(table, self._names("action", codec), codec.actions)
+
+    def as_columns(self, actions: Any, codec: SpaceCodec) -> np.ndarray:
+        """Return a batch of a codec's actions as rows of this table's action columns."""
+        assert isinstance(codec.actions, TableLayout)
+        names = self._names("action", codec)
+        order = match_names(names, tuple(self.columns["action"])) or ()
+        return as_columns(actions, names, codec.actions)[:, np.argsort(order)]
 
     def blocks(self, codec: SpaceCodec) -> Iterator[tuple[int, Slots]]:
         """As replay holds them, some rows at a time, each with the number of its first."""
@@ -140,7 +187,9 @@ class Log:
     def _frames(self, codec: SpaceCodec, start: int, stop: int) -> Frame:
         layout, actions, batch = codec.observations, codec.actions, (stop - start,)
         seen = jax.tree.map(lambda x: x[start:stop], self.observations)
-        seen = _as_observed(seen, layout) if self.is_table else seen
+        if self.is_table:
+            seen = self._arranged(seen, "observation", codec)
+            seen = as_observation(seen, self._names("observation", codec), layout)
         if fault := layout.fault(seen, batch):
             raise Refused(f"{fault}. Mend the log.")
         frame = layout.encode(seen, batch)
@@ -154,7 +203,7 @@ class Log:
 
     def _slots(self, codec: SpaceCodec, start: int, stop: int) -> Slots:
         done = jax.tree.map(lambda x: x[start:stop], self.actions)
-        done = as_acted(done, codec.actions) if self.is_table else done
+        done = self.as_actions(done, codec) if self.is_table else done
         episode, age = self.ages(start, stop)
         columns: tuple[Any, ...] = (
             self._frames(codec, start, stop),
@@ -168,24 +217,3 @@ class Log:
 
 def _joined(blocks: Iterator[tuple[int, Any]]) -> Any:
     return jax.tree.map(lambda *each: np.concatenate(each), *(block for _, block in blocks))
-
-
-def _split(table: np.ndarray, leaves: Any) -> list[np.ndarray]:
-    ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
-    parts = zip(np.split(table, ends[:-1], 1), leaves, strict=True)
-    return [part.reshape(len(table), *leaf.shape) for part, leaf in parts]
-
-
-def as_acted(table: np.ndarray, layout: Any) -> Any:
-    return structure.assemble(layout.outline, iter(_split(table, layout.leaves)))
-
-
-def _as_observed(table: np.ndarray, layout: Any) -> Any:
-    """A table's columns fill the observation's leaves in order."""
-    root: dict[Any, Any] = {}
-    for leaf, part in zip(layout.leaves, _split(table, layout.leaves), strict=True):
-        path, node = [None, *leaf.path], root
-        for key in path[:-1]:
-            node = node.setdefault(key, {})
-        node[path[-1]] = part
-    return root[None]

@@ -1,203 +1,201 @@
-"""A table with a row for each step, as a `Log`."""
+"""One or more tables with a row for each step, as a `Log`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.datasets import cells
-from rollick.datasets.cells import Cells, pc
-from rollick.datasets.columns import Columns
-from rollick.datasets.log import MANY_OPTIONS, Log
-from rollick.errors import Refused
-from rollick.spaces import structure
+from rollick.datasets import sources
+from rollick.datasets.columns import ROLES, Columns
+from rollick.datasets.log import Log
+from rollick.datasets.memory import Remembered
+from rollick.errors import Refused, missing_extra
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.names import plain_word
 
-MOST_OPTIONS = 1024  # of a column of words, or of whole numbers that are read as options
-GAP = 1.5  # times the usual time between rows
+if not all(map(importlib.util.find_spec, ("chardet", "clevercsv", "pyarrow", "python_calamine"))):
+    raise missing_extra("A table", "tables")
 
+from rollick.datasets import logged_actions
+from rollick.datasets.episodes import Episodes, Marks, find_episodes, number_by_appearance
+from rollick.datasets.gathering import Gathered
+from rollick.datasets.sheets import open_sheets
 
-class Part(NamedTuple):
-    """Some rows. All but the first two are flags or numbers, one a row."""
-
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    first: np.ndarray
-    terminated: np.ndarray
+SHOWN = 12  # names or words, in a note
 
 
-class Episodes:
-    """Finds where episodes begin, and that their rows are whole and in order."""
-
-    def __init__(self) -> None:
-        self.met: set[str] = set()
-        self.name: str | None = None
-        self.has_ended, self.time, self.interval = True, 0.0, 0.0
-
-    def beginnings(self, terminated: np.ndarray, names: Cells | None) -> np.ndarray:
-        first = np.r_[self.has_ended, terminated[:-1]]
-        self.has_ended = terminated[-1]
-        if names is None:
-            return first
-        text = names.text()
-        changes = np.r_[text[0].as_py() != self.name, pc.not_equal(text[1:], text[:-1])] != 0
-        for index, name in zip(changes.nonzero()[0], text.filter(changes).to_pylist(), strict=True):
-            if name in self.met:
-                names.refuse(
-                    index,
-                    f"goes back to {name!r}, so the rows are out of order. Sort them by episode, "
-                    "and then by time.",
-                )
-            self.met.add(name)
-            self.name = name
-        return first | changes
-
-    def check(self, first: np.ndarray, column: Cells) -> None:
-        times = column.times()
-        waits, self.time = np.diff(times, prepend=self.time), times[-1]
-        if (is_early := ~first & (waits <= 0)).any():
-            column.refuse(
-                is_early.argmax(),
-                f"holds {column.shown(is_early.argmax())}, which is no later than the row above, "
-                "so the rows are out of order. Sort them by episode and then by time, or name the "
-                "episode's column.",
-            )
-        if not first.all():
-            self.interval = self.interval or np.quantile(waits[~first], 0.5, method="lower")
-        if (is_late := ~first & (waits > GAP * self.interval)).any():
-            index = is_late.argmax()
-            column.refuse(
-                index,
-                f"jumps to {column.shown(index)}, after a gap of "
-                f"{waits[index] / self.interval:.3g} steps. Put the missing rows back, or start a "
-                "new episode there. If the steps are uneven, give time= with no name.",
-            )
-
-
-def read(
-    source: Any, label: str, columns: Columns, known: Mapping[str, Sequence[str]] | None = None
-) -> Log:
-    """With the words that a policy is `known` to have learned, they keep their numbers."""
-    sheet = cells.opened(source, label, columns.wanted())
-    places, episodes = columns.found_in(sheet.header, label), Episodes()
-    words = {name: list(own) for name, own in (known or {}).items()}
-    parts, rows, count, shift = list[Part](), list[np.ndarray](), 0, -1
-
-    def side_by_side(own: Sequence[Cells]) -> np.ndarray:
-        table = np.empty((len(own[0].rows), len(own)), np.float32)
-        for place, column in enumerate(own):
-            if not parts and column.name not in words and column.holds_words():
-                words[column.name] = []
-            if (met := words.get(column.name)) is None:
-                table[:, place] = column.numbers()
-                continue
-            table[:, place] = column.codes(met, column.name not in (known or ()))
-            if len(met) > MOST_OPTIONS:
-                fault = (
-                    f"has passed {MOST_OPTIONS:,} different words. Leave it out, or use numbers."
-                )
-                column.refuse(table[:, place].argmax(), fault)
-        return table
-
-    for part in sheet.parts():
-        own = {role: [part[place] for place in found] for role, found in places.items()}
-        (reward,) = own["reward"]
-        tables = side_by_side(own["observation"]), side_by_side(own["action"])
-        ended = own["terminated"][0].flags() if own["terminated"] else reward.rows < 0
-        first = episodes.beginnings(ended, next(iter(own["episode"]), None))
-        for time in own["time"]:
-            episodes.check(first, time)
-        parts.append(Part(*tables, reward.numbers().astype(np.float32), first, ended))
-        # Only where blank rows have shifted the numbering.
-        shifts = reward.rows - np.arange(count, count := count + len(first))
-        moved = np.diff(shifts, prepend=shift).nonzero()[0]
-        rows.append(np.column_stack([count - len(first) + moved, shifts[moved]]))
-        shift = shifts[-1]
-    if not parts:
+def read(data: Any, columns: Columns, known: Remembered) -> Log:
+    """Read tables, in the terms of any policy that is `known`."""
+    label, gathered = sources.label_of(data), Gathered(columns, known)
+    for name, source in sources.list_tables(data):
+        for sheet in open_sheets(name, source, known.wanted(columns)):
+            gathered.add(sheet, known.found_in(columns, sheet.header))
+    if not gathered.files:
         raise Refused(f"{label} has no rows under its header. Give a log with a row for each step.")
-    names = {role: [sheet.header[place] for place in found] for role, found in places.items()}
-    return _log(label, parts, names, words, known or {}, np.vstack(rows))
+    names, words = gathered.names, dict[str, list[str]]()
+    seen, done = (_take_columns(gathered, role, words) for role in ("observation", "action"))
+    rewards = [gathered.take_amounts(("reward", 0))] if names["reward"] else []
+    episodes = find_episodes(_marks(gathered, seen, [*seen, *done, *rewards], words))
+    count = gathered.rows.count if episodes.order is None else len(episodes.order)
+    lengths = np.diff(episodes.starts, append=count)
 
-
-def _log(
-    label: str,
-    parts: list[Part],
-    names: dict[str, list[str]],
-    words: dict[str, list[str]],
-    known: Mapping[str, Any],
-    shifts: np.ndarray,
-) -> Log:
-    first, ended = (np.concatenate([part[k] for part in parts]) for k in (3, 4))
-    starts = first.nonzero()[0]
-    lengths = np.diff(starts, append=len(first))
+    options = logged_actions.find_options(
+        done, episodes.order, names, words, known, gathered.rows.place
+    )
+    space = logged_actions.space_of(options)
+    lay_out = _layout(episodes, lengths)
+    actions = lay_out(done, logged_actions.dtype_for(options))
+    has_rewards = bool(rewards)
+    reward_rows = lay_out(rewards or [np.zeros(gathered.rows.count, np.float32)], np.float32)[:, 0]
     ends = np.cumsum(lengths + 1) - 1
-    arrays = [np.zeros((ends[-1] + 1, *x.shape[1:]), np.float32) for x in parts[0][:3]]
-    stop = len(first)
-    # Each part is let go as it is copied, so that the table is never held twice.
-    while parts:
-        part = parts.pop()
-        steps = np.arange(stop - len(part.first), stop)
-        rows, stop = steps + np.searchsorted(starts, steps, "right") - 1, steps[0]
-        for array, values in zip(arrays, part, strict=False):
-            array[rows] = values
-    observations, actions, rewards = arrays
-    for role, table in (("observation", observations), ("action", actions)):
-        table[ends] = table[ends - 1]
-        for place, name in enumerate(names[role]):
-            if name in words and name not in known:
-                table[:, place] = np.argsort(np.argsort(words[name]))[table[:, place].astype(int)]
-    words = {name: own if name in known else sorted(own) for name, own in words.items()}
-    seen = spaces.Box(-np.inf, np.inf, observations.shape[1:])
-    done = _action_space(actions, [words.get(name) for name in names["action"]], label)
-    terminated = ended[starts + lengths - 1]
+    reward_rows[ends] = 0
+    observations = lay_out(seen, np.float32)
 
-    def place_of(row: int) -> str:
-        step = row - np.searchsorted(ends, row, "right")
-        return (
-            f"row {step + shifts[np.searchsorted(shifts[:, 0], step, 'right') - 1, 1]:,} of {label}"
-        )
+    def place_of(row: int, place: Callable[[int], str] = gathered.rows.place) -> str:
+        step = int(row - np.searchsorted(ends, row, "right"))
+        return place(step if episodes.order is None else int(episodes.order[step]))
 
-    notes = [
-        f"Read {len(first):,} steps in {len(starts):,} episodes, with the actions {done}.",
-        "Its columns: " + "; ".join(f"{k} = {', '.join(x[:12])}" for k, x in names.items() if x),
-        *(f"In {k}, {_numbered(x)}." for k, x in words.items()),
-    ]
-    info = EnvInfo(seen, done, None, repeatable=True, notes=tuple(notes), is_inferred=True)
-    ending = lengths, terminated, place_of
-    whole = None if words.keys() & {*names["action"]} else structure.integer_range(done)
-    has_quantities = bool(whole and (whole[1] >= MANY_OPTIONS).all())
+    files = f" from {len(gathered.files):,} tables" if len(gathered.files) > 1 else ""
+    notes = (
+        f"Read {count:,} steps in {len(lengths):,} episodes{files}, with the actions {space}.",
+        *_notes(gathered, words),
+        *episodes.notes,
+    )
+    observed = spaces.Box(-np.inf, np.inf, observations.shape[1:])
     return Log(
         label,
-        info,
+        EnvInfo(observed, space, None, repeatable=True, notes=notes, is_inferred=True),
         observations,
         actions,
-        rewards,
-        *ending,
+        reward_rows,
+        lengths,
+        # With no rewards, no step needs its result, so an episode's last row is of use too.
+        episodes.terminated | (not has_rewards),
+        place_of,
         is_table=True,
-        has_quantities=has_quantities,
+        has_rewards=has_rewards,
+        has_quantities=logged_actions.are_quantities(options, names["action"], words),
         words=words,
+        columns={role: names[role] for role in ROLES if names[role]},
+        choices=logged_actions.choices_by_column(options, names["action"]),
     )
 
 
-def _numbered(words: Sequence[str]) -> str:
-    shown = ", ".join(f"{number} is {word!r}" for number, word in enumerate(words[:12]))
-    return shown + ", and so on in alphabetical order" * (len(words) > 12)
+def _take_columns(gathered: Gathered, role: str, words: dict[str, list[str]]) -> list[np.ndarray]:
+    """Return a role's columns as numbers, with NaN for what is missing. Adds their words."""
+    columns, names = [], gathered.names[role]
+    for index, name in enumerate(names):
+        if (role, index) not in gathered.labels:
+            columns.append(gathered.take_amounts((role, index)))
+            continue
+        places, labels = gathered.labels.pop((role, index)).result()
+        met = list(map(plain_word, labels.to_pylist()))
+        words[name] = list(gathered.known.words_of(role, names, index) or sorted({*met} - {""}))
+        numbers = {"": np.nan} | {plain_word(word): k for k, word in enumerate(words[name])}
+        if unknown := [place for place, word in enumerate(met) if word not in numbers]:
+            row = gathered.rows.place(int((places == unknown[0]).argmax()))
+            raise Refused(
+                f"In {row}, the column {name} holds {met[unknown[0]][:80]!r}, a word that the "
+                f"policy's own log did not have. It knows: {', '.join(words[name][:SHOWN])}."
+            )
+        columns.append(np.array([numbers[word] for word in met], np.float32)[places])
+    return columns
 
 
-def _action_space(actions: np.ndarray, words: Sequence[Any], label: str) -> spaces.Space:
-    """From the least to the most that was logged, since a log says nothing of the rest."""
-    low, high = (np.array([extreme(x) for x in actions.T]) for extreme in (np.min, np.max))
-    is_whole = all((np.floor(x) == x).all() for x in actions.T)
-    if is_whole and (high - low < MOST_OPTIONS).all():
-        start, sizes = low.astype(int), (high - low + 1).astype(int)
-        if len(sizes) == 1:
-            return spaces.Discrete(sizes[0], start=start[0])
-        return spaces.MultiDiscrete(sizes, start=start)
-    if any(words):
-        raise Refused(
-            f"The action of {label} has both words and amounts, and a log's actions must be of one "
-            "kind. Round the amounts to whole numbers, or give --columns action= one kind."
+def _marks(
+    gathered: Gathered,
+    seen: Sequence[np.ndarray],
+    used: Sequence[np.ndarray],
+    words: dict[str, list[str]],
+) -> Marks:
+    names, given = gathered.names, gathered.columns.given
+    terminated, truncated = gathered.take_flags("terminated"), gathered.take_flags("truncated")
+    ends = terminated | truncated
+    if any("done" in name.lower() for name in names["terminated"]):
+        # In Gym, an episode is done at its time limit too.
+        terminated = terminated & ~truncated
+    is_missing = np.zeros(len(ends), bool)
+    for column in used if gathered.columns.cuts_at_gaps else ():
+        is_missing |= np.isnan(column)
+    if names["next"] and not names["time"]:
+        ends |= _leads_elsewhere(gathered, seen, ends)
+    return Marks(
+        file_starts=np.array([file.start for file in gathered.files]),
+        terminated=terminated,
+        ends=ends,
+        starts=gathered.take_flags("start"),
+        is_missing=is_missing,
+        names=_episode_names(gathered),
+        timelines=gathered.take_timelines(),
+        time_column=" and ".join(names["time"]),
+        is_time_named="time" in given,
+        cuts_at_gaps=gathered.columns.cuts_at_gaps,
+        place=gathered.rows.place,
+    )
+
+
+def _episode_names(gathered: Gathered) -> np.ndarray | None:
+    """Return a number for each row's episode, whose name may take several columns."""
+    numbers = None
+    for index in range(len(gathered.names["episode"])):
+        own, labels = gathered.labels.pop(("episode", index)).result()
+        numbers = (
+            own if numbers is None else number_by_appearance(numbers * np.int64(len(labels)) + own)
         )
-    return spaces.Box(low, high)
+    return numbers
+
+
+def _leads_elsewhere(
+    gathered: Gathered, seen: Sequence[np.ndarray], ends: np.ndarray
+) -> np.ndarray:
+    """Return the rows whose next observation is not what the row below saw."""
+    differs = np.zeros(len(ends), bool)
+    for index, column in enumerate(seen):
+        if ("next", index) not in gathered.labels:
+            following = gathered.take_amounts(("next", index))
+            differs[:-1] |= ~np.isclose(following[:-1], column[1:], rtol=1e-3, atol=1e-4)
+    if (differs & ~ends).sum() > max((~ends).sum() / 2, 1):
+        raise Refused(
+            f"From {gathered.rows.place(int((differs & ~ends).argmax()))} on, most rows' "
+            f"{gathered.names['next'][0]} is not what the row below saw, so the steps are not in "
+            "order. Sort them, or name the columns that do with episode= and time= in --columns."
+        )
+    return differs
+
+
+def _layout(
+    episodes: Episodes, lengths: np.ndarray
+) -> Callable[[list[np.ndarray], type], np.ndarray]:
+    """Return a function from columns to a table that repeats each episode's last row."""
+    is_step = np.ones(int(lengths.sum()) + len(lengths), bool)
+    is_step[ends := np.cumsum(lengths + 1) - 1] = False
+
+    def lay_out(columns: list[np.ndarray], dtype: type) -> np.ndarray:
+        # Filled a column at a time, each of which is then let go, so that none is held twice.
+        table: np.ndarray = np.empty((len(columns), len(is_step)), dtype)
+        for row in table:
+            column = columns.pop(0)
+            row[is_step] = column if episodes.order is None else column[episodes.order]
+            row[ends] = row[ends - 1]
+        return table.T
+
+    return lay_out
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return ", ".join(names[:SHOWN]) + more
+
+
+def _notes(gathered: Gathered, words: dict[str, list[str]]) -> list[str]:
+    names = gathered.names
+    roles = "; ".join(f"{role} = {_listed(names[role])}" for role in ROLES if names[role])
+    notes = [f"Its columns: {roles}."]
+    if gathered.unused:
+        notes.append(f"Not read: {_listed(gathered.unused)}.")
+    for name, own in words.items():
+        numbered = [f"{number} is {word!r}" for number, word in enumerate(own)]
+        notes.append(f"In {name}, {_listed(numbered)}.")
+    return notes

@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,13 +25,14 @@ def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
 
     is_csv, content = path.suffix.lower() == ".csv", io.BytesIO()
     columns = {}
-    for name in dict.fromkeys(name for row in rows for name in row):
+    for name in dict.fromkeys(itertools.chain.from_iterable(rows)):
         cells = [row.get(name) for row in rows]
         kinds = set(map(type, cells)) - {type(None)}
-        if len(kinds) > 1 or not kinds <= {bool, int, float}:
+        is_huge = kinds == {int} and max(abs(cell or 0) for cell in cells) >= 2**63
+        if is_huge or len(kinds) > 1 or not kinds <= {bool, int, float}:
             kind = float if kinds <= {bool, int, float} else _as_cell if is_csv else str
             cells = [None if cell is None else kind(cell) for cell in cells]
-        columns[_as_cell(name) if is_csv else name] = cells
+        columns[_as_cell(name) if is_csv else name] = pyarrow.array(cells)
     (csv.write_csv if is_csv else parquet.write_table)(pyarrow.table(columns), content)
     write_output(path, content.getvalue())
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rollick.core import Array, Choices, Continuous, Pointing
 from rollick.errors import Refused
 from rollick.spaces import structure
+from rollick.spaces.logged import LoggedChoices, LoggedMixture
 
 # "choice" numbers every combination of the space's choices, for methods that value each action.
 Kind = Literal["continuous", "choices", "choice"]
@@ -35,6 +36,23 @@ class ActionLeaf:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    # The value of each option, where a log showed only some. `low` and `high` then count those.
+    logged: tuple[tuple[int, ...], ...] | None = None
+
+    @property
+    def bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The least and the greatest value of each number."""
+        if self.logged is None:
+            return self.low, self.high
+        return tuple(own[0] for own in self.logged), tuple(own[-1] for own in self.logged)
+
+    @property
+    def options(self) -> list[Sequence[int] | None]:
+        """The values that each number can take, or None where it is continuous."""
+        if self.dtype.startswith("float"):
+            return [None] * len(self.low)
+        ends = zip(self.low, self.high, strict=True)
+        return list(self.logged or (range(int(low), int(high) + 1) for low, high in ends))
 
     @functools.cached_property
     def span(self) -> tuple[np.ndarray, ...]:
@@ -51,7 +69,32 @@ class ActionLeaf:
             # Halves round down, so that a bit is on only above zero.
             value = value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
         dtype = self.dtype if xp is np else self.dtype.replace("64", "32")
+        if self.logged is not None:
+            value = self._logged_values(value, xp)
         return value.astype(dtype).reshape(action.shape[:-1] + self.shape)
+
+    def _logged_values(self, indices: Array, xp: Any) -> Array:
+        columns = []
+        for column, values in enumerate(map(np.array, self.logged or ())):
+            index = indices[..., column]
+            if xp is np:
+                columns.append(values[index.astype(int)])
+                continue
+            if np.abs(values).max() > UNBOUNDED:
+                raise Refused(
+                    f"The action {values[np.abs(values).argmax()]} does not fit in the 32 bits of "
+                    "a compiled policy. Train with its column under words= in --columns."
+                )
+            # Without a gather, which cannot be exported.
+            is_chosen = index[..., None] == np.arange(len(values), dtype=np.float32)
+            columns.append((is_chosen * values.astype(np.int32)).sum(-1))
+        return xp.stack(columns, -1)
+
+    def _logged_indices(self, given: np.ndarray) -> np.ndarray:
+        columns = list(zip(np.unstack(given, axis=-1), self.logged or (), strict=True))
+        if not all(np.isin(column, values).all() for column, values in columns):
+            raise ValueError("it is none of the actions that the policy's log had")
+        return np.stack([np.searchsorted(values, column) for column, values in columns], -1)
 
     def encode(self, value: Any, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
         low, high, middle, half = self.span
@@ -59,6 +102,8 @@ class ActionLeaf:
         if given.size not in (len(low), math.prod(batch) * len(low)):
             raise ValueError(f"a part of it has the shape {given.shape}, not {batch + self.shape}")
         given = given.reshape(*(batch if given.size > len(low) else ()), len(low))
+        if self.logged is not None:
+            given = self._logged_indices(given)
         # A bound that was rounded to float32 is still inside.
         inside = np.abs(given - middle) <= half + 1e-6 * np.maximum(np.abs(low), np.abs(high))
         if not (inside & (continuous or given % 1 == 0)).all():
@@ -114,7 +159,9 @@ class ActionLayout:
     def fits(self, space: spaces.Space) -> bool:
         """Whether this is the layout of that space, within any bounds that were given."""
         if self.inferred:
-            return self.within(space) is not None and space.shape == self.leaves[0].shape
+            (leaf,) = self.leaves
+            is_alike = isinstance(space, structure.ARRAYS) and space.shape == leaf.shape
+            return is_alike and structure.holds_range([space], *map(np.array, leaf.bounds))
         if fitting_kind(space, [self.kind], "all") is None:
             return False
         low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
@@ -131,18 +178,6 @@ class ActionLayout:
         flags = tuple(x and n != pointing.choice for n, x in enumerate(self.ordered or ()))
         ordered = flags if any(flags) else None
         return ActionLayout(self.outline, (*leaves,), "choices", ordered=ordered, pointing=pointing)
-
-    def within(self, space: Any) -> "ActionLayout | None":
-        """An inferred layout in the shape and type of this space, if that has all its actions."""
-        (own,), whole = self.leaves, structure.integer_range(space)
-        if not (whole or isinstance(space, spaces.Box)) or math.prod(space.shape) != len(own.low):
-            return None
-        low, high = (whole[0], sum(whole) - 1) if whole else (space.low.ravel(), space.high.ravel())
-        slack = 1e-6 * np.abs([own.low, own.high]).max(0)
-        if (own.low < low - slack).any() or (own.high > high + slack).any():
-            return None
-        leaf = replace(own, shape=space.shape, dtype=np.dtype(space.dtype).name)
-        return replace(self, leaves=(leaf,))
 
     @functools.cached_property
     def combinations(self) -> np.ndarray:
@@ -265,6 +300,8 @@ def fitting_kind(
     space: spaces.Space, accepted: Collection[str], ordered: Ordered | None = None
 ) -> Kind | None:
     """How an algorithm that takes the `accepted` kinds can act in this space, if it can."""
+    if isinstance(space, LoggedMixture):
+        return None
     parts = [part for _, part in structure.leaves(space)]
     ranges = [structure.integer_range(part) for part in parts]
     if parts and None not in ranges:
@@ -299,4 +336,5 @@ def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | No
             "range to explore. Declare bounds in the space, or pass --action-bounds LOW HIGH."
         )
     dtype = np.dtype(space.dtype).name
-    return ActionLeaf(space.shape, dtype, tuple(low.tolist()), tuple(high.tolist()))
+    logged = space.logged if isinstance(space, LoggedChoices) else None
+    return ActionLeaf(space.shape, dtype, tuple(low.tolist()), tuple(high.tolist()), logged)

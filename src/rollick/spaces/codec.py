@@ -1,7 +1,6 @@
 """An environment's observations and actions, as arrays and back."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,14 @@ from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import MASK, ObservationLayout
 from rollick.spaces.parameterised import ParameterisedLayout
+from rollick.spaces.placed import (
+    PlacedActions,
+    PlacedObservations,
+    TableLayout,
+    action_shapes,
+    have_like_ranges,
+)
+from rollick.spaces.rows import TableColumns, columns_for, observed_shapes
 from rollick.spaces.teams import TeamActions
 
 Layout = ActionLayout | MixedLayout | ParameterisedLayout | TeamActions
@@ -25,6 +32,8 @@ class SpaceCodec:
 
     observations: ObservationLayout
     actions: Layout
+    # Those of the table that a policy learned from, if it did.
+    columns: TableColumns | None = dataclasses.field(default=None, kw_only=True, compare=False)
 
     @property
     def is_team(self) -> bool:
@@ -44,16 +53,35 @@ class SpaceCodec:
         """Whether each member learns from its own reward, and not one controller from their sum."""
         return isinstance(self.actions, TeamActions) and self.actions.joint is None
 
+    @property
+    def is_inferred(self) -> bool:
+        """Whether its spaces are only what a table has shown."""
+        return isinstance(self.actions, TableLayout) and bool(self.actions.inferred)
+
+    def observation_from(self, given: Any) -> Any:
+        """Return the observation for a table's row, if one is given by its columns' names."""
+        return self.columns.observation_from(given, self.observations) if self.columns else given
+
+    def means_the_same_as(self, other: "SpaceCodec") -> bool:
+        """Return True if a table's policy has its columns and its actions as the other has them."""
+        if not (isinstance(self.actions, TableLayout) and isinstance(other.actions, TableLayout)):
+            return False
+        sides = observed_shapes(other.observations), action_shapes(other.actions)
+        names = (self.columns.observation, self.columns.action) if self.columns else ()
+        for shapes, columns in zip(sides, names, strict=False):
+            if columns_for(shapes, columns) != tuple(range(len(columns))):
+                return False
+        return have_like_ranges(self.actions, other.actions)
+
     def placed_in(self, info: EnvInfo) -> "SpaceCodec":
-        """A table shows how many numbers there are. An environment says in which shape."""
-        actions, seen = self.actions, info.observation_space
-        if not (isinstance(actions, ActionLayout) and actions.inferred):
+        """A table shows which numbers there are. An environment says where, and in which shape."""
+        if not self.is_inferred:
             return self
-        (leaf,) = leaves = self.observations.leaves
-        if seen.shape is not None and math.prod(seen.shape) == leaf.size:
-            leaves = (dataclasses.replace(leaf, shape=seen.shape),)
-        observations = dataclasses.replace(self.observations, leaves=leaves)
-        return SpaceCodec(observations, actions.within(info.action_space) or actions)
+        own: Any = self.actions
+        seen, done = (self.columns.observation, self.columns.action) if self.columns else ((), ())
+        actions: Any = PlacedActions.in_space(own, done, info.action_space)
+        observations = PlacedObservations.in_space(self.observations, seen, info.observation_space)
+        return SpaceCodec(observations, actions)
 
 
 def with_a_move(actions: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Actions whose discrete and continuous controls all apply at once."""
 
 import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,18 +9,24 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.core import Array, MixedActions, Pointing
+from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.actions import (
     ActionLayout,
+    ActionLeaf,
     Ordered,
     fitting_kind,
     read_leaf,
     reading_an_action,
 )
+from rollick.spaces.logged import LoggedMixture
+
+LARGEST_EXACT = 2**24  # of the whole numbers that float32 holds
 
 
 def _sides(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
     """The leaves that are chosen among, and the Boxes. Those of whole numbers are rounded."""
+    space = space.parts if isinstance(space, LoggedMixture) else space
     leaves = [leaf for _, leaf in structure.leaves(space)]
     return (
         spaces.Tuple([leaf for leaf in leaves if not isinstance(leaf, spaces.Box)]),
@@ -40,6 +47,8 @@ class MixedLayout:
     is_box: tuple[bool, ...]  # for each leaf
     choices: ActionLayout
     numbers: ActionLayout
+    # From a table. Its leaves are then single numbers, and an action is one row of them.
+    inferred: bool | None = None
 
     takes_mask = True
 
@@ -49,6 +58,10 @@ class MixedLayout:
         bounds: tuple[float, float] | None = None,
         ordered: Ordered | None = None,
     ) -> "MixedLayout":
+        if isinstance(space, LoggedMixture):
+            return replace(
+                MixedLayout.of(space.parts, bounds, ordered), outline=None, inferred=True
+            )
         found, (choices, boxes) = list(structure.leaves(space)), _sides(space)
         # Read here, so that a refusal names a Box by its place in the whole space.
         leaves = tuple(read_leaf(at, x, bounds) for at, x in found if isinstance(x, spaces.Box))
@@ -64,6 +77,11 @@ class MixedLayout:
         is_box = tuple(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
         is_alike = (structure.outline(space), is_box) == (self.outline, self.is_box)
         return is_alike and self.choices.fits(choices) and self.numbers.fits(boxes)
+
+    @property
+    def leaves(self) -> tuple[ActionLeaf, ...]:
+        """The choices' leaves and the Boxes', in the order of the space."""
+        return tuple(self._interleaved(self.choices.leaves, self.numbers.leaves))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -87,20 +105,36 @@ class MixedLayout:
     def decode(self, action: Array, xp: Any = np) -> Any:
         count = len(self.sizes)
         choices = self.choices.decode(action[..., :count], xp)
-        return self._assembled(choices, self.numbers.decode(action[..., count:], xp))
+        return self._assembled(choices, self.numbers.decode(action[..., count:], xp), xp)
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         choices = self.choices.decode_each(actions[:, : len(self.sizes)])
         numbers = self.numbers.decode_each(actions[:, len(self.sizes) :])
         return list(map(self._assembled, choices, numbers))
 
-    def _assembled(self, choices: Any, numbers: Any) -> Any:
+    def _interleaved(self, choices: Iterable[Any], numbers: Iterable[Any]) -> Iterator[Any]:
         sides = iter(choices), iter(numbers)
-        return structure.assemble(self.outline, (next(sides[x]) for x in self.is_box))
+        return (next(sides[is_box]) for is_box in self.is_box)
+
+    def _assembled(self, choices: Any, numbers: Any, xp: Any = np) -> Any:
+        parts = self._interleaved(choices, numbers)
+        if not self.inferred:
+            return structure.assemble(self.outline, parts)
+        bounds = [leaf.bounds for leaf in self.choices.leaves]
+        if xp is not np and np.abs(bounds).max() > LARGEST_EXACT:
+            raise Refused(
+                f"A compiled policy gives this action as float32, which would round codes over "
+                f"{LARGEST_EXACT:,}. Train with their column under words= in --columns."
+            )
+        return xp.stack([part.astype(float if xp is np else np.float32) for part in parts], -1)
 
     def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         with reading_an_action():
-            pairs = list(zip(structure.taken_apart(self.outline, action), self.is_box, strict=True))
+            if self.inferred:
+                parts = list(np.unstack(np.asarray(action, float), axis=-1))
+            else:
+                parts = list(structure.taken_apart(self.outline, action))
+            pairs = list(zip(parts, self.is_box, strict=True))
         choices = self.choices.encode([x for x, is_box in pairs if not is_box], batch)
         numbers = self.numbers.encode([x for x, is_box in pairs if is_box], batch)
         return np.concatenate([choices, numbers], -1, dtype=np.float32)

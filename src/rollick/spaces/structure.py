@@ -1,6 +1,6 @@
 """Walking the nested Dicts and Tuples of a space, and of the values in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,15 @@ def outline(space: spaces.Space) -> Any:
     return None
 
 
+def paths_in(shape: Any, path: Path = ()) -> Iterator[Path]:
+    """Yield the path to each leaf of an `outline`."""
+    if shape is None:
+        yield path
+    else:
+        for key, part in shape.get("dict") or shape["tuple"]:
+            yield from paths_in(part, (*path, key))
+
+
 def assemble(shape: Any, values: Iterator[Any]) -> Any:
     """Put values, in the order of `leaves`, into the nesting of an `outline`."""
     if shape is None:
@@ -79,3 +88,15 @@ def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         return low, high - low + 1
     return None
+
+
+def holds_range(arrays: Sequence[Any], low: np.ndarray, high: np.ndarray) -> bool:
+    """Return True if these spaces, laid end to end, reach from `low` to `high` in every number."""
+    lows, highs = [], []
+    for space in arrays:
+        whole = integer_range(space)
+        lows.append(whole[0] if whole else space.low.ravel())
+        highs.append(whole[0] + whole[1] - 1 if whole else space.high.ravel())
+    # A bound that was rounded to float32 is still inside.
+    slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))
+    return bool((low >= np.hstack(lows) - slack).all() and (high <= np.hstack(highs) + slack).all())

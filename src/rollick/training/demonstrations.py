@@ -16,8 +16,8 @@ from rollick.buffers.slots import ReplayState, Slots
 from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.config.config import Config
 from rollick.core import Frame, Parameterised, Timestep, Transition
-from rollick.datasets.log import Log, as_acted
-from rollick.errors import Refused, flag
+from rollick.datasets.log import Log
+from rollick.errors import Refused, flag, warn
 from rollick.maths.counting import Clock, Count
 from rollick.maths.moments import Moments
 from rollick.networks.heads import Network
@@ -25,9 +25,10 @@ from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.following import actions_along
 from rollick.policy.policy import Policy, contents_of
-from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.names import find_names
+from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.training import guide, warm_start
 from rollick.training.loop import Loop
 from rollick.training.state import Purpose, RunState
@@ -58,6 +59,8 @@ class Logged:
             raise Refused(f"A log is learned as it was logged, so cannot go with {flag(option)}.")
         spaces = f"{info.observation_space} and {info.action_space}"
         log.check_fits(config.codec, f"the environment has {spaces}")
+        if log.is_table:
+            _warn_of_unnamed_columns(log, config.codec)
         if not log.usable.any():
             raise Refused(
                 f"Each episode of {log.label} is one row, with no sign of what it led to. If they "
@@ -89,6 +92,31 @@ class Logged:
 
     def slots(self, like: Frame) -> Slots:
         return _masked(self.log.slots(self.codec), like)
+
+
+def _warn_of_unnamed_columns(log: Log, codec: SpaceCodec) -> None:
+    """Say which column fills which entry of a Dict, where their names do not."""
+    shapes, columns = observed_shapes(codec.observations), log.columns["observation"]
+    names = names_in(shapes)
+    rows = zip(names, find_names(names, columns), columns_for(shapes, columns) or (), strict=True)
+    pairs = [f"{columns[place]} as {name}" for name, found, place in rows if found is None]
+    if len(shapes) > 1 and len(pairs) > 1:
+        warn(
+            f"Some columns are not named as the environment's entries, so they are taken in order: "
+            f"{', '.join(pairs[:12])}. If that is wrong, reorder --columns observation=."
+        )
+
+
+def misread(origin: Policy, codec: SpaceCodec, name: str) -> Refused | None:
+    """Return why weights that learned from a table would mean something else in these spaces."""
+    theirs = contents_of(origin).codec
+    if not theirs.is_inferred or codec.is_inferred or theirs.means_the_same_as(codec):
+        return None
+    return Refused(
+        f"{name} learned from a table whose actions, or order of columns, are not this "
+        "environment's, so its weights would mean something else there. Train on the environment "
+        "with that table as --data, and the new policy is taught to act as it does."
+    )
 
 
 def _masked(slots: Slots, like: Frame) -> Slots:
@@ -231,6 +259,5 @@ def _taught(teacher: Policy, logged: Logged) -> Array:
     ours: Any = logged.codec.actions
     action = theirs.decode(actions_along(contents, log.frames(contents.codec), log.ages()[1] == 0))
     if log.is_table:
-        parts = structure.taken_apart(theirs.outline, action)
-        action = as_acted(np.hstack([x.reshape(log.rows, -1) for x in parts]), ours)
+        action = log.as_actions(log.as_columns(action, contents.codec), logged.codec)
     return ours.encode(action, (log.rows,))

@@ -8,10 +8,13 @@ from jaxtyping import Array
 
 from rollick.agents.base import Decision
 from rollick.agents.common.settings import WithReplay
-from rollick.core import Continuous, Observation
+from rollick.core import Continuous, MixedActions, Observation
 from rollick.maths.counting import Clock
 from rollick.networks.heads import CategoricalActor, GaussianActor
 from rollick.networks.layers import MLP, Architecture
+from rollick.networks.mixed import MixedActor
+
+FIRST_LOG_STD = -1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +33,17 @@ class WithLog(WithReplay):
         networks = self.policy_networks(state)
         options = networks.actor.distribution(networks.torso(observation), observation.mask)
         action = options.sample(key)
+        if isinstance(networks.actor, MixedActor):
+            return Decision(jnp.where(options.is_choice, action, action.clip(-1, 1)))
         return Decision(action.clip(-1, 1) if isinstance(networks.actor, GaussianActor) else action)
 
 
 def random_actor(inputs: int, actions: Any, architecture: Architecture, key: Array) -> Any:
+    if isinstance(actions, MixedActions):
+        return MixedActor.create(inputs, actions, architecture, key, FIRST_LOG_STD)
     mlp = MLP.create(inputs, actions.outputs, architecture, key, output_gain=0.1)
     if isinstance(actions, Continuous):
-        return GaussianActor(mlp, jnp.full(actions.size, -1, jnp.float32))
+        return GaussianActor(mlp, jnp.full(actions.size, FIRST_LOG_STD, jnp.float32))
     return CategoricalActor(mlp, actions.sizes, actions.ordered)
 
 

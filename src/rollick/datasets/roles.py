@@ -1,0 +1,118 @@
+"""Finding each role's columns: those that were named, and those that plainly have one."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from rollick.datasets.cells import Cells
+from rollick.datasets.columns import EXAMPLE, FLAGS, KINDS, NEEDED, ROLES, SEVERAL, Columns, Header
+from rollick.datasets.labels import holds_flags
+from rollick.datasets.times import Times, kind_of
+from rollick.errors import Refused
+
+Places = dict[str, list[int]]
+
+SAMPLE_ROWS = 2000
+
+
+def find_roles(columns: Columns, sample: Sequence[Cells]) -> Places:
+    """Return the places of each role's columns, among those of a table's first rows."""
+    header = Header([cells.name for cells in sample], sample[0].label)
+    sample, given = [cells.head(SAMPLE_ROWS) for cells in sample], columns.given
+    places = {
+        role: [place for name in given[role] for place in header.find(name)]
+        for role in (*ROLES, *KINDS)
+        if role in given
+    }
+    taken = {place for role in ROLES for place in places.get(role, ())}
+    for role in ROLES:
+        if role not in places:
+            places[role] = _find_usual(role, header, sample, taken)
+            taken.update(places[role])
+        names = [header.names[place] for place in places[role]]
+        if not names and role in NEEDED:
+            raise Refused(
+                f"No column of {header.label} is named as the {role}. Name it, as in {EXAMPLE}, "
+                f"or by its number, as in {role}=#3. The table has: {header}."
+            )
+        if len(set(names)) < len(names) or (len(names) > 1 and role not in SEVERAL):
+            raise Refused(
+                f"The {role} matches the columns {', '.join(names[:40])} of {header.label}. Give "
+                "each column a name of its own, and name it once."
+            )
+    unused = [cells for place, cells in enumerate(sample) if place not in taken]
+    unused = [cells for cells in unused if not pa.types.is_nested(cells.values.type)]
+    if "time" not in given and not places["time"]:
+        _refuse_unnamed_time(unused)
+    if "episode" not in given and not any(places[role] for role in ("episode", "time", *FLAGS)):
+        _refuse_unnamed_episode(unused)
+    is_open = "episode" not in given and not places["episode"]
+    places["next"] = _find_next(header, places["observation"]) if is_open else []
+    return {kind: [] for kind in KINDS} | places
+
+
+def _find_usual(role: str, header: Header, sample: Sequence[Cells], taken: set[int]) -> list[int]:
+    def free(name: str) -> list[int]:
+        found = header.matching(name) if role in NEEDED else header.named(name)
+        return [place for place in found if place not in taken]
+
+    for name in ROLES[role]:
+        if not (found := free(name)):
+            continue
+        # An airport has a terminal too, and a meal a time.
+        if role in FLAGS and name != role and not holds_flags(sample[found[0]]):
+            continue
+        if role != "time":
+            return found
+        first = sample[found[0]].head(1)
+        if first.is_text and not first.matching(r"\d").any():
+            continue
+        if name == "time" and kind_of(first) == "clock":
+            return free("date") + found
+        return found + (free("hour") or free("hr") if name == "date" else [])
+    # In lower case only, since T is a temperature.
+    return [x for x in free("t") if header.names[x] == "t"] if role == "time" else []
+
+
+def _find_next(header: Header, observed: Sequence[int]) -> list[int]:
+    """Return the columns that hold what each step led to, if every observed one has its own."""
+    names = [header.names[place] for place in observed]
+    # Under other names, such as next_demand, it may be a forecast.
+    if not all(name.lower().startswith(ROLES["observation"]) for name in names):
+        return []
+    found = [header.named(f"next_{name}") for name in names]
+    return [places[0] for places in found] if all(found) else []
+
+
+def _refuse_unnamed_time(unused: Sequence[Cells]) -> None:
+    """Refuse a column of dates that runs backward, since the log would be learned backward."""
+    for cells in unused:
+        if len(cells.rows) < 3 or kind_of(cells) == "count":
+            continue
+        try:
+            (times := Times(cells, None)).add(cells)
+        except Refused:
+            continue
+        for timeline in times.result(set(), None):
+            waits = np.diff(timeline.values)
+            if (waits < 0).mean() > 0.5 and (waits > 0).mean() < 0.2:
+                raise Refused(
+                    f"The column {cells.name} of {cells.label} holds times that run backward. If "
+                    f"the rows are newest first, add time={cells.name} to --columns. If they are "
+                    "in order as they stand, add time= with no name."
+                )
+
+
+def _refuse_unnamed_episode(unused: Sequence[Cells]) -> None:
+    """Refuse to take a table for one episode, if its rows have ids that come again and again."""
+    for cells in unused:
+        if not re.search(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$", cells.name):
+            continue
+        if 1 < len(cells.distinct[0]) <= len(cells.rows) / 3:
+            raise Refused(
+                f"Nothing in {cells.label} is named as the episode, and its rows come in groups by "
+                f"{cells.name}. If each is an episode, add episode={cells.name} to --columns. If "
+                "the table is all one episode, add episode= with no name."
+            )
