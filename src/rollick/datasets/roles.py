@@ -11,6 +11,7 @@ from rollick.datasets.columns import EXAMPLE, FLAGS, KINDS, NEEDED, ROLES, SEVER
 from rollick.datasets.labels import holds_flags
 from rollick.datasets.times import Times, kind_of
 from rollick.errors import Refused
+from rollick.spaces.names import plain_name
 
 Places = dict[str, list[int]]
 
@@ -41,6 +42,13 @@ def find_roles(columns: Columns, sample: Sequence[Cells]) -> Places:
             raise Refused(
                 f"The {role} matches the columns {', '.join(names[:40])} of {header.label}. Give "
                 "each column a name of its own, and name it once."
+            )
+    for cells in (sample[place] for place in places["episode"]):
+        is_flag = plain_name(cells.name) in ROLES["terminated"] + ROLES["truncated"]
+        if (is_flag and holds_flags(cells)) or cells.matching("^(true|false)$").all():
+            raise Refused(
+                f"The column {cells.name} of {cells.label} holds flags, and as names they would "
+                "put the rows out of order. Give it to --columns as terminated= or truncated=."
             )
     unused = [cells for place, cells in enumerate(sample) if place not in taken]
     unused = [cells for cells in unused if not pa.types.is_nested(cells.values.type)]
