@@ -64,8 +64,6 @@ def inspect(
     if factory.is_harmless and twin is not False and not (compiled or options.vary_env):
         compiled = twin_of(factory.id or str(factory.name), factory.arguments, instance)
         if compiled and not (twin or matches(compiled, instance)):
-            note = (
-                f"{factory.label} does not behave as its compiled twin does, so that is not used."
-            )
+            note = f"{factory.label} differs from its JAX version, so it is stepped from Python."
             info, compiled = dataclasses.replace(info, notes=(*info.notes, note)), None
     return Inspected(info, instance, None, compiled, is_single, allowance)

@@ -66,7 +66,7 @@ def load(
     if Path(path).is_dir() and not last and (excess := policy.about.get(OVER_LIMIT)):
         raise Refused(
             f"{path} has no policy that keeps its limits: {excess}. Check that some policy can "
-            "keep them, or train for longer. To take the last one as it is, give --last or last=True."
+            "keep them, or train for longer. For the last one as it is, give --last or last=True."
         )
     if agent is None:
         return policy
