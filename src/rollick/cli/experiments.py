@@ -23,13 +23,16 @@ def run_report(words: list[str]) -> None:
     parser.add_argument(
         "--out",
         type=Path,
-        default=Path("report.html"),
         metavar="FILE",
         help="The page; the CSV goes beside it. [report.html]",
     )
+    parser.add_argument(
+        "--show-env-args", action="store_true", help="Show the environments' text arguments too."
+    )
     given = parser.read(words)
-    count = records.write_report(**given)
-    print(f"{count} run(s) are compared in {given['out']}, with their scores in a CSV beside it.")
+    is_named, out = "out" in given, given.pop("out", Path(records.PAGE))
+    count = records.write_report(out=out, is_named=is_named, **given)
+    print(f"{count} run(s) are compared in {out}, with their scores in a CSV beside it.")
 
 
 def run_sweep(words: list[str]) -> None:

@@ -52,6 +52,7 @@ class ConfigFile:
     versions: Any = None
     # For each entry that is not saved, a label and a digest that tell it from another run's.
     identities: dict[str, str] = field(default_factory=dict)
+    given_to_auto: list[str] | None = None  # as in `RunSettings`
 
     @property
     def eval_env_args(self) -> dict[str, Any]:
@@ -140,8 +141,9 @@ def parsed(text: str, path: Path) -> ConfigFile:
     if not isinstance(env_args, dict):
         raise Refused(f"In {path}, env_args must be a table: [env_args], then name = value lines.")
     identities = settings.pop("identities", {})
-    if not isinstance(identities, dict):
-        raise Refused(f"In {path}, identities is a table that rollick writes. Delete it.")
+    given_to_auto = settings.pop("given_to_auto", None)
+    if not (isinstance(identities, dict) and isinstance(given_to_auto, list | None)):
+        raise Refused(f"In {path}, rollick writes identities and given_to_auto. Delete them.")
     if isinstance(settings.get("eval_env_args"), dict):
         settings["eval_env_args"] = _restored(settings["eval_env_args"])
     for name, value in settings.items():
@@ -158,22 +160,21 @@ def parsed(text: str, path: Path) -> ConfigFile:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    return ConfigFile(
-        path, settings, _restored(env_args), versions=versions, identities=identities, **heading
-    )
+    notes = {"versions": versions, "identities": identities, "given_to_auto": given_to_auto}
+    return ConfigFile(path, settings, _restored(env_args), **notes, **heading)
 
 
 def write(config: RunSettings, folder: Path) -> None:
-    # A run keeps the identities that it began with, though its objects change as they are used.
-    identities = {}
+    earlier = None
     with contextlib.suppress(Refused):
-        identities = read(folder).identities
-    text = text_of(config, identities)
+        earlier = read(folder)
+    text = text_of(config, earlier)
     write_atomically(folder / NAME, text.encode())
     last_written[folder] = text
 
 
-def text_of(config: RunSettings, identities: Mapping[str, str] | None = None) -> str:
+def text_of(config: RunSettings, earlier: ConfigFile | None = None) -> str:
+    """Return the file's text. `earlier` is the same run's file that it will replace."""
     name = config.factory.name
     table = {
         "format": FORMAT,
@@ -184,11 +185,12 @@ def text_of(config: RunSettings, identities: Mapping[str, str] | None = None) ->
         **{name: _setting(name, value) for name, value in config.values().items()},
         "env_args": _arguments(config.factory.arguments),
     }
+    if (given := _given_to_auto(config, earlier, table)) is not None:
+        table["given_to_auto"] = given
+    # A run keeps the identities that it began with, though its objects change as they are used.
+    known = earlier.identities if earlier else {}
     if unsaved := _unsaved(config, table):
-        table["identities"] = {
-            name: (identities or {}).get(name) or _identity(name, value)
-            for name, value in unsaved.items()
-        }
+        table["identities"] = {k: known.get(k) or _identity(k, x) for k, x in unsaved.items()}
     versions = {package: metadata.version(package) for package in PACKAGES}
     table["versions"] = {"python": platform.python_version(), **versions}
     origin = f"# Started from the preset {config.preset}.\n" if config.preset else ""
@@ -219,6 +221,19 @@ def varied(vary_env: object) -> dict[str, list[Any]]:
         for group in groups
         if isinstance(group, list | tuple) and group
     }
+
+
+def _given_to_auto(
+    config: RunSettings, earlier: ConfigFile | None, table: dict[str, Any]
+) -> list[str] | None:
+    """What a resume changes counts as given too."""
+    if earlier is None or earlier.given_to_auto is None:
+        return None if config.given_to_auto is None else sorted(config.given_to_auto)
+    now = parsed(tomli_w.dumps(table), Path(NAME)).settings
+    changed = {name for name, value in earlier.settings.items() if now.get(name) != value}
+    if config.run.is_paced:
+        changed -= {"steps", "pace"}  # which a timed run writes itself
+    return sorted({*map(str, earlier.given_to_auto), *changed})
 
 
 def _unsaved(config: RunSettings, table: dict[str, Any]) -> dict[str, object]:

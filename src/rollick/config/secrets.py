@@ -45,6 +45,7 @@ SECRET_TEXT = re.compile(
 NAME_IN_TEXT = re.compile(
     r"""(?<![\w-])(?:([\w-]{1,60})["']?\s{0,8}[=:](?![/\\])|--([\w-]{1,60}) )"""
 )
+RANGE = re.compile(r"[-+\d.e]{1,30}\.\.[-+\d.e]{1,30}")
 WORD = re.compile(r"\w{4,}")
 
 
@@ -107,9 +108,17 @@ def shown(name: str, value: object, show_text: bool = False) -> str:
     return f"<text {digest(value)}>"
 
 
+def shown_varied(varied: Mapping[str, list[object]], show_text: bool = False) -> str:
+    """Return each argument that is varied and the values that it takes, likewise."""
+    groups = ([name, *(shown(name, x, show_text) for x in own)] for name, own in varied.items())
+    return "; ".join(map(" ".join, groups))
+
+
 def has_only_numbers(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(has_only_numbers, value))
+    if isinstance(value, str):
+        return bool(RANGE.fullmatch(value))
     return value is None or isinstance(value, numbers.Real)
 
 

@@ -12,8 +12,10 @@ from typing import Any
 
 import cloudpickle
 import ray
+import ray.util.client
 
 import rollick
+from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.vector.subproc import packed
 from rollick.errors import Lost, Refused, RunFailed
@@ -68,9 +70,9 @@ class Relay(Logger):
         self.news.put(("files", self.mirror.changes()))
 
 
-def carry_on(request: bytes, files: Changes, threads: int) -> Iterator[Any]:
+def carry_on(request: bytes, files: Changes, variables: dict[str, str]) -> Iterator[Any]:
     """On a worker. Yields each line of metrics, the changes at each save, and any error."""
-    os.environ[THREADS] = str(threads)
+    os.environ.update(variables)
     news: queue.Queue[Any] = queue.Queue(maxsize=4)
     with tempfile.TemporaryDirectory() as scratch:
         apply(files, path := Path(scratch))
@@ -95,6 +97,7 @@ def carry_on(request: bytes, files: Changes, threads: int) -> Iterator[Any]:
 
 class Cluster:
     def __init__(self, address: str, slots: int | None, threads: int | None) -> None:
+        check_address(address)
         self.threads, self.joined, self.stopping = threads or 1, not ray.is_initialized(), False
         try:
             if self.joined:
@@ -110,7 +113,9 @@ class Cluster:
         with folder.locked(trial.path):
             gpus = gpus_for(trial.arguments.get("device"))
             files, task = Mirror(trial.path).changes(), self.task.options(num_gpus=gpus)
-            stream = task.remote(_with_its_code(trial), files, self.threads)
+            # With one key, every worker gives a secret the same digest.
+            variables = {THREADS: str(self.threads), secrets.KEY_VARIABLE: secrets.digest_key()}
+            stream = task.remote(_with_its_code(trial), files, variables)
             try:
                 self._follow(stream, trial.path, watch)
             except ray.exceptions.RayTaskError as error:
@@ -138,6 +143,18 @@ class Cluster:
     def close(self) -> None:
         if self.joined:
             ray.shutdown()
+
+
+def check_address(address: str) -> None:
+    """Refuse Ray Client, which cannot stream a task's results. Ray takes any URL to mean it."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if "://" in address or ray.util.client.ray.is_connected():
+        raise Refused(
+            "An address such as ray://HOST goes through Ray Client, which cannot send a trial's "
+            "files back as it runs. Run this command on a node of the cluster, with --ray auto "
+            "and no URL in RAY_ADDRESS, or with --ray HOST:6379."
+        )
 
 
 def gpus_for(device: str | None) -> int:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rollick.config import file as config_file
-from rollick.config.request import Request, request_for
+from rollick.config import secrets
+from rollick.config.request import AUTO, Request, request_for
 from rollick.errors import Refused, flag, missing_extra
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial
@@ -45,6 +46,11 @@ def varied(lists: list[list[str]], given: dict[str, Any]) -> dict[str, list[str]
             )
         if name in axes or name in given:
             raise Refused(f"{name} is given twice. Keep one of --vary {word} and {flag(name)}.")
+        if name in config_file.ARGUMENTS or any(map(secrets.holds_secret, values)):
+            raise Refused(
+                f"The values of --vary {word} would be written into the names of folders, so they "
+                "cannot be secrets or an environment's arguments. Make a study for each."
+            )
         axes[name] = [value.strip() for value in values]
     return axes
 
@@ -58,8 +64,12 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
         kept = written.saved_settings
         there = Request.of(written.algorithm, config.factory, False, kept).settings.values()
         asked = request.asked.keys() - {*config_file.ARGUMENTS}
+        if config.run.minutes and there["pace"]:
+            # A timed run writes the steps that it has reached.
+            asked -= {"steps"}
         pairs = {name: (there.get(name), config.values()[name]) for name in sorted(asked)}
-        pairs |= {"algorithm": (written.algorithm, config.algorithm)}
+        algorithm = AUTO if written.given_to_auto is not None else written.algorithm
+        pairs |= {"algorithm": (algorithm, config.algorithm)}
         pairs |= {"env": (written.env, config.factory.name)}
         given = config_file.flattened(config.factory.arguments, config.run.eval_env_args)
         pairs |= {name: (written.arguments.get(name), value) for name, value in given.items()}

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollick.config.request import algorithm_named, all_settings
+from rollick.agents import ALGORITHMS
+from rollick.config.request import AUTO, algorithm_named, all_settings
 from rollick.config.run import RunOptions
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
@@ -31,11 +32,11 @@ def grid(
     """A setting that some of the algorithms lack goes to those that have it."""
     if math.prod(map(len, [algorithms, envs, seed_list, *axes.values()])) > MOST_TRIALS:
         raise Refused(f"That is over {MOST_TRIALS:,} trials. Vary less, or use `rollick tune`.")
-    kinds = dict(map(algorithm_named, algorithms))
-    someones = {name for kind in kinds.values() for name in all_settings(kind)}
+    known = dict(map(_with_its_settings, algorithms))
+    someones = {name for own in known.values() for name in own}
     trials: dict[Path, Trial] = {}
-    for (algorithm, kind), env in itertools.product(kinds.items(), envs):
-        lacked, label = someones - all_settings(kind).keys(), EnvFactory.of(env).label
+    for algorithm, env in itertools.product(known, envs):
+        lacked, label = someones - known[algorithm], EnvFactory.of(env).label
         own = {name: values for name, values in axes.items() if name not in lacked}
         fixed = {name: value for name, value in common.items() if name not in lacked}
         for seed, values in itertools.product(seed_list, itertools.product(*own.values())):
@@ -49,12 +50,24 @@ def grid(
     return sorted(trials.values(), key=lambda trial: seed_list.index(trial.arguments["seed"]))
 
 
+def _with_its_settings(algorithm: str) -> tuple[str, set[str]]:
+    """The automatic choice is among the algorithms that have whatever is given."""
+    if algorithm.strip().lower() == AUTO:
+        return AUTO, {name for kind in ALGORITHMS.values() for name in all_settings(kind)}
+    name, kind = algorithm_named(algorithm)
+    return name, set(all_settings(kind))
+
+
 def sweep(trials: Sequence[Trial], out: Path, options: StudyOptions, quiet: bool) -> None:
-    threads = settings_of(RunOptions)["threads"].read(trials[0].arguments.get("threads"))
+    threads, show_env_args = (
+        settings_of(RunOptions)[name].read(trials[0].arguments.get(name, default))
+        for name, default in (("threads", None), ("show_env_args", False))
+    )
+    records.check_outputs(page := out / records.PAGE, is_named=False)
     with options.runner(threads) as runner:
         failures = run_all(trials, len(trials), runner, quiet, "The same command continues them.")
     if any(records.run_folders(out)):
-        records.write_report([out], out / "report.html")
+        records.write_report([out], page, is_named=False, show_env_args=show_env_args)
         if not quiet:
-            print(f"The trials are compared in {out / 'report.html'}")
+            print(f"The trials are compared in {page}")
     raise_failures(failures, len(trials))

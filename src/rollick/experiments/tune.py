@@ -15,15 +15,20 @@ from optuna.trial import TrialState
 
 from rollick.config import file as config_file
 from rollick.config.request import all_settings, request_for
+from rollick.envs.episodes import COST, is_within
 from rollick.errors import Refused, RunFailed
 from rollick.experiments.planning import StudyOptions, planned
-from rollick.experiments.trials import Trial, raise_failures, run_all
-from rollick.files import write_output
+from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
+from rollick.files import check_replaceable, write_output
 from rollick.reports import records
+from rollick.reports.report import Record
 from rollick.settings import Setting
 from rollick.storage import folder
 
 JOURNAL, BEST = "study.log", "best.toml"
+CHECK_SEEDS = 1_000_000  # added to the winner's seed, which takes it past every trial's
+AGAIN = "The same command continues them."
+TURNS = 10  # at which a timed trial is compared with the others
 
 
 def distribution(declared: Setting, words: Sequence[str]) -> BaseDistribution:
@@ -52,20 +57,24 @@ def rounded(value: Any, among: BaseDistribution) -> Any:
 
 
 class Search:
-    """It seeks the highest final evaluation, or with `stop_at` the fewest seconds to get there."""
+    """It seeks the highest score within any limits, or the fewest seconds to reach `stop_at`."""
 
     def __init__(
         self, out: Path, axes: Mapping[str, Sequence[str]], common: dict[str, Any]
     ) -> None:
         request = request_for(**common)
         self.out, self.common, self.options = out, common, request.settings.run
-        if not axes or not self.options.eval_every:
-            raise Refused("A search needs a --vary, and evaluations to judge by (--eval-every).")
-        for name, words in axes.items():
-            for word in words[0].split("..") if len(words) == 1 and "/" not in words[0] else words:
-                _ = request.also(**{name: word}).settings
-        known = all_settings(request.kind)
-        self.space = {name: distribution(known[name], words) for name, words in axes.items()}
+        self.limits = request.settings.env.limits
+        if not axes:
+            raise Refused("A search needs a --vary, as in --vary learning_rate 1e-4..1e-2.")
+        if not self.options.evaluates:
+            raise Refused("A search judges by evaluations. Set --eval-every above 0.")
+        if request.is_offline and self.options.eval_env is None:
+            raise Refused(
+                "A search judges by evaluations, which a log cannot give. Add --eval-env."
+            )
+        self.space = {name: self._distribution(name, words) for name, words in axes.items()}
+        self._check_outputs()
         folder.create(out)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         # Optuna's usual lock is a symbolic link, which Windows may not allow.
@@ -80,6 +89,21 @@ class Search:
         self.running: dict[Path, optuna.Trial] = {}
         self.pruned: set[Path] = set()
         self.reported: set[tuple[Path, int]] = set()
+
+    def _distribution(self, name: str, words: Sequence[str]) -> BaseDistribution:
+        for word in words[0].split("..") if len(words) == 1 and "/" not in words[0] else words:
+            arguments: dict[str, Any] = self.common | {name: word}
+            request = request_for(**arguments)
+            _ = request.settings
+        return distribution(all_settings(request.kind)[name], words)
+
+    def _check_outputs(self) -> None:
+        cure = "Move it, or choose another --out."
+        check_replaceable(self.out / JOURNAL, lambda x: x[:10] in (b"", b'{"op_code"'), cure)
+        configs = self.out.glob(f"trial-*/{config_file.NAME}")
+        check_replaceable(
+            self.out / BEST, lambda x: any(x == y.read_bytes() for y in configs), cure
+        )
 
     def take_up(self) -> int:
         """Queue again the trials that an earlier call left unfinished. Gives how many ended."""
@@ -122,46 +146,91 @@ class Search:
 
     def judge(self, path: Path, line: dict[str, Any]) -> bool:
         asked, options = self.running[path], self.options
-        turn = line["step"] // (options.eval_every or 1)
+        if "eval/return" not in line or path in self.pruned:
+            return path in self.pruned
+        if options.eval_every:
+            turn, is_last = line["step"] // options.eval_every, False
+        else:
+            turn = int(TURNS * line["seconds"] / (60 * (options.minutes or math.inf)))
+            is_last = turn >= TURNS - 1
         # A run's last evaluation is out of turn, and there is nothing left of it to prune.
-        is_last = line["step"] >= (options.steps or math.inf) or (path, turn) in self.reported
-        if "eval/return" in line and not is_last:
+        is_last = is_last or line["step"] >= (options.steps or math.inf)
+        # A return that was bought by breaking a limit is no mark for the others to reach.
+        is_fair = all(is_within(line.get(f"eval/{COST}{k}", 0), x) for k, x in self.limits.items())
+        if is_fair and not is_last and (path, turn) not in self.reported:
             self.reported.add((path, turn))
             asked.report(line["eval/return"], turn)
             if asked.should_prune():
                 self.pruned.add(path)
         return path in self.pruned
 
+    def value(self, run: Record) -> float | None:
+        """Return what the search maximises, or None if this run cannot win."""
+        if run.broken_limits:
+            return None
+        if self.options.stop_at is None:
+            return run.evaluation
+        return -run.totals["seconds"] if folder.progress_of(Path(run.name)).get("reached") else None
+
     def ended(self, trial: Trial, error: Exception | None) -> None:
         asked, score = self.running[trial.path], None
         if not error and trial.path not in self.pruned:
-            if self.options.stop_at is None:
-                score = records.record(trial.path).score
-            elif folder.progress_of(trial.path).get("reached"):
-                score = -records.record(trial.path).totals["seconds"]
+            score = self.value(records.record(trial.path))
         state = TrialState.FAIL if error else TrialState.PRUNED if score is None else None
         self.study.tell(asked, score, state)
 
-    def conclude(self) -> str:
-        if not self.study.get_trials(states=[TrialState.COMPLETE]):
-            raise RunFailed("No trial ended or reached --stop-at. Lower that, or add --steps.")
-        best = self.study.best_trial
-        trial = self.planned(best)
-        write_output(self.out / BEST, (trial.path / config_file.NAME).read_bytes())
-        score = (
-            f"{best.value:.6g}" if self.options.stop_at is None else f"{-(best.value or 0):.1f} s"
+    def winner(self) -> Trial:
+        """Each is judged by its folder, since an earlier release's journal knows of no limits."""
+        trials = [self.planned(x) for x in self.study.get_trials(states=[TrialState.COMPLETE])]
+        kept = [trial for trial in trials if folder.holds_run(trial.path)]
+        values = {x.path: self.value(records.record(x.path)) for x in kept}
+        able = {path: value for path, value in values.items() if value is not None}
+        if able:
+            best = max(able, key=able.__getitem__)
+            return next(trial for trial in kept if trial.path == best)
+        if self.options.stop_at is not None:
+            raise RunFailed("No trial reached --stop-at. Lower that, or add --steps.")
+        if self.limits:
+            raise RunFailed(
+                "No trial kept its --limit, so none is the best. Raise it, or add --steps."
+            )
+        raise RunFailed("No trial ended with an evaluation. Add --trials, or give each more time.")
+
+    def conclude(self, runner: Runner, quiet: bool) -> str:
+        """Name the winner, and train it again: its own score is the luckiest of many."""
+        winner = self.winner()
+        self._check_outputs()
+        write_output(self.out / BEST, (winner.path / config_file.NAME).read_bytes())
+        check = planned(
+            winner.path.with_name(winner.path.name.replace("trial", "check")),
+            winner.arguments | {"seed": winner.arguments["seed"] + CHECK_SEEDS},
         )
-        chosen = ", ".join(f"{name} {trial.arguments[name]}" for name in self.space)
+        raise_failures(run_all([check], 1, runner, quiet, AGAIN), 1)
+        chosen = ", ".join(f"{name} {winner.arguments[name]}" for name in self.space)
         return (
-            f"The best is {trial.path}, at {score}, with {chosen}.\n"
-            f"Try it on other seeds: rollick train --config {self.out / BEST} --seeds 900 901 902"
+            f"The best is {winner.path}, with {chosen}.\n"
+            f"Trained again on a new seed, in {check.path}, {self.in_words(check.path)}.\n"
+            f"Try it on more: rollick train --config {self.out / BEST} --seeds 900 901 902 903 904"
         )
+
+    def in_words(self, path: Path) -> str:
+        run = records.record(path)
+        if self.options.stop_at is None:
+            words = "it has no score" if run.score is None else f"it scores {run.score:.6g}"
+        elif folder.progress_of(path).get("reached"):
+            words = f"it reaches {self.options.stop_at:g} in {run.totals['seconds']:.1f} s"
+        else:
+            words = f"it does not reach {self.options.stop_at:g}"
+        for name, cost in run.costs.items():
+            verdict = "over" if name in run.broken_limits else "within"
+            words += f", with {name} {cost:.6g}, {verdict} its limit of {run.limits[name]:g}"
+        return words
 
 
 def tune(search: Search, count: int, options: StudyOptions, quiet: bool) -> None:
     with folder.locked(search.out), options.runner(search.options.threads) as runner:
-        left, again = max(count - search.take_up(), 0), "The same command continues them."
-        failures = run_all(search.trials(left), left, runner, quiet, again, search.ended)
-    if len(failures) < count:
-        print(search.conclude())
+        left = max(count - search.take_up(), 0)
+        failures = run_all(search.trials(left), left, runner, quiet, AGAIN, search.ended)
+        if len(failures) < count:
+            print(search.conclude(runner, quiet))
     raise_failures(failures, count)

@@ -1,36 +1,26 @@
 """Reading run folders for a report, however far each has got."""
 
+import collections
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rollick.config.run import RunOptions
+from rollick.envs.episodes import COST, is_within
 from rollick.envs.factory import NO_ENV
+from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, warn
-from rollick.files import write_output
+from rollick.files import check_replaceable, write_output
 from rollick.reports import pages, report
-from rollick.settings import settings_of
+from rollick.reports.methods import Description
 from rollick.storage import folder, metrics, run_config
 from rollick.storage.checkpoint import Checkpoint
+from rollick.storage.outcome import Outcome, outcome_of
 
-# The run's own settings say how it is watched and saved, but for these.
-BEARING = (
-    "steps",
-    "episodes",
-    "num_envs",
-    "twin",
-    "stop_at",
-    "init_from",
-    "eval_env",
-    "data",
-    "columns",
-    "guide_steps",
-    "demonstrations",
-    "clone_updates",
-)
-IGNORED = settings_of(RunOptions).keys() - {*BEARING} | {"metrics_function", "single_instance"}
+PAGE = "report.html"
 
 
 def run_folders(path: Path) -> Iterator[Path]:
@@ -44,8 +34,8 @@ def run_folders(path: Path) -> Iterator[Path]:
         inner[:] = [name for name in inner if not name.startswith(folder.SET_ASIDE)]
 
 
-def record(path: Path) -> report.Record:
-    """With a warning for anything that has happened to the run's files."""
+def record(path: Path, show_env_args: bool = False) -> report.Record:
+    """Read a run, with a warning for anything that has happened to its files."""
     config, lines = run_config.read(path), folder.read_metrics(path)
     written, faults = config.trained, _faults(path)
     if edits := config.edits():
@@ -54,26 +44,55 @@ def record(path: Path) -> report.Record:
         warn(fault)
     progress = folder.progress_of(path)
     is_whole = max((line["step"] for line in lines), default=0) >= progress.get("logged_at", 0)
-    settings = {name: x for name, x in written.settings.items() if name not in IGNORED}
-    is_offline = written.env == NO_ENV
-    columns = [*report.AXES, "eval/return" if is_offline else "train/recent_return"]
+    finished = folder.is_finished(path) and is_whole
+    columns = [*report.AXES, "eval/return" if written.env == NO_ENV else "train/recent_return"]
     curve = [[line[name] for name in columns] for line in lines if columns[-1] in line]
-    arguments = (f"{name}={value}" for name, value in written.env_args.items())
+
+    description = Description(path, written, show_env_args)
+    settings = description.settings(progress.get("seconds") if finished else None)
+    if progress.get("log_digest"):
+        settings["data_digest"] = progress["log_digest"][:8]
+    env = Path(description.env_name)
+    env_name = env.name if env.is_absolute() else description.env_name
+    limits = EnvOptions(limit=written.saved_settings.get("limit")).limits
+    outcome = _outcome(path, lines, limits)
     return report.Record(
         name=str(path),
         algorithm=Path(str(written.algorithm)).name,
-        env=" ".join(
-            [_short(str(written.settings["data"] if is_offline else written.env)), *arguments]
-        ),
+        env=" ".join([env_name, *description.env_arguments]),
         seed=written.settings.get("seed", 0),
-        settings={
-            k: " ".join(map(str, x)) if isinstance(x, list) else str(x) for k, x in settings.items()
-        },
-        finished=folder.is_finished(path) and is_whole,
+        settings=settings,
+        finished=finished,
         totals={axis: lines[-1][axis] if lines else 0 for axis in report.AXES},
         curve=np.array(curve, float).reshape(-1, len(columns)),
-        evaluation=next((x["eval/return"] for x in reversed(lines) if "eval/return" in x), None),
+        evaluation=outcome.score if outcome else None,
+        env_folder=str(env.parent) if env.is_absolute() else "",
+        is_automatic=written.given_to_auto is not None,
+        limits=limits,
+        costs=outcome.costs if outcome else _last_costs(lines, "train", limits),
     )
+
+
+def _outcome(path: Path, lines: list[dict[str, Any]], limits: dict[str, float]) -> Outcome | None:
+    """Return its policy's figures if they are from fresh episodes, or else its last evaluation."""
+    try:
+        if (outcome := outcome_of(path)) and outcome.is_fresh:
+            return outcome
+    except Refused as reason:
+        warn(f"{reason} The report gives that run's last evaluation.")
+    last = next((line for line in reversed(lines) if "eval/return" in line), None)
+    if last is None:
+        return None
+    costs = _last_costs([last], "eval", limits)
+    keeps_limits = all(is_within(cost, limits[name]) for name, cost in costs.items())
+    return Outcome(last["eval/return"], costs, keeps_limits, is_fresh=False)
+
+
+def _last_costs(
+    lines: list[dict[str, Any]], stage: str, limits: dict[str, float]
+) -> dict[str, float]:
+    keys = {name: f"{stage}/{COST}{name}" for name in limits}
+    return {name: line[key] for name, key in keys.items() for line in lines if key in line}
 
 
 def _faults(path: Path) -> list[str]:
@@ -87,13 +106,20 @@ def _faults(path: Path) -> list[str]:
     return faults
 
 
-def _short(env: str) -> str:
-    return Path(env).name if Path(env).is_absolute() else env
-
-
-def write_report(paths: Sequence[Path], out: Path) -> int:
-    """Writes the page to `out` and the CSV beside it. Gives the number of runs."""
+def check_outputs(out: Path, is_named: bool) -> None:
+    """Refuse to replace a CSV that is no report's, or such a page unless the user named it."""
     pages.check(out)
+    cure = "Move it, or give --out another name."
+    if not is_named:
+        check_replaceable(out, report.is_page, cure)
+    check_replaceable(out.with_suffix(".csv"), report.is_table, cure)
+
+
+def write_report(
+    paths: Sequence[Path], out: Path, is_named: bool = True, show_env_args: bool = False
+) -> int:
+    """Write the page to `out` and the CSV beside it, and return the number of runs."""
+    check_outputs(out, is_named)
     found: dict[Path, Path] = {}
     for path in paths:
         if not (inside := list(run_folders(path))):
@@ -102,13 +128,27 @@ def write_report(paths: Sequence[Path], out: Path) -> int:
     runs, refusals = [], []
     for path in found.values():
         try:
-            runs.append(record(path))
+            runs.append(record(path, show_env_args))
         except Refused as reason:
             refusals.append(str(reason))
     if not runs:
         raise Refused("\n".join(refusals))
     for refusal in refusals:
         warn(f"A run is left out of the report. {refusal}")
+    runs = _with_folders_where_needed(runs)
     write_output(out, report.page(runs))
     write_output(out.with_suffix(".csv"), report.table(runs))
     return len(runs)
+
+
+def _with_folders_where_needed(runs: list[report.Record]) -> list[report.Record]:
+    """Files of one name in different folders are different environments."""
+    folders = collections.defaultdict(set)
+    for run in runs:
+        folders[run.env].add(run.env_folder)
+    return [
+        dataclasses.replace(run, env=f"{run.env} in {run.env_folder}")
+        if run.env_folder and len(folders[run.env]) > 1
+        else run
+        for run in runs
+    ]

@@ -1,21 +1,24 @@
 """Runs compared on one self-contained page, and their scores as CSV."""
 
 import csv
+import functools
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from rollick.envs.episodes import is_within
 from rollick.reports import pages
-from rollick.reports.statistics import interquartile_mean, interval
+from rollick.reports.statistics import FEWEST_SEEDS, interquartile_mean, interval
 from rollick.reports.table import inert
 
 AXES = {"step": "environment steps", "episodes": "episodes", "seconds": "wall time, seconds"}
 POINTS = 100
+HEADING = "run", "algorithm", "env", "seed", "score", "scored_by", "finished"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,20 @@ class Record:
     finished: bool
     totals: dict[str, float]  # by axis
     curve: np.ndarray  # [line, column]: each of the axes, then the recent training return
-    evaluation: float | None  # the latest
+    evaluation: float | None  # from episodes that did not choose the policy
+    env_folder: str = ""  # where the environment's file or the log is
+    is_automatic: bool = False  # whether rollick chose the algorithm and its settings
+    limits: dict[str, float] = field(default_factory=dict)
+    costs: dict[str, float] = field(default_factory=dict)  # that go with the score
+
+    @property
+    def method(self) -> str:
+        return "auto" if self.is_automatic else self.algorithm
+
+    @property
+    def broken_limits(self) -> list[str]:
+        costs = self.costs.items()
+        return [name for name, cost in costs if not is_within(cost, self.limits.get(name, np.inf))]
 
     @property
     def score(self) -> float | None:
@@ -51,19 +67,47 @@ class Group:
     colour: str
     dash: str
 
+    @functools.cached_property
+    def seeds(self) -> list[Record]:
+        """One run of each seed, the furthest along. The same seed again is no new evidence."""
+        furthest: dict[str, Record] = {}
+        for run in sorted(self.runs, key=lambda x: (not x.finished, -x.totals.get("step", 0))):
+            furthest.setdefault(str(run.seed), run)
+        return list(furthest.values())
+
+    @property
+    def scores(self) -> list[float]:
+        return [run.score for run in self.seeds if run.score is not None]
+
     def score(self) -> tuple[float, ...]:
-        """The interquartile mean, and for several runs its interval."""
-        scores = np.array([run.score for run in self.runs if run.score is not None])
-        middle = [interquartile_mean(scores)] if len(scores) else []
-        return tuple(map(float, [*middle, *(interval(scores) if len(scores) > 1 else ())]))
+        """Return the interquartile mean, and the ends of its interval unless that is withheld."""
+        if not len(scores := np.array(self.scores)):
+            return ()
+        ends = () if self.why_no_interval else interval(scores)
+        return tuple(map(float, [interquartile_mean(scores), *ends]))
+
+    @property
+    def why_no_interval(self) -> str | None:
+        if len(self.scores) < FEWEST_SEEDS:
+            return f"needs {FEWEST_SEEDS} seeds"
+        if not all(run.finished for run in self.seeds):
+            return "needs every run to finish"
+        if len({run.scored_by for run in self.seeds}) > 1:
+            return "needs every run to be evaluated"
+        return None
+
+    def cost(self, name: str) -> float | None:
+        """Return the mean over seeds, untrimmed since a limit is on the mean."""
+        costs = [run.costs[name] for run in self.seeds if name in run.costs]
+        return float(np.mean(costs)) if costs else None
 
     def curve(self, axis: str) -> tuple[np.ndarray, np.ndarray]:
-        """Points on the axis, and at each the interquartile mean and the ends of its interval.
+        """Points on the axis, and at each the interquartile mean and the lowest and highest seed.
 
         An unfinished run counts as far as it has got. A finished one keeps its last return, or the
         curve would fall whenever a run that learned quickly came to its end.
         """
-        logged = [run for run in self.runs if len(run.curve)]
+        logged = [run for run in self.seeds if len(run.curve)]
         curves = [run.curve[:, [list(AXES).index(axis), -1]].T for run in logged]
         ends = np.array([x[-1] for x, _ in curves])
         grid = np.linspace(min(x[0] for x, _ in curves), ends.max(), POINTS)
@@ -72,27 +116,37 @@ class Group:
         lines = np.zeros((3, POINTS))
         for runs in np.unique(present, axis=0):
             scores = table[where := (present == runs).all(1)][:, runs]
-            band = interval(scores, 500) if runs.sum() > 1 else [scores[:, 0]] * 2
-            lines[:, where] = interquartile_mean(scores), *band
+            lines[:, where] = interquartile_mean(scores), scores.min(1), scores.max(1)
         return grid, lines
 
 
 def differing(runs: Sequence[Record]) -> list[str]:
-    """The settings that have more than one value among the runs that have them."""
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    return [x for x in names if len({run.settings[x] for run in runs if x in run.settings}) > 1]
+    """Return the settings that have more than one value among the methods that have them."""
+    methods: dict[str, set[str]] = {}
+    for run in runs:
+        for name in run.settings:
+            methods.setdefault(name, set()).add(run.method)
+    return [
+        name
+        for name, own in methods.items()
+        if len({run.settings.get(name) for run in runs if run.method in own}) > 1
+    ]
 
 
 def grouped(runs: Sequence[Record]) -> list[Group]:
-    alike: dict[Any, list[Record]] = {}
+    alike: dict[object, list[Record]] = {}
     for run in runs:
-        alike.setdefault((run.algorithm, frozenset(run.settings.items())), []).append(run)
+        alike.setdefault((run.env, run.method, frozenset(run.settings.items())), []).append(run)
+    methods = {run.method for run in runs}
+    apart = {x: differing([run for run in runs if run.method == x]) for x in methods}
     groups = []
     for index, members in enumerate(alike.values()):
         first = members[0]
-        apart = differing([run for run in runs if run.algorithm == first.algorithm])
-        words = [f"{name} {first.settings.get(name, 'unset')}" for name in apart]
-        label = ", ".join([first.algorithm, *(words if len(words) <= 3 else [first.name])])
+        name = first.method
+        if first.is_automatic:
+            name += f" ({', '.join(sorted({run.algorithm for run in members}))})"
+        words = [f"{x} {first.settings.get(x, 'unset')}" for x in apart[first.method]]
+        label = ", ".join([name, *(words if len(words) <= 3 else [first.name])])
         line = pages.line_of(index)
         groups.append(Group(label, members, line["color"], line["linestyle"]))
     return groups
@@ -103,7 +157,7 @@ def chart(groups: Sequence[Group], axis: str) -> str:
     figure = Figure(figsize=(4.2, 3.1))
     axes = figure.add_axes((0.17, 0.16, 0.79, 0.81), xlabel=AXES[axis], ylabel="return")
     for group in groups:
-        if not any(len(run.curve) for run in group.runs):
+        if not any(len(run.curve) for run in group.seeds):
             continue
         grid, lines = group.curve(axis)
         axes.plot(grid, lines[0], color=group.colour, linestyle=group.dash, linewidth=1.6)
@@ -115,15 +169,33 @@ def chart(groups: Sequence[Group], axis: str) -> str:
     return pages.svg_url(figure)
 
 
+def _limited(runs: Sequence[Record]) -> list[str]:
+    return sorted({name for run in runs for name in run.limits})
+
+
 def table(runs: Sequence[Record]) -> bytes:
-    names, text = differing(runs), io.StringIO()
-    heading = ["run", "algorithm", "env", "seed", "score", "scored_by", "finished"]
-    rows: list[Iterable[Any]] = [[*heading, *(f"last_{axis}" for axis in AXES), *names]]
+    names, limited, text = differing(runs), _limited(runs), io.StringIO()
+    heading = [*HEADING, *(f"last_{axis}" for axis in AXES), *names]
+    if limited:
+        heading += [*(f"cost/{name}" for name in limited), "keeps_limits"]
+    rows: list[Iterable[Any]] = [heading]
     for run in runs:
         facts = run.name, run.algorithm, run.env, run.seed, run.score, run.scored_by, run.finished
-        rows.append([*facts, *run.totals.values(), *(run.settings.get(x, "") for x in names)])
+        row = [*facts, *run.totals.values(), *(run.settings.get(x, "") for x in names)]
+        if limited:
+            row += [run.costs.get(name) for name in limited]
+            row.append(not run.broken_limits if run.costs else None)
+        rows.append(row)
     csv.writer(text).writerows(map(inert, row) for row in rows)
     return text.getvalue().encode()
+
+
+def is_table(start: bytes) -> bool:
+    return start.startswith(",".join(HEADING).encode())
+
+
+def is_page(start: bytes) -> bool:
+    return b" \xc2\xb7 rollick</title>" in start and b'<a download="scores.csv"' in start
 
 
 def page(runs: Sequence[Record]) -> bytes:
@@ -131,6 +203,7 @@ def page(runs: Sequence[Record]) -> bytes:
     for env in dict.fromkeys(run.env for run in runs):
         groups = grouped(own := [run for run in runs if run.env == env])
         charts = {label: chart(groups, axis) for axis, label in AXES.items()}
-        sections.append({"env": env, "groups": groups, "charts": charts, "apart": differing(own)})
+        section = {"env": env, "groups": groups, "charts": charts}
+        sections.append(section | {"apart": differing(own), "limited": _limited(own)})
     scores = pages.data_url("text/csv", table(runs))
     return pages.render("report.html", runs=runs, sections=sections, csv=scores)
