@@ -4,6 +4,7 @@ import csv
 import os
 import shutil
 import sys
+import types
 from pathlib import Path
 
 import optuna
@@ -25,9 +26,11 @@ import rollick
 from rollick import runtime
 from rollick.cli import main
 from rollick.config import file as config_file
+from rollick.config.request import request_for
 from rollick.experiments import cluster, sweep, tune
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Trial
+from rollick.reports.report import Record
 from rollick.settings import settings_of
 from rollick.storage import folder
 
@@ -108,6 +111,10 @@ def test_a_grid_gives_a_setting_to_the_algorithms_that_have_it():
         ("tune ppo CartPole-v1 --vary gamma 0.9..0.5", "no range of gamma"),
         ("tune ppo CartPole-v1 --vary gamma 0.9..2", "gamma (--gamma) cannot be 2"),
         ("tune ppo CartPole-v1", "needs a --vary"),
+        ("sweep ppo", "Give an environment"),
+        ("tune ppo CartPole-v1 --vary gamma 0.5 --eval-every 0", "--eval-every above 0"),
+        ("tune iql --data log.csv --vary gamma 0.5", "Add --eval-env"),
+        ("sweep ppo CartPole-v1 --vary data s3://me:secret@a b", "cannot be secrets"),
         ("train ppo CartPole-v1 --seeds 1 2 --seed 1", "neither --seed"),
         ("train ppo CartPole-v1 --device tpu:3", "no device tpu:3. JAX sees: cpu:0"),
     ],
@@ -278,3 +285,89 @@ def test_an_interrupted_trial_is_told_through_its_pipe_and_saves():
     with pytest.raises(rollick.RunFailed, match="status 143"):
         runner.run(Trial(Path("run"), {}, (None, None), {"steps": 10**6}), watch)
     assert 200 <= heard[-1] <= rollick.load("run").about["step"] < 10**6
+
+
+def searched(monkeypatch, results):
+    """A search whose trials have ended with these returns and costs, against a limit of 1."""
+    common = {"algorithm": "ppo", "env": "CartPole-v1", "limit": {"heat": 1}}
+    search = tune.Search(Path("out"), {"gamma": ["0.5..0.9"]}, common | {"eval_every": 1000})
+    search.take_up()
+
+    def record(path):
+        score, cost = results[path.name]
+        limits, costs = {"heat": 1}, {"heat": cost}
+        return Record(str(path), "", "", 0, {}, True, {}, [], score, limits=limits, costs=costs)
+
+    monkeypatch.setattr(tune.records, "record", record)
+    for trial in search.trials(sum(name.startswith("trial") for name in results)):
+        config_file.write(request_for(**trial.arguments).settings, trial.path)
+        score, cost = results[trial.path.name]
+        assert not trial.watch({"step": 1000, "eval/return": score, "eval/cost/heat": cost})
+        search.ended(trial, None)
+    return search
+
+
+def test_the_winner_keeps_its_limit_and_its_score_is_from_a_new_seed(monkeypatch):
+    results = {f"trial-{n}": (9, 2.5) for n in range(4)}
+    # These are behind the others' returns, which must not get them stopped.
+    results |= {"trial-4": (3, 1), "trial-5": (2, 0.5), "check-4": (2.25, 1.5)}
+    search, trained = searched(monkeypatch, results), []
+    runner = types.SimpleNamespace(slots=1, run=lambda trial, watch: trained.append(trial))
+    said = search.conclude(runner, quiet=True)
+    assert "The best is out/trial-4," in said
+    assert "it scores 2.25, with heat 1.5, over its limit of 1." in said
+    best, (check,) = config_file.read("out/best.toml").settings, trained
+    assert (check.arguments["gamma"], check.arguments["seed"]) == (best["gamma"], 1_000_004)
+    assert search.conclude(runner, quiet=True) == said
+
+
+def test_no_trial_wins_if_none_keeps_its_limit(monkeypatch):
+    with pytest.raises(rollick.RunFailed, match="No trial kept its --limit"):
+        searched(monkeypatch, {"trial-0": (9, 2.5)}).conclude(None, quiet=True)
+    assert not Path("out/best.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "mine"),
+    [
+        ("sweep", "report.html"),
+        ("sweep", "report.csv"),
+        ("tune", "best.toml"),
+        ("tune", "study.log"),
+    ],
+)
+def test_a_study_is_refused_before_it_would_replace_a_users_file(command, mine, capsys):
+    Path("out").mkdir()
+    Path("out", mine).write_text("mine")
+    assert (
+        main([command, *["ppo", "CartPole-v1", "--vary", "gamma", "0.5", "0.9", "--out", "out"]])
+        == 2
+    )
+    assert f"{mine} would be replaced" in capsys.readouterr().err
+    assert {x.name: x.read_text() for x in Path("out").iterdir()} == {mine: "mine"}
+
+
+def test_a_sweep_may_have_a_log_in_place_of_an_environment():
+    trials = sweep.grid(Path("out"), ["iql", "bc"], [], {}, [0], {"data": "log.csv"})
+    assert [str(trial.path) for trial in trials] == ["out/iql/seed-0", "out/bc/seed-0"]
+
+
+def test_a_timed_or_automatic_study_takes_up_its_own_trials():
+    arguments = {"algorithm": "auto", "env": "CartPole-v1", "minutes": 1, "steps": 10**6}
+    (trial,) = sweep.grid(Path("out"), ["AUTO"], ["CartPole-v1"], {}, [0], arguments)
+    request = request_for(**trial.arguments).choosing("dqn", {})
+    ended = request.also(minutes=1, steps=512, pace="piecewise 0:0 512:1")
+    config_file.write(ended.settings, trial.path)
+    assert sweep.grid(Path("out"), ["auto"], ["CartPole-v1"], {}, [0], arguments)[0] == trial
+    search = tune.Search(Path("search"), {"tau": ["0.1..0.2"]}, arguments)
+    assert search.space["tau"].high == 0.2
+
+
+@pytest.mark.parametrize(
+    ("address", "variable"), [("ray://head:10001", ""), ("auto", "ray://head")]
+)
+def test_ray_client_is_refused_before_anything_is_reached(address, variable, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    monkeypatch.setattr(cluster.ray, "init", lambda *arguments, **options: pytest.fail("reached"))
+    with pytest.raises(rollick.Refused, match="Ray Client.*on a node of the cluster"):
+        cluster.Cluster(address, None, None)

@@ -119,3 +119,19 @@ def test_a_checkpoint_that_names_no_processor_resumes_and_is_not_called_exact():
     shutil.copytree(DQN_RUN, "run")
     assert not rollick.resume("run", steps=132, quiet=True).exact
     assert rollick.resume("run", steps=164, quiet=True).exact
+
+
+def test_a_run_ends_well_without_its_videos(capsys):
+    shutil.copytree(DQN_RUN, "run")
+    Path("run/videos").write_text("mine")
+    run = rollick.resume("run", steps=164, video_every=32, eval_max_steps=2, quiet=True)
+    assert run.metrics[-1]["step"] == 164
+    assert capsys.readouterr().err.count("--video-every failed") == 1
+
+
+@pytest.mark.parametrize("mine", ["curve.png", "videos/step-1.gif", "policies/score-5.safetensors"])
+def test_a_run_is_refused_a_folder_where_it_would_replace_a_users_file(mine):
+    Path("out", mine).parent.mkdir(parents=True)
+    Path("out", mine).write_text("mine")
+    with pytest.raises(rollick.Refused, match="A run would write over"):
+        rollick.train("dqn", "CartPole-v1", out="out")

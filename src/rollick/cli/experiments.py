@@ -38,11 +38,11 @@ def run_report(words: list[str]) -> None:
 def run_sweep(words: list[str]) -> None:
     parser = Parser(
         "sweep",
-        "ALGORITHM[,...] ENV ... --out FOLDER [--vary NAME VALUE ...] [--seeds N ...] [settings]",
+        "ALGORITHM[,...] [ENV ...] --out FOLDER [--vary NAME VALUE ...] [--seeds N ...] [settings]",
         "Train every combination. Run it again to finish what was cut short.",
     )
     parser.add_argument("algorithms", help="One name, or several with commas between.")
-    parser.add_argument("envs", nargs="+", metavar="env", help=ENV_HELP)
+    parser.add_argument("envs", nargs="*", default=[], metavar="env", help=ENV_HELP)
     parser.add_argument("--seeds", nargs="+", metavar="N", help="Each trial runs on each. [0]")
     given, axes, out, options, quiet = _study(
         parser, words, "A setting and its values; 64,64 is one value."
@@ -57,12 +57,13 @@ def run_sweep(words: list[str]) -> None:
 def run_tune(words: list[str]) -> None:
     parser = Parser(
         "tune",
-        "ALGORITHM ENV --out FOLDER --vary NAME VALUES ... [settings]",
-        "Search for the settings with the best final evaluation, or with --stop-at, for those that "
-        "get there soonest. Run it again to continue.",
+        "ALGORITHM [ENV] --out FOLDER --vary NAME VALUES ... [settings]",
+        "Search for the settings with the best score within any --limit, or with --stop-at, for "
+        "those that get there soonest. The winner is then trained once more, on a new seed. Run it "
+        "again to continue.",
     )
     parser.add_argument("algorithm")
-    parser.add_argument("env", help=ENV_HELP)
+    parser.add_argument("env", nargs="?", default=None, help=ENV_HELP)
     parser.add_settings("the search", {"trials": TRIALS})
     given, axes, out, options, quiet = _study(
         parser, words, "A setting, and its choices or a range LOW..HIGH."

@@ -166,11 +166,11 @@ def gpus_for(device: str | None) -> int:
 
 def _with_its_code(trial: Trial) -> bytes:
     """An environment from a lone file travels whole, since the worker has no such file."""
-    factory = EnvFactory.of(trial.arguments["env"], trial.arguments.get("env_args"))
     arguments = trial.arguments
-    if factory.is_in_a_file and (
-        module := sys.modules.get(getattr(factory.recipe, "__module__", ""))
-    ):
+    env = arguments.get("env")
+    factory = None if env is None else EnvFactory.of(env, arguments.get("env_args"))
+    module = sys.modules.get(getattr(factory.recipe, "__module__", "")) if factory else None
+    if factory and factory.is_in_a_file and module:
         cloudpickle.register_pickle_by_value(module)
         arguments = arguments | {"env": factory}
     return packed(Trial(trial.path, arguments, trial.budget))

@@ -30,18 +30,19 @@ def grid(
     common: Mapping[str, Any],
 ) -> list[Trial]:
     """A setting that some of the algorithms lack goes to those that have it."""
-    if math.prod(map(len, [algorithms, envs, seed_list, *axes.values()])) > MOST_TRIALS:
+    places: Sequence[str | None] = envs or [None]  # with none, a log is all that there is
+    if math.prod(map(len, [algorithms, places, seed_list, *axes.values()])) > MOST_TRIALS:
         raise Refused(f"That is over {MOST_TRIALS:,} trials. Vary less, or use `rollick tune`.")
     known = dict(map(_with_its_settings, algorithms))
     someones = {name for own in known.values() for name in own}
     trials: dict[Path, Trial] = {}
-    for algorithm, env in itertools.product(known, envs):
-        lacked, label = someones - known[algorithm], EnvFactory.of(env).label
+    for algorithm, env in itertools.product(known, places):
+        lacked, labels = someones - known[algorithm], [EnvFactory.of(env).label] if env else []
         own = {name: values for name, values in axes.items() if name not in lacked}
         fixed = {name: value for name, value in common.items() if name not in lacked}
         for seed, values in itertools.product(seed_list, itertools.product(*own.values())):
             chosen = dict(zip(own, values, strict=True))
-            words = [Path(algorithm).name, label, *(f"{k}={x}" for k, x in chosen.items())]
+            words = [Path(algorithm).name, *labels, *(f"{k}={x}" for k, x in chosen.items())]
             if (path := seeds.folder_of(out / folder.stem(*words), seed)) in trials:
                 raise Refused(f"Two trials would share the folder {path}. Sweep them separately.")
             arguments = fixed | chosen | {"algorithm": algorithm, "env": env, "seed": seed}
