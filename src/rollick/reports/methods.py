@@ -16,7 +16,7 @@ from rollick.envs.factory import NO_ENV
 # Runs may differ in these and be seeds of one method. Any other setting, a new one included, is
 # taken to bear on what is learned or on how it is scored.
 NOT_BEARING = {
-    *("seed", "pace"),
+    *("seed", "pace", "survey_steps"),
     *("log_every", "eval_every", "eval_episodes", "metrics_function"),
     *("checkpoint_every", "checkpoint_seconds", "keep_policies", "keep_at"),
     *("video_every", "video_format", "watch_every", "notify", "notify_every"),

@@ -75,11 +75,8 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
 
 def _outcome(path: Path, lines: list[dict[str, Any]], limits: dict[str, float]) -> Outcome | None:
     """Return its policy's figures if they are from fresh episodes, or else its last evaluation."""
-    try:
-        if (outcome := outcome_of(path)) and outcome.is_fresh:
-            return outcome
-    except Refused as reason:
-        warn(f"{reason} The report gives that run's last evaluation.")
+    if (outcome := outcome_of(path)) and outcome.is_fresh:
+        return outcome
     last = next((line for line in reversed(lines) if "eval/return" in line), None)
     if last is None:
         return None
