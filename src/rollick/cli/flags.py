@@ -6,6 +6,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from rollick.datasets.sources import names_a_table
 from rollick.envs.variation import value_of
 from rollick.errors import Refused, flag, nearest
 from rollick.schedules import Schedule
@@ -64,6 +65,8 @@ class Parser(argparse.ArgumentParser):
                 )
             elif setting.takes_arguments:
                 self._add_argument_list(group, name, options["help"])
+            elif name == "data":
+                group.add_argument(flag(name), action="append", **options)
             elif setting.is_grouped:
                 group.add_argument(flag(name), nargs="+", action="append", **options)
             else:
@@ -82,17 +85,22 @@ class Parser(argparse.ArgumentParser):
             hint = nearest(word.lstrip("-"), known).replace("mean ", "mean --")
             raise Refused(f"There is no setting {word}.{hint} See `{self.prog} --help`.")
         given = vars(parsed)
+        if len(given.get("data", ())) == 1:
+            (given["data"],) = given["data"]
         for name in self.argument_lists & given.keys():
             pairs = [] if given[name] == ["none"] else given[name]
             given[name] = dict(_read_pair(name, word) for word in pairs)
         return given
 
     def _spelled_out(self, words: Sequence[str]) -> list[str]:
-        result = []
+        result: list[str] = []
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word.startswith("--"):
                 name, equals, value = word.partition("=")
                 word = name.lower().replace("_", "-") + equals + value
+            # Only tables can follow the first, so that a run or an environment still can too.
+            if result[-2:-1] == ["--data"] and names_a_table(word):
+                result.append("--data")
             # argparse would take -1e3 for a flag, but not once it starts with a space.
             result.append(f" {word}" if re.match(r"-\.?\d", word) else word)
             if word in self.switches and following.lower() not in ("true", "false", "none"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollick.datasets.columns import Columns
+from rollick.datasets.sources import made_absolute
 from rollick.errors import Refused
 from rollick.schedules import Piecewise, Schedule, pin
 from rollick.settings import Settings, setting
@@ -128,10 +129,12 @@ class RunOptions(Settings):
         (), "Keep the first policy whose evaluation reaches each of these returns."
     )
     data: Any = setting(
-        None, "A log to learn from: a CSV or Parquet table, or a Minari data set's id or folder."
+        None, "A log to learn from: tables, a folder or a pattern of them, or a Minari data set."
     )
     columns: Columns | None = setting(
-        None, "A table's columns: observation=A,B action=C reward=D episode=E terminated=F time=G."
+        None,
+        "A table's columns: observation=A,B action=C reward=D episode=E terminated=F truncated=G "
+        "time=H. How to read them: words=I amounts=J decimal=comma gaps=cut.",
     )
     guide_steps: int = setting(
         10_000,
@@ -255,7 +258,6 @@ class RunOptions(Settings):
             )
         if self.hosts > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator or ""):
             raise Refused("--hosts needs --coordinator HOST:PORT, where the others reach this one.")
-        if isinstance(self.data, str) and (path := Path(self.data).expanduser()).exists():
-            object.__setattr__(self, "data", str(path.absolute()))
+        object.__setattr__(self, "data", made_absolute(self.data))
         if self.keep_at and not self.evaluates:
             raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

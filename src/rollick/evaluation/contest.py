@@ -15,7 +15,7 @@ from rollick.evaluation.comparison import Comparison, difference_of
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator, codec_of
 from rollick.evaluation.evidence import Transcript, environment_differs
 from rollick.evaluation.script import Player, Script
-from rollick.evaluation.trace import Row, Tracer, observation_names
+from rollick.evaluation.trace import Row, Tracer, argument_to_show, observation_names
 from rollick.policy.policy import contents_of
 
 CHECKED_STEPS = 8  # that are played twice, to see whether a seed fixes an episode
@@ -43,7 +43,8 @@ class Contest:
         others = [dataclasses.replace(factory, arguments=arguments) for arguments in changed]
         if others or len(self.players) > 1:
             self._try_all([factory, *others])
-        usual = {k: factory.arguments.get(k) for variation in variations for k in variation}
+        varied = {k: [x[k] for x in variations if k in x] for own in variations for k in own}
+        usual = {k: argument_to_show(factory.arguments.get(k), x) for k, x in varied.items()}
         whole = self._compare(factory, usual)
         parts = [
             dataclasses.replace(self._compare(other, usual | variation), varied=variation)
@@ -174,7 +175,7 @@ class Contest:
         if not self.rows:
             tracer.warn_of_omissions()
         first = self.rows[-1]["episode"] + 1 if self.rows else 0
-        self.rows += tracer.rows(options.seed, first, {"player": name} | labels)
+        self.rows += tracer.rows(options.seed, first, {"player": name, **labels})
         return result
 
 

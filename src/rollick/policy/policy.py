@@ -19,6 +19,7 @@ from rollick.spaces.coercion import Unreadable
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 from rollick.spaces.pointers import for_call, pointed
+from rollick.spaces.rows import TableColumns
 
 NO_MASK = (
     "This policy was trained with action masks and was given none{}, so it could choose an illegal "
@@ -32,6 +33,9 @@ NO_MOVE = (
 
 class Policy:
     """Call it with an observation, or with a batch of them along a leading axis.
+
+    One that learned from a table also takes a row by its columns' names, as a dict or a pandas
+    Series, or several rows as a DataFrame.
 
     With memory, stacked frames or repeated actions it remembers earlier calls, so call `reset` at
     the start of each episode, and give each thread a `copy.copy` of its own.
@@ -48,7 +52,8 @@ class Policy:
         kept = PolicyOptions(
             **{name: getattr(options, name) for name in settings_of(PolicyOptions)}
         )
-        self._contents = Contents(model, SpaceCodec(observations, actions), kept)
+        codec = SpaceCodec(observations, actions, columns=TableColumns.of(about))
+        self._contents = Contents(model, codec, kept)
         self._observations, self._actions = observations, actions
         self.about = about
         """Where it came from: the algorithm, the step, and its score if it was evaluated."""
@@ -139,6 +144,7 @@ class Policy:
     ) -> tuple[Frame, tuple[int, ...], Any]:
         """Also gives the actions, which are as many as the items if they point at those."""
         layout, batch = self._observations, tuple[int, ...]()
+        observation = self._contents.codec.observation_from(observation)
         is_bare = mask is not None and not isinstance(observation, Mapping)
         if is_bare and {leaf.path for leaf in layout.leaves} == {(SEEN,), (MASK,)}:
             # Pgx and OpenSpiel keep apart what PettingZoo gives as one.

@@ -32,7 +32,7 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.storage.progress import Progress
 from rollick.training import capacity, warm_start
-from rollick.training.demonstrations import Logged
+from rollick.training.demonstrations import Logged, misread
 from rollick.training.drivers.base import Driver
 from rollick.training.drivers.compiled import CompiledDriver
 from rollick.training.drivers.host import HostDriver
@@ -108,7 +108,8 @@ def build(
     if is_new and config.run.init_from:
         path = policy_file.file_of(Path(config.run.init_from))
         origin = policy_file.load(path, network=config.agent.network)
-        if misfit := warm_start.misfit(loop, shapes, origin, config.run.init_from):
+        misfit = warm_start.misfit(loop, shapes, origin, config.run.init_from)
+        if misfit := misfit or misread(origin, config.codec, config.run.init_from):
             if not (is_guided and logged):
                 raise misfit
             logged.check_can_teach(origin, config.run.init_from)

@@ -79,8 +79,9 @@ def launch(
         request = _with_opponent(request)
         logs.check(request)
         # Beside an environment, a checkpoint's replay has all that is needed of the log.
+        resumed = earlier.path if earlier else None
         is_read = options.log is not None and (request.is_offline or not saved)
-        log = logs.read(request) if is_read else None
+        log = logs.read(request, resumed) if is_read else None
         # A resume goes on as it began, on a twin or from Python, since their states differ.
         twin = not saved.facts["env"] if saved else None
         request, inspected = _inspected(request, log, twin, opened)
@@ -125,7 +126,7 @@ def launch(
         trainer = Trainer(
             config, built.progress, driver, run_folder, evaluations, loggers, showings, pacer, cap
         )
-        trainer.about |= log.about if log else {}
+        trainer.about |= logs.about(request, log, resumed)
         if _prefers_last(config, inspected.info, evaluations):
             trainer.about[PREFERRED] = True
         trainer.run(signals.has_come)
