@@ -82,7 +82,8 @@ def cloning_loss(network: Network, batch: Batch, gently: bool = False) -> Array:
     if isinstance(options, Mixed):
         indices, numbers = jnp.split(batch.action, [options.choices], -1)
         error = ((options.numbers_with(indices).mode() - numbers) ** 2).sum(-1)
-        return jnp.mean(batch.weight * (error - options.choice.log_probability(indices)))
+        likelihood = options.choice.log_probability(indices.astype(jnp.int32))
+        return jnp.mean(batch.weight * (error - likelihood))
     errors = (options.mode() - batch.action) ** 2
     if gently and hasattr(options, "log_std"):
         errors += (SPREAD * (options.log_std - jnp.log(SPREAD))) ** 2

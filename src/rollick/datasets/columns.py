@@ -107,19 +107,23 @@ class Header:
         self.names, self.label = list(names), label
         self._exact: dict[str, list[int]] = {}
         self._plain: dict[str, list[int]] = {}
+        self._unitless: dict[str, list[int]] = {}
         self._parts: dict[str, list[int]] = {}
         self._numbered: dict[str, list[tuple[int, int]]] = {}
         for place, name in enumerate(names):
             self._exact.setdefault(name, []).append(place)
             self._plain.setdefault(plain := plain_name(name), []).append(place)
+            if unit := re.fullmatch(r"(.+?)\s*(\([^()]*\)|\[[^\d\]][^\]]*\])\s*", name):
+                self._unitless.setdefault(plain_name(unit[1]), []).append(place)
             for dot in re.finditer(r"\.", name):
                 self._parts.setdefault(plain_name(name[: dot.start()]), []).append(place)
             if numbered := re.fullmatch(r"(.*?[^\d.])\.?(\d+)", plain):
                 self._numbered.setdefault(numbered[1], []).append((int(numbered[2]), place))
 
     def named(self, name: str) -> list[int]:
-        """Return the column with this name, or else those that differ in case and spaces."""
-        return self._exact.get(name) or self._plain.get(plain_name(name), [])
+        """Return the column with this name, or else those that differ in case, spaces or a unit."""
+        plain = plain_name(name)
+        return self._exact.get(name) or self._plain.get(plain) or self._unitless.get(plain, [])
 
     def matching(self, name: str) -> list[int]:
         """Return that column, or else its parts, such as `name.x` or `name_0`.

@@ -30,7 +30,7 @@ from pyarrow import json as arrow_json
 
 from rollick.datasets import sources
 from rollick.datasets.columns import Columns, Header
-from rollick.errors import Refused
+from rollick.errors import Refused, warn
 
 BATCH_ROWS, BATCH_BYTES, SAMPLE_BYTES, MOST_TITLE_ROWS = 2**16, 2**21, 2**16, 100
 # Those that spreadsheets and loggers write. A few accents fit many rarer ones as well.
@@ -195,10 +195,10 @@ def _find_header(rows: Sequence[Sequence[str]], columns: Columns) -> tuple[int, 
 
 
 def _workbook(label: str, file: IO[bytes], columns: Columns) -> list[Sheet]:
-    book = python_calamine.load_workbook(io.BytesIO(file.read()), load_merged_cells=False)
-    found = []
+    book, found = python_calamine.load_workbook(io.BytesIO(file.read())), []
     for name in book.sheet_names:
-        if rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False):
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if rows := sheet.to_python(skip_empty_area=False):
             top = [list(map(_as_text, row)) for row in rows[:MOST_TITLE_ROWS]]
             skipped, header = _find_header(top, columns)
             if any(cell != "" for row in rows[skipped:] for cell in row):
@@ -257,15 +257,25 @@ def _csv(label: str, path: Path, columns: Columns) -> Sheet:
 
 
 def _as_wide_as_the_rows(header: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Return the header with or without the empty cells that end some loggers' lines."""
+    """Return the header with a cell for each of the rows', where it is plain which it lacks."""
     widths = Counter(len(row) for row in rows if any(row))
     width = widths.most_common(1)[0][0] if widths else len(header)
     if len(header) == width + 1 and not header[0] and header[-1]:
         # Between spaces, the mark of a comment is a cell of its own.
         return header[1:]
+    if width == len(header) + 1 and _are_numbered([row for row in rows if any(row)]):
+        # R gives the column of row numbers no name.
+        return ["", *header]
     if any(header[width:]) or any(cell.strip() for row in rows for cell in row[len(header) :]):
         return header
     return (header + [""] * width)[:width]
+
+
+def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:
+    """Return True if each row begins with a higher number than the last, and ends in a value."""
+    if not all(row[0].isdecimal() and row[-1].strip() for row in rows):
+        return False
+    return all(int(row[0]) < int(below[0]) for row, below in itertools.pairwise(rows))
 
 
 def _csv_batches(
@@ -279,7 +289,17 @@ def _csv_batches(
             not_rows.append(row.number - len(not_rows))
             return "skip"
         misfits.append(row)
-        return "error"
+        # One short line is let by for now, in case it is the last.
+        is_short = row.actual_columns < len(header) and len(row.text.splitlines()) == 1
+        return "skip" if is_short and len(misfits) == 1 else "error"
+
+    def misfit() -> Refused:
+        row = misfits[0]
+        return Refused(
+            f"{label} cannot be read as a table: row {row.number:,} has {row.actual_columns} "
+            f"cells, and the header has {len(header)}. Mend that row, or a quote that is never "
+            f"closed: {row.text[:80]!r}"
+        )
 
     # All are read as bytes, since a type guessed from the first rows may not hold for the rest.
     options = (
@@ -301,21 +321,21 @@ def _csv_batches(
             for batch in arrow_csv.open_csv(file, *options):
                 rows = np.arange(first, first + batch.num_rows)
                 rows, first = rows + np.searchsorted(not_rows, rows, "right"), first + len(rows)
+                if misfits and (rows >= misfits[0].number).any():
+                    raise misfit()
                 _check_quotes(label, header, Batch(batch.columns, rows), parsing["delimiter"])
                 yield Batch(batch.columns, rows)
         except pa.ArrowInvalid as error:
             if misfits:
-                raise Refused(
-                    f"{label} cannot be read as a table: row {misfits[0].number:,} has "
-                    f"{misfits[0].actual_columns} cells, and the header has {len(header)}. Mend "
-                    f"that row, or a quote that is never closed: {misfits[0].text[:80]!r}"
-                ) from None
+                raise misfit() from None
             if "straddl" in str(error):
                 raise Refused(
                     f"From row {first:,} of {label} on, a quote is never closed. Take it out."
                 ) from None
             if "Empty CSV" not in str(error):
                 raise
+    if misfits:
+        warn(f"Row {misfits[0].number:,}, the last of {label}, is cut short, and is left out.")
 
 
 def _check_quotes(label: str, header: Sequence[str], batch: Batch, delimiter: str) -> None:

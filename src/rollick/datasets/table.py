@@ -15,7 +15,8 @@ from rollick.errors import Refused, missing_extra
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.names import plain_word
 
-if not all(map(importlib.util.find_spec, ("chardet", "clevercsv", "pyarrow", "python_calamine"))):
+LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
+if not all(map(importlib.util.find_spec, LIBRARIES)):
     raise missing_extra("A table", "tables")
 
 from rollick.datasets import logged_actions

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from rollick.datasets.amounts import Amounts
-from rollick.datasets.cells import Cells
+from rollick.datasets.cells import Cells, matches
 
 Kind = Literal["count", "date", "clock"]
 
@@ -18,6 +18,7 @@ CLOCK = r"^\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?$"
 DURATION = r"^(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?$"
 DATE = r"\d[-/:]\d|\d\.\d\d?\.\d|\d[ -]?[a-z]{3,9}\.?,?[ -]?\d|^[a-z]{3,9}\.?[ -]\d\d|\d{8}t\d"
 ISO = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ][\d:.]+ ?(Z|[-+][\d:]+)?)?)?"
+END_OF_DAY = r"([ T])24(:00(:00)?)$"
 NO_TIME = "Write times like 2024-01-31 13:00, or add time= to --columns to go by the rows' order."
 
 
@@ -87,18 +88,22 @@ class Times:
         # pandas takes its format from the first text, which has to be the same for every batch.
         example, (text, indices) = self.example.distinct[0], cells.distinct
         text = pa.concat_arrays([example, text])
+        ends_day = np.zeros(len(text), bool)
         if self.is_duration:
             times = pd.to_timedelta(text.to_pylist(), errors="coerce")
         else:
             if self.kind == "clock":
                 text = pc.binary_join_element_wise("1970-01-01", text, " ")
+            # Meters and EnergyPlus end a day at 24:00, which pandas does not take.
+            ends_day = matches(text, END_OF_DAY)
+            text = pc.replace_substring_regex(text, END_OF_DAY, r"\100\2")
             form = "ISO8601" if re.fullmatch(ISO, text[0].as_py()) else None
             with warnings.catch_warnings(action="ignore"):
                 dates = pd.to_datetime(
                     text.to_pylist(), "coerce", dayfirst=day_first, utc=True, format=form
                 )
             times = dates - pd.Timestamp(0, tz="UTC", unit="s")
-        return np.asarray(times.total_seconds())[1:][indices]
+        return (np.asarray(times.total_seconds()) + DAY * ends_day)[1:][indices]
 
 
 def _is_temporal(cells: Cells) -> bool:
