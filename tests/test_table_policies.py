@@ -134,9 +134,9 @@ def test_a_run_on_several_files_resumes_and_repeats_from_any_folder(data, monkey
     Path("logs").mkdir()
     for seed in (1, 2):
         shop_log(seed, 500).to_csv(f"logs/{seed}.csv")
-    flags = "--hidden 16 --batch-size 64 --learning-rate 1e-2 --steps 5 --out first".split()
-    columns = "--columns observation=stock,demand action=price,article".split()
-    assert main(["train", "--data", *data.split(), "bc", *columns, *flags]) == 0
+    flags = "--hidden 16 --batch-size 64 --learning-rate 1e-2 --steps 5 --out first"
+    columns = "--columns observation=stock,demand action=price,article"
+    assert main(f"train --data {data} bc {columns} {flags}".split()) == 0
     monkeypatch.chdir("logs")
     assert main(["resume", "../first", "--steps", "10"]) == 0
     assert main(["train", "--config", "../first/config.toml", "--out", "../again"]) == 0

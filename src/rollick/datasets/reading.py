@@ -1,5 +1,6 @@
 """Whatever is given as a log: tables, or a data set of Minari's."""
 
+import importlib.util
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,9 @@ from rollick.datasets.columns import Columns
 from rollick.datasets.log import Log
 from rollick.datasets.memory import Remembered
 from rollick.datasets.sources import label_of as label_of
+from rollick.errors import missing_extra
+
+LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
 
 
 def read(source: Any, columns: Columns | None, known: Remembered | None = None) -> Log:
@@ -16,6 +20,8 @@ def read(source: Any, columns: Columns | None, known: Remembered | None = None) 
     source = sources.made_absolute(source)
     if sources.is_data_set(source):
         return minari.read(os.fspath(source))
+    if not all(map(importlib.util.find_spec, LIBRARIES)):
+        raise missing_extra("A table", "tables")
     # Imported only now, since it needs an extra.
     from rollick.datasets import table
 

@@ -1,28 +1,21 @@
 """One or more tables with a row for each step, as a `Log`."""
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.datasets import sources
+from rollick.datasets import logged_actions, sources
 from rollick.datasets.columns import ROLES, Columns
-from rollick.datasets.log import Log
-from rollick.datasets.memory import Remembered
-from rollick.errors import Refused, missing_extra
-from rollick.spaces.info import EnvInfo
-from rollick.spaces.names import plain_word
-
-LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
-if not all(map(importlib.util.find_spec, LIBRARIES)):
-    raise missing_extra("A table", "tables")
-
-from rollick.datasets import logged_actions
 from rollick.datasets.episodes import Episodes, Marks, find_episodes, number_by_appearance
 from rollick.datasets.gathering import Gathered
+from rollick.datasets.log import Log
+from rollick.datasets.memory import Remembered
 from rollick.datasets.sheets import open_sheets
+from rollick.errors import Refused
+from rollick.spaces.info import EnvInfo
+from rollick.spaces.names import plain_word
 
 SHOWN = 12  # names or words, in a note
 
