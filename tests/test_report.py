@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+import rollick
 from rollick.cli import main
 from rollick.reports import records
 from rollick.reports.report import Group, Record
@@ -265,3 +266,10 @@ def test_a_page_that_is_named_is_replaced():
     made("run", 1)
     Path("report.html").write_text("old")
     assert main(["report", "run", "--out", "report.html"]) == 0 and "1 run" in Page().text
+
+
+@pytest.mark.parametrize("out", ["file/page.html", "folder.html"])
+def test_a_page_that_cannot_be_written_is_refused_before_any_episode(out):
+    Path("file").touch(), Path("folder.html").mkdir()
+    with pytest.raises(rollick.Refused, match="Cannot write"):
+        rollick.compare(lambda seen: pytest.fail("played"), "CartPole-v1", out=out)

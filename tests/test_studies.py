@@ -295,8 +295,8 @@ def searched(monkeypatch, results):
 
     def record(path):
         score, cost = results[path.name]
-        limits, costs = {"heat": 1}, {"heat": cost}
-        return Record(str(path), "", "", 0, {}, True, {}, [], score, limits=limits, costs=costs)
+        figures = {"limits": {"heat": 1}, "costs": {"heat": cost}, "keeps_limits": cost < 1.1}
+        return Record(str(path), "", "", 0, {}, True, {}, [], score, **figures)
 
     monkeypatch.setattr(tune.records, "record", record)
     for trial in search.trials(sum(name.startswith("trial") for name in results)):
@@ -310,7 +310,7 @@ def searched(monkeypatch, results):
 def test_the_winner_keeps_its_limit_and_its_score_is_from_a_new_seed(monkeypatch):
     results = {f"trial-{n}": (9, 2.5) for n in range(4)}
     # These are behind the others' returns, which must not get them stopped.
-    results |= {"trial-4": (3, 1), "trial-5": (2, 0.5), "check-4": (2.25, 1.5)}
+    results |= {"trial-4": (3, 1), "trial-5": (4, 1.01), "check-4": (2.25, 1.5)}
     search, trained = searched(monkeypatch, results), []
     runner = types.SimpleNamespace(slots=1, run=lambda trial, watch: trained.append(trial))
     said = search.conclude(runner, quiet=True)
@@ -345,6 +345,18 @@ def test_a_study_is_refused_before_it_would_replace_a_users_file(command, mine, 
     )
     assert f"{mine} would be replaced" in capsys.readouterr().err
     assert {x.name: x.read_text() for x in Path("out").iterdir()} == {mine: "mine"}
+
+
+def test_a_sweep_imports_no_code_that_only_a_folder_names(capsys):
+    Path("theirs.py").write_text("open('ran', 'w')")
+    trial = Path("out/ppo-CartPole-v1/seed-0")
+    config_file.write(request_for("ppo", "CartPole-v1").settings, trial)
+    text = (trial / "config.toml").read_text()
+    for old in ('algorithm = "ppo"', 'metrics_function = "none"'):
+        name = old.split()[0]
+        (trial / "config.toml").write_text(text.replace(old, f'{name} = "theirs.py:Thing"'))
+        assert main(["sweep", "ppo", "CartPole-v1", "--out", "out"]) == 2
+        assert f"whose {name} is" in capsys.readouterr().err and not Path("ran").exists()
 
 
 def test_a_sweep_may_have_a_log_in_place_of_an_environment():

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -79,6 +80,17 @@ def write_output(path: Path, content: bytes) -> None:
     except RunFailed as failure:
         reason = getattr(failure.__context__, "strerror", None) or failure.__context__
         raise Refused(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output that could not be written, before any work is done for it."""
+    nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+    if path.is_dir():
+        raise Refused(f"Cannot write {path}: it is a folder. Give a file's name.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise Refused(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
 def check_replaceable(path: Path, is_own: Callable[[bytes], bool], cure: str) -> None:

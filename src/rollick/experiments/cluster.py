@@ -81,6 +81,8 @@ def carry_on(request: bytes, files: Changes, variables: dict[str, str]) -> Itera
         def work() -> None:
             try:
                 function, arguments = cloudpickle.loads(request).call(path)
+                # The caller has checked the run's code, which this machine may never have seen.
+                arguments["trust"] = True
                 getattr(rollick, function)(**arguments, callback=[Relay(news, mirror)], quiet=True)
                 ending = None
             except (Exception, SystemExit) as error:

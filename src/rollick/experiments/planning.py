@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
-from rollick.config import secrets
+from rollick.config import secrets, trust
 from rollick.config.request import AUTO, Request, request_for
 from rollick.errors import Refused, flag, missing_extra
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial
 from rollick.settings import Settings, setting
-from rollick.storage import run_config
+from rollick.storage import folder, run_config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,24 +60,33 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
     """Refuses settings that `train` would, and a folder that holds some other run."""
     request = request_for(**arguments)
     config = request.settings
-    if (path / config_file.NAME).exists():
-        written = run_config.read(path).written
-        kept = written.saved_settings
-        there = Request.of(written.algorithm, config.factory, False, kept).settings.values()
-        asked = request.asked.keys() - {*config_file.ARGUMENTS}
-        if config.run.minutes and there["pace"]:
-            # A timed run writes the steps that it has reached.
-            asked -= {"steps"}
-        pairs = {name: (there.get(name), config.values()[name]) for name in sorted(asked)}
-        algorithm = AUTO if written.given_to_auto is not None else written.algorithm
-        pairs |= {"algorithm": (algorithm, config.algorithm)}
-        pairs |= {"env": (written.env, config.factory.name)}
-        given = config_file.flattened(config.factory.arguments, config.run.eval_env_args)
-        pairs |= {name: (written.arguments.get(name), value) for name, value in given.items()}
-        for name, values in pairs.items():
-            old, new = (config_file.plain(name, value) for value in values)
-            if old != new and config_file.NOT_SAVED not in (old, written.settings.get(name)):
-                raise Refused(
-                    f"{path} holds a run whose {name} is {old}, not {new}. Choose another --out."
-                )
+    if folder.holds_run(path):
+        _check_same_run(path, request)
     return Trial(path, arguments, (config.run.steps, config.run.episodes))
+
+
+def _check_same_run(path: Path, request: Request) -> None:
+    """The folder's run will be resumed, so it may name no code that the request does not."""
+    written, config = run_config.read(path).written, request.settings
+    is_automatic = written.given_to_auto is not None and written.algorithm in ALGORITHMS
+    _check_same(path, "algorithm", AUTO if is_automatic else written.algorithm, config.algorithm)
+    _check_same(path, "env", written.env, config.factory.name)
+    given = config_file.flattened(config.factory.arguments, config.run.eval_env_args)
+    for name in sorted(given.keys() | written.arguments.keys()):
+        # The rest of the folder's may be what an adapter adds.
+        if name in given or isinstance(written.arguments[name], str | list | tuple | dict):
+            _check_same(path, name, written.arguments.get(name), given.get(name))
+    values = config.values()
+    there = Request.of(written.algorithm, config.factory, False, written.saved_settings).settings
+    names = (request.asked.keys() | trust.code_in(written).keys()) & values.keys()
+    names -= {*config_file.ARGUMENTS, *(written.settings.keys() - written.saved_settings.keys())}
+    if config.run.minutes and there.run.pace:
+        names.discard("steps")  # a timed run writes the steps that it has reached
+    for name in sorted(names):
+        _check_same(path, name, there.values().get(name), values[name])
+
+
+def _check_same(path: Path, name: str, *values: object) -> None:
+    old, new = (config_file.plain(name, value) for value in values)
+    if old not in (new, config_file.NOT_SAVED):
+        raise Refused(f"{path} holds a run whose {name} is {old}, not {new}. Choose another --out.")

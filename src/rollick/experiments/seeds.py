@@ -16,7 +16,7 @@ from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.loggers.base import Callback
 from rollick.settings import settings_of
-from rollick.storage import run_config
+from rollick.storage import folder, run_config
 
 MOST_SEEDS = 1000
 
@@ -74,6 +74,9 @@ def run(
         budget = options.steps, options.episodes
         return Trial(path, arguments | {"seed": seed}, budget, changes, watch)
 
+    if changes is None:
+        for seed in seeds:
+            folder.check_free(folder_of(group, seed))
     trials = [trial(seed) for seed in seeds]
     is_mapped = mapped.suits(request, len(trials))
     runner: Runner = mapped.Mapped(trials) if is_mapped else Processes(None, options.threads)

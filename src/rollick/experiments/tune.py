@@ -166,7 +166,7 @@ class Search:
 
     def value(self, run: Record) -> float | None:
         """Return what the search maximises, or None if this run cannot win."""
-        if run.broken_limits:
+        if not run.keeps_limits:
             return None
         if self.options.stop_at is None:
             return run.evaluation
@@ -182,12 +182,14 @@ class Search:
     def winner(self) -> Trial:
         """Each is judged by its folder, since an earlier release's journal knows of no limits."""
         trials = [self.planned(x) for x in self.study.get_trials(states=[TrialState.COMPLETE])]
-        kept = [trial for trial in trials if folder.holds_run(trial.path)]
-        values = {x.path: self.value(records.record(x.path)) for x in kept}
-        able = {path: value for path, value in values.items() if value is not None}
-        if able:
-            best = max(able, key=able.__getitem__)
-            return next(trial for trial in kept if trial.path == best)
+        ranks = {}
+        for trial in trials:
+            run = records.record(trial.path) if folder.holds_run(trial.path) else None
+            if run and (value := self.value(run)) is not None:
+                # A cost that may be over its limit only by chance still loses to one that is not.
+                ranks[trial.path] = records.are_within(run.costs, run.limits), value
+        if ranks:
+            return max((x for x in trials if x.path in ranks), key=lambda x: ranks[x.path])
         if self.options.stop_at is not None:
             raise RunFailed("No trial reached --stop-at. Lower that, or add --steps.")
         if self.limits:
@@ -222,7 +224,7 @@ class Search:
         else:
             words = f"it does not reach {self.options.stop_at:g}"
         for name, cost in run.costs.items():
-            verdict = "over" if name in run.broken_limits else "within"
+            verdict = "within" if is_within(cost, run.limits[name]) else "over"
             words += f", with {name} {cost:.6g}, {verdict} its limit of {run.limits[name]:g}"
         return words
 

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rollick.errors import Refused
+from rollick.files import check_writable
 
 # Okabe and Ito's, which most colour-blind readers can tell apart.
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"
@@ -21,6 +22,7 @@ DASHES = "solid", "dashed", "dotted"
 def check(out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm"):
         raise Refused(f"--out writes a page, so it must end in .html, and {out.name} does not.")
+    check_writable(out)
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -56,6 +56,7 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
     env_name = env.name if env.is_absolute() else description.env_name
     limits = EnvOptions(limit=written.saved_settings.get("limit")).limits
     outcome = _outcome(path, lines, limits)
+    costs = outcome.costs if outcome else _last_costs(lines, "train", limits)
     return report.Record(
         name=str(path),
         algorithm=Path(str(written.algorithm)).name,
@@ -69,7 +70,8 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
         env_folder=str(env.parent) if env.is_absolute() else "",
         is_automatic=written.given_to_auto is not None,
         limits=limits,
-        costs=outcome.costs if outcome else _last_costs(lines, "train", limits),
+        costs=costs,
+        keeps_limits=outcome.keeps_limits if outcome else are_within(costs, limits),
     )
 
 
@@ -81,8 +83,11 @@ def _outcome(path: Path, lines: list[dict[str, Any]], limits: dict[str, float]) 
     if last is None:
         return None
     costs = _last_costs([last], "eval", limits)
-    keeps_limits = all(is_within(cost, limits[name]) for name, cost in costs.items())
-    return Outcome(last["eval/return"], costs, keeps_limits, is_fresh=False)
+    return Outcome(last["eval/return"], costs, are_within(costs, limits), is_fresh=False)
+
+
+def are_within(costs: dict[str, float], limits: dict[str, float]) -> bool:
+    return all(is_within(costs[name], limit) for name, limit in limits.items() if name in costs)
 
 
 def _last_costs(

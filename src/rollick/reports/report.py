@@ -11,7 +11,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rollick.envs.episodes import is_within
 from rollick.reports import pages
 from rollick.reports.statistics import FEWEST_SEEDS, interquartile_mean, interval
 from rollick.reports.table import inert
@@ -38,15 +37,11 @@ class Record:
     is_automatic: bool = False  # whether rollick chose the algorithm and its settings
     limits: dict[str, float] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)  # that go with the score
+    keeps_limits: bool = True  # as training judged it, with room for the noise in those costs
 
     @property
     def method(self) -> str:
         return "auto" if self.is_automatic else self.algorithm
-
-    @property
-    def broken_limits(self) -> list[str]:
-        costs = self.costs.items()
-        return [name for name, cost in costs if not is_within(cost, self.limits.get(name, np.inf))]
 
     @property
     def score(self) -> float | None:
@@ -184,7 +179,7 @@ def table(runs: Sequence[Record]) -> bytes:
         row = [*facts, *run.totals.values(), *(run.settings.get(x, "") for x in names)]
         if limited:
             row += [run.costs.get(name) for name in limited]
-            row.append(not run.broken_limits if run.costs else None)
+            row.append(run.keeps_limits if run.costs else None)
         rows.append(row)
     csv.writer(text).writerows(map(inert, row) for row in rows)
     return text.getvalue().encode()
