@@ -62,6 +62,7 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
     config = request.settings
     if folder.holds_run(path):
         _check_same_run(path, request)
+        trust.remember(config)  # the folder may have been copied from another machine
     return Trial(path, arguments, (config.run.steps, config.run.episodes))
 
 
