@@ -103,9 +103,17 @@ def _texts(value: object) -> Iterator[str]:
 
 def shown(name: str, value: object, show_text: bool = False) -> str:
     """Return an environment's argument as a page or a tracker may show it."""
-    if (show_text or has_only_numbers(value)) and not is_secret(name, value):
-        return str(value)
-    return f"<text {digest(value)}>"
+    return str(sendable({name: value}, show_text)[name])
+
+
+def sendable(arguments: Mapping[str, object], show_text: bool = False) -> dict[str, object]:
+    """Return the arguments with a digest in place of each that may not be shown."""
+    return {
+        name: value
+        if (show_text or has_only_numbers(value)) and not is_secret(name, value)
+        else f"<text {digest(value)}>"
+        for name, value in arguments.items()
+    }
 
 
 def shown_varied(varied: Mapping[str, list[object]], show_text: bool = False) -> str:

@@ -278,9 +278,8 @@ def _settings(run: Path) -> dict[str, Any]:
     settings.pop("eval_env_args", None)
     if varied := config_file.varied(settings.get("vary_env")):
         settings["vary_env"] = secrets.shown_varied(varied, show_text)
-    for name, value in written.arguments.items():
-        is_kept = show_text or secrets.has_only_numbers(value)
-        settings[name] = value if is_kept else secrets.shown(name.partition(".")[2], value)
+    tables = (secrets.sendable(x, show_text) for x in (written.env_args, written.eval_env_args))
+    settings |= config_file.flattened(*tables)
     return settings | {name: f"<{identity}>" for name, identity in written.identities.items()}
 
 
