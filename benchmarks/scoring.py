@@ -103,7 +103,7 @@ def report(table: str, case: str, seed: int, figures: Figures, bar: str = "", **
 def facts_of(run: rollick.Run) -> Row:
     last = run.metrics[-1]
     return {
-        "algorithm": run.policy.about["algorithm"],
+        "algorithm": rollick.load(run.path, last=True).about["algorithm"],
         "steps": last["step"],
         "seconds": last["seconds"],
         "curve": curve_of(run.metrics),
@@ -112,9 +112,9 @@ def facts_of(run: rollick.Run) -> Row:
 
 def scored(case: Case, seed: int, out: Path) -> tuple[Figures, Row]:
     run = rollick.train(case.algorithm, case.env, seed=seed, out=out, quiet=True, **case.settings)
-    # A run that never kept its limits has no best policy.
-    is_best = case.best and (out / "best.safetensors").exists()
-    policy = rollick.load(out, best=is_best, agent=case.agent)
+    # A run that never kept its limits is scored too, by its last policy.
+    is_last = not (case.best and (out / "best.safetensors").exists())
+    policy = rollick.load(out, last=is_last, best=not is_last, agent=case.agent)
     return case.measure(policy, case), facts_of(run)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -134,9 +134,10 @@ def resume(
     check_trusted(written, trust, replaced)
     factory = factory_for(written, env, env_args, settings)
     # An edit of the file is a change like any other, so `before` is as the run was trained.
+    as_trained = replace(factory, arguments=config.trained.env_args, name=config.trained.env)
     before, edited = (
-        Request.of(algorithm or written.algorithm, factory, False, each.saved_settings)
-        for each in (config.trained, written)
+        Request.of(algorithm or written.algorithm, own, False, each.saved_settings)
+        for own, each in ((as_trained, config.trained), (factory, written))
     )
     request = edited.also(**written.completed(settings))
     with folder.locked(path):

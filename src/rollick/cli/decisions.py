@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.cli.flags import Parser
 from rollick.cli.policies import ENV_HOOKS, policy_and_env
-from rollick.envs.episodes import COST, OVER
+from rollick.envs.episodes import COST, OVER, SUMMED
 from rollick.envs.variation import read_variation
 from rollick.evaluation.comparison import Comparison
 from rollick.evaluation.evaluate import EvalOptions
@@ -93,7 +93,9 @@ def _print_score(comparison: Comparison) -> None:
     if result.is_one_history:
         print("They were all the same episode, which is a single sample.")
     for name, mean in {"length": np.mean(result.lengths), **result.means()}.items():
-        if not name.startswith((COST, OVER)):
+        # A cost with a limit gets a line of its own, with its total.
+        is_limited = name.removesuffix(SUMMED) in (result.limits or ())
+        if not (is_limited or name.startswith((COST, OVER))):
             print(f"mean {name} {mean:.6g}")
     for words in result.costs_in_words():
         print(f"mean {words}")

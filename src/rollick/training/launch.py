@@ -231,8 +231,9 @@ def _prefers_last(config: Config, info: EnvInfo, evaluations: Evaluations | None
     if evaluations is None:
         # A best policy could only be from before evaluation was turned off.
         return not config.env.limit
-    # A rating compares greedy policies, and a game with hidden cards or moves needs a random one.
-    if not (evaluations.ladder and config.codec.actions.takes_mask):
+    # A rating compares greedy policies as rivals. It misjudges partners, and any game with hidden
+    # cards or moves, which needs a random policy.
+    if evaluations.ladder is None:
         return False
     shows_all = games._shows_a_board(one_seat(info).observation_space) or info.searchable
     return not (info.takes_turns and shows_all)

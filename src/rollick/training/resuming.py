@@ -95,8 +95,8 @@ def check_changes(before: RunSettings, after: RunSettings, progress: Progress) -
             raise Refused(
                 f"The run has {done:,} {name} already, and {flag(name)} is the new total."
             )
-    is_same_task = _are_same(before.factory.arguments, after.factory.arguments)
-    if not (is_same_task and all(_are_same(old[name], new[name]) for name in SHAPING_SCORES)):
+    tasks = [{"name": x.factory.name, "arguments": x.factory.arguments} for x in (before, after)]
+    if not (_are_same(*tasks) and all(_are_same(old[name], new[name]) for name in SHAPING_SCORES)):
         progress.is_best_stale = True
     if old["stop_at"] != new["stop_at"]:
         progress.reached = None
