@@ -1,5 +1,6 @@
 """The Unity adapter over real gRPC, against what the makers' clients read from the same game."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -21,10 +22,14 @@ from pytest import approx
 
 import rollick
 from rollick.envs.adapters.unity import side_channels
-from rollick.envs.adapters.unity.dialects import Api4
+from rollick.envs.adapters.unity.dialects import Api1, Api4
 from rollick.envs.adapters.unity.options import UnityOptions
 from rollick.envs.adapters.unity.records import Controls, Entry
+from rollick.envs.adapters.unity.scene import Scene
 from rollick.envs.adapters.unity.vector import UnityVecEnv
+from rollick.envs.factory import EnvFactory
+from rollick.envs.inspection import inspect
+from rollick.envs.options import EnvOptions
 from rollick.envs.vector.gymnasium import LOST, STARTED, STEPPED
 
 TESTS = Path(__file__).parent
@@ -146,7 +151,7 @@ def test_a_teams_step_waits_for_its_slowest_member():
 class Scripted:
     """A scene that gives these reports, one after another."""
 
-    options, dialect = UnityOptions(), Api4(UnityOptions())
+    options, take_statistics = UnityOptions(), dict
 
     def __init__(self, *reports):
         self.roll, self.reports = reports[0], iter(reports)
@@ -204,6 +209,65 @@ def test_side_channels_are_the_bytes_that_the_makers_write():
     unknown = bytes(16) + struct.pack("<i", 1) + b"x"
     known = side_channels.STATISTICS + struct.pack("<ii3sfi", 15, 3, b"hit", 0.5, 0)
     assert side_channels.statistics(unknown + known) == {"hit": 0.5}
+
+
+@pytest.mark.parametrize(("api", "package"), [("1.0.0", "0.20.0"), ("1.5.0", "1.1.0")])
+def test_a_game_is_told_a_trainers_version_that_it_accepts(api, package):
+    assert Api1(UnityOptions()).welcome(Api1.types.Greeting(version=api)).package == package
+
+
+class Reporting(Scene):
+    """Two agents. Each report is its statistics, as (name, value, method), and whether they end."""
+
+    def __init__(self, *reports):
+        self.options, self.dialect = UnityOptions(), Api1(UnityOptions())
+        self.dialect.controls["Walk"], self.roll = Controls(1, ()), [agent(1), agent(2)]
+        self.reports, self.asking, self.statistics = iter(reports), [], {}
+
+    def _exchange(self, order):
+        readings, ends = next(self.reports)
+        payloads = [struct.pack("<i1sfi", 1, *reading) for reading in readings]
+        channel = b"".join(side_channels.STATISTICS + struct.pack("<i", 13) + x for x in payloads)
+        seen = [{"shape": [1], "floats": {"data": [0]}}]
+        flags = [True, False] if ends else [False]
+        agents = [{"id": n, "done": done, "observations": seen} for n in (1, 2) for done in flags]
+        behaviours = [{"behaviour": "Walk", "agents": {"each": agents}}]
+        return Api1.types.Output(report={"side_channel": channel, "behaviours": behaviours})
+
+
+def test_statistics_are_combined_as_the_game_asks_and_handed_over_once():
+    first = [(b"s", 1, 2), (b"s", 1, 2), (b"a", 1, 0), (b"a", 2, 0), (b"r", 5, 1)]
+    second = [(b"s", 1, 2), (b"a", 6, 0), (b"r", 4, 1)]
+    env = UnityVecEnv(Reporting(([], False), (first, False), (second, True), ([], True)))
+    env.reset()
+    told = [env.step(np.zeros((2, 1)))[-1].get("final_info") for _ in range(3)]
+    # The sum is 1 + 1 + 1, the average (1 + 2 + 6) / 3, and the most recent 4.
+    np.testing.assert_equal(
+        told, [None, {"s": [3, 0], "a": [3, np.nan], "r": [4, np.nan]}, {"s": [0, 0]}]
+    )
+
+
+@pytest.mark.parametrize(
+    ("traits", "options", "launches"),
+    [
+        ("continuous", {}, ["blind"]),
+        ("discrete-camera", {}, ["blind", "drawn"]),
+        ("discrete-camera", {"headless": True}, ["blind"]),
+    ],
+)
+def test_a_game_with_cameras_is_given_graphics(traits, options, launches):
+    rollick.make(taped(f"api-1.5-{traits}"), **options).close()
+    assert Path("launches").read_text().split() == launches
+
+
+def test_the_games_seed_follows_the_runs_unless_it_is_given():
+    def seed_told(run_seed, **arguments):
+        with contextlib.ExitStack() as opened:
+            inspect(EnvFactory.of(taped(), arguments), EnvOptions(), 0, opened, run_seed)
+        return int(Path("game.seed").read_text())
+
+    assert seed_told(1) == seed_told(1) != seed_told(2)
+    assert seed_told(1, seed=7) == 7
 
 
 def has_ended():

@@ -22,6 +22,8 @@ calls = [
 channel = grpc.insecure_channel("localhost:" + sys.argv[sys.argv.index("--port") + 1])
 method = channel.unary_unary(f"/communicator_objects.{dialect.service}/Exchange")
 Path("game.pid").write_text(str(os.getpid()))
+with Path("launches").open("a") as log:
+    print("blind" if "-nographics" in sys.argv else "drawn", file=log)
 place = resets = 0
 while True:
     request, expected = calls[place]
@@ -36,6 +38,8 @@ while True:
     answer = dialect.types.Message.FromString(method(request.SerializeToString()))
     if answer.header.status != 200:
         break
+    if not place:
+        Path("game.seed").write_text(str(answer.input.welcome.seed))
     order = answer.input.order
     if fault == "strict" and resets == 2 and place < len(calls) - 1:
         assert order.behaviours == expected.input.order.behaviours, (order, expected)

@@ -1,6 +1,7 @@
 """The two protocols. Each turns a game's messages into entries, and actions into its messages."""
 
 import abc
+import random
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
@@ -21,8 +22,10 @@ class Dialect(abc.ABC):
 
     def __init__(self, options: UnityOptions) -> None:
         self.options = options
+        # While an environment is being opened, the global generator follows the run's seed.
+        self.seed = random.getrandbits(31) if options.seed is None else options.seed
         self.controls: dict[str, Controls] = {}
-        self.statistics: dict[str, float] = {}
+        self.statistics: dict[str, side_channels.Statistic] = {}  # of the latest report
         self.needs_reset = False
 
     @abc.abstractmethod
@@ -76,8 +79,10 @@ class Api1(Dialect):
         if not greeting.version.startswith("1."):
             raise Refused(f"The game speaks {greeting.version or 'an unnamed API'}, but {SPOKEN}.")
         able = dict.fromkeys(self.types.Capabilities.DESCRIPTOR.fields_by_name, True)
+        # The verified releases of Unity's package 1.0 refuse a trainer that is newer than 0.25.
+        package = "0.20.0" if greeting.version.startswith("1.0.") else "1.1.0"
         return self.types.Welcome(
-            seed=self.options.seed, version="1.5.0", package="1.1.0", capabilities=able, areas=1
+            seed=self.seed, version="1.5.0", package=package, capabilities=able, areas=1
         )
 
     def reset(self) -> Any:
@@ -93,7 +98,7 @@ class Api1(Dialect):
             else:
                 controls = Controls(0, tuple(brain.old_sizes))
             self.controls[brain.name] = controls
-        self.statistics |= side_channels.statistics(output.report.side_channel)
+        self.statistics = side_channels.statistics(output.report.side_channel)
         for reported in output.report.behaviours:
             for agent in reported.agents.each:
                 options = sum(self.controls[reported.behaviour].branches)
@@ -151,7 +156,7 @@ class Api4(Dialect):
             self.controls[name] = Controls(
                 brain.size * is_continuous, (brain.size,)[is_continuous:]
             )
-        return self.types.Welcome(seed=self.options.seed)
+        return self.types.Welcome(seed=self.seed)
 
     def reset(self) -> Any:
         each = [{"name": name, "value": x} for name, x in self.options.parameters.items()]

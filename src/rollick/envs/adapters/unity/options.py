@@ -15,9 +15,13 @@ class UnityOptions(Settings):
         None, "Any free one for a build if unset, and 5004 for the editor.", least=1, most=65535
     )
     timeout: float = setting(60.0, "Seconds of silence before giving up.", above=0)
-    headless: bool = setting(True, "Launch without a display, in which cameras may see nothing.")
+    headless: bool | None = setting(
+        None, "Launch without graphics; if unset, unless it has cameras."
+    )
     time_scale: float = setting(20.0, "Game seconds for each real one; 1 to watch.", above=0)
-    seed: int = setting(0, "The game's own seed.", least=0, below=2**31)
+    seed: int | None = setting(
+        None, "The game's own seed; from the run's if unset.", least=0, below=2**31
+    )
     parameters: Any = setting(None, "The scene's parameters, as a dict of numbers.")
     behaviour: str | None = setting(None, "Train this behaviour only; the others stand still.")
     agents: int | None = setting(

@@ -13,6 +13,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rollick.envs.adapters import launching
+from rollick.envs.adapters.unity import side_channels
 from rollick.envs.adapters.unity.dialects import DIALECTS, Api1, Dialect
 from rollick.envs.adapters.unity.options import UnityOptions
 from rollick.envs.adapters.unity.records import Controls, Entry
@@ -30,6 +31,7 @@ class Scene:
     def __init__(self, path: str, options: UnityOptions) -> None:
         """With a `path`, it launches that build. Without, it waits for the editor."""
         self.options, self.asking = options, list[Entry]()
+        self.statistics: dict[str, side_channels.Statistic] = {}  # that no episode has yet taken
         self.game: launching.Game | None = None
         build = launching.executable(_candidates(Path(path)), "Unity build") if path else None
         port = options.port or (0 if build else EDITOR_PORT)
@@ -43,13 +45,15 @@ class Scene:
             self.dialect: Dialect = next(x for x in DIALECTS if x.service == service)(options)
             self._exchange(welcome=self.dialect.welcome(self._output(request).greeting))
             self.roll = self._call_the_roll()
+            self.statistics = {}
             undo.pop_all()
 
     def _launch(self, build: str) -> launching.Game:
         # Each protocol has its own flag for the port, and a build ignores the other's.
         port = str(self.server.port)
         flags = ["--mlagents-port", port, "--port", port, "-logFile", "-"]
-        flags += ["-nographics", "-batchmode"] * self.options.headless
+        if self.options.headless is not False:
+            flags += ["-nographics", "-batchmode"]
         # Through a proxy, the game would not reach this machine's loopback.
         kept = {
             k: v for k, v in os.environ.items() if k.upper() not in ("HTTP_PROXY", "HTTPS_PROXY")
@@ -87,6 +91,17 @@ class Scene:
     def controls(self, entry: Entry) -> Controls:
         return self.dialect.controls[entry.behaviour]
 
+    @property
+    def has_pictures(self) -> bool:
+        return any(part.ndim == 3 for entry in self.roll for part in entry.observations or ())
+
+    def take_statistics(self) -> dict[str, float]:
+        """Hand over what the game has reported since the last call. A sum starts again from 0."""
+        taken = self.statistics
+        sums = (name for name, x in taken.items() if x.method == side_channels.SUM)
+        self.statistics = dict.fromkeys(sums, side_channels.Statistic(0, side_channels.SUM))
+        return {name: float(value) for name, value in taken.items()}
+
     def reset(self) -> list[Entry]:
         return self._trained(self._play(lambda entry: None, reset=True))
 
@@ -122,6 +137,7 @@ class Scene:
             raise RunFailed(
                 f"The Unity game sent a report that makes no sense: {error!r}"
             ) from None
+        side_channels.add_up(self.statistics, dialect.statistics.items())
         self.asking = [entry for entry in entries if not entry.ended]
         return entries
 

@@ -84,8 +84,8 @@ class UnityTeam(ParallelEnv):
 
     def _infos(self, names: list[str]) -> dict[str, Any]:
         masks = {name: self.latest[name].mask for name in names}
-        figures = self.scene.dialect.statistics
-        return {name: figures | ({} if x is None else {MASK: x}) for name, x in masks.items()}
+        statistics = {} if self.agents else self.scene.take_statistics()
+        return {name: statistics | ({} if x is None else {MASK: x}) for name, x in masks.items()}
 
     def close(self) -> None:
         self.scene.close()

@@ -70,16 +70,21 @@ class UnityVecEnv(VectorEnv):
                 finals[index] = self.latest[index].observation
         infos: dict[str, Any] = {STEPPED: stepped, STARTED: started, LOST: lost}
         if (ended := terminated | truncated).any():
-            figures = {
-                k: np.full(self.num_envs, x) for k, x in self.scene.dialect.statistics.items()
-            }
             infos |= {"final_obs": finals, "_final_obs": ended}
-            infos |= {"final_info": figures, "_final_info": ended}
+            infos |= {"final_info": self._statistics(ended), "_final_info": ended}
         if self.is_masked:
             infos[MASK] = np.array([entry.mask for entry in self.latest])
         space, seen = self.single_observation_space, [entry.observation for entry in self.latest]
         empty: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, seen, empty), rewards, terminated, truncated, infos
+
+    def _statistics(self, ended: np.ndarray) -> dict[str, np.ndarray]:
+        """They are the whole scene's, so only the first of the episodes that end is given them."""
+        columns: dict[str, np.ndarray] = {}
+        for index in np.flatnonzero(ended):
+            for name, value in self.scene.take_statistics().items():
+                columns.setdefault(name, np.full(self.num_envs, np.nan))[index] = value
+        return columns
 
     def _free_index(self, entry: Entry) -> int:
         """The one that this agent had before, if it is free."""
