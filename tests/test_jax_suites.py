@@ -78,12 +78,7 @@ def test_a_value_bootstraps_through_gymnaxs_time_limit():
     assert run.policy.value(np.zeros(4)) == approx(10, abs=0.5)
 
 
-def test_a_wrapper_and_a_misspelt_id_are_refused():
-    import gymnax
-    from gymnax.wrappers import LogWrapper
-
-    with pytest.raises(rollick.Refused, match="LogWrapper is a wrapper"):
-        rollick.train("ppo", LogWrapper(gymnax.make("CartPole-v1")[0]))
+def test_a_misspelt_id_is_refused():
     with pytest.raises(rollick.Refused, match="Breakout-MinAtar"):
         rollick.train("ppo", "gymnax/Brekout-MinAtar")
     assert rollick.make("Gymnax/cartpole-V1").action_space == spaces.Discrete(2)

@@ -45,11 +45,13 @@ class EnvFactory:
         if isinstance(env, str | os.PathLike):
             name = importing.absolute(os.fspath(env).strip())
             with _imported(name).entered():
-                factory = EnvFactory(registry.find(name), dict(arguments or {}), name)
+                factory = EnvFactory(
+                    suites.as_recipe(registry.find(name)), dict(arguments or {}), name
+                )
             factory = dataclasses.replace(factory, name=factory.adapter.name or name)
         else:
             factory = EnvFactory(
-                suites.converted(env), dict(arguments or {}), importing.name_of(env)
+                suites.as_recipe(env), dict(arguments or {}), importing.name_of(env)
             )
         if not (
             factory.is_instance or callable(factory.recipe) or isinstance(factory.recipe, EnvSpec)
@@ -229,7 +231,8 @@ class EnvFactory:
 
     @property
     def _recipe(self) -> Any:
-        return registry.find(self.recipe) if isinstance(self.recipe, str) else self.recipe
+        is_name = isinstance(self.recipe, str)
+        return suites.as_recipe(registry.find(self.recipe)) if is_name else self.recipe
 
     def _creator(self) -> Any:
         """The class or function that makes it. An id's is imported only now."""

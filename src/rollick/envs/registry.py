@@ -52,7 +52,7 @@ def find(name: str) -> Any:
     if place:
         # `module:id` registers an id, and `module:name` names a class or factory.
         module = importing.load_module(place)
-        if hasattr(module, rest) or not (_registered(rest) or "-v" in rest):
+        if hasattr(module, rest) or not (_registered(rest) or "-v" in rest or "/" in rest):
             return importing.load_object(name)
     if rest in OWN:
         return importing.load_object(OWN[rest])

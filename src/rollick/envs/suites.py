@@ -84,7 +84,7 @@ SUITES = (
     Suite("pgx/", (), "pgx:PgxAdapter", "pgx", **_BOARD, renders_on_request=False),
     Suite(
         "open_spiel/",
-        (),
+        ("pyspiel",),
         "open_spiel:OpenSpielAdapter",
         "pyspiel",
         **_BOARD,
@@ -112,7 +112,20 @@ def owning(origin: str) -> Suite | None:
 
 def converted(made: Any) -> Any:
     """An object of a suite that has an interface of its own, given one that rollick knows."""
+    return _adapter_for(made).converted(made)
+
+
+def as_recipe(given: Any) -> Any:
+    """What a user gave as an environment, in the form from which its suite makes copies."""
+    return _adapter_for(given).as_recipe(given)
+
+
+def _adapter_for(made: Any) -> type[Adapter]:
     # gymnax makes a pair: an environment and its parameters.
-    kinds = type(made[0] if isinstance(made, tuple) and made else made).__mro__
-    suite = next(filter(None, (owning(kind.__module__) for kind in kinds)), None)
-    return suite.adapter_class.converted(made) if suite else made
+    env = made[0] if isinstance(made, tuple) and made else made
+    suite = next(filter(None, (owning(kind.__module__) for kind in type(env).__mro__)), None)
+    if suite:
+        return suite.adapter_class
+    # Users of the JAX suites write wrappers that share no class with the suite.
+    inner = getattr(env, "__dict__", {}).get("_env") if hasattr(type(env), "__getattr__") else None
+    return Adapter if inner is None else _adapter_for(inner)

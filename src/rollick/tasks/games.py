@@ -71,6 +71,11 @@ class JaxGame(JaxTeam):
                 f"{self.name} has {self.players} players, and rewards of the shape "
                 f"{position.rewards.shape}. Give one for each player."
             )
+        if not hasattr(position.observation, "shape"):
+            raise Refused(
+                f"The observation of {self.name} is a {type(position.observation).__name__}. In a "
+                "JAX game it is one array: join its parts."
+            )
         board, moves = position.observation, position.legal_action_mask.size
         seen = spaces.Dict(
             {

@@ -25,6 +25,7 @@ class JaxEnv(abc.ABC):
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     max_episode_steps: int | None = None
+    keeps_own_time: bool = False  # so `max_episode_steps` is only said, and not enforced
     render_mode: str | None = None
     resets_slowly: bool = False  # so a reset is computed only at steps where some episode ends
 
@@ -36,6 +37,11 @@ class JaxEnv(abc.ABC):
         if render_mode:
             env.render_mode = render_mode
         return env
+
+    @property
+    def enforced_limit(self) -> int | None:
+        """The step at which rollick cuts an episode, if the environment leaves that to it."""
+        return None if self.keeps_own_time else self.max_episode_steps
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -86,7 +92,7 @@ class AsGymnasium(gymnasium.Env):
         self.steps += 1
         self.state, *answer = self._step(self.state, action, self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
-        truncated = bool(truncated) or self.steps == self.max_episode_steps
+        truncated = bool(truncated) or self.steps == self.task.enforced_limit
         return observation, jax.tree.map(float, reward), bool(terminated), truncated, present(info)
 
     @runtime.own_settings()

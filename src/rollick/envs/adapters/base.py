@@ -25,6 +25,11 @@ class Adapter:
         """An object of one of the suite's classes, with an interface that rollick knows."""
         return made
 
+    @classmethod
+    def as_recipe(cls, given: Any) -> Any:
+        """The same, or else a function that makes one, if the object can serve many copies."""
+        return cls.converted(given)
+
     @property
     def name(self) -> str | None:
         """What finds it again from any directory, if the name as typed may not."""

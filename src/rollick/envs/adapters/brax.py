@@ -1,5 +1,6 @@
 """Brax's environments, and any others with its interface, which leaves time limits to wrappers."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from brax.envs.wrappers import training
 from gymnasium import spaces
 from jaxtyping import Array
 
-from rollick.envs.adapters import jax_suite
+from rollick.envs.adapters import jax_pictures, jax_suite
 from rollick.tasks.interface import JaxEnv
 
 EPISODE_LENGTH = 1000  # that `envs.create` gives
@@ -50,14 +51,15 @@ class BraxAdapter(jax_suite.JaxSuiteAdapter):
 class Brax(JaxEnv):
     render_mode, resets_slowly = "rgb_array", True
 
-    def __init__(self, env: Any, episode_length: int, action_repeat: int) -> None:
+    def __init__(self, env: Any, episode_length: int | None, action_repeat: int) -> None:
         self.env, self.action_repeat = env, action_repeat
-        self.max_episode_steps = -(-episode_length // action_repeat)
+        self.max_episode_steps = (
+            math.ceil(episode_length / action_repeat) if episode_length else None
+        )
         # Tracing a simulator takes seconds, and through jit it is done once.
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
         observation = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])
-        boxes = jax.tree.map(jax_suite.box_of, observation)
-        self.observation_space = spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
+        self.observation_space = jax_suite.space_of(observation)
         self.action_space = spaces.Box(-1, 1, (env.action_size,))
 
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -69,17 +71,20 @@ class Brax(JaxEnv):
             state = self._step(state, action)
             return state, (state.reward, state.done)
 
-        state, (rewards, dones) = jax.lax.scan(once, state, length=self.action_repeat)
-        done = (dones != 0).any()
+        if self.action_repeat == 1:
+            state, (rewards, dones) = once(state, None)
+        else:
+            state, (rewards, dones) = jax.lax.scan(once, state, length=self.action_repeat)
+        done = jnp.any(dones != 0)
         # A simulation that has blown up ends the episode, with NaN in all that it reports.
         observation, reward = jax.tree.map(
-            lambda x: jnp.where(done & ~jnp.isfinite(x), 0, x), (_seen(state), rewards.sum())
+            lambda x: jnp.where(done & ~jnp.isfinite(x), 0, x), (_seen(state), jnp.sum(rewards))
         )
         return state, observation, reward, done, False, jax_suite.scalars_of(state.metrics)
 
     def render(self, state: Any) -> np.ndarray:
         if not hasattr(self.env, "render"):
-            return jax_suite.picture_of(state.obs)
+            return jax_pictures.picture_of(state.obs)
         return self.env.render([state.pipeline_state])[0]
 
 

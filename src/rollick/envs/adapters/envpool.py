@@ -30,6 +30,12 @@ class Pool(VectorEnv):
             raise Refused(f"rollick sets EnvPool's {own} itself. Leave it out of --env-args.")
         self.make = functools.partial(envpool.make_gymnasium, name, num_envs=num_envs, **arguments)
         self.pool, self.num_envs = self.make(), num_envs
+        if (players := self.pool.config["max_num_players"]) > 1:
+            self.pool.close()
+            raise Refused(
+                f"EnvPool's {name} has {players} players, and rollick takes only its tasks for "
+                "one. Give the game from pgx/ or open_spiel/, which trains by self-play."
+            )
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.max_episode_steps = self.pool.config["max_episode_steps"]
         self.single_observation_space = self.pool.single_observation_space

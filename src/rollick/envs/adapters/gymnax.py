@@ -1,4 +1,4 @@
-"""gymnax's environments. Its `step` resets by itself, so `step_env` is used instead."""
+"""gymnax's environments. Before its version 1, one flag `done` stands for both kinds of end."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -6,13 +6,16 @@ from typing import Any
 
 import gymnax
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnax.environments.environment import Environment
-from gymnax.wrappers.purerl import GymnaxWrapper
 from jaxtyping import Array
 
-from rollick.envs.adapters import jax_suite
+from rollick.envs.adapters import jax_pictures, jax_suite
 from rollick.tasks.interface import JaxEnv
+
+LIMIT = "max_steps_in_episode"
+TELLS_ENDS_APART = hasattr(Environment, "is_truncated")
 
 
 class GymnaxAdapter(jax_suite.JaxSuiteAdapter):
@@ -30,9 +33,25 @@ class GymnaxAdapter(jax_suite.JaxSuiteAdapter):
     @staticmethod
     def converted(made: Any) -> Any:
         env, params = made if isinstance(made, tuple) else (made, None)
-        if isinstance(env, GymnaxWrapper):
-            raise jax_suite.refuse_wrapper(env)
-        return Gymnax(env, params or env.default_params) if isinstance(env, Environment) else made
+        if not jax_suite.is_or_wraps(env, Environment):
+            return made
+        return Gymnax(env, env.default_params if params is None else params)
+
+
+class NoReset(Environment):
+    """Its step is gymnax's, without the reset at an episode's end."""
+
+    def reset(self, key: Array, params: Any = None) -> Any:
+        return self.reset_env(key, self.default_params if params is None else params)
+
+    def step(self, key: Array, state: Any, action: Any, params: Any = None) -> Any:
+        params = self.default_params if params is None else params
+        observation, state, reward, done, info = self.step_env(key, state, action, params)
+        if not TELLS_ENDS_APART:
+            return observation, state, reward, done, info
+        truncated = self.is_truncated(state, params)
+        ends = {"terminated": done, "truncated": truncated, "final_observation": observation}
+        return observation, state, reward, done, truncated, {**info, **ends}
 
 
 class Gymnax(JaxEnv):
@@ -41,33 +60,65 @@ class Gymnax(JaxEnv):
     render_mode = "rgb_array"
 
     def __init__(self, env: Any, params: Any) -> None:
-        self.env, self.params = env, params
-        self.max_episode_steps = int(params.max_steps_in_episode)
-        observation = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
-        self.observation_space = jax_suite.box_of(observation, env.observation_space(params))
+        self.env, self.params = jax_suite.without_auto_reset(env, NoReset), params
+        self.may_reset_itself = jax_suite.has_own_step(env, Environment)
+        observation = jax_suite.trace_reset(self.reset, env)[1]
+        self.observation_space = jax_suite.space_of(observation, env.observation_space(params))
         self.action_space = jax_suite.action_space_of(env.action_space(params))
+        limit = int(getattr(params, LIMIT, 0))
+        # 1 is only the default of gymnax's base class, which a task need not read.
+        self.max_episode_steps = limit if limit > 1 else None
+        self.keeps_own_time = TELLS_ENDS_APART or limit <= 1 or self._reads_its_limit()
+
+    def _reads_its_limit(self) -> bool:
+        def is_cut_at_once(key: Array) -> Array:
+            state, action = self.reset(key)[0][0], jax_suite.any_action(self.action_space)
+            ends = [self._step(state, action, key, x)[3] for x in (0, self.max_episode_steps)]
+            return ends[0] & ~ends[1]
+
+        try:
+            return bool(jax.jit(is_cut_at_once)(jax.random.PRNGKey(0)))
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            # Only a task that reads its limit can fail for a limit of 0.
+            return True
 
     def reset(self, key: Array) -> tuple[Any, Any]:
-        observation, state = self.env.reset_env(key, self.params)
+        observation, state = self.env.reset(key, self.params)
+        observation = jax_suite.as_plain(observation)
         return (state, observation), observation
 
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
-        state, _ = state
-        observation, after, reward, done, info = self.env.step_env(key, state, action, self.params)
-        # Before its version 1, `done` includes the time limit.
-        longer = self.params.replace(max_steps_in_episode=self.params.max_steps_in_episode + 1)
-        terminated = self.env.step_env(key, state, action, longer)[3]
-        info = jax_suite.scalars_of(info, "discount")
-        ends = terminated, done & ~terminated
-        return (after, observation), observation, jax.numpy.sum(reward), *ends, info
+        observation, after, reward, done, truncated, info = self._step(state[0], action, key)
+        terminated = done
+        if hasattr(self.params, LIMIT):
+            # A task that was written before version 1 counts its time limit in `done`.
+            later = self._step(state[0], action, key, getattr(self.params, LIMIT) + 1)
+            terminated = done & later[3]
+            if self.may_reset_itself:
+                observation = jax_suite.select(done | truncated, later[0], observation)
+        ends = terminated, truncated | (done & ~terminated)
+        info = jax_suite.scalars_of(
+            info, "discount", "terminated", "truncated", "final_observation"
+        )
+        return (after, observation), observation, jnp.sum(reward), *ends, info
+
+    def _step(self, state: Any, action: Any, key: Array, limit: int | None = None) -> tuple:
+        """Step with another time limit, if one is given, and answer as version 1 does."""
+        params = self.params if limit is None else self.params.replace(**{LIMIT: limit})
+        observation, after, reward, *ends, info = self.env.step(key, state, action, params)
+        if len(ends) == 1:
+            # Version 1 has a wrapper that merges the two flags, and keeps them in info.
+            ends = [info.get("terminated", ends[0]), info.get("truncated", False)]
+        flags = (jnp.asarray(flag, bool).reshape(()) for flag in ends)
+        return jax_suite.as_plain(observation), after, reward, *flags, info
 
     def render(self, state: Any) -> np.ndarray:
         state, observation = state
         if not hasattr(self.env, "render"):
-            return jax_suite.picture_of(observation)
+            return jax_pictures.picture_of(observation)
         import matplotlib.pyplot as plt
 
-        figure, _ = self.env.render(jax.device_put(state), self.params)
-        pixels = jax_suite.pixels_of(figure)
+        figure, _ = self.env.render(jax.device_put(jax_suite.inner_state(state)), self.params)
+        pixels = jax_pictures.pixels_of(figure)
         plt.close(figure)
         return pixels

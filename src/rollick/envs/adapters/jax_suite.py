@@ -1,20 +1,22 @@
 """What the adapters of suites written in JAX have in common."""
 
+import copy
+import dataclasses
 import functools
-from collections.abc import Iterable
+import types
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
-from PIL import ImageColor
+from gymnasium import Env, spaces
+from gymnasium.vector import VectorEnv
+from jaxtyping import Array, PyTree
 
+from rollick.core import MASK
 from rollick.envs.adapters.base import Adapter
 from rollick.errors import Refused, nearest
-from rollick.tasks import canvas
-
-COLOURS = canvas.BLUE, canvas.RED, canvas.YELLOW, canvas.GREEN, canvas.INK, canvas.GREY
-SIDE = 320  # of a picture, in pixels
 
 
 class JaxSuiteAdapter(Adapter):
@@ -43,33 +45,131 @@ def known_id(name: str, ids: Iterable[str]) -> str:
     return known[wanted.lower()]
 
 
-def refuse_wrapper(env: Any) -> Refused:
+def refuse_wrapper(wrapper: Any) -> Refused:
     return Refused(
-        f"{type(env).__name__} is a wrapper, behind which an episode's last observation and the "
-        "cause of its end are lost. Give the environment inside it: rollick resets, batches, "
-        "flattens and logs by itself."
+        f"{type(wrapper).__name__} is a wrapper that resets or batches, behind which an episode's "
+        "last observation and the cause of its end are lost. Give the environment inside it: "
+        "rollick resets, batches and logs by itself."
     )
 
 
-def given_longer(env: Any, limit: str) -> Any:
-    """A copy whose time limit is one step later.
+def layers_of(env: Any, inner: str = "_env") -> list[Any]:
+    """List an environment's wrappers from the outside in, and then the environment itself."""
+    wrapped = getattr(env, "__dict__", {}).get(inner)
+    return [env] if wrapped is None else [env, *layers_of(wrapped, inner)]
+
+
+def is_or_wraps(env: Any, base: type) -> bool:
+    """Return True for an environment of this class, bare or in wrappers that forward to it."""
+    if isinstance(env, base):
+        return True
+    forwards = hasattr(type(env), "__getattr__") and len(layers_of(env)) > 1
+    return forwards and not isinstance(env, Env | VectorEnv) and is_or_wraps(env._env, base)
+
+
+def inner_state(state: Any) -> Any:
+    """Find the environment's own state, which each wrapper keeps as `env_state`."""
+    return inner_state(state.env_state) if hasattr(state, "env_state") else state
+
+
+def trace_reset(reset: Callable[[Array], PyTree], outermost: Any) -> PyTree:
+    """Trace a reset for the shapes that it gives. A wrapper that batches cannot take one key."""
+    try:
+        return jax.eval_shape(lambda: reset(jax.random.PRNGKey(0)))
+    except (TypeError, ValueError) as error:
+        if len(layers_of(outermost)) == 1:
+            raise
+        raise Refused(
+            f"{type(outermost).__name__} could not reset one environment from one key: {error}. If "
+            "a wrapper batches, leave it out: rollick does that by itself."
+        ) from error
+
+
+def any_action(space: spaces.Space) -> PyTree:
+    return jax.tree.map(jnp.zeros_like, copy.deepcopy(space).sample())
+
+
+def copy_of(env: Any, kind: type | None = None, **changes: Any) -> Any:
+    """Copy an environment shallowly. `copy.copy` recurses for ever on a forwarding wrapper."""
+    twin: Any = object.__new__(kind or type(env))
+    vars(twin).update(vars(env) | changes)
+    return twin
+
+
+def without_auto_reset(env: Any, no_reset: type) -> Any:
+    """Copy an environment and its wrappers, with `no_reset.step` in place of the suite's own.
+
+    `no_reset` subclasses the suite's base class. It goes just above that among the copy's classes,
+    so that wrappers and a `step` of the user's own still run, and call it.
+    """
+    if not isinstance(env, no_reset.__base__ or object):
+        return copy_of(env, _env=without_auto_reset(env._env, no_reset))
+    return copy_of(env, types.new_class(type(env).__name__, (type(env), no_reset)))
+
+
+def given_longer(env: Any, limits: Collection[str]) -> Any:
+    """Copy an environment and its wrappers, with each of these time limits one step later.
 
     Most suites report a time limit as a termination. It was one only if this copy ends there too.
     The two steps share all their other arithmetic, which XLA does once.
     """
-    twin = object.__new__(type(env))
-    vars(twin).update(vars(env))
-    if vars(env).get(limit) is not None:
-        setattr(twin, limit, getattr(env, limit) + 1)
+    own = {name: getattr(env, name, None) for name in limits if _is_stored(env, name)}
+    changes = {name: limit + 1 for name, limit in own.items() if limit is not None}
     if "_env" in vars(env):
-        twin._env = given_longer(env._env, limit)
-    return twin
+        changes["_env"] = given_longer(env._env, limits)
+    return copy_of(env, **changes)
+
+
+def _is_stored(env: Any, name: str) -> bool:
+    return name in vars(env) or isinstance(getattr(type(env), name, None), int)
+
+
+def has_own_step(env: Any, base: type) -> bool:
+    """Return True if anything but the suite's base class has a say in the environment's step."""
+    return "step" in vars(env) or getattr(type(env), "step", None) is not base.step  # type: ignore[attr-defined]
+
+
+def select(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
+
+
+def as_plain(observation: PyTree) -> PyTree:
+    """Turn named tuples and dataclasses into dicts, and lists into tuples, as spaces have them."""
+    if hasattr(observation, "_asdict"):
+        observation = observation._asdict()
+    elif dataclasses.is_dataclass(observation):
+        observation = {
+            x.name: getattr(observation, x.name) for x in dataclasses.fields(observation)
+        }
+    if isinstance(observation, Mapping):
+        return {name: as_plain(part) for name, part in observation.items() if part is not None}
+    if isinstance(observation, tuple | list):
+        return tuple(map(as_plain, observation))
+    return observation
+
+
+def space_of(observation: PyTree, declared: Any = None) -> spaces.Space:
+    """Describe a plain observation, with the bounds of whichever declared parts agree with it."""
+    parts = getattr(declared, "spaces", declared)
+    if isinstance(observation, dict):
+        parts = parts if isinstance(parts, Mapping) else {}
+        return spaces.Dict(
+            {
+                name: spaces.MultiBinary(x.shape) if name == MASK else space_of(x, parts.get(name))
+                for name, x in observation.items()
+            }
+        )
+    if isinstance(observation, tuple):
+        if not (isinstance(parts, tuple | list) and len(parts) == len(observation)):
+            parts = [None] * len(observation)
+        return spaces.Tuple(map(space_of, observation, parts))
+    return box_of(observation, declared)
 
 
 def box_of(array: Any, declared: Any = None) -> spaces.Box:
     """By what is really observed, since declared shapes and types are often not that."""
     low, high = getattr(declared, "low", -np.inf), getattr(declared, "high", np.inf)
-    if getattr(declared, "shape", None) is None or tuple(declared.shape) != array.shape:
+    if getattr(declared, "shape", None) is None or tuple(np.ravel(declared.shape)) != array.shape:
         low, high = -np.inf, np.inf
     low, high = (np.broadcast_to(np.float32(x), array.shape) for x in (low, high))
     return spaces.Box(low, high, dtype=np.float32)
@@ -77,42 +177,25 @@ def box_of(array: Any, declared: Any = None) -> spaces.Box:
 
 def action_space_of(space: Any) -> spaces.Space:
     """From one of gymnax's or JaxMARL's."""
-    match type(space).__name__:
-        case "Discrete":
-            return spaces.Discrete(int(space.n))
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(np.asarray(space.num_categories))
-        case "Box":
-            return box_of(np.empty(space.shape), space)
-        case "Tuple":
-            return spaces.Tuple(map(action_space_of, space.spaces))
-        case "Dict":
-            return spaces.Dict({key: action_space_of(x) for key, x in space.spaces.items()})
-    raise Refused(f"Its action space is a {type(space).__name__}, which rollick cannot read.")
+    if isinstance(space, spaces.Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Discrete" in kinds:
+        return spaces.Discrete(int(space.n))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(np.asarray(space.num_categories))
+    if "Box" in kinds:
+        return box_of(np.empty(space.shape), space)
+    if "Tuple" in kinds:
+        return spaces.Tuple(map(action_space_of, space.spaces))
+    if "Dict" in kinds:
+        return spaces.Dict({key: action_space_of(x) for key, x in space.spaces.items()})
+    raise Refused(
+        f"Its action space is a {type(space).__name__}, which rollick cannot read. Make it of the "
+        "suite's Discrete, MultiDiscrete and Box, in any Tuple or Dict."
+    )
 
 
 def scalars_of(info: Any, *unwanted: str) -> dict[str, Any]:
     is_scalar = {name: x for name, x in dict(info or {}).items() if getattr(x, "shape", 0) == ()}
     return {name: x for name, x in is_scalar.items() if name not in unwanted}
-
-
-def picture_of(observation: Any) -> np.ndarray:
-    """For a task that draws nothing itself: a grid with a colour for each channel, or else bars."""
-    largest = np.asarray(max(jax.tree.leaves(observation), key=np.size), np.float32)
-    if largest.ndim in (2, 3):
-        grid = np.atleast_3d(largest) != 0
-        palette = np.array([ImageColor.getrgb(x) for x in (canvas.PAPER, *COLOURS)], np.uint8)
-        cells = np.where(grid.any(-1), 1 + grid.argmax(-1) % len(COLOURS), 0)
-        scale = 2 * max(SIDE // max(cells.shape) // 2, 1)
-        return palette[cells].repeat(scale, 0).repeat(scale, 1)
-    heights, drawing = np.tanh(largest.ravel()), canvas.Canvas((0, 3), (-1, 1), SIDE)
-    edges = np.linspace(0, 3, len(heights) + 1)
-    for left, right, height in zip(edges, edges[1:], heights, strict=False):
-        drawing.box((left, right), (0, height), canvas.BLUE)
-    return drawing.array()
-
-
-def pixels_of(figure: Any) -> np.ndarray:
-    """Of a Matplotlib figure."""
-    figure.canvas.draw()
-    return np.array(figure.canvas.buffer_rgba())[..., :3]

@@ -1,28 +1,45 @@
-"""JaxMARL's environments, as teams. Its `step` resets by itself, so `step_env` is used instead."""
+"""JaxMARL's environments, as teams."""
 
 import contextlib
 import io
-from collections.abc import Iterable
+import operator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
-from rollick.core import STATE
-from rollick.envs.adapters import jax_suite
-from rollick.spaces.observations import MASK
+from rollick.core import MASK, SEEN, STATE
+from rollick.envs.adapters import jax_pictures, jax_suite
 from rollick.tasks.canvas import Canvas
 from rollick.tasks.teams import JaxTeam
 
-# It prints which of its optional parts are missing.
-with contextlib.redirect_stdout(io.StringIO()):
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """JaxMARL prints as it is imported, and halfway points the streams back at the terminal."""
+    streams = {name: getattr(sys, name) for name in ("stdout", "stderr", "__stdout__")}
+    vars(sys).update(stdout=io.StringIO(), __stdout__=io.StringIO())
+    try:
+        yield
+    finally:
+        vars(sys).update(streams)
+
+
+with _silenced():
     import jaxmarl
     from jaxmarl.environments.mpe.simple import SimpleMPE
     from jaxmarl.environments.multi_agent_env import MultiAgentEnv
+    from jaxmarl.environments.storm.storm_env import InTheGrid
 
 WORLD, ALL = "world_state", "__all__"
+# JaxMARL has no one name for a time limit.
+LIMITS = "max_steps", "max_episode_steps", "max_steps_in_episode", "episode_length", "time_limit"
+BRAX_BOOKKEEPING = "steps", "truncation", "episode_done"
 
 
 class JaxMarlAdapter(jax_suite.JaxSuiteAdapter):
@@ -36,11 +53,19 @@ class JaxMarlAdapter(jax_suite.JaxSuiteAdapter):
 
     @staticmethod
     def converted(made: Any) -> Any:
-        if isinstance(made, MultiAgentEnv):
-            return JaxMarl(made)
-        if isinstance(getattr(made, "_env", None), MultiAgentEnv):
-            raise jax_suite.refuse_wrapper(made)
-        return made
+        if not jax_suite.is_or_wraps(made, MultiAgentEnv):
+            return made
+        for layer in jax_suite.layers_of(made):
+            if hasattr(type(layer), "batch_step"):
+                raise jax_suite.refuse_wrapper(layer)
+        return JaxMarl(made)
+
+
+class NoReset(MultiAgentEnv):
+    """Its step is JaxMARL's, without the reset at an episode's end."""
+
+    def step(self, key: Array, state: Any, actions: Any, reset_state: Any = None) -> Any:
+        return self.step_env(key, state, actions)
 
 
 class JaxMarl(JaxTeam):
@@ -49,55 +74,104 @@ class JaxMarl(JaxTeam):
     render_mode = "rgb_array"
 
     def __init__(self, env: Any) -> None:
-        self.env, self.longer = env, jax_suite.given_longer(env, "max_steps")
-        self.agents = list(env.agents)
-        actions = [(x, jax_suite.action_space_of(env.action_space(x))) for x in self.agents]
-        self.action_space = spaces.Dict(actions)
-        has_masks = type(env).get_avail_actions is not MultiAgentEnv.get_avail_actions
-        self.legal: Any = getattr(env, "get_legal_moves", has_masks and env.get_avail_actions)
-        if not all(isinstance(space, spaces.Discrete) for _, space in actions):
-            self.legal = None
-        observations = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])
+        self.env, self.agents = jax_suite.without_auto_reset(env, NoReset), list(env.agents)
+        self.may_reset_itself = jax_suite.has_own_step(env, MultiAgentEnv)
+        self.task = next(x for x in jax_suite.layers_of(self.env) if isinstance(x, MultiAgentEnv))
+        self.is_brax = any(kind.__name__ == "MABraxEnv" for kind in type(self.task).__mro__)
+        if self.is_brax and self.task.auto_reset:
+            self.task.env = self.task.env.env
+        self.longer = jax_suite.given_longer(self.env, LIMITS)
+        self.action_space = spaces.Dict(
+            [(agent, jax_suite.action_space_of(env.action_space(agent))) for agent in self.agents]
+        )
+        observations, state = jax_suite.trace_reset(self.env.reset, env)
+        # A task that does not answer in dicts does not take one either.
+        self.is_keyed = isinstance(observations, Mapping) and self.agents[0] in observations
+        self.masked = self._find_masked_agents(state)
+        observations = jax.eval_shape(self._observations, state, observations)
         self.observation_space = spaces.Dict(
             [(agent, self._space_of(agent, observations[agent])) for agent in self.agents]
         )
         if STATE in observations:
-            self.state_space = jax_suite.box_of(observations[STATE])
+            self.state_space = jax_suite.space_of(observations[STATE])
 
-    def _space_of(self, agent: str, seen: Any) -> spaces.Space:
+    def _find_masked_agents(self, state: Any) -> list[Any]:
+        """List the agents that have a flag for each of their options."""
+        try:
+            masks = jax.eval_shape(self._legal_moves, state)
+        except NotImplementedError:
+            return []
+        options = {
+            agent: np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            for agent, space in self.action_space.items()
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        }
+        return [agent for agent, count in options.items() if masks[agent].size == count]
+
+    def _legal_moves(self, state: Any) -> dict[Any, Array]:
+        ask = getattr(self.task, "get_legal_moves", self.task.get_avail_actions)
+        masks = self._by_agent(
+            ask(state if self.task is self.env else jax_suite.inner_state(state))
+        )
+        return {
+            agent: jnp.hstack(jax.tree.map(jnp.ravel, jax.tree.leaves(x))) != 0
+            for agent, x in masks.items()
+        }
+
+    def _space_of(self, agent: Any, seen: Any) -> spaces.Space:
         declared = getattr(self.env, "observation_spaces", {}).get(agent)
-        if not self.legal:
-            return jax_suite.box_of(seen, declared)
-        box, mask = jax_suite.box_of(seen["observation"], declared), seen[MASK].size
-        return spaces.Dict({"observation": box, MASK: spaces.MultiBinary(mask)})
+        return jax_suite.space_of(seen, {SEEN: declared} if agent in self.masked else declared)
 
     def reset(self, key: Array) -> tuple[Any, Any]:
         observations, state = self.env.reset(key)
         return (state, observations), self._observations(state, observations)
 
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
-        observations, after, rewards, dones, info = self.env.step_env(key, state[0], dict(action))
-        terminated = self.longer.step_env(key, state[0], dict(action))[3][ALL]
-        return (
-            (after, observations),
-            self._observations(after, observations),
-            {agent: jax.numpy.sum(rewards[agent]) for agent in self.agents},
-            terminated,
-            dones[ALL] & ~terminated,
-            jax_suite.scalars_of(info),
-        )
+        actions = dict(action) if self.is_keyed else tuple(action[x] for x in self.agents)
+        observations, after, rewards, dones, info = self.env.step(key, state[0], actions)
+        done, seen = jnp.asarray(dones[ALL], bool), self._observations(after, observations)
+        if self.is_brax:
+            terminated = done & (info["truncation"] == 0)
+            info = {name: x for name, x in info.items() if name not in BRAX_BOOKKEEPING}
+        elif hasattr(self.task, "num_outer_steps"):
+            # Storm and the coin game are rounds of a fixed length, and only the clock ends them.
+            terminated = jnp.zeros_like(done)
+        else:
+            later_observations, later, _, later_dones, _ = self.longer.step(key, state[0], actions)
+            terminated = done & jnp.asarray(later_dones[ALL], bool)
+            if self.may_reset_itself:
+                seen = jax_suite.select(done, self._observations(later, later_observations), seen)
+        rewards = {agent: jnp.sum(reward) for agent, reward in self._by_agent(rewards).items()}
+        ends = terminated, done & ~terminated
+        return (after, observations), seen, rewards, *ends, jax_suite.scalars_of(info)
 
-    def _observations(self, state: Any, observations: Any) -> dict[str, Any]:
-        own = {agent: observations[agent] for agent in self.agents}
-        if self.legal:
-            legal = self.legal(state)
-            own = {k: {"observation": x, MASK: legal[k].astype(bool)} for k, x in own.items()}
-        return own | ({STATE: observations[WORLD]} if WORLD in observations else {})
+    def _by_agent(self, values: Any) -> dict[Any, Any]:
+        """Read a dict by agent, or a tuple or arrays that have an entry for each agent in turn."""
+        if isinstance(values, Mapping) and self.agents[0] in values:
+            return {agent: values[agent] for agent in self.agents}
+        if isinstance(values, tuple | list):
+            return dict(zip(self.agents, values, strict=True))
+        return {
+            agent: jax.tree.map(operator.itemgetter(index), values)
+            for index, agent in enumerate(self.agents)
+        }
+
+    def _observations(self, state: Any, observations: Any) -> dict[Any, Any]:
+        if isinstance(self.task, InTheGrid):
+            # Its inventory alone has the agents along the last axis.
+            observations = observations | {"inventory": observations["inventory"].T}
+        own = jax_suite.as_plain(self._by_agent(observations))
+        if self.masked:
+            legal = self._legal_moves(state)
+            own |= {agent: {SEEN: own[agent], MASK: legal[agent]} for agent in self.masked}
+        if self.is_keyed and WORLD in observations:
+            own[STATE] = jax_suite.as_plain(observations[WORLD])
+        return own
 
     def render(self, state: Any) -> np.ndarray:
-        state, observations = state
-        if not isinstance(self.env, SimpleMPE):
-            return jax_suite.picture_of(observations[self.agents[0]])
+        if not isinstance(self.task, SimpleMPE):
+            return jax_pictures.picture_of(self._observations(*state)[self.agents[0]])
+        state = jax_suite.inner_state(state[0])
         canvas = Canvas((-2, 2), (-2, 2))
         for body in reversed([*zip(state.p_pos, self.env.rad, self.env.colour, strict=False)]):
             canvas.disc(body[0], float(body[1]), "rgb({}, {}, {})".format(*map(int, body[2])))

@@ -12,9 +12,10 @@ from gymnasium import spaces
 from jaxtyping import Array
 from jumanji import specs
 from jumanji.viewer import MatplotlibViewer
-from jumanji.wrappers import Wrapper
+from jumanji.wrappers import AutoResetWrapper, VmapAutoResetWrapper, VmapWrapper
 
-from rollick.envs.adapters import jax_suite
+from rollick.envs.adapters import jax_pictures, jax_suite
+from rollick.errors import Refused
 from rollick.spaces.observations import MASK
 from rollick.tasks.interface import JaxEnv
 
@@ -30,25 +31,40 @@ class JumanjiAdapter(jax_suite.JaxSuiteAdapter):
 
     @staticmethod
     def converted(made: Any) -> Any:
-        if isinstance(made, Wrapper):
-            raise jax_suite.refuse_wrapper(made)
-        return Jumanji(made) if isinstance(made, jumanji.Environment) else made
+        if not isinstance(made, jumanji.Environment):
+            return made
+        for layer in jax_suite.layers_of(made):
+            if isinstance(layer, AutoResetWrapper | VmapWrapper | VmapAutoResetWrapper):
+                raise jax_suite.refuse_wrapper(layer)
+        return Jumanji(made)
 
 
 class Jumanji(JaxEnv):
     """Where the mask is over combinations, such as a row and a column, they are one choice."""
 
-    render_mode = "rgb_array"
+    render_mode, keeps_own_time = "rgb_array", True
 
     def __init__(self, env: Any) -> None:
-        self.env, self.longer = env, jax_suite.given_longer(env, "time_limit")
-        self.max_episode_steps = getattr(env, "time_limit", None)
+        self.env, self.longer = env, jax_suite.given_longer(env, ["time_limit"])
+        limit = getattr(env, "time_limit", None)
+        self.max_episode_steps = limit if isinstance(limit, int) else None
+        if not isinstance(env.action_spec, specs.Array):
+            raise Refused(
+                f"The action of {type(env).__name__} has named parts. Make it one array, such as a "
+                "MultiDiscreteArray."
+            )
         self.action_space = specs.jumanji_specs_to_gym_spaces(env.action_spec)
         sizes = tuple(np.ravel(getattr(self.action_space, "nvec", ())).tolist())
-        mask = getattr(env.observation_spec, MASK, None)
+        mask, shape = getattr(env.observation_spec, MASK, None), env.action_spec.shape
         self.combined = sizes if len(sizes) > 1 and mask and mask.shape == sizes else None
         if self.combined:
             self.action_space = spaces.Discrete(math.prod(sizes))
+        elif mask and mask.shape[:-1] == shape and isinstance(self.action_space, spaces.Box):
+            # The mask has the true number of options. MultiCVRP's bounds allow one that is no node.
+            options = np.full(shape, mask.shape[-1])
+            self.action_space = (
+                spaces.MultiDiscrete(options) if shape else spaces.Discrete(int(options))
+            )
         observation = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])
         self.observation_space = _space_of(observation, env.observation_spec)
 
@@ -60,8 +76,8 @@ class Jumanji(JaxEnv):
         action = jnp.stack(jnp.unravel_index(action, self.combined)) if self.combined else action
         action = jnp.asarray(action, self.env.action_spec.dtype)
         after, timestep = self.env.step(state, action)
-        later = self.longer.step(state, action)[1] if self.max_episode_steps else timestep
-        terminated = later.last() & (later.discount == 0).all()
+        later = self.longer.step(state, action)[1] if hasattr(self.env, "time_limit") else timestep
+        terminated = timestep.last() & later.last() & (later.discount == 0).all()
         ends = terminated, timestep.last() & ~terminated
         info = jax_suite.scalars_of(timestep.extras)
         return after, self._observation(timestep), timestep.reward.sum(), *ends, info
@@ -76,8 +92,13 @@ class Jumanji(JaxEnv):
         return observation
 
     def render(self, state: Any) -> np.ndarray:
-        viewer = next(x for x in vars(self.env).values() if isinstance(x, MatplotlibViewer))
-        viewer._display = jax_suite.pixels_of  # only its constructor has a say in that
+        task = self.env.unwrapped
+        viewer = next((x for x in vars(task).values() if isinstance(x, MatplotlibViewer)), None)
+        if viewer is None:
+            if not isinstance(picture := task.render(jax.device_put(state)), np.ndarray):
+                raise Refused(f"The render of {type(task).__name__} must return an array.")
+            return picture[..., :3]
+        viewer._display = jax_pictures.pixels_of  # only its constructor has a say in that
         viewer.figure_size = 5, 5
         return viewer.render(jax.device_put(state))
 
@@ -89,7 +110,8 @@ def _parts(spec: Any) -> dict[str, Any]:
 def _by_name(observation: Any, spec: Any) -> Any:
     if isinstance(spec, specs.Array):
         return observation
-    return {name: _by_name(getattr(observation, name), x) for name, x in _parts(spec).items()}
+    parts = jax_suite.as_plain(observation)
+    return {name: _by_name(parts[name], x) for name, x in _parts(spec).items()}
 
 
 def _space_of(observation: Any, spec: Any) -> spaces.Space:

@@ -14,7 +14,7 @@ class PgxAdapter(Adapter):
     @staticmethod
     def find(name: str) -> Any:
         game = name.partition("/")[2]
-        known = [x for x in pgx.available_envs() if not x.startswith("minatar")]
+        known = pgx.available_envs()
         if game not in known:
             raise Refused(
                 f"Pgx has no game {game}.{nearest(game, known)} It has: {', '.join(known)}."

@@ -7,7 +7,13 @@ import numpy as np
 from mujoco_playground import MjxEnv, registry, wrapper
 
 from rollick.envs.adapters import jax_suite
-from rollick.envs.adapters.brax import Brax
+from rollick.envs.adapters.brax import NEEDLESS, Brax
+
+RESETTING_OR_BATCHING = (
+    *NEEDLESS,
+    wrapper.BraxAutoResetWrapper,
+    wrapper.BraxDomainRandomizationVmapWrapper,
+)
 
 
 class PlaygroundAdapter(jax_suite.JaxSuiteAdapter):
@@ -22,11 +28,13 @@ class PlaygroundAdapter(jax_suite.JaxSuiteAdapter):
 
     @staticmethod
     def converted(made: Any) -> Any:
-        if isinstance(made, wrapper.Wrapper):
-            raise jax_suite.refuse_wrapper(made)
         if not isinstance(made, MjxEnv):
             return made
-        return Playground(made, made._config.episode_length, made._config.action_repeat)
+        for layer in jax_suite.layers_of(made, "env"):
+            if isinstance(layer, RESETTING_OR_BATCHING):
+                raise jax_suite.refuse_wrapper(layer)
+        config = made.unwrapped._config
+        return Playground(made, config.get("episode_length"), config.get("action_repeat", 1))
 
 
 class Playground(Brax):

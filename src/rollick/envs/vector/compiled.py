@@ -97,7 +97,7 @@ class CompiledEnv:
         each = numbers[:, : self.earners]
         reward = each if self.codec.rewards_each else each.sum(-1)
         playing = VecEnvState(state, before.length + 1, before.sums + jnp.nan_to_num(numbers))
-        limit = self.options.max_episode_steps or self.env.max_episode_steps or 2**31 - 1
+        limit = self.options.max_episode_steps or self.env.enforced_limit or 2**31 - 1
         terminated = terminated.astype(bool)
         truncated = truncated.astype(bool) | (playing.length >= limit)
         ended = terminated | truncated
