@@ -131,7 +131,8 @@ def test_self_play_solves_four_stones_and_resumes_exactly(algorithm):
     if algorithm == "dqn":
         assert all(run.policy.value(3, action=move, **both) < -0.5 for move in (1, 2))
     assert set(column(run, "train/return")) == {0} and column(run, "eval/return")[-1] > 0.3
-    assert rollick.load("whole", best=True).about["score"] == max(column(run, "eval/rating")) > 100
+    best = rollick.load("whole", best=True).about["selection"]["score"]
+    assert best == max(column(run, "eval/rating")) > 100
     assert any(name.startswith("game.pool.models") for name in saved_arrays("whole"))
 
     with pytest.raises(KeyboardInterrupt):

@@ -20,6 +20,7 @@ from rollick import importing
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
+from rollick.envs.notes import Fault
 from rollick.envs.options import EnvOptions
 from rollick.envs.sharing import CURE
 from rollick.envs.vector import gymnasium as vectors
@@ -45,6 +46,7 @@ from rollick.spaces.parameterised import NOTHING_FITS, ParameterisedLayout, has_
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
 STEPS_TO_REPEAT = 100
+OTHER_SEEDS = range(1, 9)  # enough that a small random start seldom repeats by chance
 BOUNDS = (0, "low"), (1, "high")  # a MultiBinary has none of its own
 
 _uniform = jax.jit(uniform_action, static_argnums=(0, 1))
@@ -75,7 +77,8 @@ class Report:
             f"  speed         {self.steps / max(self.seconds, 1e-9):,.0f} steps a second",
             f"  algorithms    {', '.join(fitting) or 'none'}",
         ]
-        lines += [f"Note: {note}" for note in (*self.info.notes, *self.notes.values())]
+        notes = *self.info.notes, *self.notes.values()
+        lines += [f"Note: {note}" for note in notes if not isinstance(note, Fault)]
         return "\n".join([*lines, *(self.faults.values() or ["No faults found."])])
 
 
@@ -89,11 +92,18 @@ def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
     with contextlib.ExitStack() as stack:
         (opened,) = factory.open(EnvOptions(), stack)
         report = Report(factory.label, info_of(opened))
+        for note in report.info.notes:
+            if isinstance(note, Fault):
+                fault, _, fix = note.partition(". ")
+                report.add(fault, f"{fault}.", fix)
         copies = Several(opened) if isinstance(opened, VectorEnv) else One(opened)
         player = Player(copies, report)
         try:
             opening = player.play()
-            if player.check_seed(opening) and _can_open_another(factory, report.info):
+            repeats = player.check_seed(opening)
+            if repeats:
+                player.check_variety(opening)
+            if repeats and _can_open_another(factory, report.info):
                 player.check_apart(opening, factory)
             elif not factory.is_instance:
                 for shared in job_of(stack).shared.values():
@@ -340,13 +350,15 @@ class Player:
             fault = f"The reward is NaN or infinite {when}."
             self.report.add("reward nan", fault, "look for a division by zero or an overflow.")
 
-    def first_difference(self, opening: list[tuple[Any, Any]], other: One | None = None) -> Any:
+    def first_difference(
+        self, opening: list[tuple[Any, Any]], other: One | None = None, seed: int = 0
+    ) -> Any:
         """The step at which the opening goes another way, with `other` played in between."""
         for step, (actions, expected) in enumerate(opening):
             if step:
                 result = [tuple(answer[:2]) for answer in self.copies.step(actions)]
             else:
-                result = [seen for seen, _ in self.copies.reset(0)]
+                result = [seen for seen, _ in self.copies.reset(seed)]
             if not data_equivalence(result, expected, exact=True):
                 return step
             if other and not step:
@@ -372,6 +384,18 @@ class Player:
                 )
                 return False
         return True
+
+    def check_variety(self, opening: list[tuple[Any, Any]]) -> None:
+        """Note an environment that plays the same history whatever its seed."""
+        # The opening's moves need not be legal in another history.
+        with contextlib.suppress(Exception):
+            if all(self.first_difference(opening, seed=seed) is None for seed in OTHER_SEEDS):
+                self.report.notes["one history"] = (
+                    "Every seed gave the same episode. A policy can learn one history by heart, "
+                    "and its score there says nothing of any other. If the environment replays "
+                    "data, draw each start from the seed, and keep some data apart with "
+                    "--eval-env-args."
+                )
 
     def check_apart(self, opening: list[tuple[Any, Any]], factory: EnvFactory) -> None:
         with contextlib.ExitStack() as stack:
