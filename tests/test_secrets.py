@@ -197,6 +197,14 @@ for pay in (1, 1000):
     assert first == second and first[0] != first[1]
 
 
+def test_an_object_that_cannot_be_read_is_like_no_other():
+    class Shy:
+        def __repr__(self):
+            raise RuntimeError
+
+    assert fingerprint(Shy()) != fingerprint(Shy())
+
+
 def test_a_run_keeps_the_identities_that_it_began_with():
     env = plant()()
     before = written("run", env, reward_function=lambda *step: 0).identities

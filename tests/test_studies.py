@@ -214,16 +214,17 @@ class Mortal(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.time = 0
         return self.np_random.normal(size=4), {}
 
     def step(self, action):
-        self.steps += 1
+        self.steps, self.time = self.steps + 1, self.time + 1
         if self.steps == 300 and (self.folder / "doomed").exists():
             while not list(self.folder.glob("ray/*/*/checkpoint/manifest.json")):
                 pass
             (self.folder / "doomed").rename(self.folder / "killed")
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.np_random.normal(size=4), float(action), self.steps % 10 == 0, False, {}
+        return self.np_random.normal(size=4), float(action), self.time == 10, False, {}
 """
 
 

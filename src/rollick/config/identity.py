@@ -9,10 +9,12 @@ import dis
 import functools
 import inspect
 import logging
+import math
 import numbers
 import os
 import random
 import types
+import typing
 from collections.abc import Iterator, Mapping
 
 import gymnasium
@@ -24,6 +26,7 @@ from rollick import importing
 # What these methods assign is where an environment has got to, and not which one it is.
 PLAYING = "reset", "step", "render", "close", "seed"
 WITHOUT_IDENTITY = np.random.Generator, np.random.RandomState, random.Random, logging.Logger
+MOST_CELLS = 2**21
 PLAIN = str, bytes, numbers.Number, os.PathLike, type(None), np.generic
 
 
@@ -40,7 +43,10 @@ def fingerprint(thing: object) -> str:
         else:
             if not isinstance(part, tuple | frozenset | types.CodeType):
                 seen[id(part)] = len(seen), part
-            inner = _parts(part)
+            try:
+                inner = _parts(part)
+            except Exception:  # a user's object may raise anything, and is then like no other
+                inner = [os.urandom(8)]
             digest.update(f"{type(part).__name__}[{len(inner)}],".encode())
             waiting.extend(inner)
     return digest.hexdigest()
@@ -88,19 +94,20 @@ def _parts_of_data(thing: object) -> list[object]:
         return list(thing)
     if isinstance(thing, set | frozenset):
         return sorted(thing, key=repr)
-    if hasattr(type(thing), "__array__"):
-        try:
-            array = np.asarray(thing)
-        except (TypeError, ValueError, RuntimeError):  # such as a tensor that is on a GPU
-            return [repr(thing)]
-        content = (
-            array.tolist() if array.dtype.hasobject else xxhash.xxh3_128_hexdigest(array.tobytes())
-        )
-        return [array.shape, str(array.dtype), content]
+    if hasattr(type(thing), "__array__") and hasattr(thing, "shape"):
+        return _parts_of_array(typing.cast("np.ndarray", thing))
     if attributes := _attributes(thing):
         return [type(thing), *sorted(attributes.items(), key=lambda pair: pair[0])]
     # An address in memory would differ in every process.
     return [type(thing), "" if " at 0x" in (text := repr(thing)) else text]
+
+
+def _parts_of_array(table: np.ndarray) -> list[object]:
+    """A large table may be on disk or of mixed types, so only evenly spaced rows are read."""
+    stride = math.ceil(math.prod(table.shape) / MOST_CELLS)
+    array = np.asarray(table[::stride] if stride > 1 else table)
+    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    return [tuple(table.shape), str(array.dtype), xxhash.xxh3_128_hexdigest(content)]
 
 
 def _parts_of_function(function: types.FunctionType) -> list[object]:

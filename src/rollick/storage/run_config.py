@@ -80,7 +80,8 @@ def _as_the_policy_shows(written: ConfigFile, run: Path) -> ConfigFile:
     shown: dict[str, Any] = {}
     with contextlib.suppress(Refused, LookupError):
         description = policy_file.opened(run / policy_file.LATEST)[0]
-        shown = {k: x for k, x in description["options"].items() if k in written.settings}
+        options = description["options"].items()
+        shown = {k: "none" if x is None else x for k, x in options if k in written.settings}
         used, is_built_in = (
             set(_activations(description["model"])),
             ":" not in str(written.algorithm),
