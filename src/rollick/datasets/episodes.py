@@ -86,8 +86,10 @@ def _choose_timeline(marks: Marks) -> Timeline:
     for timeline in marks.timelines:
         waits = _waits_within(marks.names, timeline.values)
         disorder = min((waits > 0).sum(), (waits < 0).sum())
-        scored.append((disorder, np.abs(waits).sum(), timeline))
-    (disorder, _, best), (rival_disorder, _, rival) = sorted(scored, key=lambda x: x[:2])
+        lengths = np.abs(waits)
+        gaps = (lengths > GAP * _usual_wait(lengths)[0]).sum()
+        scored.append((disorder, gaps, lengths.sum(), timeline))
+    (disorder, *_, best), (rival_disorder, *_, rival) = sorted(scored, key=lambda x: x[:3])
     ours, theirs = (np.sign(np.diff(timeline.values)) for timeline in (best, rival))
     is_same_order = (
         np.argsort(best.values, stable=True) == np.argsort(rival.values, stable=True)
