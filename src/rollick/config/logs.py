@@ -131,6 +131,15 @@ def _remembered(policy: Policy, keeps_spaces: bool) -> Remembered:
     return Remembered(columns, known.words, codec.actions.leaves)
 
 
+def check_eval_env(info: EnvInfo, label: str) -> None:
+    """Refuse an environment on which a policy from a log alone could not be scored."""
+    if info.is_team:
+        raise Refused(
+            f"A log holds one agent's steps, and {label} has several agents or players, so it "
+            "cannot give this run its spaces. Leave out --eval-env."
+        )
+
+
 def settled(request: Request, log: Log) -> Request:
     """With one more layer of settings."""
     agent, run, asked = request.settings.agent, request.settings.run, request.asked

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from rollick.datasets.cells import MISSING, Cells, matches
+from rollick.spaces.mixed import LARGEST_EXACT
 
 MARKS = ".", ","
 LARGEST = 1e18  # whose square float32 still holds
@@ -15,11 +16,13 @@ CURRENCY = (
     r"[a-z]{0,2}\p{Sc}|(?:usd|eur|gbp|chf|jpy|cny|rmb|inr|aud|cad|nzd|sek|nok|dkk|pln|czk|huf|brl"
     r"|mxn|zar|krw|sgd|hkd|rub|kr|rs|rp|fr|zł)\.?"
 )
+IN_A_UNIT = r"a-z%$\x{a1}-\x{ffff}"
 AMOUNT = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?) ?(?P<currency>{CURRENCY}|) ?(?P<late_sign>[-+]?)"
     r"(?P<digits>(?:\d(?:[\d.,' ]*[\d.])?|[.,]\d+)(?:e[-+]?\d+)?)(?P<space> ?)"
-    r"(?P<unit>(?:[\pL\p{Sc}%°][\pL\p{Sc}%°/·.\d]{0,11})?)(?P<minus>-?)(?P<close>\)?)$"
+    rf"(?P<unit>(?:[{IN_A_UNIT}][{IN_A_UNIT}/.\d]*)?)(?P<minus>-?)(?P<close>\)?)$"
 )
+DECIMAL_POINT = r"\.(\d{0,2}|\d{4,})($|[eE])|^[-+]?0?\."  # which could not set off thousands
 NO_VALUE = "has no value. Fill it in, or add gaps=cut to --columns to leave such rows out."
 OR_WORDS = "If the column holds labels, add it to --columns as words=NAME."
 MANY_LABELS = 20  # beyond which whole numbers with one unit, as 1500rpm, are amounts
@@ -112,8 +115,11 @@ def _cast(text: pa.Array) -> np.ndarray | None:
 class Amounts:
     """Gathers one file's column of numbers, with each decimal mark that fits all of its cells."""
 
-    def __init__(self, dtype: type, mark: str | None, allows_missing: bool) -> None:
-        self.dtype, self.allows_missing = np.dtype(dtype), allows_missing
+    def __init__(
+        self, dtype: type, mark: str | None, allows_missing: bool, may_be_codes: bool = False
+    ) -> None:
+        self.dtype: np.dtype = np.dtype(dtype)
+        self.allows_missing, self.may_be_codes = allows_missing, may_be_codes
         # The marks share their numbers until they differ.
         self.readings = dict.fromkeys([mark] if mark else MARKS, bytearray())
         self.unit: str | None = None
@@ -132,9 +138,10 @@ class Amounts:
         if not self.allows_missing:
             cells.check(np.isnan(first), NO_VALUE)
         if self.dtype == np.float32 or np.isinf(first).any():
-            cells.check(
-                np.abs(first) > LARGEST, "holds {}, which is too large. Mend or rescale it."
-            )
+            is_huge = np.abs(first) > LARGEST
+            cells.check(is_huge, "holds {}, which is too large. Mend or rescale it.")
+            if self.may_be_codes and (np.abs(first) > LARGEST_EXACT).any():
+                self._widen()
         if self.doubt is None and first is not last and (differs := np.abs(first - last) > 0).any():
             self.doubt = cells.take(differs.nonzero()[0][:1])
             self.readings = {mark: kept.copy() for mark, kept in self.readings.items()}
@@ -143,6 +150,12 @@ class Amounts:
             self.shows_thousands = bool(is_beside and cells.matching(r",\d\d0\D*$").any())
         for mark in self.readings if self.doubt else [min(values)]:
             self.readings[mark] += values[mark].astype(self.dtype).tobytes()
+
+    def _widen(self) -> None:
+        """Keep the numbers as float64, since float32 would round long codes to one another."""
+        for kept in {id(kept): kept for kept in self.readings.values()}.values():
+            kept[:] = np.frombuffer(bytes(kept), self.dtype).astype(np.float64).tobytes()
+        self.dtype = np.dtype(np.float64)
 
     def result(self, shown: set[str], usual: str | None) -> np.ndarray:
         """Return the numbers, given the marks that other columns show and that the format has."""
@@ -166,9 +179,9 @@ class Amounts:
                 cells.refuse(0, f"holds a {kind}, which is not a number. Give it as one.")
             numbers = cells.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             return dict.fromkeys(self.readings, numbers)
-        if not self.unit and (plain := self._read_plain(cells.values)) is not None:
-            self.unit = "" if plain.any() else self.unit
-            return dict.fromkeys(self.readings, plain)
+        if not self.unit and (plain := self._read_plain(cells.values)):
+            self.unit = "" if any(values.any() for values in plain.values()) else self.unit
+            return plain
         written, indices = Written.of(cells), cells.distinct[1]
         values = {mark: written.values(mark) for mark in self.readings}
         misfits = {mark: (np.isnan(x) & ~written.is_missing)[indices] for mark, x in values.items()}
@@ -180,13 +193,17 @@ class Amounts:
         self._check_unit(cells, written, values[fitting[0]])
         return {mark: values[mark][indices] for mark in fitting}
 
-    def _read_plain(self, text: pa.Array) -> np.ndarray | None:
-        """Return numbers that need no taking apart, which is many times quicker."""
-        if self.shown_mark == ".":
-            return _cast(text)
-        if pc.any(pc.match_substring(text := text.cast(pa.binary()), ".")).as_py():
-            return None
-        return _cast(pc.replace_substring(text, ",", ".") if self.shown_mark else text)
+    def _read_plain(self, text: pa.Array) -> dict[str, np.ndarray]:
+        """Return the numbers if they need no taking apart, which is many times quicker."""
+        marks = list(self.readings)
+        if self.shown_mark != ".":
+            if pc.any(pc.match_substring(text, ".")).as_py():
+                if self.shown_mark or not matches(text[:1000].drop_null(), DECIMAL_POINT).any():
+                    return {}
+                marks = ["."]
+            elif self.shown_mark:
+                text = pc.replace_substring(text, ",", ".")
+        return {} if (numbers := _cast(text)) is None else dict.fromkeys(marks, numbers)
 
     def _check_unit(self, cells: Cells, written: Written, values: np.ndarray) -> None:
         """Refuse a cell whose unit is not the column's, since 5 kg is not less than 300 g."""

@@ -111,7 +111,9 @@ def _group_rows(marks: Marks, timeline: Timeline | None) -> tuple[np.ndarray, np
     order = np.arange(count, dtype=np.int32)
     if timeline is not None:
         _reverse_newest_first(marks, timeline.values, bounds, order)
-    files = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds))
+    files = np.repeat(
+        np.arange(len(bounds) - 1, dtype=np.min_scalar_type(len(bounds))), np.diff(bounds)
+    )
     if names is None:
         return files, order
     if files[-1] and not _names_span_files(names, files, timeline):

@@ -129,9 +129,8 @@ class Gathered:
             )
         if key in self.labels:
             return self.labels[key]
-        # An action may be a code, with more digits than float32 holds.
-        dtype = np.float64 if role == "action" else np.float32
-        return file.amounts.setdefault(key, Amounts(dtype, mark, may_lack or role == "next"))
+        amounts = Amounts(np.float32, mark, may_lack or role == "next", role == "action")
+        return file.amounts.setdefault(key, amounts)
 
     def _holds_labels(self, key: Key, cells: Cells) -> bool:
         role, index = key

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from gymnasium import spaces
 
 from rollick.datasets.log import MANY_OPTIONS
@@ -66,10 +67,10 @@ def find_options(
 
 
 def _whole_values(column: np.ndarray) -> list[int] | None:
-    if (column[:1000] % 1).any() or np.abs(column).max() > 2**53:
+    if (column[:1000] % 1).any() or max(-column.min(), column.max()) > 2**53:
         return None
-    values = np.unique(column)
-    return None if len(values) > MOST_OPTIONS or (values % 1).any() else list(map(int, values))
+    values = pa.array(column).unique().to_numpy()
+    return None if len(values) > MOST_OPTIONS or (values % 1).any() else sorted({*map(int, values)})
 
 
 def _check_known(name: str, column: np.ndarray, kept: Options, place: Callable[[int], str]) -> None:

@@ -25,7 +25,7 @@ import pyarrow as pa
 import python_calamine
 from pyarrow import compute as pc
 from pyarrow import csv as arrow_csv
-from pyarrow import feather, parquet
+from pyarrow import parquet
 from pyarrow import json as arrow_json
 
 from rollick.datasets import sources
@@ -77,7 +77,7 @@ def open_sheets(label: str, source: Any, columns: Columns) -> list[Sheet]:
             if suffix in sources.WORKBOOKS:
                 return _workbook(label, file, columns)
             if suffix in sources.FEATHER:
-                return [_in_memory(label, feather.read_table(file), 1)]
+                return [_feather(label, source)]
             if suffix in sources.JSON_LINES:
                 options = arrow_json.ReadOptions(block_size=8 * BATCH_BYTES)
                 return [_in_memory(label, arrow_json.read_json(file, options), 1)]
@@ -127,6 +127,16 @@ def _parquet(label: str, path: Path) -> Sheet:
 
     with _open_bytes(path) as file:
         return Sheet(label, parquet.read_schema(file).names, _numbered(batches(), label, 1))
+
+
+def _feather(label: str, path: Path) -> Sheet:
+    def batches() -> Iterator[list[pa.Array]]:
+        with _open_bytes(path) as file:
+            stored = pa.ipc.open_file(file)
+            yield from (stored.get_batch(k).columns for k in range(stored.num_record_batches))
+
+    with _open_bytes(path) as file:
+        return Sheet(label, pa.ipc.open_file(file).schema.names, _numbered(batches(), label, 1))
 
 
 def _in_memory(label: str, source: Any, first_row: int) -> Sheet:

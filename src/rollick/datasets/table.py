@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from gymnasium import spaces
 
 from rollick.datasets import logged_actions, sources
@@ -28,6 +29,7 @@ def read(data: Any, columns: Columns, known: Remembered) -> Log:
             gathered.add(sheet, known.found_in(columns, sheet.header))
     if not gathered.files:
         raise Refused(f"{label} has no rows under its header. Give a log with a row for each step.")
+    pa.default_memory_pool().release_unused()
     names, words = gathered.names, dict[str, list[str]]()
     seen, done = (_take_columns(gathered, role, words) for role in ("observation", "action"))
     rewards = [gathered.take_amounts(("reward", 0))] if names["reward"] else []

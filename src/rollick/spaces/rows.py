@@ -138,7 +138,7 @@ class TableColumns:
         return array.astype(float)
 
     def _word_numbers(self, name: str, array: np.ndarray) -> np.ndarray:
-        numbers = {word: number for number, word in enumerate(self.words[name])}
+        numbers = {plain_word(word): number for number, word in enumerate(self.words[name])}
         # A label such as 3 is read back from a DataFrame as 3.0.
         cells = (
             plain_word(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
