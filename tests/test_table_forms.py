@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow
 import pytest
 
-from rollick.datasets import reading, sheets
+from rollick.datasets import formats, reading
 from rollick.datasets.columns import Columns
 
 COLUMNS = Columns.of("observation=stock,price,city action=order")
@@ -129,7 +129,7 @@ def as_several(frame, random, stem):
 def test_a_log_is_read_back_from_any_form(write, seed, monkeypatch):
     random = np.random.default_rng(seed)
     frame = random_log(random)
-    monkeypatch.setattr(sheets, "BATCH_ROWS", int(random.choice([5, 1000])))
+    monkeypatch.setattr(formats, "BATCH_ROWS", int(random.choice([5, 1000])))
     log = reading.read(write(rearranged(frame, random), random, "log"), COLUMNS)
 
     order = np.argsort(log.observations[log.starts, 0])

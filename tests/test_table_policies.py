@@ -74,6 +74,8 @@ def test_a_log_with_no_reward_is_cloned_and_its_mixed_actions_are_those_logged(s
     assert policy.about["algorithm"] == "bc" and policy.about["choices"] == {"article": [2, 7]}
     actions = policy([[0.1, 0.8], [0.9, 0.4]])
     assert actions[:, 0] == approx([0.4, 0.2], abs=0.05) and actions[:, 1].tolist() == [7, 2]
+    unread = shop_log().assign(reward=np.nan)
+    assert rollick.train("bc", data=unread, columns=COLUMNS, **SMALL).metrics
     with pytest.raises(rollick.Refused, match="iql needs rewards"):
         rollick.train("iql", data=shop_log().drop(columns="reward"), columns=COLUMNS)
     with pytest.raises(rollick.Refused, match="Use bc or iql. .* amounts=article"):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from pytest import approx
 
 import rollick
-from rollick.datasets import reading, sheets
+from rollick.datasets import delimited, reading
 from rollick.datasets.columns import Columns
 
 CLEAN = """run,day,stock,mode,order,profit,done
@@ -67,6 +67,7 @@ SAVED = {
     "european": lambda x: x.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
     "tabs and capitals": lambda x: x.replace(",", "\t").upper(),
     "savetxt": lambda x: "# " + x.replace(",", " "),
+    "aligned": lambda x: re.sub(r"([^,\n]+),?", lambda cell: cell[1].rjust(8), x),
     "title and blank rows": lambda x: "Orders,,,,,,\n\n" + x.replace("\nb,1", "\n\n,,,,,,\nb,1"),
     "padding": lambda x: x.replace(",", " , "),
     "a separator after each row": lambda x: x.replace("e\n", "e,\n").replace("done,", "done"),
@@ -208,7 +209,7 @@ def test_a_mark_that_could_be_either_follows_the_other_amounts_or_is_refused(del
 
 
 def test_the_last_rows_can_show_the_mark_and_the_encoding(monkeypatch):
-    monkeypatch.setattr(sheets, "BATCH_BYTES", 1)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 1)
     rows = ["1.200;0;Bern"] * 9000 + ["0,5;1;Zürich"]
     log = read("\n".join(["obs;action;state", *rows]).encode("cp1252"), "observation=obs,state")
     assert log.observations[[0, -1]].tolist() == [[1200, 0], [0.5, 1]]

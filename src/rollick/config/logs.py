@@ -38,7 +38,6 @@ ONLINE: tuple[str, ...] = (
 )
 ONLINE += "opponent", "pointer"
 EVALUATED = "eval_every", "stop_at", "keep_at", "video_every", "watch_every"
-REMEMBERED = "columns", "words", "choices"  # the entries of `Log.about`
 UPDATES_PER_HORIZON, FEWEST_UPDATES, FEW_NUMBERS = 400, 6000, 8
 FAR, FURTHEST = 100, 333  # steps ahead
 LONG_RUN = 5  # minutes, which have room for wider networks
@@ -82,31 +81,43 @@ def read(request: Request, resumed: Path | None = None) -> Log:
     """Read the run's log, in the terms of the policy that it goes on from, if there is one."""
     run, policy = request.settings.run, _earlier_policy(request, resumed)
     known = _remembered(policy, request.is_offline and run.eval_env is None) if policy else None
-    log = reading.read(run.log, run.columns, known)
     # A method with no replay takes only the actions from its demonstrations.
     is_cloning = request.kind is ALGORITHMS["bc"] or not hasattr(request.kind, "buffer_size")
-    if not (request.is_offline if request.algorithm == AUTO else is_cloning):
+    is_cloning = is_cloning and request.algorithm != AUTO
+    try:
+        log = reading.read(run.log, run.columns, known)
+    except Refused:
+        given = (run.columns or Columns()).given
+        if not is_cloning or "reward" in given:
+            raise
+        # The fault may be in the rewards, which cloning can do without.
+        log = reading.read(run.log, Columns.of(given | {"reward": []}), known)
+    if not (is_cloning or (request.algorithm == AUTO and request.is_offline)):
         log.check_has_rewards(request.label)
     return log
 
 
 def about(request: Request, log: Log | None, resumed: Path | None = None) -> dict[str, Any]:
     """Return what the run's policy is to remember of a table, even if none is read this time."""
-    if log:
-        return log.about
-    policy = _earlier_policy(request, resumed)
-    if policy is None:
-        return {}
-    return {name: policy.about[name] for name in REMEMBERED if name in policy.about}
+    known = log.about if log else {}
+    for path in () if log else _earlier_paths(request, resumed):
+        with contextlib.suppress(Refused):
+            known = known or policy_file.opened(policy_file.file_of(path))[0]["about"]
+    # With an environment's spaces, a policy has all of its actions and not just those logged.
+    has_own_spaces = request.is_offline and request.settings.run.eval_env is None
+    names = ("columns", "words", "choices") if has_own_spaces else ("columns", "words")
+    return {name: known[name] for name in names if name in known}
+
+
+def _earlier_paths(request: Request, resumed: Path | None) -> list[Path]:
+    return [Path(path) for path in (resumed, request.settings.run.init_from) if path]
 
 
 def _earlier_policy(request: Request, resumed: Path | None) -> Policy | None:
-    settings = request.settings
-    paths: list[Path | str | None] = [resumed, settings.run.init_from]
-    for path in filter(None, paths):
+    for path in _earlier_paths(request, resumed):
         # A resume writes a lost policy again, and a bad --init-from is refused where it is used.
         with contextlib.suppress(Refused):
-            return policy_file.load(path, network=settings.agent.network)
+            return policy_file.load(path, network=request.settings.agent.network)
     return None
 
 

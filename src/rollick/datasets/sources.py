@@ -23,8 +23,13 @@ def suffix_of(path: Path) -> str:
 
 
 def names_a_table(word: str) -> bool:
-    """Return True if a word on the command line can only be a table, or a pattern for some."""
-    return not word.startswith("-") and suffix_of(Path(word)) in (*TABLES, *MAYBE_TABLES)
+    """Return True if a word on the command line can only be tables, and not a run or a task."""
+    if word.startswith("-"):
+        return False
+    if (path := Path(word)).is_dir() and word:
+        is_run = any((path / name).exists() for name in ("config.toml", "metrics.jsonl"))
+        return not is_run and any(suffix_of(file) in TABLES for file in _files_under(path))
+    return "*" in word or suffix_of(path) in (*TABLES, *MAYBE_TABLES)
 
 
 def _each(data: Any) -> list[Any]:

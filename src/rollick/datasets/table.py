@@ -10,10 +10,10 @@ from gymnasium import spaces
 from rollick.datasets import logged_actions, sources
 from rollick.datasets.columns import ROLES, Columns
 from rollick.datasets.episodes import Episodes, Marks, find_episodes, number_by_appearance
+from rollick.datasets.formats import open_sheets
 from rollick.datasets.gathering import Gathered
 from rollick.datasets.log import Log
 from rollick.datasets.memory import Remembered
-from rollick.datasets.sheets import open_sheets
 from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.names import plain_word
@@ -53,9 +53,10 @@ def read(data: Any, columns: Columns, known: Remembered) -> Log:
         step = int(row - np.searchsorted(ends, row, "right"))
         return place(step if episodes.order is None else int(episodes.order[step]))
 
+    counted = "1 episode" if len(lengths) == 1 else f"{len(lengths):,} episodes"
     files = f" from {len(gathered.files):,} tables" if len(gathered.files) > 1 else ""
     notes = (
-        f"Read {count:,} steps in {len(lengths):,} episodes{files}, with the actions {space}.",
+        f"Read {count:,} steps in {counted}{files}, with the actions {space}.",
         *_notes(gathered, words),
         *episodes.notes,
     )

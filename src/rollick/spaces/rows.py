@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.errors import Refused, nearest
 from rollick.spaces import structure
-from rollick.spaces.names import find_names, match_names, plain_word, short_name
+from rollick.spaces.names import find_names, is_numbered, match_names, plain_word, short_name
 from rollick.spaces.observations import ObservationLayout
 
 Shapes = dict[structure.Path, tuple[int, ...]]  # of the arrays that a value is made of
@@ -160,14 +160,16 @@ def _cells_by_name(
     if isinstance(given, Mapping):
         paths = observed_shapes(layout)
         is_own_form = all(path and path[0] in given for path in paths)
-        has_words = any(isinstance(value, str) for value in given.values())
-        return None if is_own_form and not has_words else _flattened(given, "")
+        if is_own_form and not any(isinstance(given[path[0]], str) for path in paths):
+            return None
+        return _flattened(given, "")
     if not hasattr(given, "iloc"):
         return None
     cells = {str(name): value for name, value in given.items()}
-    # pandas numbers what has no names.
-    is_unnamed = list(cells) == [str(place) for place in range(len(cells))]
-    return None if is_unnamed and not set(columns) <= set(cells) else cells
+    # pandas numbers what has no names, and so does a trace.
+    is_unnamed = all(map(str.isdigit, cells)) or all(map(is_numbered, columns))
+    is_flat = len(cells) == len(columns) and is_unnamed
+    return None if is_flat and None in find_names(columns, list(cells)) else cells
 
 
 def _flattened(row: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
