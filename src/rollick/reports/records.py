@@ -14,6 +14,7 @@ from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, warn
 from rollick.files import check_replaceable, write_output
+from rollick.policy import file as policy_file
 from rollick.reports import pages, report
 from rollick.reports.methods import Description
 from rollick.storage import folder, metrics, run_config
@@ -37,7 +38,9 @@ def run_folders(path: Path) -> Iterator[Path]:
 def record(path: Path, show_env_args: bool = False) -> report.Record:
     """Read a run, with a warning for anything that has happened to its files."""
     config, lines = run_config.read(path), folder.read_metrics(path)
-    written, faults = config.trained, _faults(path)
+    written = config.trained
+    limits = EnvOptions(limit=written.saved_settings.get("limit")).limits
+    faults = _faults(path, bool(limits))
     if edits := config.edits():
         faults.append(f"{written.path} has changed {', '.join(edits.values())}, since training.")
     for fault in faults:
@@ -54,7 +57,6 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
         settings["data_digest"] = progress["log_digest"][:8]
     env = Path(description.env_name)
     env_name = env.name if env.is_absolute() else description.env_name
-    limits = EnvOptions(limit=written.saved_settings.get("limit")).limits
     outcome = _outcome(path, lines, limits)
     costs = outcome.costs if outcome else _last_costs(lines, "train", limits)
     return report.Record(
@@ -97,7 +99,7 @@ def _last_costs(
     return {name: line[key] for name, key in keys.items() for line in lines if key in line}
 
 
-def _faults(path: Path) -> list[str]:
+def _faults(path: Path, has_limits: bool) -> list[str]:
     try:
         saved = Checkpoint.open(path / folder.CHECKPOINT)
     except Refused:
@@ -105,6 +107,16 @@ def _faults(path: Path) -> list[str]:
     faults = metrics.faults(path, saved.facts if saved else {})
     if not saved and (path / folder.LATEST).exists():
         faults.append(f"{path} has no checkpoint that can be read, so it counts as unfinished.")
+    progress = saved.facts["progress"] if saved else {}
+    instead = "so the run's score may be its last evaluation's"
+    # With limits, a run has no best policy until one keeps them.
+    if progress.get("evaluated_at") and not has_limits and not (path / folder.BEST).exists():
+        faults.append(f"{path / folder.BEST} is missing, {instead}.")
+    for policy in filter(Path.exists, (path / folder.BEST, path / folder.LATEST)):
+        try:
+            policy_file.opened(policy)
+        except Refused:
+            faults.append(f"{policy} is damaged, {instead}.")
     return faults
 
 
