@@ -41,7 +41,7 @@ nav:
       - training.md
       - settings.md
       - resuming.md
-      - Real machines: machines.md
+      - machines.md
       - options.md
       - logs.md
       - comparing.md

@@ -18,7 +18,6 @@ class Rig(probes.Probe):
     """It notes every action that any of its copies is sent."""
 
     observation_space, action_space = spaces.Box(-9, 9, (4,)), probes.actions(True)
-    sent = None
 
     def __init__(self, length=20, noise_from=None, seconds=0.0):
         self.length, self.noise_from, self.seconds = length, noise_from, seconds
@@ -41,8 +40,9 @@ class Rig(probes.Probe):
 
 @pytest.fixture(autouse=True)
 def sent(monkeypatch):
-    monkeypatch.setattr(Rig, "sent", [])
-    return Rig.sent
+    # On its base, which it keeps when a resume imports this file again.
+    monkeypatch.setattr(probes.Probe, "sent", [], raising=False)
+    return probes.Probe.sent
 
 
 def total_in(text):
