@@ -8,7 +8,8 @@ from hypothesis import settings
 
 # Before JAX is imported, and inherited by every process that a test starts.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
-# The code that tests train with is no code that the user has trusted.
+# Tests leave nothing in the user's own folders: no key, and no consent to their code.
+os.environ["ROLLICK_DIGEST_KEY"] = "for tests"
 os.environ["XDG_STATE_HOME"] = (state := tempfile.TemporaryDirectory()).name
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 # Compiling is most of a test's time, and these halve it. XLA aborts at a flag that it lacks.

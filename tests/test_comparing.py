@@ -243,9 +243,17 @@ def test_a_policy_in_several_copies_is_traced_in_the_order_of_its_episodes():
     assert [(x["episode"], x["step"]) for x in rows] == [(a, b) for a in "012" for b in "012"]
 
 
+def test_a_varied_text_is_in_neither_the_table_nor_the_page_unless_asked():
+    outputs = {"trace": "a.csv", "out": "a.html", "env_args": {"label": "plugh"}}
+    rollick.compare(by_name, Named, (), 2, vary_env={"label": ["plover", "xyzzy"]}, **outputs)
+    sent = Path("a.csv").read_text() + Path("a.html").read_text("utf-8")
+    assert not any(word in sent for word in ("plugh", "plover", "xyzzy"))
+    assert len(set(re.findall(r"text [0-9a-f]{8}", sent))) == 2
+
+
 def test_names_stay_text_in_the_table_and_the_page():
     outputs = {"trace": "a.csv", "out": "a.html", "vary_env": {"label": [HOSTILE, 2]}}
-    rollick.compare(by_name, Named, {HOSTILE: "random"}, 3, **outputs)
+    rollick.compare(by_name, Named, {HOSTILE: "random"}, 3, show_env_args=True, **outputs)
     with Path("a.csv").open(newline="") as file:
         rows = list(csv.reader(file))
     assert f"observation.{HOSTILE}" in rows[0] and f"'{HOSTILE}" in rows[-1]

@@ -98,8 +98,8 @@ def row():
     return only["score"], only["last_step"], only["finished"]
 
 
-def last_score(run):
-    return str(folder.read_metrics(run)[-1]["eval/return"])
+def own_score(run):
+    return str(rollick.load(run).about["return"])
 
 
 def everything(*quick):
@@ -146,7 +146,7 @@ def test_eval_gives_the_same_score_or_names_the_file(run, call, part, how):
 
 @everything("metrics edited", "metrics cut", "config edited", "checkpoint deleted")
 def test_a_report_is_right_or_says_what_is_wrong(run, call, part, how):
-    expected, changed = (last_score(run), "300", "True"), damage(run, part, how)
+    expected, changed = (own_score(run), "300", "True"), damage(run, part, how)
     before, (status, _, said) = contents(run), call(["report", "run"])
     assert contents(run) == before
     if part == "config" and how in ("emptied", "cut"):
@@ -154,6 +154,8 @@ def test_a_report_is_right_or_says_what_is_wrong(run, call, part, how):
     elif changed and part in ("metrics", "config") and how != "crlf":
         assert status == 0 and FILES[part] in said
         assert part == "metrics" or row() == expected
+    elif changed and (part == "best" or (part == "policy" and how != "deleted")):
+        assert status == 0 and FILES[part] in said
     elif part in ("manifest", "checkpoint") and how != "crlf":
         assert "no checkpoint that can be read" in said and row() == (*expected[:2], "False")
     else:
@@ -164,7 +166,7 @@ def test_what_is_logged_after_a_cut_line_is_reported(runs, run, call):
     (run / "metrics.jsonl").write_bytes((run / "metrics.jsonl").read_bytes()[:-20])
     assert call(RESUME)[0] == 0
     assert "Skipped line 6 of run/metrics.jsonl" in call(["report", "run"])[2]
-    assert row() == (last_score(runs[1]), "400", "True")
+    assert row() == (own_score(runs[1]), "400", "True")
 
 
 def test_lines_after_the_checkpoint_are_told_by_their_steps():

@@ -40,6 +40,9 @@ def run_eval(words: list[str]) -> None:
         help="An argument of the environment, then values to repeat it all with. May be repeated.",
     )
     parser.add_argument("--trace", metavar="FILE", help="A .csv or .parquet, with a row a step.")
+    parser.add_argument(
+        "--show-env-args", action="store_true", help="Show varied text in the trace and the page."
+    )
     _add_outputs(parser)
     policy, name, given = policy_and_env(parser, words, settings_of(EvalOptions), ENV_HOOKS)
     as_json, varied = given.pop("json", False), dict[str, list[Any]]()

@@ -41,7 +41,7 @@ class Request:
     layers: tuple[Layer, ...]  # lowest precedence first
     chosen: Layer = dataclasses.field(default_factory=dict)  # automatically, over any preset
     reasons: tuple[str, ...] = ()  # for that choice
-    is_automatic: bool = False  # whether the algorithm was left to rollick
+    given_to_auto: tuple[str, ...] | None = None  # as in `RunSettings`
 
     @staticmethod
     def of(
@@ -98,9 +98,9 @@ class Request:
         """With the choice that was left to rollick made. What was asked for still wins."""
         kind = ALGORITHMS[algorithm]
         own = {name: value for name, value in chosen.items() if name in all_settings(kind)}
-        is_automatic = self.is_automatic or self.algorithm == AUTO
+        given = tuple(self.asked) if self.algorithm == AUTO else self.given_to_auto
         return Request(
-            algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons), is_automatic
+            algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons), given
         )
 
     def also(self, **settings: Any) -> "Request":
@@ -132,8 +132,7 @@ class Request:
         config = RunSettings(
             self.algorithm, self.factory, group(self.kind), run, group(EnvOptions), self.preset
         )
-        if self.is_automatic:
-            config = dataclasses.replace(config, given_to_auto=tuple(asked))
+        config = dataclasses.replace(config, given_to_auto=self.given_to_auto)
         pinned = {name: run.pinned(value) for name, value in config.schedules().items()}
         return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
 

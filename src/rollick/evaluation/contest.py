@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
@@ -30,6 +31,7 @@ class Contest:
     env_options: EnvOptions  # the first player's
     names: Sequence[str] | None = None  # of the observation's numbers
     traced: Literal["none", "first", "all"] = "none"  # of each evaluation's episodes
+    show_env_args: bool = False  # whether the trace may hold the environment's text
     rows: list[Row] = field(default_factory=list)
 
     def run(self, factory: EnvFactory, variations: Sequence[dict[str, Any]] = ()) -> Comparison:
@@ -90,7 +92,8 @@ class Contest:
         return evaluator
 
     def _compare(self, factory: EnvFactory, arguments: dict[str, Any]) -> Comparison:
-        labels = {f"env.{name}": value for name, value in arguments.items()}
+        shown = secrets.sendable(arguments, self.show_env_args)
+        labels = {f"env.{name}": value for name, value in shown.items()}
         earlier_rows, results = len(self.rows), self._play_paired(factory, labels)
         paired = results is not None
         if results is None:

@@ -24,7 +24,7 @@ from rollick.evaluation.evaluate import (
 )
 from rollick.evaluation.script import Playable, Player, player_of
 from rollick.evaluation.watching import Watched
-from rollick.files import write_output
+from rollick.files import check_writable, write_output
 from rollick.spaces.codec import SpaceCodec
 
 USUAL_RATE = 30
@@ -104,6 +104,8 @@ def play(
     """
     path, settings = Path(video) if video else None, EvalOptions(episodes=episodes, **options)
     videos.check(path)
+    for output in filter(None, (video, log)):
+        check_writable(Path(output))
     player, factory = player_of(policy), EnvFactory.of(env, env_args)
     env_options = env_options_of(player, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:

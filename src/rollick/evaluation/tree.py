@@ -4,6 +4,7 @@ import builtins
 import keyword
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -165,12 +166,16 @@ def _reading(path: structure.Path) -> str:
 
 
 def _variables(names: Sequence[str]) -> list[str]:
-    """Different identifiers, of letters, digits and underscores alone."""
+    """Return a different identifier for each name, in whatever script it is written."""
     taken = {*keyword.kwlist, *vars(builtins), FUNCTION, "observation", "mask", "np", "first_legal"}
     variables = []
     for name in names:
-        word = re.sub(r"[^A-Za-z0-9]+", "_", name)[:40].strip("_")
-        word = word if word[:1].isalpha() else f"input_{word}"
+        # Python reads an identifier in this normal form, so two spellings could be one variable.
+        letters = (
+            x if f"a{x}".isidentifier() else "_" for x in unicodedata.normalize("NFKC", name)
+        )
+        word = re.sub("_+", "_", "".join(letters))[:40].strip("_")
+        word = word if word.isidentifier() else f"input_{word}"
         while word in taken:
             word += "_"
         taken.add(word)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.variation import variations_of
 from rollick.errors import Refused, missing_extra
@@ -14,7 +15,7 @@ from rollick.evaluation.contest import Contest
 from rollick.evaluation.evaluate import EvalOptions, env_options_of
 from rollick.evaluation.explanation import Explanation, TreeOptions, explanation_of
 from rollick.evaluation.script import Playable, Player, Script, player_of
-from rollick.files import write_output
+from rollick.files import check_writable, write_output
 from rollick.settings import Function, settings_of
 
 File = str | os.PathLike[str]
@@ -30,6 +31,7 @@ def compare(
     vary_env: Mapping[str, Iterable[Any]] | None = None,
     trace: File | None = None,
     out: File | None = None,
+    show_env_args: bool = False,
     name: str | None = None,
     names: Sequence[str] | None = None,
     env_args: Mapping[str, Any] | None = None,
@@ -42,7 +44,8 @@ def compare(
     Each is a policy, a function, a run's folder, `file.py:name` or `random`; a dict names them.
     `vary_env={"demand": [30, 50]}` repeats it all with each value. `trace` is a .csv or .parquet
     to write, with a row for each step, and `out` is a page. In them the policy is called `name`,
-    and the observation's numbers `names`. `options` are `evaluate`'s.
+    and the observation's numbers `names`. A varied argument's text is a digest there, unless
+    `show_env_args`. `options` are `evaluate`'s.
     """
     settings, variations = EvalOptions(episodes=episodes, **options), variations_of(vary_env)
     # Imported only if needed, since matplotlib is slow to load.
@@ -50,6 +53,7 @@ def compare(
         from rollick.reports import table
 
         table.check(Path(trace))
+        check_writable(Path(trace))
     if out:
         from rollick.reports import comparison, pages
 
@@ -60,12 +64,15 @@ def compare(
     first, *_ = players.values()
     env_options = env_options_of(first, factory, max_episode_steps, metrics_function)
     traced: Any = "all" if trace else "first" if out else "none"
-    contest = Contest(players, settings, env_options, names, traced)
+    contest = Contest(players, settings, env_options, names, traced, show_env_args)
     result = contest.run(factory, variations)
     if trace:
         table.write_table(contest.rows, Path(trace))
     if out:
-        write_output(Path(out), comparison.page(result.as_dict(), _title(factory), contest.rows))
+        data = result.as_dict()
+        for part in data.get("variations", ()):
+            part["varied"] = secrets.sendable(part["varied"], show_env_args)
+        write_output(Path(out), comparison.page(data, _title(factory), contest.rows))
     return result
 
 
@@ -119,6 +126,7 @@ def _check_script(path: Path) -> None:
         raise Refused(f"--script writes Python, so it must end in .py, and {path.name} does not.")
     if path.is_file() and not path.read_bytes().startswith(HEADING.strip().encode()):
         raise Refused(f"{path} holds code that rollick did not write. Give --script another name.")
+    check_writable(path)
 
 
 def named_players(pairs: Iterable[tuple[str | None, Any]]) -> dict[str, Player]:

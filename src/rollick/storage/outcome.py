@@ -16,11 +16,6 @@ class Outcome:
     keeps_limits: bool
     is_fresh: bool  # whether it was measured on episodes that did not select the policy
 
-    @property
-    def rank(self) -> tuple[bool, float]:
-        """Higher is better, and no score makes up for a broken limit."""
-        return self.keeps_limits, self.score
-
 
 def outcome_of(run: Path) -> Outcome | None:
     """Return None if that policy was never evaluated."""
