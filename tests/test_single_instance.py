@@ -61,9 +61,10 @@ def test_steps_cap_training_and_evaluation_together(length, sent):
 
 def test_a_rigs_best_policy_is_still_scored_afresh(sent, capsys):
     run = train("sac", Rig(), steps=1000, eval_every=100, quiet=False)
-    # A fifth is ten episodes: five evaluations of two, of which the last is the fresh one.
-    assert len(column(run, "eval/return")) == 4 and run.policy.about["episodes"] == 2
-    assert total_in(capsys.readouterr().out) == len(sent) == 1000
+    # A fifth is ten episodes, in evaluations of two: on the way, at the end, and the fresh one.
+    assert len(column(run, "eval/return")) == 3 and run.policy.about["episodes"] == 2
+    said = capsys.readouterr().out
+    assert total_in(said) == len(sent) == 800 + 4 * 2 * 20 and " cut " not in said
 
 
 def test_the_survey_comes_out_of_the_budget_and_the_config_repeats_the_run(sent, capsys):

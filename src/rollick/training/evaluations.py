@@ -191,10 +191,15 @@ class Evaluations:
         self, policy: Policy, episodes: int, seed: int, evaluator: Evaluator | None = None
     ) -> Evaluation:
         options = EvalOptions(episodes=episodes, seed=seed, **self.options.for_evaluation)
-        if self.room:
-            most = min(filter(None, (options.max_steps, self.room.max_steps)))
-            options = dataclasses.replace(options, episodes=self.room.episodes, max_steps=most)
-        return (evaluator or self.evaluator)(policy, options, self._is_late)
+        if not self.room:
+            return (evaluator or self.evaluator)(policy, options, self._is_late)
+        most = min(filter(None, (options.max_steps, self.room.max_steps)))
+        options = dataclasses.replace(options, episodes=self.room.episodes, max_steps=most)
+        result = self.evaluator(policy, options, self._is_late)
+        # An episode that just fills its room, as those of training did, has not been cut.
+        return (
+            dataclasses.replace(result, cut=0) if most == self.progress.longest_episode else result
+        )
 
     def _is_late(self) -> bool:
         return self.interrupted() or stopwatch.now() > self.deadline
