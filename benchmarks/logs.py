@@ -1,4 +1,4 @@
-"""Learning from logs, and estimating from them. Each part records the logs that FOLDER lacks.
+"""Learning from logs. Each part records the logs that FOLDER lacks.
 
 `bodies` and `equal` need the mujoco extra. After `equal`, logs_peer.py gives d3rlpy's figures.
 """
@@ -11,14 +11,11 @@ import runpy
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow
 from pyarrow import csv
-from scipy import stats
 from scoring import FRESH, facts_of, report
 
 import rollick
@@ -32,72 +29,27 @@ HALF_TRAINED = {"HalfCheetah-v5": 4000, "Hopper-v5": 1200}
 EQUAL = {"hidden": (256, 256), "batch_size": 256, "steps": 10_000, "greed": 1.5, "preset": False}
 
 
-def swing_up(seen: np.ndarray, force: float) -> list[float]:
-    cosine, sine, speed = seen
-    if cosine > 0.85:
-        return [np.clip(-10 * sine - 2 * speed, -2, 2)]
-    energy = speed**2 / 30 + cosine - 1
-    return [force * np.tanh(-20 * energy) * np.sign(speed or 1)]
+def poor_rule(seen: np.ndarray) -> int:
+    return base_stock(seen, POOR_LEVEL)
 
 
-def balance(seen: np.ndarray, lean: float) -> int:
-    return int(0.1 * seen[0] + 0.3 * seen[1] + 5 * seen[2] + seen[3] > lean)
-
-
-def noisy(rule: Callable[..., Any], task: str, seed: int) -> Callable[..., Any]:
+def logged(folder: Path, seed: int) -> Path:
     random = np.random.default_rng(seed)
-    return {
-        "inventory": lambda x: int(np.clip(rule(x) + round(random.normal(0, 12)), 0, 100)),
-        "pendulum": lambda x: np.clip(rule(x) + random.normal(0, 1, 1), -2, 2),
-        "cartpole": lambda x: random.integers(2) if random.random() < 0.5 else rule(x),
-    }[task]
 
+    def logger(seen: np.ndarray) -> int:
+        return int(np.clip(poor_rule(seen) + round(random.normal(0, 12)), 0, 100))
 
-# The environment, a rule, the logger's value of its parameter, eight others, and episodes to log.
-TASKS = {
-    "inventory": (SHOP, base_stock, POOR_LEVEL, (145, 155, 165, 175, 185, 195, 205, 225), 500),
-    "pendulum": ("Pendulum-v1", swing_up, 1, (-0.5, 0, 0.2, 0.4, 0.6, 0.9, 1.3, 2), 150),
-    "cartpole": ("CartPole-v1", balance, 0.1, (0, 0.2, 0.3, 0.4, 0.5, 0.7, 1, 2), 200),
-}
-
-
-def rule_of(task: str, value: float) -> Callable[..., Any]:
-    return lambda seen: TASKS[task][1](seen, value)
-
-
-def logged(folder: Path, task: str, seed: int) -> Path:
-    env, _, value, _, episodes = TASKS[task]
-    if not (path := folder / f"{task}-{seed}.csv").exists():
-        logger = noisy(rule_of(task, value), task, seed)
-        rollick.compare(logger, env, episodes=episodes, seed=1000 + seed, trace=path)
+    if not (path := folder / f"inventory-{seed}.csv").exists():
+        rollick.compare(logger, SHOP, episodes=500, seed=1000 + seed, trace=path)
     return path
 
 
 def inventory(folder: Path, seed: int) -> None:
-    run = rollick.train(data=logged(folder, "inventory", seed), seed=seed, quiet=True)
-    result = rollick.compare(run.policy, SHOP, rule_of("inventory", POOR_LEVEL), num_envs=25)
+    run = rollick.train(data=logged(folder, seed), seed=seed, quiet=True)
+    result = rollick.compare(run.policy, SHOP, poor_rule, num_envs=25)
     own, rule = result.mean_return, result.against[0].mean_return
     figures = {"percent over the rule": 100 * (own - rule) / abs(rule), "return": own}
     report("logs", "inventory", seed, figures, ">= 0", **facts_of(run))
-
-
-def estimates(folder: Path, seed: int, task: str) -> None:
-    (env, _, _, values, _), log, rows = TASKS[task], logged(folder, task, seed), []
-    started = time.monotonic()
-    for value in values:
-        rule = rule_of(task, value)
-        guess, true = rollick.estimate(rule, log), rollick.evaluate(rule, env).mean_return
-        is_covered = guess.low <= true <= guess.high
-        rows.append((guess.estimate, true, is_covered, not (is_covered or guess.warnings)))
-        print(f"{value}: true {true:,.0f}, {guess}, {len(guess.warnings)} warnings", flush=True)
-    guessed, true, covered, misleading = np.transpose(rows)
-    figures = {
-        "rank correlation": stats.spearmanr(guessed, true).statistic,
-        "covered": covered.sum(),
-        "missed with no warning": misleading.sum(),
-    }
-    facts = {"algorithm": "estimate", "seconds": time.monotonic() - started}
-    report("logs", f"estimates-{task}", seed, figures, ">= 0.8", **facts)
 
 
 def load(folder: Path) -> None:
@@ -164,11 +116,9 @@ def equal(folder: Path, seed: int, env: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "part", choices=["inventory", "estimates", "bodies", "equal", "load", "loading"]
-    )
+    parser.add_argument("part", choices=["inventory", "bodies", "equal", "load", "loading"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("tasks", nargs="*", help=", ".join([*TASKS, *HALF_TRAINED]))
+    parser.add_argument("tasks", nargs="*", help=", ".join(HALF_TRAINED))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=10, help="for each of the bodies")
     given = parser.parse_args()
@@ -178,9 +128,6 @@ def main() -> None:
     for seed in given.seeds:
         if given.part == "inventory":
             inventory(given.folder, seed)
-        elif given.part == "estimates":
-            for task in given.tasks or TASKS:
-                estimates(given.folder, seed, task)
         else:
             part = (
                 equal if given.part == "equal" else functools.partial(bodies, minutes=given.minutes)

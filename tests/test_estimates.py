@@ -1,10 +1,15 @@
-"""Estimating a policy's return from a log alone."""
+"""Estimating a policy's return from a log alone.
+
+Most logs here have one observed number and one action, so that they share compiled code.
+"""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import probes
 import pyarrow
+import pytest
 from gymnasium import spaces
 from helpers import slow
 from pyarrow import csv
@@ -12,96 +17,264 @@ from pytest import approx
 
 import rollick
 from rollick.cli import main
-from rollick.evaluation.estimation import credited
-from rollick.evaluation.fitted_q import Sums, mismatch, total_value
+from rollick.evaluation.coding import Coding
+from rollick.evaluation.estimation import Check, discount_gain, half_width
+from rollick.evaluation.regression import Neighbours
+from rollick.evaluation.repeats import choose_episodes
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": "linear 5e-3 1e-4 2000"}
 SMALL |= {"gamma": 0.9, "tau": 0.1, "steps": 2000, "quiet": True}
+
+
+def log_of(start, act, move, episodes, horizon):
+    """`move` takes a state and an action, and gives the next state, the reward and the end."""
+    random, rows = np.random.default_rng(0), []
+    for episode in range(episodes):
+        state = start(random)
+        for _ in range(horizon):
+            action = act(state, random)
+            following, reward, terminated = move(state, action, random)
+            rows.append((episode, state, action, float(reward), bool(terminated)))
+            if terminated:
+                break
+            state = following
+    names = "episode", "observation", "action", "reward", "terminated"
+    return pyarrow.table(dict(zip(names, zip(*rows, strict=True), strict=True)))
+
+
+def leaky(noise=0.5, episodes=100, horizon=10):
+    """A store keeps half of itself, gains the action, and pays what it holds. It starts near 0."""
+    return log_of(
+        lambda random: random.normal(0, 0.5),
+        lambda state, random: 0.25 - state / 4 + noise * random.normal(),
+        lambda state, action, random: (state / 2 + action + random.normal(0, 0.1), state, False),
+        episodes,
+        horizon,
+    )
+
+
+def estimate(rule, log, **options):
+    return rollick.estimate(lambda seen: rule(seen[0]), log, updates=300, **options)
+
+
+def holds(result, truth, width):
+    return result.low <= truth <= result.high < result.low + width and not result.warnings
+
+
+def is_withheld(result, reason):
+    return (result.low, result.high) == (None, None) and reason in " ".join(result.warnings)
+
+
+def steady(observation):
+    """The store holds 0, 0.4, 0.6, 0.7 and so on toward 0.8, which is 8 - 1.6 in ten steps."""
+    return 0.4
+
+
+def reckless(observation):
+    return 5.0
+
+
+def test_the_command_gives_an_interval_or_null_with_the_reason_and_the_cure(capsys):
+    csv.write_csv(leaky(), "log.csv")
+    words = ["--data", "log.csv", "--updates", "300"]
+    assert main(["estimate", f"{__file__}:steady", *words, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["low"] < 6.4 < result["high"] < result["low"] + 1.5
+    assert result["estimate"] == approx(6.4, abs=0.3) and result["warnings"] == []
+    assert result["logged_return"] == approx(2.9, abs=0.5) and result["stray"] < 0.02
+    assert main(["estimate", f"{__file__}:reckless", *words, "--json"]) == 0
+    said = capsys.readouterr()
+    result = json.loads(said.out)
+    assert (result["low"], result["high"], result["stray"]) == (None, None, 1)
+    assert "unlike any in the log. Log some episodes" in said.err
+    # A gain that the log does not support is not counted.
+    assert result["estimate"] == approx(result["logged_return"])
+
+
+def test_a_logger_that_never_varied_supports_only_itself():
+    log = leaky(noise=0)
+    assert is_withheld(estimate(lambda x: 0.3 - x / 4, log), "never varied")
+    # The store holds 0, 1/4, 5/16 and so on toward 1/3, which is 10/3 - 4/9 in ten steps.
+    assert holds(estimate(lambda x: 0.25 - x / 4, log), 2.889, width=1)
+
+
+def test_copies_of_episodes_change_nothing():
+    once = leaky(episodes=20).to_pandas()
+    copied = once.iloc[np.r_[:200, :200, :50]].assign(episode=np.arange(450) // 10)
+    assert estimate(steady, copied) == estimate(steady, once)
+    same = estimate(steady, once.iloc[np.arange(500) % 10].assign(episode=np.arange(500) // 10))
+    assert same.episodes == 1 and is_withheld(same, "only 1 distinct episode")
+
+
+def test_episodes_that_repeat_by_chance_all_count_and_a_copied_log_counts_once():
+    def count(actions, rewards):
+        steps = np.zeros((len(actions), 1)), np.c_[actions], np.array(rewards, float)
+        return len(choose_episodes(*steps, np.ones(len(actions), int)))
+
+    actions, rewards = [0] * 10 + [1] * 10, [1] + [0] * 9 + [1] * 7 + [0] * 3
+    assert count(actions, rewards) == count(3 * actions, 3 * rewards) == 20
+    amounts = list(np.linspace(0, 1, 100))
+    assert count([0] * 150, amounts + amounts[:50]) == 100
+
+
+def test_a_bandit_whose_actions_are_codes_is_estimated_from_that_action_alone():
+    chances = np.where(np.arange(40) % 2, 0.9, 0.1)
+    log = log_of(
+        lambda random: 0,
+        lambda state, random: random.integers(40),
+        lambda state, action, random: (0, random.random() < chances[action], True),
+        8000,
+        1,
+    )
+    assert holds(estimate(lambda x: 21, log), 0.9, width=0.25)
+
+
+def drifting(horizon):
+    """A boat earns 1 a step until it passes 5, which this logger seldom lets it do."""
+    return log_of(
+        lambda random: random.uniform(0, 1),
+        lambda state, random: random.normal(0.5 - state / 5, 0.6),
+        lambda state, action, random: (state + action, 1, state + action > 5),
+        150,
+        horizon,
+    )
+
+
+def test_a_limit_that_the_log_seldom_crosses_still_ends_episodes():
+    # From between 0 and 1, steps of a quarter pass 5 at the 17th to the 20th.
+    assert holds(estimate(lambda x: 0.25, drifting(40)), 18.5, width=3)
+
+
+def test_a_policy_that_outlasts_every_logged_episode_needs_a_horizon():
+    log = log_of(
+        lambda random: random.uniform(-0.5, 0.5),
+        lambda state, random: random.normal(0, 0.5),
+        lambda state, action, random: (state + action, 1, abs(state + action) > 1),
+        301,
+        1000,
+    )
+    assert is_withheld(estimate(lambda x: -x / 2, log), "Give --horizon")
+    assert holds(estimate(lambda x: -x / 2, log, horizon=60), 60, width=10)
+
+
+def test_one_step_that_the_log_never_shows_is_enough_to_withhold():
+    # Along a corridor, either action is logged everywhere but at the fourth cell.
+    log = log_of(
+        lambda random: 0,
+        lambda state, random: 0 if state == 3 else random.integers(2),
+        lambda state, action, random: (state + 1, action, False),
+        200,
+        12,
+    )
+    assert is_withheld(estimate(lambda x: 1, log), "have a step that the log never shows")
+    # This raises at any state but the twelve that there are.
+    table = {float(cell): int(cell != 3) for cell in range(12)}
+    assert holds(estimate(table.__getitem__, log), 11, width=1)
+
+
+def test_a_script_that_knows_only_the_logged_states_gets_no_interval():
+    log = leaky()
+    table = dict.fromkeys(np.float32(log["observation"]), 0.4)
+    assert is_withheld(estimate(table.__getitem__, log), "unlike any in the log")
+
+
+def test_one_long_history_is_estimated_from_stretches():
+    result = estimate(steady, leaky(episodes=1, horizon=12_000))
+    assert result.estimate == approx(0.8 * 12_000, rel=0.05)
+    assert is_withheld(result, "Cut one long history into episodes")
+
+
+class Alternating:
+    def reset(self):
+        self.count = 0
+
+    def __call__(self, observation):
+        self.count += 1
+        return 0.75 if self.count % 2 else -0.25
+
+
+@slow
+def test_an_effect_that_comes_late_and_unobserved_is_found_for_a_script_that_remembers():
+    random, rows = np.random.default_rng(0), np.arange(3000)
+    actions = random.normal(0, 1, (300, 10))
+    # Each action is paid two steps later, and the observation says nothing.
+    table = {"episode": rows // 10, "observation": random.normal(size=3000)}
+    table |= {
+        "action": actions.ravel(),
+        "reward": np.pad(actions, ((0, 0), (2, 0)))[:, :10].ravel(),
+    }
+    result = rollick.estimate(Alternating(), pyarrow.table(table), updates=300)
+    assert holds(result, 4 * 0.75 - 4 * 0.25, width=1)
+
+
+def test_the_interval_by_hand():
+    # Two models with no noise give 9 and 11: a variance of 2, times 1.5, and a bias of 1.
+    returns, logged = np.array([[9.0, 9], [11, 11]]), np.full(20, 10.0)
+    assert half_width(returns, logged, bias=1) == approx(12.706 * 2, rel=1e-3)
+    # Models that agree exactly still allow for a rare episode like the log's worst.
+    assert half_width(np.full((2, 2), 10.0), np.r_[logged[1:], 0], 0) == approx(12.706 / 2, 1e-3)
+    assert (discount_gain(14, 10, 0.75), discount_gain(6, 10, 0.75)) == (11, 6)
+
+
+@pytest.mark.parametrize(("error", "bias", "has_failed"), [(0.1, 0, 0), (0.5, 0.48, 0), (2, 2, 1)])
+def test_models_are_checked_against_the_loggers_own_return(error, bias, has_failed):
+    # Each mean has a variance of 1 / 100.
+    logged = np.tile([-1.0, 1], 50)
+    check = Check.of(logged + error, logged)
+    assert (check.bias, check.has_failed) == (approx(bias, abs=0.01), has_failed)
+
+
+def test_equal_points_are_drawn_evenly_and_before_any_neighbour():
+    neighbours = Neighbours(np.c_[[0.0] * 4 + [1] * 36], 48, prefer_equal=True)
+    found, distances = neighbours.draw(np.c_[[0.0, 0.75]], np.random.default_rng(0), 4)
+    assert found[0].tolist() == [0, 1, 2, 3] and (found[1] >= 4).all()
+    assert distances.tolist() == [0, 0.25]
+
+
+def test_simulated_values_keep_to_a_columns_bounds_and_levels():
+    amounts = np.linspace(-1, 4, 100).clip(0)
+    table = np.c_[amounts, np.arange(100), np.tile([0.15, 0.45], 50)].astype(np.float32)
+    coding = Coding.of(table, amounts, [False] * 3)
+    snapped = coding.snap(np.array([[-1, 3.4, 0.2], [5, 120.7, 0.9]]))
+    assert snapped == approx(np.array([[0, 3, 0.15], [5, 121, 0.45]]))
+    assert coding.is_unseen(np.array([[4.2, 5, 0.15], [5, 5, 0.15], [1, 5, 0.3]])).tolist() == [
+        0,
+        1,
+        1,
+    ]
 
 
 class Detour(probes.Probe):
     """Two steps. An effort from 0 to 3 costs that much at once, and pays three times it next."""
 
     observation_space = spaces.Box(0, 3, (2,))
-
-    def __init__(self, continuous=False):
-        self.action_space = spaces.Box(0, 3, (1,)) if continuous else spaces.Discrete(4)
+    action_space = spaces.Discrete(4)
 
     def start(self):
-        self.seen = np.float32([0, 0])
-        return self.seen
+        return np.float32([0, 0])
 
     def move(self, action):
-        (is_second, earlier), effort = self.seen, float(np.sum(action))
-        self.seen = np.float32([1, effort])
-        return self.seen, 3 * earlier - effort, bool(is_second), False
+        earlier, self.earlier = self.earlier, int(action)
+        return np.float32([1, action]), 3 * (earlier or 0) - int(action), earlier is not None, False
 
-
-def detours(continuous=False, factor=1, noise=True, episodes=600):
-    """Logged by one that makes little effort at first, and too much then."""
-    random = np.random.default_rng(0)
-    efforts = (noise * random.normal(0, 0.8, (episodes, 2)) + [1, 2]).clip(0, 2.9)
-    efforts = efforts if continuous else efforts.round()
-    earlier = efforts[:, :1] * [0, 1]
-    columns = {
-        "episode": np.arange(2 * episodes) // 2,
-        "observation.second": factor * np.tile([0.0, 1], episodes),
-        "observation.earlier": factor * earlier.ravel(),
-        "action": efforts.ravel(),
-        "reward": factor * (3 * earlier - efforts).ravel(),
-        "terminated": np.tile([False, True], episodes),
-    }
-    csv.write_csv(pyarrow.table(columns), "log.csv")
-    return "log.csv"
-
-
-def score(policy, continuous=False):
-    """The logger's usual actions return 0, and the best 6."""
-    return rollick.evaluate(policy, Detour, 1, env_args={"continuous": continuous}).mean_return
-
-
-def test_fitted_q_adds_up_any_horizon_with_no_discount():
-    # One state pays 2, and is followed by itself half the time: 2 + 1 + 0.5.
-    one = np.ones((1, 1))
-    backup = Sums(10 * one, np.array([20.0]), 10 * one, 5 * one).backup(0)
-    assert total_value(backup, np.ones((2, 1)), np.array([3, 1])) == approx(3.5 + 2)
-
-
-def test_a_gain_counts_only_where_the_log_supports_it_and_a_loss_counts_in_full():
-    assert (credited(14, 10, 0.75), credited(6, 10, 0.75)) == (11, 6)
-
-
-def diligent(observation):
-    return 1 if observation[0] else 2
-
-
-def test_an_estimate_is_near_the_truth_and_warns_of_a_logger_that_never_varied(capsys):
-    words = ["estimate", f"{__file__}:diligent", "--updates", "300", "--json"]
-    assert main([*words, "--data", detours()]) == 0
-    result = json.loads(capsys.readouterr().out)
-    assert result["estimate"] == approx(3, abs=0.1) and result["warnings"] == []
-    assert result["low"] <= result["estimate"] <= result["high"]
-    assert result["logged_return"] == approx(0, abs=0.3) and result["stray"] < 0.05
-    assert main([*words, "--data", detours(noise=False)]) == 0
-    said = capsys.readouterr()
-    assert "never varied" in said.err and json.loads(said.out)["stray"] == 1
-
-
-def test_a_policy_that_stays_where_a_tenth_of_the_log_is_has_a_mismatch_of_ten():
-    now = np.array([[1.0, 0]] * 900 + [[1, 1]] * 100)
-
-    def mismatch_of(after, start):
-        sums = Sums(now.T @ now, np.zeros(2), now.T @ now, now.T @ after)
-        return mismatch(sums, 0, np.array(start), horizon=50)
-
-    assert mismatch_of(now, [1, 1]) == approx(10, rel=0.01)
-    assert mismatch_of(now, [1, 0.1]) == approx(1, rel=0.01)
-    # As where the feature is an action, which the policy takes in every state.
-    assert mismatch_of(np.ones_like(now), [1, 1]) == approx(1, rel=0.01)
+    def reset(self, **options):
+        self.earlier = None
+        return super().reset(**options)
 
 
 @slow
 def test_a_policy_that_remembers_is_estimated_on_its_own_log(capsys):
-    run = rollick.train("iql", data=detours(), frame_stack=2, out="run", **SMALL)
+    rollick.compare("random", Detour, episodes=600, trace="log.csv")
+    run = rollick.train("iql", data="log.csv", frame_stack=2, out="run", **SMALL)
     assert main(["estimate", "run", "--updates", "300", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["estimate"] == approx(score(run.policy), abs=0.5)
+    result, truth = json.loads(capsys.readouterr().out), rollick.evaluate(run.policy, Detour, 1)
+    assert result["low"] <= truth.mean_return <= result["high"] < result["low"] + 0.5
+
+
+@slow
+def test_a_data_set_serves_as_a_log(monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    rollick.record("random", Detour, "detour-v0", 300)
+    result = rollick.estimate(lambda seen: 1 if seen[0] else 2, "detour-v0", updates=300)
+    assert holds(result, 3 * 2 - 2 - 1, width=0.5)

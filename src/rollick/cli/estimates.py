@@ -21,13 +21,8 @@ def run_estimate(words: list[str]) -> None:
     if as_json:
         print(json.dumps(result.as_dict()))
         return
-    middle, low, high, logged = map(
-        in_figures, (result.estimate, result.low, result.high, result.logged_return)
-    )
     print(
-        f"estimated return {middle} (95% interval {low} to {high}), in episodes of up to "
-        f"{result.horizon:,} steps\n"
-        f"logged return    {logged}, over {result.episodes:,} episodes\n"
-        f"It strays in {result.stray:.1%} of the logged states, to actions that the logger all but "
-        "never took there.\nThe interval covers the log's chance, and not the error of the fit."
+        f"estimated return {result.describe()}, in episodes of up to {result.horizon:,} steps\n"
+        f"logged return    {in_figures(result.logged_return)}, over {result.episodes:,} episodes\n"
+        f"{result.stray:.1%} of the policy's steps are unlike any in the log."
     )

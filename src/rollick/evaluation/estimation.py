@@ -1,23 +1,32 @@
-"""A player's expected return from a log alone, and how far that can be believed."""
+"""Off-policy evaluation: a player's expected return from a log alone, and an interval for it.
 
-from dataclasses import dataclass
-from typing import Any
+The player is played in several models of the log's task. The interval allows for the chance in the
+log, for how far the models disagree, for their error on the logger's own return, and for the steps
+that the log does not support. Where no such allowance would do, it is withheld.
+"""
 
-import jax
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
 import numpy as np
+import scipy  # which loads each of its parts at first use
 
 from rollick.datasets.log import Log
-from rollick.errors import Refused
-from rollick.evaluation.fitted_q import BLOCK, Sums, features_of, mismatch, taken, total_value
-from rollick.evaluation.logged_steps import LoggedSteps
+from rollick.evaluation.dynamics import Dynamics, fit_models
+from rollick.evaluation.logged_steps import FEWEST_EPISODES, FEWEST_STEPS, LoggedSteps, States
 from rollick.evaluation.script import Player
+from rollick.evaluation.simulation import Rollouts, Starts, check_player, play, remembers, simulate
 from rollick.evaluation.statistics import CONFIDENCE, in_figures
-from rollick.evaluation.support import Support, support_of
-from rollick.maths.keys import key_from
+from rollick.evaluation.support import Behaviour
 from rollick.settings import Settings, setting
 
-GROUPS, RESAMPLES = 50, 200
-FEWEST_STEPS, FEW_EPISODES, MUCH_STRAYING, HEAVY_RIDGE, MUCH_MISMATCH = 100, 10, 0.1, 0.1, 4
+# In each model. A script that remembers plays one episode at a time, so it gets fewer steps.
+STEPS, STEPS_IN_TURN, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 6000, 1500, 2, 2048
+LONGEST, STRETCH = 10_000, 1000  # a longer episode is estimated from stretches of this length
+TESTED_STEPS = 256  # of each model's, for whether the log supports them
+MOST_STRAY, MOST_BLIND, MOST_OUTLASTING = 0.2, 0.05, 0.025  # shares of steps, and of episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,119 +40,217 @@ class EstimateOptions(Settings):
 
 @dataclass(frozen=True)
 class Estimate:
-    """Returns are an episode's undiscounted sum of rewards.
+    """A policy's mean undiscounted return, as judged from a log.
 
-    `low` to `high` is a 95% interval for the chance in the log. It leaves out the error of the fit,
-    which grows with `stray`.
+    `low` to `high` is a 95% interval. Where the log cannot support one they are None, `warnings`
+    gives each reason with its cure, and `estimate` is only a guess.
     """
 
     estimate: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
     logged_return: float  # the logger's own mean
-    stray: float  # the share of logged states in which the logger all but never acts so
-    episodes: int
+    stray: float  # the share of the policy's steps that are unlike any in the log
+    episodes: int  # that count, which copies do not
     horizon: int
     warnings: list[str]
 
-    def as_dict(self) -> dict[str, Any]:
-        """Plain data, as `rollick estimate --json` prints it."""
-        return dict(vars(self))
+    def as_dict(self) -> dict[str, object]:
+        """Return plain data, as `rollick estimate --json` prints it."""
+        return asdict(self)
+
+    def describe(self) -> str:
+        """Return the estimate with its interval, in words."""
+        if self.low is None or self.high is None:
+            return f"{in_figures(self.estimate)} (a guess, with no interval)"
+        middle, low, high = map(in_figures, (self.estimate, self.low, self.high))
+        return f"{middle} (95% interval {low} to {high})"
 
     def __repr__(self) -> str:
-        figures = map(in_figures, (self.estimate, self.low, self.high, self.logged_return))
-        return "<Estimate: {} ({} to {}), where the logger got {}>".format(*figures)
+        logged = in_figures(self.logged_return)
+        return f"<Estimate: {self.describe()}, where the logger got {logged}>"
+
+
+class Check(NamedTuple):
+    """The logger's return as the models have it, beside what it really got."""
+
+    simulated: float
+    logged: float
+    bias: float  # the part of their difference that chance does not explain
+    has_failed: bool
+
+    @staticmethod
+    def of(simulated: np.ndarray, logged: np.ndarray) -> "Check":
+        """Compare the returns of simulated episodes with those of logged ones."""
+        error = abs(simulated.mean() - logged.mean())
+        chance = simulated.var() / simulated.size + logged.var() / logged.size
+        rounding = 1e-3 * np.abs(logged).mean()
+        has_failed = error > max(4 * math.sqrt(chance), logged.std(), rounding)
+        bias = math.sqrt(max(error**2 - chance, 0))
+        return Check(float(simulated.mean()), float(logged.mean()), bias, bool(has_failed))
+
+
+class Estimator:
+    """All that is learned from a log, which serves any number of players."""
+
+    def __init__(
+        self, data: LoggedSteps, options: EstimateOptions, random: np.random.Generator
+    ) -> None:
+        self.data, self.options, self.random = data, options, random
+        log = data.log
+        self.returns = log.returns[data.episodes]
+        # The player might have outlasted a termination, but not a cut.
+        self.limits = np.where(log.terminated, data.longest, log.lengths)[data.episodes]
+        self.horizons = self.limits
+        if options.horizon:
+            self.horizons = np.full_like(self.limits, options.horizon)
+        self.models = fit_models(data, options.updates, random)
+        self.behaviour = Behaviour(data, self.models[0].with_history, options.updates, random)
+        self.check = self._check_on_logger()
+
+    def estimate(self, player: Player) -> Estimate:
+        steps = STEPS_IN_TURN if remembers(player) else STEPS
+        played = [play(model, player, starts) for model, starts in self._plan(self.horizons, steps)]
+        returns = np.array([rollouts.returns for rollouts in played])
+        stray = float(np.mean([self._share_unsupported(x) for x in played]))
+        blind = float(np.mean([x.is_blind for x in played]))
+        outlasting = float(
+            np.mean([~x.terminated & (x.lengths == self.data.longest) for x in played])
+        )
+        reasons = self._reasons_to_withhold(stray, blind, outlasting)
+
+        logged, middle = float(self.returns.mean()), float(returns.mean())
+        # The logger's return is known only at the log's own horizon.
+        scale = self.horizons.mean() / self.limits.mean()
+        if self.check.has_failed:
+            # Models that miss the logger's return may still know how far the player is from it.
+            middle += scale * (self.check.logged - self.check.simulated)
+        least, most = self._possible_returns()
+        estimate = float(np.clip(discount_gain(middle, scale * logged, stray), least, most))
+        low = high = None
+        if not reasons:
+            margin = half_width(returns, self.returns, scale * self.check.bias)
+            margin += self._allow_for_gaps(played, stray, blind)
+            low = float(np.clip(middle - margin, least, estimate))
+            high = float(np.clip(middle + margin, estimate, most))
+        horizon = int(self.horizons.max())
+        return Estimate(estimate, low, high, logged, stray, len(self.returns), horizon, reasons)
+
+    def _plan(self, horizons: np.ndarray, steps: int) -> Iterator[tuple[Dynamics, Starts]]:
+        """Give each model enough episodes to take about this many steps."""
+        data = self.data
+        firsts, lengths = data.log.starts[data.episodes], data.log.lengths[data.episodes]
+        # With no interval to give, a long simulation is not worth its time.
+        in_stretches = horizons.max() > (STRETCH if data.is_too_small else LONGEST)
+        played = np.minimum(horizons, STRETCH) if in_stretches else horizons
+        expected = np.mean(played * np.maximum(lengths / self.limits, 0.25))
+        count = int(np.clip(steps / expected, FEWEST_ROLLOUTS, MOST_ROLLOUTS))
+        # Between them, the models go through the logged starts as evenly as they can.
+        dealt = np.resize(self.random.permutation(len(horizons)), (len(self.models), count))
+        for model, own in zip(self.models, dealt, strict=True):
+            rows = firsts[own]
+            if in_stretches:
+                rows = rows + self.random.integers(np.maximum(lengths[own] - STRETCH, 1))
+            yield model, Starts(rows, played[own], self.limits[own], horizons[own] / played[own])
+
+    def _check_on_logger(self) -> Check:
+        def act(states: States, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self.behaviour.act(states), np.zeros(len(running), bool)
+
+        plans = self._plan(self.limits, STEPS)
+        returns = [simulate(model, act, starts).returns for model, starts in plans]
+        return Check.of(np.array(returns), self.returns)
+
+    def _share_unsupported(self, rollouts: Rollouts) -> float:
+        states, actions, is_far = rollouts.steps
+        some = self.random.permutation(len(actions))[:TESTED_STEPS]
+        is_rare = self.behaviour.is_rare(states.take(some), actions[some])
+        return float(np.mean(is_rare | is_far[some]))
+
+    def _possible_returns(self) -> tuple[float, float]:
+        rewards = self.data.log.rewards
+        lengths = (
+            [self.horizons.mean(), 1] if self.data.terminated.any() else [self.horizons.mean()]
+        )
+        totals = np.outer(lengths, [rewards.min(), rewards.max()])
+        return float(totals.min()), float(totals.max())
+
+    def _allow_for_gaps(self, played: list[Rollouts], stray: float, blind: float) -> float:
+        """Return how far the steps that the log does not support might move the mean return.
+
+        A stray step might be off by as much as rewards vary. An episode with a blind step might
+        be off by the whole range of the logged returns.
+        """
+        length = np.mean([x.lengths for x in played])
+        spread = max(length * self.data.log.rewards[self.data.rows].std(), self.returns.std())
+        return float(stray * spread + blind * np.ptp(self.returns))
+
+    def _reasons_to_withhold(self, stray: float, blind: float, outlasting: float) -> list[str]:
+        data, check, reasons = self.data, self.check, []
+        lengths = data.log.lengths[data.episodes]
+        if data.is_too_small:
+            reasons.append(
+                f"the log has only {len(lengths):,} distinct episode(s), of {lengths.sum():,} "
+                f"steps in all. Log at least {FEWEST_EPISODES} that differ, and {FEWEST_STEPS} "
+                "steps. Cut one long history into episodes with an episode column."
+            )
+        cure = "Log some episodes that are played more like the policy."
+        if (stray > MOST_STRAY or blind > MOST_BLIND) and not self.behaviour.has_varied():
+            reasons.append(
+                "the logged controller never varied, so the log cannot show what any other "
+                "action leads to. Log some episodes with noise in the actions."
+            )
+        elif stray > MOST_STRAY:
+            reasons.append(f"{stray:.0%} of the policy's steps are unlike any in the log. {cure}")
+        elif blind > MOST_BLIND:
+            reasons.append(
+                f"{blind:.0%} of the policy's episodes have a step that the log never shows. {cure}"
+            )
+        if check.has_failed and not data.is_too_small:
+            reasons.append(
+                f"the models learned from the log give the logger {in_figures(check.simulated)}, "
+                f"where it really got {in_figures(check.logged)}. Log more episodes, see that the "
+                "observation has all that the task depends on, or raise --updates."
+            )
+        if self.horizons.max() > LONGEST:
+            reasons.append(
+                f"episodes of over {LONGEST:,} steps are estimated from short stretches. Give a "
+                f"--horizon of at most {LONGEST:,}."
+            )
+        if outlasting > MOST_OUTLASTING and not (self.options.horizon or data.shows_time_limit):
+            reasons.append(
+                f"{outlasting:.0%} of the policy's episodes outlast the longest in the log, so "
+                "its return depends on a time limit that the log does not show. Give --horizon."
+            )
+        return [f"There is no interval, because {reason}" for reason in reasons]
 
 
 def estimate_of(player: Player, log: Log, options: EstimateOptions) -> Estimate:
-    if log.steps < FEWEST_STEPS:
-        raise Refused(f"{log.label} has {log.steps} steps, and an estimate needs {FEWEST_STEPS}.")
     random = np.random.default_rng(options.seed)
-    key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
-    data = LoggedSteps.of(log, player, random)
-    # The player might have outlasted a termination, but not a cut.
-    horizons = np.where(log.terminated, log.lengths.max(), log.lengths)
-    horizons = np.full_like(horizons, options.horizon) if options.horizon else horizons
-    features = features_of(data, options.updates, key)
-    values, is_far = _resampled(log, data, horizons, features, random)
-    rewards = np.r_[data.steps.reward, [0] * bool(data.steps.terminated.any())]
-    least, most = horizons.mean() * rewards.min(), horizons.mean() * rewards.max()
-    middle, *others = np.nan_to_num(values, nan=least).clip(least, most)
-    low, high = np.quantile(others, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    support = support_of(data, options.updates, random, key)
-    logged = float(log.returns.mean())
-    middle, low = (credited(x, logged, support.stray) for x in (middle, low))
-    return Estimate(
-        float(middle),
-        float(min(low, middle)),
-        float(max(high, middle)),
-        logged,
-        support.stray,
-        len(horizons),
-        int(horizons.max()),
-        _warnings(support, len(horizons), is_far),
-    )
+    data = LoggedSteps.of(log, random)
+    log.info.action_space.seed(options.seed)  # for the script `random`
+    check_player(player, data)
+    return Estimator(data, options, random).estimate(player)
 
 
-def credited(value: float, logged: float, stray: float) -> float:
-    """A fit carries a trend on past the log, so a gain counts only as far as it is supported."""
-    return value - stray * max(value - logged, 0)
+def half_width(returns: np.ndarray, logged: np.ndarray, bias: float) -> float:
+    """Return half the width of the interval for the mean of returns, which are [model, episode].
 
-
-def _resampled(
-    log: Log, data: LoggedSteps, horizons: np.ndarray, features: Any, random: np.random.Generator
-) -> tuple[list[float], bool]:
-    """The estimate, and then others with each group of episodes weighted at random (Rubin 1981).
-
-    A log with few episodes is cut into stretches instead. Also gives whether the fit shows the
-    policy to go far from the log's states.
+    A model has half of the log, so models differ by about as much as their mean does from one log
+    to the next. That variance is not divided by their number, since they share their errors.
     """
-    count, episodes = min(GROUPS, len(data.rows)), len(horizons)
-    group_of_step = np.arange(len(data.rows)) * count // len(data.rows)
-    if episodes >= FEW_EPISODES:
-        count = min(count, episodes)
-        group_of_step = np.searchsorted(log.ends, data.rows) * count // episodes
-    blocks = [
-        (group, Sums.of(taken(data.steps, rows), features))
-        for group in np.unique(group_of_step)
-        for own in [np.flatnonzero(group_of_step == group)]
-        for rows in np.array_split(own, len(own) // (8 * BLOCK) + 1)
-    ]
-    groups, sums = (
-        [x for x, _ in blocks],
-        jax.tree.map(lambda *x: np.stack(x), *(x for _, x in blocks)),
-    )
-    group_of_start = np.arange(episodes) * count // episodes
-    # Episodes that share a group and a horizon count as one.
-    kinds, kind = np.unique(np.c_[group_of_start, horizons], axis=0, return_inverse=True)
-    starts = np.zeros((len(kinds), sums.rewards.shape[1]))
-    np.add.at(starts, kind, features(*data.starts))
-
-    def weighted(weights: np.ndarray) -> Sums:
-        return jax.tree.map(lambda x: np.tensordot(weights[groups], x, 1), sums)
-
-    whole, longest = weighted(np.ones(count)), int(horizons.max())
-    ridge, values = whole.least_stable_ridge(longest), []
-    for weights in (np.ones(count), *random.exponential(size=(RESAMPLES, count))):
-        rows = weights[kinds[:, 0], None] * starts
-        total = total_value(weighted(weights).backup(ridge), rows, kinds[:, 1])
-        values.append(total / rows[:, 0].sum())
-    unlike = mismatch(whole, ridge, starts.sum(0), longest)
-    return values, ridge >= HEAVY_RIDGE or unlike > MUCH_MISMATCH
+    models, count = returns.shape
+    noise = returns.var(1, ddof=1).mean()
+    # Models also differ by the luck of their episodes. Only its lower quartile is taken off.
+    luck = noise / count * scipy.special.chdtri(models - 1, 0.75) / (models - 1)
+    disagreement = max(returns.mean(1).var(ddof=1) - luck, 0) * (1 + 1 / models)
+    # Episodes that all agree may have missed a rare one, so the log's best and worst are added.
+    extremes = (logged.min() - returns.mean()) ** 2 + (logged.max() - returns.mean()) ** 2
+    chance = (noise + extremes / len(logged)) / len(logged) + noise / returns.size
+    quantile = scipy.special.stdtrit(models - 1, (1 + CONFIDENCE) / 2)
+    return float(quantile * math.sqrt(disagreement + chance + bias**2))
 
 
-def _warnings(support: Support, episodes: int, is_far: bool) -> list[str]:
-    signs = {
-        "The logged controller never varied: it acts alike in like states. So the log cannot show "
-        "what any other action leads to. Log some episodes with noise in the actions.": (
-            not support.has_varied
-        ),
-        f"In {support.stray:.0%} of the logged states the policy takes an action that the logger "
-        "all but never took there, so the estimate rests on guesses, and may be far outside its "
-        "interval.": support.stray > MUCH_STRAYING,
-        f"The log has only {episodes} episode(s), so the interval leaves out how much episodes "
-        "differ.": episodes < FEW_EPISODES,
-        "The policy goes to states that the log seldom shows, so the fit has little to go on, and "
-        "may be far outside its interval. Log some episodes that are played more like it.": is_far,
-    }
-    return [text for text, is_seen in signs.items() if is_seen]
+def discount_gain(value: float, logged: float, stray: float) -> float:
+    """Count a gain over the logger only as far as it is supported, since models extend trends."""
+    return value - stray * max(value - logged, 0)

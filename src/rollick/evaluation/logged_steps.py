@@ -1,163 +1,156 @@
-"""A log as tables of numbers, beside what a player would have done in it."""
+"""A log as tables of numbers, and as the inputs of a model."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
 
-from rollick.datasets.log import MANY_OPTIONS, Log
+from rollick.datasets.log import Log
 from rollick.errors import Refused
-from rollick.evaluation.numbers import Columns, size_of
-from rollick.evaluation.script import ARRAYS, Player, Script
+from rollick.evaluation.coding import Coding
+from rollick.evaluation.numbers import size_of
+from rollick.evaluation.repeats import choose_episodes
 from rollick.evaluation.trace import WIDEST
-from rollick.policy.following import actions_along
-from rollick.policy.policy import contents_of
 from rollick.spaces import structure
-from rollick.spaces.actions import ActionLayout
 
-MOST_STEPS = 1_000_000  # that are fitted to; a longer log is sampled
-
-
-class Values(NamedTuple):
-    """[step, column]: each standardised, and as its place among a choice's logged options."""
-
-    amounts: Any
-    options: Any
+MOST_STEPS = 1_000_000  # that are looked at; a longer log is sampled
+MOST_FITTED = 2**16  # steps, by any one model
+FEWEST_STEPS, FEWEST_EPISODES, STRETCHES = 100, 10, 20
+LAGS, WIDEST_PAST = 4, 128  # earlier steps that a model may look at, and their numbers in all
 
 
-@dataclass(frozen=True)
-class Coding:
-    """How some columns become a network's inputs."""
+class States(NamedTuple):
+    """Where some episodes stand, whether logged or simulated."""
 
-    mean: np.ndarray
-    deviation: np.ndarray
-    options: tuple[np.ndarray | None, ...]  # by column; None for an amount
+    observations: np.ndarray
+    past: np.ndarray  # earlier observations and actions, standardised, with the latest first
+    ages: np.ndarray  # steps since the episode began
+    rows: np.ndarray  # of the log, where it has these observations or ones like them
 
-    @staticmethod
-    def of(table: np.ndarray, is_choice: list[bool]) -> "Coding":
-        seen = (np.unique(x) if on else None for x, on in zip(table.T, is_choice, strict=True))
-        options = tuple(x if x is not None and len(x) <= WIDEST else None for x in seen)
-        deviation = table.std(0, dtype=float)
-        return Coding(table.mean(0, dtype=float), deviation + (deviation == 0), options)
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(len(x) for x in self.options if x is not None)
-
-    def values(self, table: np.ndarray) -> Values:
-        places = [
-            np.where(np.isin(column, own), np.searchsorted(own, column), -1)
-            for column, own in zip(table.T, self.options, strict=True)
-            if own is not None
-        ]
-        amounts = ((table - self.mean) / self.deviation).clip(-10, 10).astype(np.float32)
-        return Values(amounts, np.array(places, np.int32).reshape(-1, len(table)).T)
-
-
-def inputs(values: Values, sizes: tuple[int, ...]) -> Array:
-    """Many options are mostly quantities, so their flags count for less than their number."""
-    flags = (
-        jax.nn.one_hot(values.options[:, place], size) * (1 if size < MANY_OPTIONS else 0.2)
-        for place, size in enumerate(sizes)
-    )
-    return jnp.hstack([values.amounts, *flags])
-
-
-class Steps(NamedTuple):
-    seen: Values
-    logged: Values
-    chosen: Values  # by the player, in the same state
-    reward: Any
-    terminated: Any
-    known: Any  # whether the step's result is
-    next_seen: Values
-    next_chosen: Values
+    def take(self, chosen: np.ndarray) -> "States":
+        return States(*(part[chosen] for part in self))
 
 
 @dataclass(frozen=True)
 class LoggedSteps:
-    steps: Steps
-    rows: np.ndarray  # of the log
-    starts: tuple[Values, Values]  # what was seen, and would be chosen, as each episode began
-    observations: Coding
-    actions: Coding
+    """The tables have all the log's rows. `rows` says which of them are steps to learn from."""
+
+    log: Log
+    episodes: np.ndarray  # the numbers of those that count
+    rows: np.ndarray
+    observations: np.ndarray
+    actions: np.ndarray
+    ages: np.ndarray
+    known: np.ndarray  # whether the log shows what a step led to
+    terminated: np.ndarray
+    observation_coding: Coding
+    action_coding: Coding
 
     @staticmethod
-    def of(log: Log, player: Player, random: np.random.Generator) -> "LoggedSteps":
-        seen, done = (_numeric(x) for x in (log.info.observation_space, log.info.action_space))
-        if sum(size_of(leaf) for leaf in seen.values()) > WIDEST:
-            raise Refused(f"An estimate takes observations of at most {WIDEST:,} numbers.")
-        episode, age = log.ages()
-        rows = np.flatnonzero(age < log.lengths[episode])
+    def of(log: Log, random: np.random.Generator) -> "LoggedSteps":
+        if log.steps < FEWEST_STEPS:
+            raise Refused(
+                f"{log.label} has {log.steps} steps, and an estimate needs {FEWEST_STEPS}."
+            )
+        leaves = numeric_leaves(log.info.observation_space).values()
+        if not 0 < sum(map(size_of, leaves)) <= WIDEST:
+            raise Refused(f"An estimate takes observations of 1 to {WIDEST:,} numbers.")
+        observations = tabulate(log.observations, log.info.observation_space)
+        actions = tabulate(log.actions, log.info.action_space)
+        episode, ages = log.ages()
+        is_step = ages < log.lengths[episode]
+        episodes = choose_episodes(
+            observations[is_step], actions[is_step], log.rewards[is_step], log.lengths
+        )
+        rows = np.flatnonzero(is_step & np.isin(episode, episodes))
         if len(rows) > MOST_STEPS:
             rows = np.sort(random.choice(rows, MOST_STEPS, replace=False))
-        observed, logged = _table(log.observations, seen), _table(log.actions, done)
-        chosen = _chosen(log, player, age == 0, np.unique(np.r_[rows, rows + 1, log.starts]))
-        states = Coding.of(observed[rows], _are_choices(seen))
-        actions = Coding.of(logged[rows], _are_choices(done))
-        episode, age = episode[rows], age[rows]
-        is_last = age == log.lengths[episode] - 1
+        # Once its copies are gone, a log may be too short to split.
+        rows = np.resize(rows, max(len(rows), FEWEST_STEPS))
+        is_last = ages == log.lengths[episode] - 1
         # An end that comes only at the longest length may be a time limit, whatever it is called.
-        known = ~is_last | ((age < log.usable[episode]) & (age < log.lengths.max() - 1))
-        steps = Steps(
-            states.values(observed[rows]),
-            actions.values(logged[rows]),
-            actions.values(chosen[rows]),
-            log.rewards[rows],
-            is_last & known & log.terminated[episode],
-            known,
-            states.values(observed[rows + 1]),
-            actions.values(chosen[rows + 1]),
+        known = ~is_last | ((ages < log.usable[episode]) & (ages < log.lengths.max() - 1))
+        terminated = is_last & known & log.terminated[episode]
+        codings = [
+            Coding.of(table[rows], log.rewards[rows], _are_named(log, role))
+            for role, table in (("observation", observations), ("action", actions))
+        ]
+        return LoggedSteps(
+            log, episodes, rows, observations, actions, ages, known, terminated, *codings
         )
-        starts = states.values(observed[log.starts]), actions.values(chosen[log.starts])
-        return LoggedSteps(steps, rows, starts, states, actions)
+
+    @functools.cached_property
+    def is_too_small(self) -> bool:
+        """Whether the log has too few episodes to show how much they differ."""
+        steps = self.log.lengths[self.episodes].sum()
+        return bool(len(self.episodes) < FEWEST_EPISODES or steps < FEWEST_STEPS)
+
+    @property
+    def shows_time_limit(self) -> bool:
+        """Whether some episode was cut short, or several ended at the longest length."""
+        lengths, terminated = self.log.lengths[self.episodes], self.log.terminated[self.episodes]
+        is_longest = lengths == self.longest
+        return bool(len(lengths) == 1 or is_longest.sum() > 1 or not terminated[is_longest].all())
+
+    @functools.cached_property
+    def longest(self) -> int:
+        return int(self.log.lengths.max())
+
+    @functools.cached_property
+    def lags(self) -> int:
+        return min(LAGS, WIDEST_PAST // (self.observations.shape[1] + self.actions.shape[1]))
+
+    def split(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Deal whole episodes into two halves, or stretches if they are few, and give the rows."""
+        if self.is_too_small:
+            groups = np.arange(len(self.rows)) * STRETCHES // len(self.rows)
+        else:
+            groups = np.unique(np.searchsorted(self.log.ends, self.rows), return_inverse=True)[1]
+        is_first = (random.permutation(groups.max() + 1) % 2 == 0)[groups]
+        first, second = (random.permutation(self.rows[half]) for half in (is_first, ~is_first))
+        return first[:MOST_FITTED], second[:MOST_FITTED]
+
+    def standardise(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        seen = self.observation_coding.standardise(observations)
+        return np.hstack([seen, self.action_coding.standardise(actions)])
+
+    def states_at(self, rows: np.ndarray) -> States:
+        ages, past = self.ages[rows], [np.zeros((len(rows), 0), np.float32)]
+        for lag in range(1, self.lags + 1):
+            step = self.standardise(self.observations[rows - lag], self.actions[rows - lag])
+            past.append(step * (ages >= lag)[:, None])
+        return States(self.observations[rows], np.hstack(past), ages, rows)
+
+    def encode(self, states: States, with_history: bool) -> np.ndarray:
+        seen = self.observation_coding.encode(states.observations)
+        if not with_history:
+            return seen
+        is_missing = states.ages[:, None] < np.arange(1, self.lags + 1)
+        clock = np.minimum(states.ages[:, None] / self.longest, 1)
+        return np.hstack([seen, states.past, is_missing, clock], dtype=np.float32)
 
 
-def _numeric(space: spaces.Space) -> dict[structure.Path, Any]:
-    return {path: leaf for path, leaf in structure.leaves(space) if isinstance(leaf, ARRAYS)}
+def _are_named(log: Log, role: str) -> list[bool]:
+    """Flag a table's words, and a data set's discrete observations. Actions are often amounts."""
+    if log.is_table:
+        return [name in log.words for name in log.columns[role]]
+    is_seen = role == "observation"
+    leaves = numeric_leaves(log.info.observation_space if is_seen else log.info.action_space)
+    return [
+        is_seen and not isinstance(leaf, spaces.Box)
+        for leaf in leaves.values()
+        for _ in range(size_of(leaf))
+    ]
 
 
-def _table(values: Any, leaves: dict[structure.Path, Any]) -> np.ndarray:
-    parts = [structure.at(values, path) for path in leaves]
+def numeric_leaves(space: spaces.Space) -> dict[structure.Path, spaces.Space]:
+    leaves = structure.leaves(space)
+    return {path: leaf for path, leaf in leaves if isinstance(leaf, structure.ARRAYS)}
+
+
+def tabulate(values: object, space: spaces.Space) -> np.ndarray:
+    """Put the numbers of a batch of the space's members side by side."""
+    parts = [structure.at(values, path) for path in numeric_leaves(space)]
     return np.hstack([np.reshape(part, (len(part), -1)) for part in parts], dtype=np.float32)
-
-
-def _are_choices(leaves: dict[structure.Path, Any]) -> list[bool]:
-    return [not isinstance(x, spaces.Box) for x in leaves.values() for _ in range(size_of(x))]
-
-
-def _chosen(log: Log, player: Player, first: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """[row, number of the action]"""
-    if isinstance(player, Script):
-        return _scripted(log, player, first, needed)
-    contents = contents_of(player)
-    codec = contents.codec
-    log.check_fits(
-        codec, f"the policy reads {codec.observations} and gives {codec.actions} actions"
-    )
-    if not isinstance(codec.actions, ActionLayout) or contents.options.action_repeat > 1:
-        raise Refused("An estimate is for a policy of all numbers or all choices, at every step.")
-    decoded = codec.actions.decode(actions_along(contents, log.frames(codec), first))
-    parts = structure.taken_apart(codec.actions.outline, decoded)
-    return np.hstack([np.reshape(part, (log.rows, -1)) for part in parts], dtype=np.float32)
-
-
-def _scripted(log: Log, script: Script, first: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    space = log.info.action_space
-    if log.is_table and script.function:
-        # It may go past all that was logged, which is for the estimate to point out.
-        space = spaces.Box(-np.inf, np.inf, log.actions.shape[1:])
-    space.seed(0)
-    columns = Columns(space)
-    table = np.zeros((log.rows, len(columns.owners)), np.float32)
-    for row in range(log.rows) if hasattr(script.function, "reset") else needed:
-        if first[row]:
-            script.reset()
-        observation = jax.tree.map(lambda x, row=row: x[row], log.observations)
-        action = script(observation, None if log.masks is None else log.masks[row], space)
-        table[row] = columns.table([action])[0]
-    return table

@@ -11,10 +11,11 @@ from rollick.evaluation.script import Playable, Script, player_of
 
 
 def estimate(policy: Playable, data: Any, columns: Any = None, **options: Any) -> Estimate:
-    """Estimate the return of `policy`'s greedy actions from a log alone, by fitted Q evaluation.
+    """Estimate the return of `policy`'s greedy actions from a log alone, by learned models.
 
     `data` is a table's path, a DataFrame or a Minari data set, and `columns` names a table's, as in
-    `train`. `options` are `horizon`, `updates` and `seed`. It warns where the log is no support.
+    `train`. `options` are `horizon`, `updates` and `seed`. Where the log cannot support an
+    interval, `low` and `high` are None, and a warning says why.
     """
     settings, player = EstimateOptions(**options), player_of(policy)
     about = {} if isinstance(player, Script) else player.about

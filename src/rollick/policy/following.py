@@ -1,4 +1,4 @@
-"""What a policy would have done at each row of a log."""
+"""What a policy would do at each row of a log, or in episodes that are simulated from one."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -39,3 +39,20 @@ def _in_turn(model: Model, past: Any, frames: Frame, first: Array) -> tuple[Any,
         return past, action[0]
 
     return jax.lax.scan(step, past, (frames, first))
+
+
+class Follower:
+    """A policy in a batch of episodes, which begin together and end one by one."""
+
+    def __init__(self, contents: Contents, size: int) -> None:
+        self.contents, self.size, self.past = contents, size, None
+
+    def act(self, frames: Frame, episodes: np.ndarray) -> np.ndarray:
+        """Return the greedy actions, in the policy's own form, for the episodes that still run."""
+        # The places of the others are filled too, so that the policy is compiled once.
+        places = np.zeros(self.size, int)
+        places[episodes] = np.arange(len(episodes))
+        frames = jax.tree.map(lambda x: x[places], frames)
+        first = None if self.past is None else np.zeros(self.size, bool)
+        actions, self.past = self.contents.act(self.past, frames, first, None)
+        return np.asarray(actions)[episodes]

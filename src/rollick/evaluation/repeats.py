@@ -1,0 +1,59 @@
+"""Which of a log's episodes are evidence, and which are only copies."""
+
+import numpy as np
+
+FEW_VALUES = 64
+UNLIKELY = 0.01  # as the number of times that an episode is expected in the log
+
+
+def choose_episodes(
+    observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    """Return the numbers of the episodes that count. The tables have a row for each step.
+
+    Identical episodes count once. The exception is a task so small that short episodes repeat by
+    chance, such as a bandit that pays 0 or 1. There, how often each occurs is the evidence itself.
+    """
+    starts = np.cumsum(lengths) - lengths
+    ages = np.arange(len(rewards)) - np.repeat(starts, lengths)
+    states = _hash(*observations.T)
+    steps = _hash(states, *actions.T, rewards)
+    _, firsts, kinds, counts = np.unique(
+        np.add.reduceat(_hash(steps, ages), starts),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    is_first = np.isin(np.arange(len(lengths)), firsts)
+    distinct = np.repeat(is_first, lengths)
+    states_recur = np.mean(_count_equals(states[distinct]) > 1) >= 0.5
+    most = max(FEW_VALUES, distinct.sum() / 2)
+    is_discrete = all(_is_discrete(column, most) for column in (*actions.T, rewards))
+    if not (states_recur and is_discrete):
+        return np.flatnonzero(is_first)
+    log_chances = np.add.reduceat(np.log(_count_equals(steps) / _count_equals(states)), starts)
+    is_likely = len(lengths) * np.exp(log_chances[firsts]) >= UNLIKELY
+    # A factor that all the counts share shows that the whole log was copied.
+    kept = np.where(is_likely, counts // np.gcd.reduce(counts), 1)
+    order = np.argsort(kinds, kind="stable")
+    ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.sort(order[ranks < kept[kinds[order]]])
+
+
+def _is_discrete(values: np.ndarray, most: float) -> bool:
+    return bool((values == values.round()).all() or len(np.unique(values)) <= most)
+
+
+def _hash(*columns: np.ndarray) -> np.ndarray:
+    """Mix each row into 64 bits. A hash library would need a Python call for each row."""
+    mixed = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed += column if column.dtype == np.uint64 else (column + 0.0).astype(float).view("u8")
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
+    return mixed
+
+
+def _count_equals(values: np.ndarray) -> np.ndarray:
+    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[kinds]
