@@ -184,6 +184,19 @@ def test_one_long_history_is_estimated_from_stretches():
     assert is_withheld(result, "Cut one long history into episodes")
 
 
+def test_models_that_have_learned_too_little_give_a_wide_interval_and_not_a_wrong_one():
+    # The reward is the state times the action, which no linear fit can see.
+    log = log_of(
+        lambda random: random.normal(),
+        lambda state, random: random.normal(),
+        lambda state, action, random: (0, state * action, True),
+        2000,
+        1,
+    )
+    assert holds(rollick.estimate(lambda seen: seen / 2, log, updates=1), 0.5, width=3)
+    assert holds(estimate(lambda x: x / 2, log), 0.5, width=0.3)
+
+
 class Alternating:
     def reset(self):
         self.count = 0

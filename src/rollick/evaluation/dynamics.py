@@ -29,6 +29,7 @@ EMPHASES = np.geomspace(4, 80, 8)
 OPTIONS_APART = 3  # so that a step is matched with one that has the same choices and codes
 NEIGHBOURS = 48  # with few, a policy that settles in one state would never meet a rare event
 FEWEST_LAST_STEPS = 10
+FULLY_WEIGHTED = 8  # observed numbers; more share the weight of this many
 FAR = 2  # times the distance within which 99% of the logger's own steps have a neighbour
 HISTORY_GAIN = 0.02  # the share of a target's variance that makes earlier steps worth reading
 # A model's targets are the change in each observed number, and then these.
@@ -115,6 +116,11 @@ class Dynamics:
             is_far & (usual < SAME),
         )
 
+    @property
+    def reward_errors(self) -> np.ndarray:
+        """How much more each held-out step paid than the regression predicts."""
+        return self.residuals[:, REWARD] + self.residuals[:, TERMINAL_REWARD]
+
     def _keep_at_bounds(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Leave a store empty, or full, if the matched step did and this one nearly does.
 
@@ -169,7 +175,7 @@ class Dynamics:
 def _stretch(coding: Coding, is_discrete: np.ndarray) -> np.ndarray:
     """Return the factors that set the standardised values of these columns well apart."""
     factors = np.ones(len(is_discrete))
-    for column in np.flatnonzero(is_discrete & (coding.least < coding.most)):
+    for column in np.flatnonzero(is_discrete & (coding.least < coding.most)).tolist():
         gap = np.median(np.diff(coding.levels[column]))
         factors[column] = OPTIONS_APART * coding.deviation[column] / gap
     return factors
@@ -184,12 +190,15 @@ def _inputs(
 def _examples(data: LoggedSteps, rows: np.ndarray, with_history: bool) -> Examples:
     known, terminated, rewards = data.known[rows], data.terminated[rows], data.log.rewards[rows]
     changes = data.observations[rows + 1] - data.observations[rows]
+    width = changes.shape[1]
     goes_on = np.broadcast_to((known & ~terminated)[:, None], changes.shape)
     changes = np.where(goes_on, changes / data.observation_coding.deviation, 0)
     return Examples(
         _inputs(data, data.states_at(rows), data.actions[rows], with_history),
         np.column_stack([changes, rewards, rewards, terminated]),
         np.column_stack([goes_on, ~terminated, terminated, known]),
+        # However many numbers are observed, they must not drown the reward.
+        np.r_[np.full(width, min(FULLY_WEIGHTED / width, 1)), 1, 1, 1],
     )
 
 

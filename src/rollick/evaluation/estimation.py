@@ -1,8 +1,8 @@
 """Off-policy evaluation: a player's expected return from a log alone, and an interval for it.
 
 The player is played in several models of the log's task. The interval allows for the chance in the
-log, for how far the models disagree, for their error on the logger's own return, and for the steps
-that the log does not support. Where no such allowance would do, it is withheld.
+log, for how far the models disagree, for their errors on the log itself, and for the steps that
+the log does not support. Where no such allowance would do, it is withheld.
 """
 
 import math
@@ -17,7 +17,15 @@ from rollick.datasets.log import Log
 from rollick.evaluation.dynamics import Dynamics, fit_models
 from rollick.evaluation.logged_steps import FEWEST_EPISODES, FEWEST_STEPS, LoggedSteps, States
 from rollick.evaluation.script import Player
-from rollick.evaluation.simulation import Rollouts, Starts, check_player, play, remembers, simulate
+from rollick.evaluation.simulation import (
+    Rollouts,
+    Starts,
+    ask_about,
+    check_player,
+    play,
+    remembers,
+    simulate,
+)
 from rollick.evaluation.statistics import CONFIDENCE, in_figures
 from rollick.evaluation.support import Behaviour
 from rollick.settings import Settings, setting
@@ -26,6 +34,7 @@ from rollick.settings import Settings, setting
 STEPS, STEPS_IN_TURN, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 6000, 1500, 2, 2048
 LONGEST, STRETCH = 10_000, 1000  # a longer episode is estimated from stretches of this length
 TESTED_STEPS = 256  # of each model's, for whether the log supports them
+COMPARED_STEPS, FEWEST_AGREEING = 1000, 50  # of the log: for each model, and in all
 MOST_STRAY, MOST_BLIND, MOST_OUTLASTING = 0.2, 0.05, 0.025  # shares of steps, and of episodes
 
 
@@ -129,8 +138,10 @@ class Estimator:
         estimate = float(np.clip(discount_gain(middle, scale * logged, stray), least, most))
         low = high = None
         if not reasons:
-            margin = half_width(returns, self.returns, scale * self.check.bias)
-            margin += self._allow_for_gaps(played, stray, blind)
+            length = float(np.mean([x.lengths for x in played]))
+            bias = math.hypot(scale * self.check.bias, length * self._reward_bias(player))
+            margin = half_width(returns, self.returns, bias)
+            margin += self._allow_for_gaps(length, stray, blind)
             low = float(np.clip(middle - margin, least, estimate))
             high = float(np.clip(middle + margin, estimate, most))
         horizon = int(self.horizons.max())
@@ -161,6 +172,22 @@ class Estimator:
         returns = [simulate(model, act, starts).returns for model, starts in plans]
         return Check.of(np.array(returns), self.returns)
 
+    def _reward_bias(self, player: Player) -> float:
+        """Return the models' error in the reward where the logger acted most like the player.
+
+        A model that missed what an action does may still be right on average for the logger.
+        """
+        data, coding = self.data, self.data.action_coding
+        rows = np.concatenate([model.rows[:COMPARED_STEPS] for model in self.models])
+        errors = np.concatenate([model.reward_errors[:COMPARED_STEPS] for model in self.models])
+        rows, firsts = np.unique(rows, return_index=True)
+        differences = (ask_about(player, data, rows) - data.actions[rows]) / coding.deviation
+        distances = np.linalg.norm(differences, axis=1)
+        limit = 0 if np.sum(distances == 0) >= FEWEST_AGREEING else np.quantile(distances, 0.2)
+        errors = errors[firsts][distances <= limit]
+        # What is within two standard errors is put down to chance.
+        return math.sqrt(max(errors.mean() ** 2 - 4 * errors.var() / len(errors), 0))
+
     def _share_unsupported(self, rollouts: Rollouts) -> float:
         states, actions, is_far = rollouts.steps
         some = self.random.permutation(len(actions))[:TESTED_STEPS]
@@ -175,13 +202,12 @@ class Estimator:
         totals = np.outer(lengths, [rewards.min(), rewards.max()])
         return float(totals.min()), float(totals.max())
 
-    def _allow_for_gaps(self, played: list[Rollouts], stray: float, blind: float) -> float:
+    def _allow_for_gaps(self, length: float, stray: float, blind: float) -> float:
         """Return how far the steps that the log does not support might move the mean return.
 
         A stray step might be off by as much as rewards vary. An episode with a blind step might
         be off by the whole range of the logged returns.
         """
-        length = np.mean([x.lengths for x in played])
         spread = max(length * self.data.log.rewards[self.data.rows].std(), self.returns.std())
         return float(stray * spread + blind * np.ptp(self.returns))
 

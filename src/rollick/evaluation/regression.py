@@ -47,6 +47,7 @@ class Examples(NamedTuple):
     inputs: np.ndarray
     targets: np.ndarray
     known: np.ndarray  # for each target
+    importance: np.ndarray  # of each column of targets
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Regression:
         left = (targets - apply_linear(linear, inputs)) * known
         scale = np.sqrt((left**2).sum(0) / known.sum(0).clip(1)).astype(np.float32)
         scale[-1] = 1
-        scaled = Examples(inputs, left / np.where(scale > 0, scale, 1), known)
+        scaled = examples._replace(targets=left / np.where(scale > 0, scale, 1))
         networks = [_train(scaled, count, random) for count in (updates // BRIEF + 1, updates)]
 
         outputs = np.stack([_apply(x, held_out.inputs) * scale for x in networks], dtype=float)
@@ -106,15 +107,22 @@ def _train(examples: Examples, updates: int, random: np.random.Generator) -> Lay
     # Padding lets halves of unequal size share their compiled code.
     count = len(examples.inputs)
     rows = np.arange(max(2**14, 2 ** (count - 1).bit_length())) % count
-    tables = (x[rows].astype(np.float32) for x in examples)
+    tables = [x[rows] for x in (examples.inputs, examples.targets, examples.known)]
+    padded = [x.astype(np.float32) for x in (*tables, examples.importance)]
     key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
-    mlp = _descend(*tables, count, updates, key)
+    mlp = _descend(*padded, count, updates, key)
     return [(np.array(layer.weight), np.array(layer.bias)) for layer in mlp.layers]
 
 
 @jax.jit
 def _descend(
-    inputs: Array, targets: Array, known: Array, count: int, updates: int, key: Array
+    inputs: Array,
+    targets: Array,
+    known: Array,
+    importance: Array,
+    count: int,
+    updates: int,
+    key: Array,
 ) -> MLP:
     first, as_mlp = ravel_pytree(MLP.create(inputs.shape[1], targets.shape[1], LAYERS, key))
     optimiser = optax.adamw(lambda done: RATE * (1 - done / updates), weight_decay=WEIGHT_DECAY)
@@ -124,7 +132,8 @@ def _descend(
         errors = ((outputs - wanted) ** 2 * counted)[:, :-1].mean(0)
         surprise = optax.sigmoid_binary_cross_entropy(outputs[:, -1] + RARE_LOGIT, wanted[:, -1])
         # The logarithm is a Gaussian's likelihood, so noisy targets do not drown exact ones.
-        return 0.1 * jnp.log(errors + 1e-3).sum() + (surprise * counted[:, -1]).mean()
+        amounts = 0.1 * jnp.log(errors + 1e-3)
+        return importance @ jnp.append(amounts, (surprise * counted[:, -1]).mean())
 
     def update(number: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         weights, state = carry

@@ -72,9 +72,7 @@ def simulate(model: Dynamics, actor: Actor, starts: Starts) -> Rollouts:
 
 
 def play(model: Dynamics, player: Player, starts: Starts) -> Rollouts:
-    if not isinstance(player, Script):
-        return simulate(model, _policy_actor(player, model.data, len(starts.rows)), starts)
-    actor = _script_actor(player, model.data)
+    actor = _actor_of(player, model.data, len(starts.rows))
     if not remembers(player):
         return simulate(model, actor, starts)
     episodes = []
@@ -82,6 +80,11 @@ def play(model: Dynamics, player: Player, starts: Starts) -> Rollouts:
         player.reset()
         episodes.append(simulate(model, actor, Starts(*(part[one] for part in starts))))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+
+
+def ask_about(player: Player, data: LoggedSteps, rows: np.ndarray) -> np.ndarray:
+    """Return the player's actions at rows of the log. One that remembers lacks their history."""
+    return _actor_of(player, data, len(rows))(data.states_at(rows), np.arange(len(rows)))[0]
 
 
 def remembers(player: Player) -> bool:
@@ -93,7 +96,7 @@ def check_player(player: Player, data: LoggedSteps) -> None:
     """Refuse, before anything is fitted, a player that cannot act on the log's own observations."""
     if isinstance(player, Script):
         player.reset()
-        _script_actor(player, data)(data.states_at(data.rows[:1]), np.arange(1))
+        ask_about(player, data, data.rows[:1])
         return
     contents = contents_of(player)
     codec = contents.codec
@@ -119,6 +122,12 @@ def _as_log(data: LoggedSteps, states: States) -> Log:
         start += size
     masks = None if log.masks is None else log.masks[states.rows]
     return replace(log, observations=observations, masks=masks, rewards=np.zeros(count))
+
+
+def _actor_of(player: Player, data: LoggedSteps, size: int) -> Actor:
+    if isinstance(player, Script):
+        return _script_actor(player, data)
+    return _policy_actor(player, data, size)
 
 
 def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:

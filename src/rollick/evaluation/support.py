@@ -58,4 +58,4 @@ class Behaviour:
         # There is no event to predict.
         targets, known = (np.pad(x, ((0, 0), (0, 1))) for x in (actions, np.isfinite(actions)))
         inputs = self.data.encode(self.data.states_at(rows), self.with_history)
-        return Examples(inputs, targets, known)
+        return Examples(inputs, targets, known, np.ones(targets.shape[1]))
