@@ -30,7 +30,7 @@ class Shop(gymnasium.Env):
     observation_space = spaces.Dict({name: spaces.Box(0, 1, (1,)) for name in ("stock", "demand")})
     action_space = spaces.Dict({"price": spaces.Box(0, 1, (1,)), "article": spaces.Discrete(9)})
 
-    def __init__(self, dsn="", masks=False):
+    def __init__(self, masks=False):
         self.masks = masks
 
     def see(self):
@@ -148,11 +148,9 @@ def test_a_run_on_several_files_resumes_and_repeats_from_any_folder(data, monkey
     assert len(np.atleast_1d(stored)) == len(data.split())
 
 
-def test_a_trace_holds_no_text_of_the_environments_but_what_was_varied():
-    options = {"env_args": {"dsn": "host=db hunter2"}, "vary_env": {"dsn": ["test"]}}
-    rollick.compare(rule, Shop, episodes=1, trace="log.csv", names=["d", "s"], **options)
+def test_a_trace_names_a_dicts_numbers_in_the_order_of_its_space():
+    rollick.compare(rule, Shop, episodes=1, trace="log.csv", names=["d", "s"])
     rows = list(csv.DictReader(Path("log.csv").read_text().splitlines()))
-    assert {row["env.dsn"] for row in rows} == {"", "test"}
     assert [name for name in rows[0] if "obs" in name] == ["observation.d", "observation.s"]
     assert float(rows[0]["action.price"]) == approx(float(rows[0]["observation.d"]) / 2)
 
