@@ -35,8 +35,8 @@ def decide(monkeypatch):
     """The choice for a task, on a machine of a set speed where a step takes a set time."""
 
     def decided(env, step_seconds=1e-5, **settings):
-        def timed(request):
-            found = survey.survey(request)
+        def timed(request, *more):
+            found = survey.survey(request, *more)
             return dataclasses.replace(found, step_seconds=step_seconds, open_seconds=1e-3, cores=4)
 
         monkeypatch.setattr(auto, "survey", timed)

@@ -152,7 +152,9 @@ def test_a_lone_simulator_is_evaluated_between_its_episodes(given_as):
         "dqn", env, steps=3000, eval_every=1000, single_instance=given_as == "flagged factory"
     )
     assert_chain_was_learned(run)
-    assert [line["step"] for line in run.metrics if "eval/return" in line] == [1002, 2001, 3000]
+    # Each evaluation is ten episodes of three steps, and the best policy gets one more.
+    last = 3000 - 4 * 30
+    assert [line["step"] for line in run.metrics if "eval/return" in line] == [1002, 2001, last]
     assert (Lone.opened, Lone.broken_into) == (2 if given_as == "factory" else 1, 0)
 
 

@@ -134,7 +134,7 @@ def test_a_resume_is_exact_or_is_refused_with_nothing_touched(runs, run, call, p
 
 @everything("policy edited", "policy deleted", "config emptied", "config deleted")
 def test_eval_gives_the_same_score_or_names_the_file(run, call, part, how):
-    words = EVAL + ["--best"] * (part == "best")
+    words = EVAL + {"best": ["--best"], "policy": ["--last"]}.get(part, [])
     expected, changed = call(words)[1], damage(run, part, how)
     status, shown, said = call(words)
     if changed and (part in ("policy", "best") or (part == "config" and how in ("emptied", "cut"))):

@@ -244,8 +244,8 @@ def test_a_run_that_never_keeps_its_limits_says_so_and_has_no_best_policy(capsys
     flags = as_flags(small("ppo", steps=500, learning_rate="linear 5e-3 1e-4 12000", **EVALUATING))
     limits = ["--limit", "cost=-1", "--limit", "noise=9", "--stop-at", "0", "--window", "2"]
     assert main(["train", "ppo", f"{__file__}:Throttle", *flags, *limits, "--out", "run"]) == 0
-    assert "No evaluation kept the limits" in capsys.readouterr().err
-    assert rollick.load("run").about["step"] == 500
+    assert "no policy that keeps its limits" in capsys.readouterr().err
+    assert rollick.load("run", last=True).about["step"] == 500
     with pytest.raises(rollick.Refused, match="within any --limit"):
         rollick.load("run", best=True)
     assert main(["eval", "run", "--episodes", "2"]) == 0

@@ -56,7 +56,7 @@ def test_budgets_and_intervals_count_steps_on_any_number_of_copies(env, num_envs
     assert [line["step"] for line in seen if "eval/return" in line] == marks
     assert [rollick.load(p).about["step"] for p in sorted(run.path.glob("policies/*"))] == marks
     assert seen[-1]["updates"] == (10_000 - 200) / 10
-    assert rollick.load(run.path, best=True).about["score"] == max(column(run, "eval/return"))
+    assert run.policy.about["selection"]["score"] == max(column(run, "eval/return"))
 
 
 def test_rounding_and_a_budget_too_small_to_learn_in_are_stated_beforehand(capsys):

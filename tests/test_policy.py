@@ -4,7 +4,6 @@ import copy
 import multiprocessing
 import pickle
 import shutil
-import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -89,16 +88,14 @@ def test_a_users_network_goes_to_another_process_from_a_file_a_module_or_a_lambd
             assert pool.submit(policy, shown(policy)).result() == approx(here)
 
 
-def test_one_trained_with_masks_says_once_that_it_was_given_none():
+def test_one_trained_with_masks_refuses_a_call_without_one():
     plain, masked = rollick.load(DQN_RUN), rollick.load(DQN_RUN)
     masked.about["masked"] = True
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        plain(SEEN[0])
-        masked(SEEN[0], mask=[True, True])
-        assert not heard
-        assert [masked(x) for x in SEEN[:3]] == [plain(x) for x in SEEN[:3]]
-    (warning,) = heard
-    assert "trained with action masks" in str(warning.message) and warning.filename == __file__
+    assert masked(SEEN[0], mask=[True, True]) == plain(SEEN[0])
+    for call in (masked, masked.value, masked.probabilities):
+        with pytest.raises(rollick.Refused, match="trained with action masks.*mask="):
+            call(SEEN[0])
+    assert masked.value(SEEN[0], action=1) == plain.value(SEEN[0], action=1)
     with pytest.raises(rollick.Refused, match="cannot read that mask"):
         masked(SEEN[0], mask=[True] * 3)
 

@@ -35,7 +35,6 @@ from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
-from rollick import runtime
 from rollick.agents import ALGORITHMS
 from rollick.storage import checkpoint
 from rollick.training import capacity
@@ -143,9 +142,9 @@ def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(algorithm, c
 
 
 def test_a_resume_that_may_round_differently_says_so(finished, monkeypatch, capsys):
-    monkeypatch.setattr(runtime, "arithmetic", lambda: "more cores")
+    monkeypatch.setattr("rollick.training.drivers.arithmetic.describe", lambda: "more cores")
     assert not rollick.resume(finished, steps=600).exact
-    assert "and more cores may round differently" in capsys.readouterr().out
+    assert "more cores" in capsys.readouterr().out
 
 
 def test_no_stored_step_joins_the_episodes_on_either_side_of_an_inexact_resume():

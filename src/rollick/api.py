@@ -28,16 +28,15 @@ class Run:
     """A run as this call left it."""
 
     path: Path
-    _policy: Policy | Refused = field(repr=False)
+    policy: Policy = field(repr=False)  # what `load` gives: the best that keeps the limits
     metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
     exact: bool  # false if this call resumed it, but not exactly
 
-    @property
-    def policy(self) -> Policy:
-        """What `load` gives for the run: its best policy that keeps its limits."""
-        if isinstance(self._policy, Refused):
-            raise self._policy
-        return self._policy
+    def __getattribute__(self, name: str) -> Any:
+        """A run that has no policy to give has still succeeded, and refuses only when asked."""
+        if isinstance(value := super().__getattribute__(name), Refused):
+            raise value
+        return value
 
 
 @overload
@@ -165,10 +164,9 @@ def _loggers(callbacks: list[Any]) -> list[Logger]:
 
 
 def _left_in(request: Request, path: Path, exact: bool = True) -> Run:
-    policy: Policy | Refused
+    policy: Any
     try:
         policy = policy_file.load(path, network=request.settings.agent.network)
     except Refused as reason:
-        # The run itself has succeeded, so this waits until its policy is asked for.
         policy = reason
     return Run(path, policy, folder.read_metrics(path), exact)

@@ -28,7 +28,9 @@ UNASKED_STEPS, UNASKED_MINUTES = 500_000, (0.5, 1, 2, 5, 10, 20)
 EVALUATING = 0.006  # of the budget, for each evaluation
 
 
-def decided(request: Request, allowance: SurveyAllowance, log: Log | None) -> Request:
+def decided(
+    request: Request, allowance: SurveyAllowance | None = None, log: Log | None = None
+) -> Request:
     """The request, with an algorithm and a layer of settings under those that were given."""
     request, wanted = starting.narrow_choice(request)
     found, asked = survey(request, allowance, log, wanted), request.asked

@@ -76,7 +76,10 @@ class Survey:
 
 
 def survey(
-    request: Request, allowance: SurveyAllowance, log: Log | None, wanted: Collection[str]
+    request: Request,
+    allowance: SurveyAllowance | None = None,
+    log: Log | None = None,
+    wanted: Collection[str] = (),
 ) -> Survey:
     """The environment is closed again after it, so that the run starts as its repeat would.
 
@@ -85,7 +88,7 @@ def survey(
     with contextlib.ExitStack() as opened:
         seed = request.settings.run.seed
         inspected = inspect(request.factory, request.settings.env, 0, opened, seed, allowance)
-        info, reasons = inspected.info, list[str]()
+        info, allowance, reasons = inspected.info, inspected.allowance, list[str]()
         algorithms = _able(request, info, wanted)
         reading = _readable(info, reasons)
         if {"ppo", "sac", "mappo"} & {*algorithms} and any(quantities(info.action_space, "boxes")):

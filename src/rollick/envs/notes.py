@@ -75,6 +75,6 @@ def _moving_scale(wrapper: str) -> Fault:
 
 def _statistics(wrapper: str) -> Fault:
     return Fault(
-        f"The statistics of {wrapper} would not go with the policy, which would play worse on any "
+        f"The statistics of {wrapper} do not go with the policy, which would play worse on any "
         "fresh copy. Remove the wrapper and use --normalise-observations, whose statistics do."
     )

@@ -72,7 +72,7 @@ class Evaluation:
     limits: dict[str, float] | None = None  # the policy's, by cost
     rating: float | None = None  # during self-play
     training_return: float | None = None  # during a run with a validation split, on the other one
-    transcripts: list[Transcript] = field(default_factory=list, repr=False, compare=False)
+    transcripts: Sequence[Transcript] = field(default=(), repr=False, compare=False)
 
     @staticmethod
     def concatenate(parts: Sequence["Evaluation"]) -> "Evaluation":
@@ -242,9 +242,7 @@ class Evaluator:
             self.on_steps(env.steps)
         episodes, transcripts = zip(*(played[number] for number in sorted(played)), strict=True)
         limits = self.env_options.limits or None
-        return dataclasses.replace(
-            _summary(episodes, cap), limits=limits, transcripts=list(transcripts)
-        )
+        return dataclasses.replace(_summary(episodes, cap), limits=limits, transcripts=transcripts)
 
 
 def evaluate(

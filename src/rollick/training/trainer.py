@@ -18,7 +18,7 @@ from rollick.evaluation.evaluate import Interrupted
 from rollick.loggers.base import Ending, Logger, Status
 from rollick.loggers.timer import Timer
 from rollick.maths.trees import named
-from rollick.policy.file import OVER_LIMIT, PREFERRED
+from rollick.policy.file import OVER_LIMIT
 from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.schedules import value_at
@@ -288,8 +288,7 @@ class Trainer:
             is_due = self.progress.evaluated_at < self.driver.steps or self.progress.is_best_stale
             if is_due or (self.cap and not is_evaluated):
                 self.evaluate()
-            if not self.about.get(PREFERRED):
-                evaluations.score_best(self.time_to_evaluate(), self.room_to_evaluate(True))
+            evaluations.score_best(self.time_to_evaluate(), self.room_to_evaluate(True))
         self.progress.finished = True
 
     def policy(self) -> Policy:
