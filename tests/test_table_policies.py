@@ -183,3 +183,31 @@ def test_iql_learns_mixed_actions_and_goes_on_online_by_name():
     policy = rollick.resume("online", steps=128, learning_rate=1e-6, quiet=True).policy
     assert rollick.evaluate(policy, Shop, 10).mean_return > 6
     assert policy(pd.Series({"stock": 0.1, "demand": 0.9}))["article"] == 7
+
+
+@slow
+def test_it_is_explained_in_an_environment_by_name(shop_run):
+    explanation = rollick.explain(shop_run.policy, Shop, 4, leaves=4)
+    assert "demand" in explanation.source and "stock" in explanation.source
+
+
+def test_what_a_log_alone_cannot_give_is_refused_for_the_true_reason():
+    reasons = {
+        "has several agents or players": {"eval_env": "rollick/Spread-v0"},
+        "a log's costs are not read": {"limit": {"cost": 1}},
+        "--opponent needs an environment": {"opponent": "self"},
+        "--tables needs the shape of that Box": {"tables": "observation"},
+    }
+    for reason, settings in reasons.items():
+        with pytest.raises(rollick.Refused, match=reason):
+            rollick.train(data=shop_log(), columns=COLUMNS, **settings)
+
+
+@slow
+def test_it_is_estimated_on_a_log_whose_columns_are_in_another_order(shop_run):
+    frame, random = shop_log(2, 2000), np.random.default_rng(3)
+    tried = {"price": random.random(2000) / 2, "article": random.choice([2, 7], 2000)}
+    frame = frame.assign(**tried, reward=1.0 * (tried["article"] == frame["article"]))
+    estimate = rollick.estimate(shop_run.policy, frame[frame.columns[::-1]])
+    # The logger has the right article in half of its ten steps, and the policy in nearly all.
+    assert estimate.logged_return == approx(5, abs=0.5) and estimate.estimate > 7.5

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -62,6 +63,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # both the start and the exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A log's own words are printed, and the terminal's encoding may lack their letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if command not in COMMANDS:
             raise Refused(

@@ -99,7 +99,8 @@ class Student:
         self, player: Player, own: Evaluator, options: EvalOptions, names: Sequence[str] | None
     ) -> None:
         info = own.info
-        self.teacher = Teacher(player, Columns(info.observation_space), Columns(info.action_space))
+        inputs, actions = Columns(info.observation_space), Columns(info.action_space)
+        self.teacher = Teacher(player, inputs, actions, own.codec)
         self.teacher.inputs.check("observation")
         self.teacher.actions.check("action")
         given = observation_names(info.observation_space, names)

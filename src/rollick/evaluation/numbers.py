@@ -15,6 +15,7 @@ from rollick.evaluation.trace import WIDEST, places_in
 from rollick.evaluation.watching import Moment
 from rollick.policy.policy import contents_of
 from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.pointers import pointed
 
 BATCH = 1024  # always, so that a policy is compiled once
@@ -97,6 +98,7 @@ class Teacher:
     player: Player
     inputs: Columns
     actions: Columns
+    codec: SpaceCodec  # the player's, as it is fitted to this environment
 
     def states(self, moments: Sequence[Moment]) -> States:
         inputs = self.inputs.table([moment.observation for moment in moments])
@@ -111,13 +113,13 @@ class Teacher:
             pairs = zip(map(self.inputs.value, states.inputs), masks, strict=True)
             return self.actions.table([self.player(*x, self.actions.space) for x in pairs])
         contents, parts = contents_of(self.player), []
-        actions: Any = contents.codec.actions
+        actions: Any = self.codec.actions
         for start in range(0, len(states), BATCH):
             part = states[np.arange(start, start + BATCH) % len(states)]
-            frame = contents.codec.observations.encode(self.inputs.value(part.inputs), (BATCH,))
+            frame = self.codec.observations.encode(self.inputs.value(part.inputs), (BATCH,))
             if part.masks is not None and actions.takes_mask:
                 frame = frame._replace(mask=actions.encode_mask(part.masks, (BATCH,)))
-            action, past = contents.act(None, pointed(contents.codec, frame), None, None)
+            action, past = contents.act(None, pointed(self.codec, frame), None, None)
             if past is not None:
                 raise Refused(
                     "This policy remembers earlier observations, so rules over the present one "

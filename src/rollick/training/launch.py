@@ -160,6 +160,7 @@ def _inspected(
             arguments = {**request.factory.arguments, **(settings.run.eval_env_args or {})}
             factory = EnvFactory.of(other, arguments)
             own = inspect(factory, settings.env, 0, opened).info
+            logs.check_eval_env(own, factory.label)
             info = dataclasses.replace(own, num_envs=None, is_vector=False, notes=info.notes)
         request = logs.decided(request, log, info) if request.algorithm == AUTO else request
         return logs.settled(request, log), Inspected(info)
