@@ -17,6 +17,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rollick import importing
+from rollick.envs.adapters.pettingzoo import AsOne
+from rollick.envs.adapters.turns import Turns
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
@@ -94,8 +96,8 @@ def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
         report = Report(factory.label, info_of(opened))
         for note in report.info.notes:
             if isinstance(note, Fault):
-                fault, _, fix = note.partition(". ")
-                report.add(fault, f"{fault}.", fix)
+                cause, _, fix = note.partition(". ")
+                report.add(cause, f"{cause}.", fix)
         copies = Several(opened) if isinstance(opened, VectorEnv) else One(opened)
         player = Player(copies, report)
         try:
@@ -228,12 +230,46 @@ class Player:
                 opening.append((actions, copy.deepcopy([answer[:2] for answer in answers])))
             if (ended := np.array([np.any(x[2]) or np.any(x[3]) for x in answers])).any():
                 report.episodes += int(ended.sum())
+                self.inspect_rewards_of_game()
                 if starts := self.copies.reset(None, ended):
                     endings.add((length, bool(np.any(answers[0][3]))))
                     latest, ended, length = starts, np.zeros_like(ended), 0
                     self.inspect([seen for seen, _ in latest], "reset")
         self.judge_endings(endings if len(latest) == 1 else set())
+        self.note_habits_of_team()
         return opening
+
+    def inspect_rewards_of_game(self) -> None:
+        env = self.copies.env
+        if isinstance(env, Turns) and (difference := env.channels.find_disagreement()):
+            self.report.add(
+                "two rewards",
+                f"The two channels of reward disagree: in one game {difference}. rollick learns "
+                "from rewards.",
+                "in step, set the mover's _cumulative_rewards to 0, set rewards anew for every "
+                "agent, and then call self._accumulate_rewards().",
+            )
+
+    def note_habits_of_team(self) -> None:
+        """Note where a team or a game does other than it declares, and rollick follows that."""
+        env, notes = self.copies.env, self.report.notes
+        if isinstance(env, AsOne) and env.unseen_at_cut is not None:
+            notes["unseen"] = (
+                f"There is no observation for {env.unseen_at_cut!r} at its time limit, so what "
+                "would have followed is valued from the one before."
+            )
+        if isinstance(env, Turns) and env.sign_of_turns:
+            notes["turns"] = (
+                f"Its metadata says is_parallelizable, but {env.sign_of_turns}. So it is played in "
+                "turns."
+            )
+        if isinstance(env, Turns) and not env.channels.clears:
+            notes["not cleared"] = (
+                "step never clears the mover's _cumulative_rewards, so last() repeats old rewards. "
+                "rollick counts each once."
+            )
+        if isinstance(env, Turns) and env.channels.has_hidden:
+            notes["rewards"] = "Some rewards are only in last(), and rollick reads them there."
 
     def judge_endings(self, endings: set[tuple[int, bool]]) -> None:
         """From each length that an episode had, and whether it was truncated."""
@@ -273,7 +309,8 @@ class Player:
                 drawn = _uniform(actions.spec, 1, legal[None], key)
                 return actions.decode(np.array(drawn)[0])
             if stage == "start":
-                fault = "The action mask allows no move at the start of an episode."
+                whose = "" if agent is None else f" of {agent!r}"
+                fault = f"The action mask{whose} allows no move at the start of an episode."
                 self.report.add("mask", fault, "flag the legal moves as true, or allow a pass.")
             else:
                 self.report.notes["mask"] = f"At some steps {DEAD_END}."
@@ -298,17 +335,17 @@ class Player:
                 )
         self.held = []
         for observation in observations:
-            if (
-                self.layout
-                and not self.is_team
-                and (fault := self.layout.fault_in_lists(observation))
-            ):
-                self.report.add(
-                    "unreadable", f"At {when}, {fault}.", "make it agree with its space."
-                )
+            self.inspect_lists(observation, when)
             for leaf in self.readable:
                 if not self.is_team or leaf.path[0] in observation:
                     self.inspect_leaf(leaf, observation, when)
+
+    def inspect_lists(self, observation: Any, when: str) -> None:
+        for leaf in (self.layout and self.layout.lists) or ():
+            if self.is_team and leaf.path[0] not in observation:
+                continue
+            if self.layout and (fault := self.layout.fault_in_list(observation, leaf)):
+                self.report.add("unreadable", f"At {when}, {fault.fault}.", f"{fault.fix}.")
 
     def inspect_leaf(self, leaf: ObservedLeaf, observation: Any, when: str) -> None:
         name, space, add = leaf.name, self.leaves[leaf.path], self.report.add

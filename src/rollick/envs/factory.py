@@ -229,6 +229,10 @@ class EnvFactory:
         arguments = {"render_mode": "rgb_array", **self.arguments} if takes_mode else self.arguments
         return dataclasses.replace(self, arguments=arguments)
 
+    @functools.cached_property
+    def _signs_of_turns(self) -> dict[type, str | None]:
+        return {}
+
     @property
     def _recipe(self) -> Any:
         is_name = isinstance(self.recipe, str)
@@ -284,7 +288,7 @@ class EnvFactory:
 
             env = Listed(env, limit)
         if pettingzoo.is_team(env):
-            return turns.as_one(env, self.label)
+            return turns.as_one(env, self.label, self._signs_of_turns)
         return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:

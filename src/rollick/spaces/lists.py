@@ -1,8 +1,9 @@
 """Sequences, graphs and padded tables, as rows whose order and number mean nothing."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,22 @@ from rollick.spaces.coercion import Unreadable, conformed
 
 MOST_ITEMS, WIDEST_ITEM = 4096, 4096
 USUAL_ROWS = 64
+
+
+class UnreadablePart(Unreadable):
+    """A fault in one part of a list or a graph, which is named in place of the whole."""
+
+    def __init__(self, part: str, fault: str, fix: str) -> None:
+        super().__init__(fault, fix)
+        self.part, self.args = part, (part, fault, fix)
+
+
+@contextlib.contextmanager
+def _blaming(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as reason:
+        raise UnreadablePart(part, reason.fault, reason.fix) from None
 
 
 class Padded(NamedTuple):
@@ -89,18 +106,33 @@ class ListLeaf:
         if self.kind in ("nodes", "edges"):
             if not hasattr(value, "edge_links"):
                 raise Unreadable(f"is in a {type(value).__name__}", "give a GraphInstance")
-            links, value = _links(value) if spec.is_edges else None, getattr(value, self.kind)
+            if spec.is_edges:
+                with _blaming(structure.describe("observation", self.path) + ".edge_links"):
+                    links = _links(value)
+            value = getattr(value, self.kind)
         columns = [] if links is not None and not len(links) else self._columns(value)
         if not (count := len(columns[0] if links is None else links)):
             return self._one(None)
         if count > MOST_ITEMS:
             raise Unreadable(f"has {count:,} items", f"the limit is {MOST_ITEMS:,}")
-        columns = [leaf.read(x, (count,)) for leaf, x in zip(self.item, columns, strict=True)]
+        columns = [self._read(leaf, x, count) for leaf, x in zip(self.item, columns, strict=True)]
         if self.kind == "table":
             return self._joined(columns, columns[0].reshape(count, -1).any(-1), None, np)
         # To a power of two, so that a policy is not compiled again for every length.
         size = self.rows if count <= self.rows else 1 << (count - 1).bit_length()
         return with_rows(self._joined(columns, np.ones(count, bool), links, np), size)
+
+    def _read(self, leaf: Any, column: Any, count: int) -> np.ndarray:
+        try:
+            return leaf.read(column, (count,))
+        except Unreadable as reason:
+            fault, fix = reason.fault, reason.fix
+        whole = f"{self.name}[i]" if self.kind == "tuple" and leaf.path else self.name
+        part = structure.describe(whole, leaf.path)
+        if hasattr(column, "__len__") and len(column) != count:
+            others = "edge_links has" if self.kind == "edges" else "the other parts have"
+            fault, fix = f"has {len(column)} rows, and {others} {count}", "give each as many"
+        raise UnreadablePart(part, fault, fix)
 
     def _joined(self, columns: list[Array], present: Array, links: Any, xp: Any) -> Array:
         parts = [present[..., None]]
@@ -126,12 +158,15 @@ class ListLeaf:
 def _links(graph: Any) -> np.ndarray:
     if graph.edge_links is None or not len(graph.edge_links):
         return np.zeros((0, 2))
+    if np.ndim(graph.edge_links) == 2 and len(graph.edge_links) == 2 != len(graph.edge_links[0]):
+        fault = f"has shape {np.shape(graph.edge_links)}, with a column for each edge"
+        raise Unreadable(fault, "give a row for each, as edge_links.T does")
     links = conformed(graph.edge_links, (2,), (len(graph.edge_links),), "int64", flattens=False)
     nodes = graph.nodes
     while isinstance(nodes, dict | tuple):
         nodes = next(iter(nodes.values() if isinstance(nodes, dict) else nodes))
     if links.min() < 0 or links.max() >= len(nodes):
-        fault = f"join nodes {links.min():g} to {links.max():g}, but there are {len(nodes)}"
+        fault = f"joins nodes {links.min():g} to {links.max():g}, but there are {len(nodes)}"
         raise Unreadable(fault, "count the nodes in edge_links from 0")
     return links
 

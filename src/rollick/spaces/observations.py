@@ -16,7 +16,7 @@ from rollick.core import MASK, Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conformed
-from rollick.spaces.lists import ListLeaf, is_list, lists_in, name_of
+from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, lists_in, name_of
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
@@ -232,16 +232,24 @@ class ObservationLayout:
                 return f"{leaf.name} {reason.fault}; {reason.fix}"
             except (LookupError, TypeError, ValueError):
                 return f"{leaf.name} is missing, or is not an array of numbers"
-        return self.fault_in_lists(observation, batch)
+        for each in self.lists or ():
+            if fault := self.fault_in_list(observation, each, batch):
+                return f"{fault.fault}; {fault.fix}"
+        return None
 
-    def fault_in_lists(self, observation: Any, batch: tuple[int, ...] = ()) -> str | None:
-        for leaf in self.lists or ():
-            try:
-                leaf.encode(self.list_at(observation, leaf), batch)
-            except Unreadable as reason:
-                return f"{leaf.name} {reason.fault}; {reason.fix}"
-            except (LookupError, TypeError, ValueError):
-                return f"{leaf.name} is missing, or is not a list of its space's items"
+    def fault_in_list(
+        self, observation: Any, leaf: ListLeaf, batch: tuple[int, ...] = ()
+    ) -> Unreadable | None:
+        """Find what is wrong with one list, in words that begin with the name of that part."""
+        try:
+            leaf.encode(self.list_at(observation, leaf), batch)
+        except UnreadablePart as reason:
+            return Unreadable(f"{reason.part} {reason.fault}", reason.fix)
+        except Unreadable as reason:
+            return Unreadable(f"{leaf.name} {reason.fault}", reason.fix)
+        except (LookupError, TypeError, ValueError):
+            fault = f"{leaf.name} is missing, or is not a list of its space's items"
+            return Unreadable(fault, "make it agree with its space")
         return None
 
     def __str__(self) -> str:

@@ -67,10 +67,15 @@ class Listed(ParallelEnv):
             )
         return dict(zip(self.possible_agents, values, strict=True))
 
+    def _observations(self, given: Any) -> dict[str, Any]:
+        """Unlike a reward or an info, an empty one is no agent's, and not every agent's."""
+        is_empty = isinstance(given, Mapping | list | tuple) and not given
+        return {} if is_empty else self._by_agent(given)
+
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
         observations, info = self.env.reset(seed=seed)
         self.agents = list(self.possible_agents)
-        return self._by_agent(observations), self._by_agent(info)
+        return self._observations(observations), self._by_agent(info)
 
     def step(self, actions: dict[str, Any]) -> Any:
         # A list has no gaps, so an agent that has finished repeats its last action.
@@ -79,7 +84,8 @@ class Listed(ParallelEnv):
         answer = self.env.step(actions if self.is_keyed else self.container(listed))
         if not isinstance(answer, tuple | list) or len(answer) != 5:
             raise RunFailed("A team's step must return four or five values, as gym's does.")
-        parts = [{k: x[k] for k in self.agents if k in x} for x in map(self._by_agent, answer)]
+        by_agent = self._observations(answer[0]), *map(self._by_agent, answer[1:])
+        parts = [{k: x[k] for k in self.agents if k in x} for x in by_agent]
         self.agents = [x for x in self.agents if not (parts[2].get(x) or parts[3].get(x))]
         return tuple(parts)
 

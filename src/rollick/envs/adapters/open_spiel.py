@@ -118,6 +118,8 @@ class OpenSpielGame(AECEnv):
     Chance moves by itself. Players who move at once take turns, blind to each other's moves.
     """
 
+    agent_selection: str
+
     def __init__(self, given: Any) -> None:
         self.recalls = _choose_tensor(given)
         name = given.get_type().short_name

@@ -58,6 +58,8 @@ class AsOne(gymnasium.Env):
         self.metadata = getattr(parallel, "metadata", {})
         self.max_episode_steps = getattr(parallel, "max_episode_steps", None)
         self.playing: list[Any] = []
+        self.latest: dict[Any, Any] = {}  # the last observations
+        self.unseen_at_cut: Any = None  # an agent that was once cut off with no observation
 
     @property
     def unwrapped(self) -> Any:
@@ -68,7 +70,8 @@ class AsOne(gymnasium.Env):
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping)):
             raise RunFailed("A team's reset must return (observations, infos), each a dict.")
         self.playing = self._declared(self.parallel.agents)
-        return _given(observations), self._info(observations, infos, cut=[])
+        self.latest = _given(observations)
+        return self.latest, self._info(observations, infos, cut=[])
 
     def step(self, action: Any) -> Any:
         acted = self.playing
@@ -87,8 +90,14 @@ class AsOne(gymnasium.Env):
             if not (terminated.get(agent) or truncated.get(agent))
         ]
         cut = [agent for agent in acted if truncated.get(agent) and not terminated.get(agent)]
+        observations = _given(observations)
+        for agent in cut:
+            if agent not in observations:
+                # What would have followed is then valued from the observation before.
+                observations[agent], self.unseen_at_cut = self.latest[agent], agent
+        self.latest = observations
         over, info = not self.playing, self._info(observations, infos, cut)
-        return _given(observations), rewards, over and not cut, over and bool(cut), info
+        return observations, rewards, over and not cut, over and bool(cut), info
 
     def _declared(self, agents: Any) -> list[Any]:
         for agent in agents:
@@ -105,7 +114,10 @@ class AsOne(gymnasium.Env):
             status.append(PLAYING if agent in self.playing else CUT if agent in cut else GONE)
             info, seen = infos.get(agent) or {}, observations.get(agent)
             if seen is None and status[-1] != GONE:
-                raise RunFailed(f"There is no observation for {agent!r}, which has not terminated.")
+                raise RunFailed(
+                    f"There is no observation for {agent!r}, which has not terminated. Give one "
+                    "for every agent that is to act next."
+                )
             mask = seen[MASK] if isinstance(seen, Mapping) and MASK in seen else info.get(MASK)
             if mask is not None and (status[-1] == PLAYING or np.any(np.hstack(mask))):
                 masks[agent] = mask

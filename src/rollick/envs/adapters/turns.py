@@ -3,17 +3,32 @@
 from typing import Any
 
 from rollick.core import STATUS, WAITING
+from rollick.envs.adapters.aec import WithAllRewards, find_sign_of_turns
 from rollick.envs.adapters.pettingzoo import AsOne, as_parallel, with_named_agents
 from rollick.errors import RunFailed
 
+# Their marks and rewards are tested by PettingZoo's own tests, and some are slow to play.
+TRUSTED = "pettingzoo.", "mpe2.", "magent2.", "rollick."
 
-def as_one(env: Any, label: str) -> AsOne:
-    """Either of PettingZoo's kinds of environment, as one that Gymnasium's way can step."""
-    in_turns = getattr(env, "aec_env", env)
-    is_parallel = getattr(env, "metadata", {}).get("is_parallelizable")
-    if hasattr(in_turns, "agent_iter") and not is_parallel:
-        return Turns(with_named_agents(in_turns, label))
-    return AsOne(as_parallel(with_named_agents(env, label)))
+
+def as_one(env: Any, label: str, signs: dict[type, str | None] | None = None) -> AsOne:
+    """Either of PettingZoo's kinds of environment, as one that Gymnasium's way can step.
+
+    `signs` remembers, for the other copies, whether a game marked as parallel really takes turns.
+    """
+    game = getattr(with_named_agents(env, label), "aec_env", env)
+    if not hasattr(game, "agent_iter"):
+        return AsOne(env)
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        return Turns(game)
+    kind, signs = type(getattr(game, "unwrapped", game)), {} if signs is None else signs
+    if kind.__module__.startswith(TRUSTED):
+        return AsOne(as_parallel(env))
+    if kind not in signs:
+        signs[kind] = find_sign_of_turns(game)
+    if signs[kind]:
+        return Turns(game, signs[kind])
+    return AsOne(as_parallel(WithAllRewards(env)) if env is game else env)
 
 
 class Turns(AsOne):
@@ -21,16 +36,22 @@ class Turns(AsOne):
 
     takes_turns = True
 
+    def __init__(self, game: Any, sign_of_turns: str | None = None) -> None:
+        """`sign_of_turns` is why a game that is marked as parallel is not played so."""
+        super().__init__(game)
+        self.sign_of_turns, self.channels = sign_of_turns, WithAllRewards(game)
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.ported.reset(seed=seed)
+        self.channels.start_episode()
         observations, _, info = self._next_turn()
         if not self.playing:
             raise RunFailed("The game is over as soon as it is reset. Give a player a first move.")
         return observations, info
 
     def step(self, action: Any) -> Any:
-        self.parallel.step(action[self.playing[0]])
-        rewards = dict(self.parallel.rewards)
+        self.channels.step(action[self.playing[0]])
+        rewards = self.channels.rewards
         self._declared(rewards)
         observations, is_cut, info = self._next_turn()
         over = not self.playing

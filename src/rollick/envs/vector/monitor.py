@@ -220,6 +220,10 @@ class Monitor:
     def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
         return find_mask(self.codec.observations, observation, info, self.ask_mask)
 
+    def name_of_mask(self, given: Any) -> str:
+        """Name the part of a mask that allows no move."""
+        return "the action mask"
+
     def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
         actions, given = self.codec.actions, self.given_mask(observation, info)
         if self.masked is None:
@@ -239,7 +243,9 @@ class Monitor:
         if not live:
             return np.ones(actions.spec.size, bool)
         if not self.length:
-            raise self.failure("the action mask allows no move at the start of an episode")
+            raise self.failure(
+                f"{self.name_of_mask(given)} allows no move at the start of an episode"
+            )
         if not (self.met_a_dead_end or self.index):
             warn(f"At step {self.steps} of the environment, {DEAD_END}.")
         self.met_a_dead_end = True

@@ -74,6 +74,10 @@ class TeamMonitor(Monitor):
     def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
         return info[MASK]
 
+    def name_of_mask(self, given: Any) -> str:
+        stuck = [repr(agent) for agent, mask in given.items() if not np.any(np.hstack(mask))]
+        return f"the action mask of {stuck[0]}" if stuck else super().name_of_mask(given)
+
     def episode(self) -> Episode:
         score, returns = scored(self.codec, self.options.team_score, self.returns.tolist())
         return episode_of(score, self.length, super().episode().metrics | returns)
