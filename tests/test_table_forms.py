@@ -160,3 +160,12 @@ def test_a_damaged_file_is_refused_by_name(suffix):
     Path(f"log.{suffix}").write_bytes(np.random.default_rng(0).bytes(500))
     with pytest.raises(ValueError, match=f"log.{suffix} cannot be read as a table"):
         reading.read(f"log.{suffix}", None)
+
+
+def test_json_lines_may_have_fields_that_change_and_a_fault_names_its_line():
+    lines = '{"obs": [1, 2], "action": 0, "id": 1}\n\n{"id": "b", "action": 1, "obs": [3, 4.5]}\n'
+    Path("log.jsonl").write_text(lines)
+    assert reading.read("log.jsonl", None).observations[:2].tolist() == [[1, 2], [3, 4.5]]
+    Path("log.jsonl").write_text(lines + '{"obs": [1,')
+    with pytest.raises(ValueError, match="line 4 is not one JSON object"):
+        reading.read("log.jsonl", None)

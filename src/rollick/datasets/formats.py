@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,6 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import python_calamine
-from pyarrow import json as arrow_json
 from pyarrow import parquet
 
 from rollick.datasets import sources
@@ -20,7 +20,7 @@ from rollick.datasets.delimited import open_csv
 from rollick.datasets.sheets import MOST_TITLE_ROWS, Batch, Sheet, find_header, open_bytes, reading
 from rollick.errors import Refused
 
-BATCH_ROWS, JSON_BLOCK_BYTES = 2**16, 2**24
+BATCH_ROWS, JSON_ROWS = 2**16, 2**13
 
 
 def open_sheets(label: str, source: Any, columns: Columns) -> list[Sheet]:
@@ -37,8 +37,7 @@ def open_sheets(label: str, source: Any, columns: Columns) -> list[Sheet]:
             if suffix in sources.FEATHER:
                 return [_feather(label, source)]
             if suffix in sources.JSON_LINES:
-                options = arrow_json.ReadOptions(block_size=JSON_BLOCK_BYTES)
-                return [_in_memory(label, arrow_json.read_json(file, options), 1)]
+                return [_json_lines(label, source)]
             if suffix == ".json":
                 return [_in_memory(label, json.load(file), 1)]
             is_parquet = file.read(4) == b"PAR1" or suffix in sources.PARQUET
@@ -71,6 +70,37 @@ def _feather(label: str, path: Path) -> Sheet:
 
     with open_bytes(path) as file:
         return Sheet(label, pa.ipc.open_file(file).schema.names, _numbered(batches(), label, 1))
+
+
+def _json_lines(label: str, path: Path) -> Sheet:
+    """Read with Python's parser, since Arrow's refuses a field whose type changes, read or not."""
+
+    def chunks() -> Iterator[tuple[list[dict[str, Any]], np.ndarray]]:
+        with reading(label), io.TextIOWrapper(open_bytes(path), "utf-8-sig") as text:
+            first = 1
+            while lines := list(itertools.islice(text, JSON_ROWS)):
+                yield _json_records(lines, first), np.arange(first, first + len(lines))
+                first += len(lines)
+
+    records, _ = next(chunks(), ([], None))
+    header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    batches = (
+        Batch([_as_array([record.get(name) for record in records]) for name in header], rows)
+        for records, rows in chunks()
+    )
+    return Sheet(label, header, batches)
+
+
+def _json_records(lines: Sequence[str], first: int) -> list[dict[str, Any]]:
+    """Return an object for each line. Parsing them as one list takes half the time."""
+    joined = ",\n".join(line.strip() or "{}" for line in lines)
+    try:
+        records = json.loads(f"[{joined}]")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {first + error.lineno - 1:,} is not one JSON object") from None
+    if len(records) != len(lines) or not all(type(record) is dict for record in records):
+        raise ValueError(f"from line {first:,} on, not every line is one JSON object")
+    return records
 
 
 def _in_memory(label: str, source: Any, first_row: int) -> Sheet:

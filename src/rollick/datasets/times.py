@@ -16,8 +16,10 @@ Kind = Literal["count", "date", "clock"]
 DAY = 86_400
 CLOCK = r"^\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?$"
 DURATION = r"^(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?$"
-DATE = r"\d[-/:]\d|\d\.\d\d?\.\d|\d[ -]?[a-z]{3,9}\.?,?[ -]?\d|^[a-z]{3,9}\.?[ -]\d\d|\d{8}t\d"
+DATE = r"\d[-/:]\d|\d\.\d\d?\.\d|\d[ -]?[a-z]{3,9}\.?,?[ -]?\d|^[a-z]{3,9}\.?[ -]\d\d|\d-?[tqw]\d"
 ISO = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ][\d:.]+ ?(Z|[-+][\d:]+)?)?)?"
+# Where pandas's own guess is too strict, or takes a spreadsheet's Dec-23 for a day.
+FORMATS = {"ISO8601": ISO, "%b-%y": r"[A-Za-z]{3}-\d\d"}
 END_OF_DAY = r"([ T])24(:00(:00)?)$"
 NO_TIME = "Write times like 2024-01-31 13:00, or add time= to --columns to go by the rows' order."
 
@@ -97,7 +99,7 @@ class Times:
             # Meters and EnergyPlus end a day at 24:00, which pandas does not take.
             ends_day = matches(text, END_OF_DAY)
             text = pc.replace_substring_regex(text, END_OF_DAY, r"\100\2")
-            form = "ISO8601" if re.fullmatch(ISO, text[0].as_py()) else None
+            form = next((x for x in FORMATS if re.fullmatch(FORMATS[x], text[0].as_py())), None)
             with warnings.catch_warnings(action="ignore"):
                 dates = pd.to_datetime(
                     text.to_pylist(), "coerce", dayfirst=day_first, utc=True, format=form
