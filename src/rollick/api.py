@@ -13,7 +13,7 @@ from rollick.config.request import Request, factory_for, request_for
 from rollick.config.trust import check as check_trusted
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
-from rollick.loggers.base import Callback, Logger, UserCallback
+from rollick.loggers.base import Callback, FunctionCallback, MetricsFunction
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.storage import folder, run_config
@@ -54,7 +54,7 @@ def train(  # type: ignore[misc]
     preset: str | bool | None = True,
     env_args: Mapping[str, Any] | None = None,
     seeds: Iterable[int] | None = None,
-    callback: Callback | Sequence[Callback] = (),
+    callback: MetricsFunction | Sequence[MetricsFunction] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
@@ -81,7 +81,7 @@ def train(  # type: ignore[misc]
     if path:
         folder.check_free(path)
     if seeds is None:
-        return _left_in(request, *launch(request, path, _loggers(callbacks), quiet, debug))
+        return _left_in(request, *launch(request, path, _as_callbacks(callbacks), quiet, debug))
     if debug or "seed" in settings:
         raise Refused("--seeds makes several runs, and goes with neither --seed nor --debug.")
     numbers = seed_runs.read(seeds)
@@ -96,7 +96,7 @@ def resume(
     algorithm: str | type[Agent] | None = None,
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
-    callback: Callback | Sequence[Callback] = (),
+    callback: MetricsFunction | Sequence[MetricsFunction] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
@@ -143,7 +143,7 @@ def resume(
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)
         earlier.make_room()
-        return _left_in(request, *launch(request, earlier, _loggers(callbacks), quiet, debug))
+        return _left_in(request, *launch(request, earlier, _as_callbacks(callbacks), quiet, debug))
 
 
 def _replaced(
@@ -154,13 +154,12 @@ def _replaced(
     return heading | settings.keys() | {f"env_args.{name}" for name in env_args or ()}
 
 
-def _listed(callback: Any) -> list[Any]:
+def _listed(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
     return [callback] if callable(callback) else list(callback or ())
 
 
-def _loggers(callbacks: list[Any]) -> list[Logger]:
-    """A callback hears only the metrics. One that is a `Logger` hears everything."""
-    return [x if isinstance(x, Logger) else UserCallback(x) for x in callbacks]
+def _as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]:
+    return [each if isinstance(each, Callback) else FunctionCallback(each) for each in given]
 
 
 def _left_in(request: Request, path: Path, exact: bool = True) -> Run:

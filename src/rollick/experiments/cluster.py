@@ -21,7 +21,7 @@ from rollick.envs.vector.subproc import packed
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
 from rollick.files import PARTIAL, write_atomically
-from rollick.loggers.base import Line, Logger
+from rollick.loggers.base import Callback, Line
 from rollick.runtime import THREADS, full_name
 from rollick.storage import checkpoint, folder
 from rollick.training.failures import explained
@@ -59,14 +59,14 @@ def apply(changes: Changes, path: Path) -> None:
             write_atomically(path / name, content)
 
 
-class Relay(Logger):
+class Relay(Callback):
     def __init__(self, news: queue.Queue[Any], mirror: Mirror) -> None:
         self.news, self.mirror = news, mirror
 
-    def write(self, line: Line) -> None:
+    def on_metrics(self, line: Line) -> None:
         self.news.put(("line", line))
 
-    def saved(self) -> None:
+    def on_save(self) -> None:
         self.news.put(("files", self.mirror.changes()))
 
 

@@ -14,7 +14,7 @@ from rollick.errors import Refused
 from rollick.experiments import mapped
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
-from rollick.loggers.base import Callback
+from rollick.loggers.base import MetricsFunction
 from rollick.settings import settings_of
 from rollick.storage import folder, run_config
 
@@ -60,7 +60,7 @@ def run(
     arguments: dict[str, Any],
     request: Request,
     changes: dict[str, Any] | None,
-    callbacks: Sequence[Callback],
+    callbacks: Sequence[MetricsFunction],
     quiet: bool,
 ) -> list[Path]:
     options = request.settings.run

@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from rollick.loggers.base import Logger, Status
+from rollick.loggers.base import Callback, Status
 
 SECONDS_BETWEEN_LINES = 5
 
@@ -22,7 +22,7 @@ class PatientConsole(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-class Display(Logger):
+class Display(Callback):
     def __init__(self, quiet: bool) -> None:
         plainly: dict[str, Any] = dict.fromkeys(
             ("markup", "highlight", "emoji", "force_jupyter"), False
@@ -54,7 +54,10 @@ class Display(Logger):
     def say(self, text: str) -> None:
         self.console.print(text)
 
-    def tick(self, status: Status) -> None:
+    def on_text(self, text: str) -> None:
+        self.say(text)
+
+    def on_status(self, status: Status) -> None:
         self.progress(status.fraction, status.text)
 
     def progress(self, fraction: float, status: str) -> None:

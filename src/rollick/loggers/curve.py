@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from rollick.files import write_atomically
-from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.base import Callback, Ending, Status
 from rollick.loggers.extras import Extra
 from rollick.loggers.timer import Timer
 from rollick.storage.folder import CURVE, read_metrics
 
 
-class Curve(Logger):
+class Curve(Callback):
     """It draws on a thread of its own, which runs while training is inside compiled code."""
 
     def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
@@ -35,13 +35,13 @@ class Curve(Logger):
         with self.extra.attempt():
             write_atomically(self.run / CURVE, self._drawn())
 
-    def tick(self, status: Status) -> None:
+    def on_status(self, status: Status) -> None:
         if self.drawing is None:
             self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
         elif self.drawing.done() and self.timer.is_due:
             self.drawing = self.thread.submit(self.timer.run_if_due, self._redraw)
 
-    def ended(self, ending: Ending, status: Status, detail: str) -> None:
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
         # The failure may have been the disk's.
         if ending != "failed":
             self.thread.submit(self._redraw).result()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rollick.errors import warn
 from rollick.files import write_atomically, writing
-from rollick.loggers.base import Line, Logger
+from rollick.loggers.base import Callback, Line
 from rollick.storage import metrics
 from rollick.storage.folder import METRICS, facts_of
 
 
-class MetricsFile(Logger):
+class MetricsFile(Callback):
     def __init__(self, folder: Path, sizes: dict[str, int]) -> None:
         """With the sizes that a checkpoint noted, it is first taken back to that checkpoint."""
         self.path, kept = folder / METRICS, b""
@@ -26,12 +26,12 @@ class MetricsFile(Logger):
         with writing(self.path):
             self.file = self.path.open("ab")
 
-    def write(self, line: Line) -> None:
+    def on_metrics(self, line: Line) -> None:
         with writing(self.path):
             self.file.write(json.dumps(line).encode() + b"\n")
             self.file.flush()
 
-    def sync(self) -> dict[str, int]:
+    def before_save(self) -> dict[str, int]:
         with writing(self.path):
             os.fsync(self.file.fileno())
             return {METRICS: self.path.stat().st_size}

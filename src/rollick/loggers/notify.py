@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollick.config import secrets
 from rollick.errors import Refused, missing_extra
-from rollick.loggers.base import Ending, Logger, Status
+from rollick.loggers.base import Callback, Ending, RunView, Status
 from rollick.loggers.curve import Curve
 
 # The addresses hold passwords, so they are read from here alone, and are never shown or stored.
@@ -70,16 +70,16 @@ class Notifier:
             self.warn(f"A notification was still undelivered after {SECONDS_TO_FINISH} s.")
 
 
-class Notifications(Logger):
+class Notifications(Callback):
     def __init__(self, notifier: Notifier, curve: Curve, arguments: object = ()) -> None:
         """An error may repeat the environment's `arguments`, whose text is taken out of it."""
         self.notifier, self.curve, self.arguments = notifier, curve, arguments
 
-    def report(self, status: Status) -> None:
-        if not status.is_over:
-            self._send("is running", status, "")
+    def report(self, run: RunView) -> None:
+        if not run.is_over:
+            self._send("is running", run.status(), "")
 
-    def ended(self, ending: Ending, status: Status, detail: str) -> None:
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
         self._send(ending, status, secrets.redacted(detail, self.arguments))
 
     def _send(self, news: str, status: Status, detail: str) -> None:

@@ -15,7 +15,7 @@ from tensorboardX.record_writer import RecordWriter
 
 from rollick.core import Frame, ImageSpec
 from rollick.files import cut_back
-from rollick.loggers.base import Line, Logger
+from rollick.loggers.base import Callback, Line
 from rollick.loggers.extras import Extra
 from rollick.storage.folder import TENSORBOARD
 
@@ -23,7 +23,7 @@ FILES = "events.out.tfevents.*.rollick"
 MOST_HISTOGRAMS, BINS = 32, 30
 
 
-class TensorBoard(Logger):
+class TensorBoard(Callback):
     """Not tensorboardX's SummaryWriter, whose thread cannot be flushed at a checkpoint."""
 
     def __init__(self, run: Path, sizes: dict[str, int], pictures: tuple[ImageSpec, ...]) -> None:
@@ -47,16 +47,16 @@ class TensorBoard(Logger):
             with self.extra.attempt():
                 self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
-    def write(self, line: Line) -> None:
+    def on_metrics(self, line: Line) -> None:
         values = [Summary.Value(tag=k, simple_value=x) for k, x in line.items() if k != "step"]
         self._add(step=line["step"], summary=Summary(value=values))
 
-    def illustrate(self, step: int, actions: np.ndarray, stack: Frame) -> None:
+    def on_illustration(self, step: int, actions: np.ndarray, stack: Frame) -> None:
         with self.extra.attempt():
             values = [*histograms(actions), *frames(stack, self.pictures)]
             self._add(step=step, summary=Summary(value=values))
 
-    def sync(self) -> dict[str, int]:
+    def before_save(self) -> dict[str, int]:
         with self.extra.attempt():
             if self.events:
                 self.events.flush()

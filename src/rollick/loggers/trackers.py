@@ -22,7 +22,7 @@ from rollick.config import file as config_file
 from rollick.config import secrets
 from rollick.errors import Refused, flag, missing_extra, warn
 from rollick.files import check_replaceable, write_atomically
-from rollick.loggers.base import Ending, Line, Logger, Status
+from rollick.loggers.base import Callback, Ending, Line, Status
 from rollick.storage import folder
 
 PROJECT = "rollick"
@@ -186,7 +186,7 @@ def asked_for(options: Any) -> list[type[Service]]:
     return list(services)  # type: ignore[arg-type]
 
 
-class Tracker(Logger):
+class Tracker(Callback):
     """A note in the run's folder keeps the entry's id, and the last step that it has.
 
     So what a failure or a kill kept from it is sent later, and a resume sends no step twice.
@@ -208,18 +208,18 @@ class Tracker(Logger):
         self.waiting: list[tuple[tuple[int, int], Line]] = []
         self.latest = (0, 0)
         for line in folder.read_metrics(run):
-            self.write(line)
+            self.on_metrics(line)
         self.ending: Ending = "failed"
         self.is_over, self.has_warned = threading.Event(), False
         self.thread = threading.Thread(target=self._follow, daemon=True)
         self.thread.start()
 
-    def write(self, line: Line) -> None:
+    def on_metrics(self, line: Line) -> None:
         step, lines = self.latest
         self.latest = line["step"], 1 + lines * (step == line["step"])
         self.waiting.append((self.latest, line))
 
-    def ended(self, ending: Ending, status: Status, detail: str) -> None:
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
         self.ending = ending
 
     def _follow(self) -> None:

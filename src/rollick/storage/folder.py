@@ -18,7 +18,6 @@ from rollick.files import PARTIAL, writing
 from rollick.policy import file as policy_file
 from rollick.policy.file import BEST, LATEST
 from rollick.policy.policy import Policy
-from rollick.settings import Function
 from rollick.storage import checkpoint, metrics
 from rollick.storage.checkpoint import Checkpoint
 
@@ -61,11 +60,11 @@ class RunFolder:
     def kept(self, name: str) -> Path:
         return self.path / POLICIES / f"{name}.safetensors"
 
-    def best_score(self, network: Function | None, has_limits: bool = False) -> float:
+    def best_score(self, may_have_none: bool) -> float:
         """Training can do without the file, so one that is lost or damaged only gets a warning."""
         path, anew = self.path / BEST, "The best policy from here on takes its place."
         if not path.exists():
-            if progress_of(self.path).get("evaluated_at") and not has_limits:
+            if _was_evaluated(progress_of(self.path)) and not may_have_none:
                 warn(f"{path} is missing. {anew}")
             return -math.inf
         try:
@@ -79,6 +78,11 @@ class RunFolder:
             for name in (f"{CHECKPOINT}/*", *(f"{name}.{'[0-9a-f]' * 12}" for name in CONTENTS)):
                 for path in self.path.glob(name + PARTIAL):
                     path.unlink()
+
+
+def _was_evaluated(progress: dict[str, Any]) -> bool:
+    """An evaluation that was due may have been put off. Older checkpoints do not say."""
+    return bool(progress.get("evaluation", progress.get("evaluated_at")))
 
 
 def selection_score(about: dict[str, Any]) -> float:

@@ -1,7 +1,6 @@
 """How far a run has come and how well it is doing: the part of a checkpoint that is plain data."""
 
 import copy
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,6 @@ from rollick.core import Episode, Finished
 from rollick.envs.episodes import COST, episode_means, logged_as
 from rollick.storage import stopwatch
 
-SHOWINGS = "video", "watch", "notify"
 SURVEY, EVALUATION = "the survey", "evaluation"  # among the purposes of steps
 
 
@@ -29,7 +27,9 @@ class Progress:
     reached: str | None = None  # when `stop_at` was met, in words
     longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
-    shown_at: dict[str, int] = field(default_factory=dict)  # the last step of each of `SHOWINGS`
+    shown_at: dict[str, int] = field(
+        default_factory=dict
+    )  # the last step of each periodic callback
     preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
     log_digest: str | None = None  # of the log, if that is all that the run has
@@ -56,19 +56,6 @@ class Progress:
         sized = copy.copy(self)
         sized.longest_budget, sized.preloaded = longest, max(self.preloaded, preloaded)
         return sized
-
-    def marks(self, options: RunOptions) -> dict[str, float]:
-        """The step at which each periodic task is next due."""
-        periods = {
-            "log": (options.log_every, self.logged_at),
-            "evaluate": (options.eval_every, self.evaluated_at),
-            "save": (options.checkpoint_every, self.saved_at),
-            **{x: (getattr(options, f"{x}_every"), self.shown_at.get(x, 0)) for x in SHOWINGS},
-        }
-        return {
-            task: (last // every + 1) * every if every else math.inf
-            for task, (every, last) in periods.items()
-        }
 
     def add(self, finished: Finished, options: RunOptions) -> None:
         self.episodes += 1

@@ -1,58 +1,75 @@
 """A run's last lines: what it took, which policy it gives, and how good that is."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollick.errors import warn
+from rollick.loggers.base import Callback, Ending, Status
 from rollick.policy import file as policy_file
 from rollick.policy.file import OVER_LIMIT
 from rollick.storage import folder, stopwatch
-from rollick.storage.progress import Progress
-from rollick.training.diagnosis import broken_limits, diagnose, longer
-from rollick.training.trainer import Trainer
+from rollick.training.budget import Budget
+from rollick.training.diagnosis import diagnose, longer
 
 
-def steps_in_all(steps: int, progress: Progress) -> str:
-    """Say how many steps the environment took, if that is more than training's `steps`."""
-    if not progress.other_steps:
-        return ""
-    parts = ", ".join(f"{count:,} for {purpose}" for purpose, count in progress.other_steps.items())
-    total = steps + sum(progress.other_steps.values())
-    return f"That is {total:,} steps in all: {steps:,} for training, {parts}."
+@dataclass
+class Conclusion(Callback):
+    budget: Budget
+    path: Path
+    paused_before: float  # the stopwatch's count as the run began
+    say: Callable[[str], None]
+
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
+        if ending == "finished":
+            self._conclude(status.step)
+        elif ending == "was stopped":
+            parts = f"Stopped and saved at step {status.step:,}.", self._steps_in_all(status.step)
+            self.say(" ".join([*filter(None, parts), f"Continue with: rollick resume {self.path}"]))
+
+    def _steps_in_all(self, steps: int) -> str:
+        """Say how many steps the environment took, if that is more than training's `steps`."""
+        others = self.budget.progress.other_steps
+        if not others or self.budget.config.is_offline:
+            return ""
+        parts = ", ".join(f"{count:,} for {purpose}" for purpose, count in others.items())
+        total = steps + sum(others.values())
+        return f"That is {total:,} steps in all: {steps:,} for training, {parts}."
+
+    def _conclude(self, steps: int) -> None:
+        progress, config, cap = self.budget.progress, self.budget.config, self.budget.cap
+        given = policy_file.file_of(path := self.path)
+        about = policy_file.opened(given)[0]["about"]
+        if config.is_offline:
+            work, onward = (
+                f"{steps:,} updates",
+                "Judge the policy by the log with: rollick estimate",
+            )
+        else:
+            work = f"{steps:,} steps and {progress.episodes:,} episodes"
+            onward = "Score the policy with: rollick eval"
+        lines = [progress.reached, f"Finished {work} in {progress.elapsed:.1f} s."]
+        lines.append(self._steps_in_all(steps))
+        if paused := stopwatch.shared.paused - self.paused_before:
+            lines.append(
+                f"It was suspended for {paused:.0f} s, which did not count toward its time."
+            )
+        if cap and cap.is_evaluated and not progress.evaluation:
+            lines.append("No whole episode could be spared for an evaluation (--eval-share).")
+        lines += [_score_in_words(about, given), f"Results are in {path}. {onward} {path}"]
+        if not (progress.reached or config.is_offline):
+            lines += diagnose(folder.read_metrics(path), config, path)
+        self.say("\n".join(filter(None, lines)))
+        if flaw := about.get(OVER_LIMIT):
+            # As a warning, which even a quiet run gives.
+            warn(
+                f"The run has no policy that keeps its limits: {flaw}. Check that some policy can "
+                f"keep them, or give it longer: {longer(config, path)}"
+            )
 
 
-def conclude(trainer: Trainer, paused_before: float, say: Callable[[str], None]) -> None:
-    driver, progress, config = trainer.driver, trainer.progress, trainer.config
-    path, metrics = trainer.folder.path, folder.read_metrics(trainer.folder.path)
-    given = policy_file.file_of(path)
-    about = policy_file.opened(given)[0]["about"]
-    lines = [progress.reached]
-    if config.is_offline:
-        lines.append(f"Finished {driver.steps:,} updates in {progress.elapsed:.1f} s.")
-        onward = "Judge the policy by the log with: rollick estimate"
-    else:
-        work = f"{driver.steps:,} steps and {driver.episodes:,} episodes"
-        lines.append(f"Finished {work} in {progress.elapsed:.1f} s.")
-        lines.append(steps_in_all(driver.steps, progress))
-        onward = "Score the policy with: rollick eval"
-    if paused := stopwatch.shared.paused - paused_before:
-        lines.append(f"It was suspended for {paused:.0f} s, which did not count toward its time.")
-    if trainer.cap and trainer.cap.is_evaluated and not progress.evaluation:
-        lines.append("No whole episode could be spared for an evaluation (--eval-share).")
-    lines += [_score_in_words(about, given, trainer), f"Results are in {path}. {onward} {path}"]
-    if not (progress.reached or config.is_offline):
-        lines += diagnose(metrics, config, path)
-    say("\n".join(filter(None, lines)))
-    # These are warnings, which even a quiet run gives.
-    onward = f"Check that some policy can keep them, or give it longer: {longer(config, path)}"
-    if excess := about.get(OVER_LIMIT):
-        warn(f"The run has no policy that keeps its limits: {excess}. {onward}")
-    elif config.env.limit and not progress.evaluation and (doubt := broken_limits(metrics, config)):
-        warn(f"The run was not evaluated, and may not keep its limits: {doubt}. {onward}")
-
-
-def _score_in_words(about: dict[str, Any], given: Path, trainer: Trainer) -> str:
+def _score_in_words(about: dict[str, Any], given: Path) -> str:
     which = "last" if given.name == policy_file.LATEST else "best"
     subject = f"Its {which} policy, from step {about['step']:,},"
     if "return" not in about:
@@ -61,10 +78,10 @@ def _score_in_words(about: dict[str, Any], given: Path, trainer: Trainer) -> str
     episodes = f"{about['episodes']:,} fresh episode{'s' if about['episodes'] > 1 else ''}"
     where = "the one episode that every seed gives" if is_one_history else episodes
     text = f"{subject} scores {about['return']:.6g} on {where}"
-    if trainer.evaluations and trainer.evaluations.ladder:
+    if about["score"] != about["return"]:
         text += f", and is rated {about['score']:.0f}"
     for name, cost in about.get("costs", {}).items():
-        text += f", with {name} {cost:.4g} against a limit of {trainer.config.env.limits[name]:g}"
+        text += f", with a mean {name} of {cost:.4g}"
     if (trained := about.get("training_return")) is not None:
         gap = trained - about["return"]
         text += f". On the training split it scores {trained:.6g}, so the gap is {gap:.6g}"

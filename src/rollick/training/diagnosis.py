@@ -8,7 +8,6 @@ import numpy as np
 
 from rollick.config.config import RunSettings
 from rollick.config.run import SELF
-from rollick.envs.episodes import is_within
 
 FEWEST_LINES, FEWEST_EPISODES = 10, 20  # below which no curve says anything
 CLEARLY = 3  # standard errors
@@ -63,20 +62,6 @@ def diagnose(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -
             f"{longer(settings, path)}"
         ]
     return []
-
-
-def broken_limits(metrics: list[dict[str, Any]], settings: RunSettings) -> str | None:
-    """Judge a run that was never evaluated by the greedy episodes of its training."""
-    limits = settings.env.limits
-    costs = {name: _column(metrics, f"learn/greedy_cost/{name}") for name in limits}
-    if not all(map(len, costs.values())):
-        return "no greedy episode was played to its end, to measure the costs"
-    over = ", ".join(
-        f"{name} {own[-1]:.4g} against {limits[name]:g}"
-        for name, own in costs.items()
-        if not is_within(own[-1], limits[name])
-    )
-    return f"its last greedy episodes had {over}" if over else None
 
 
 def longer(settings: RunSettings, path: Path | str) -> str:

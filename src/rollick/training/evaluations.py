@@ -6,27 +6,33 @@ episodes that select a policy never give the score that is reported for it.
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from rollick.config.config import Config
-from rollick.envs.episodes import COST, is_within, logged_as
+from rollick.envs.episodes import logged_as
 from rollick.errors import warn
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator, Interrupted
+from rollick.loggers.base import Callback, Counts, RunView
 from rollick.policy import file as policy_file
 from rollick.policy.file import BEST, OVER_LIMIT
 from rollick.policy.policy import Policy
+from rollick.spaces.info import EnvInfo
 from rollick.storage import stopwatch
 from rollick.storage.folder import RunFolder
-from rollick.storage.progress import Progress
-from rollick.training.ladder import Ladder
+from rollick.storage.progress import EVALUATION
+from rollick.training.budget import Allowance, Budget
+from rollick.training.build import Built
+from rollick.training.drivers.base import Driver
+from rollick.training.limits import WithinLimits
+from rollick.training.objective import Objective
+from rollick.training.rating import Rating, hides_nothing
 from rollick.training.state import Purpose, seeds_from
-from rollick.training.step_cap import Room
 
+FIGURES = "score", "return", "episodes", "distinct_episodes", "costs", "training_return"
 ONE_HISTORY = (
     "All {} evaluation episodes were the same one, whatever the seed. A policy can learn one "
     "history by heart, so its score there says nothing of any other. If the environment replays "
@@ -34,116 +40,157 @@ ONE_HISTORY = (
 )
 
 
-@dataclass
-class Evaluations:
-    evaluator: Evaluator
-    config: Config
-    folder: RunFolder
-    progress: Progress
-    interrupted: Callable[[], bool]
-    shares_env: bool  # with training, so it waits for an episode's end
-    ladder: Ladder | None  # in self-play, whose best policy is the best rated
-    on_training_split: Evaluator | None  # if the `evaluator` has a validation split
-    seconds: float = field(default=0.0, init=False)  # spent on them so far
-    # The result of the run's first evaluation, for as long as no other has competed with it.
-    unrivalled: Evaluation | None = field(default=None, init=False)
-    has_warned: bool = field(default=False, init=False)
-
-    def __post_init__(self) -> None:
-        self.options, self.network = self.config.run, self.config.agent.network
-        self.best = self.folder.best_score(self.network, bool(self.config.env.limit))
+class Evaluations(Callback):
+    def __init__(
+        self,
+        built: Built,
+        info: EnvInfo,
+        driver: Driver,
+        budget: Budget,
+        folder: RunFolder,
+        interrupted: Callable[[], bool],
+    ) -> None:
+        assert built.evaluator
+        self.evaluator, self.on_training_split = built.evaluator, built.on_training_split
+        self.config, self.options, self.progress = built.config, built.config.run, built.progress
+        self.driver, self.budget, self.folder, self.interrupted = (
+            driver,
+            budget,
+            folder,
+            interrupted,
+        )
+        self.shares_env = built.shares_env  # with training, so it waits for an episode's end
+        self.objective = self._objective(info)
+        self.best = folder.best_score(may_have_none=bool(self.config.env.limit))
+        # The result of the run's first evaluation, for as long as no other has competed with it.
+        self.unrivalled: Evaluation | None = None
+        self.has_warned = False
         seeds = seeds_from(self.options.seed)[Purpose.EVALUATE].tolist()
         self.selecting_seed, self.confirming_seed = seeds
         self.fresh_seed = int(np.random.SeedSequence(seeds).generate_state(1)[0])
+        for evaluator in filter(None, (self.evaluator, self.on_training_split)):
+            evaluator.on_steps = functools.partial(self.progress.count_steps, EVALUATION)
 
-    def evaluate(self, policy: Policy, seconds: float, room: Room | None) -> Evaluation | None:
-        """Score and perhaps keep it. Return None if there is no time or no room for that."""
-        result = None
-        if seconds > 0 and (room is None or room.episodes):
-            with self._within(seconds, room):
-                result = self._select(policy)
-        self.progress.evaluated_at = policy.about["step"]
-        return result
+    def _objective(self, info: EnvInfo) -> Objective:
+        if Rating.suits(self.config, self.evaluator):
+            prefers_last = not hides_nothing(info)
+            return Rating(self.config, self.evaluator, self.folder, self._is_late, prefers_last)
+        if limits := self.config.env.limits:
+            return WithinLimits(limits, self.options.window)
+        return Objective()
 
-    def score_best(self, seconds: float, room: Room | None) -> None:
-        """Play the best policy on episodes that did not select it, and store those figures."""
-        if not (self.folder.path / BEST).exists():
-            return
-        policy = policy_file.load(self.folder.path / BEST, network=self.network)
-        if "return" in policy.about:
-            return
-        result = self.unrivalled
-        if result is None and seconds > 0 and (room is None or room.episodes):
-            with self._within(seconds, room):
-                first = self._play(policy, self.options.eval_episodes, self.fresh_seed)
-                result = self._with_gap(policy, first, self.fresh_seed)
-                result = self._until_limits_are_clear(policy, result, self.fresh_seed)
-        if result is None:
-            return
-        if self.ladder:
-            result = dataclasses.replace(result, rating=self.ladder.rating_alone(result))
-        policy.about |= _figures(result)
-        if excess := _excess(result, clearly=True):
-            policy.about[OVER_LIMIT] = f"on fresh episodes its best had {excess}"
-        self.folder.save_best(policy)
+    def next_due(self, run: RunView) -> Counts:
+        step = self.budget.next_evaluation()
+        return (
+            Counts(episodes=run.episodes + 1)
+            if run.steps >= step and self._must_wait
+            else Counts(step)
+        )
+
+    def on_pause(self, run: RunView) -> None:
+        if run.steps >= self.budget.next_evaluation() and not self._must_wait:
+            self._evaluate(run)
+
+    def on_finish(self, run: RunView) -> None:
+        progress = self.progress
+        was_put_off = self.budget.cap and progress.evaluation.get("step") != run.steps
+        if progress.evaluated_at < run.steps or progress.is_best_stale or was_put_off:
+            self._evaluate(run)
+        self._score_best(self.budget.allow_evaluation(run.steps, 1, can_be_skipped=False))
+
+    @property
+    def _must_wait(self) -> bool:
+        return self.shares_env and not self.driver.is_between_episodes
+
+    def _evaluate(self, run: RunView) -> None:
+        # After a choice among several policies, the one that was chosen is scored afresh.
+        still_to_come = 0 if not run.is_over else 2 if self.progress.evaluation else 1
+        allowance = self.budget.allow_evaluation(run.steps, still_to_come, not self.shares_env)
+        result, started = None, stopwatch.now()
+        if not allowance.is_empty:
+            with self._within(allowance):
+                result = self._select(run.policy())
+            if self.shares_env and not (still_to_come or run.is_over):
+                self.driver.begin()
+        self.progress.evaluated_at = run.steps
+        self.budget.after_evaluation(stopwatch.now() - started, result is not None)
+        if result:
+            run.illustrate(self.actions)
+            run.say(f"step {run.steps:>11,}  {self.progress.elapsed:6.1f} s  {in_words(result)}")
+            run.log(metrics_of(result))
 
     @contextlib.contextmanager
-    def _within(self, seconds: float, room: Room | None) -> Iterator[None]:
-        started = stopwatch.now()
-        self.deadline, self.room = started + seconds, room
+    def _within(self, allowance: Allowance) -> Iterator[None]:
+        self.deadline, self.room = stopwatch.now() + allowance.seconds, allowance.room
         try:
             yield
         except Interrupted:
             if self.interrupted():
                 raise
             warn("An evaluation was given up, to end on time. Lower --eval-episodes.")
-        finally:
-            self.seconds += stopwatch.now() - started
 
     def _select(self, policy: Policy) -> Evaluation:
-        options, progress, seed = self.options, self.progress, self.selecting_seed
+        """Score a policy on the run's fixed episodes, and keep it if it is the best so far."""
+        options, progress, objective = self.options, self.progress, self.objective
         self._rescore_stale_best()
-        result = self._play(policy, options.eval_episodes, seed)
+        is_first = not progress.evaluation and self.best == -math.inf
+        result = self._play(policy, options.eval_episodes, self.selecting_seed)
         self.actions = np.vstack(self.evaluator.actions)
         self._warn_of_one_history(result)
-        result = self._with_gap(policy, result, seed)
-        if self.ladder:
-            rating = self.ladder.rating(policy, result, seed, self._is_late)
-            result = dataclasses.replace(result, rating=rating)
-        figures = policy.about["selection"] = _figures(result)
-        is_better, evidence = figures["score"] >= self.best, result
-        if is_better and result.keeps_limits:
-            evidence = self._until_limits_are_clear(policy, result, self.confirming_seed)
-        if evidence.keeps_limits:
+        result = self._with_gap(policy, result, self.selecting_seed)
+        result = evidence = objective.for_selection(policy, result, self.selecting_seed)
+        figures = policy.about["selection"] = self._figures(result)
+        is_better = objective.score(result) >= self.best
+        if is_better and not objective.flaw(result):
+            evidence = self._confirmed(policy, result, self.confirming_seed)
+        if not (flaw := objective.flaw(evidence)):
             # The policy that ends a run by reaching its goal is the one that the run must give.
             if self._reaches_goal(policy, result) or is_better:
-                self.best = figures["score"]
+                self.best = objective.score(result)
                 self.folder.save_best(policy)
             for goal in options.keep_at:
                 if result.mean_return >= goal:
                     self.folder.keep(policy, f"score-{goal:g}", replace=False)
-        is_first = not (progress.evaluated_at or progress.reached)
-        self.unrivalled = evidence if is_first else None
+        self.unrivalled = evidence if is_first and not progress.reached else None
         progress.evaluation = {"step": policy.about["step"], **figures}
-        if excess := _excess(evidence, clearly=False):
-            progress.evaluation[OVER_LIMIT] = f"its last evaluation had {excess}"
+        if flaw:
+            progress.evaluation[OVER_LIMIT] = f"its last evaluation had {flaw}"
         return result
+
+    def _score_best(self, allowance: Allowance) -> None:
+        """Play the best policy on episodes that did not select it, and store those figures."""
+        policy, result = self._load_best(), self.unrivalled
+        if policy is None or "return" in policy.about:
+            return
+        if result is None and not allowance.is_empty:
+            with self._within(allowance):
+                first = self._play(policy, self.options.eval_episodes, self.fresh_seed)
+                result = self._confirmed(policy, first, self.fresh_seed)
+                result = self._with_gap(policy, result, self.fresh_seed)
+        if result is None:
+            return
+        policy.about |= self._figures(self.objective.for_report(result))
+        if flaw := self.objective.flaw(result, clearly=True):
+            policy.about[OVER_LIMIT] = f"on fresh episodes its best had {flaw}"
+        self.folder.save_best(policy)
+
+    def _load_best(self) -> Policy | None:
+        path = self.folder.path / BEST
+        return policy_file.load(path, network=self.config.agent.network) if path.exists() else None
 
     def _rescore_stale_best(self) -> None:
         """After a change to how evaluations are played, an old score is no guide."""
-        path = self.folder.path / BEST
-        if self.progress.is_best_stale and path.exists():
-            old = policy_file.load(path, network=self.network)
-            kept = {k: x for k, x in old.about.items() if k not in (*FIGURES, OVER_LIMIT)}
-            # A rating rests on the games before it, and a single instance has no steps to spare.
+        if self.progress.is_best_stale and (old := self._load_best()):
             result = None
-            if not (self.ladder or self.room):
+            # A single instance has no steps to spare for this.
+            if self.objective.can_rescore and not self.room:
                 result = self._play(old, self.options.eval_episodes, self.selecting_seed)
-            self.best = result.mean_return if result and result.keeps_limits else -math.inf
-            if result and result.keeps_limits:
-                old.about = kept | {"selection": _figures(result)}
+            if result and not self.objective.flaw(result):
+                old.about = {k: x for k, x in old.about.items() if k not in (*FIGURES, OVER_LIMIT)}
+                old.about["selection"], self.best = self._figures(result), result.mean_return
                 self.folder.save_best(old)
             else:
+                self.best = -math.inf
                 self.folder.retire_best()
         self.progress.is_best_stale = False
 
@@ -155,23 +202,23 @@ class Evaluations:
             if self.room:
                 return False
             result = self._play(policy, options.window, self.confirming_seed)
-        if result.keeps_limits:
+        if not self.objective.flaw(result):
             progress.judge(result.mean_return, "greedy", policy.about["step"], options)
         return bool(progress.reached)
 
-    def _until_limits_are_clear(self, policy: Policy, result: Evaluation, seed: int) -> Evaluation:
-        """Double the episodes, up to a window of them, while a cost may lie on either side."""
-        while not self.room and len(result.returns) < self.options.window and _is_in_doubt(result):
-            count = len(result.returns)
+    def _confirmed(self, policy: Policy, result: Evaluation, seed: int) -> Evaluation:
+        seeds = itertools.count(seed + 1)
+
+        def play_more(episodes: int) -> Evaluation | None:
             try:
-                more = self._play(policy, min(count, self.options.window - count), seed + count)
+                return None if self.room else self._play(policy, episodes, next(seeds))
             except Interrupted:
                 if self.interrupted():
                     raise
-                break
-            whole = Evaluation.concatenate([result, more])
-            result = dataclasses.replace(whole, training_return=result.training_return)
-        return result
+                return None
+
+        confirmed = self.objective.confirm(result, play_more)
+        return dataclasses.replace(confirmed, training_return=result.training_return)
 
     def _with_gap(self, policy: Policy, result: Evaluation, seed: int) -> Evaluation:
         if self.on_training_split is None:
@@ -197,48 +244,23 @@ class Evaluations:
         options = dataclasses.replace(options, episodes=self.room.episodes, max_steps=most)
         result = self.evaluator(policy, options, self._is_late)
         # An episode that just fills its room, as those of training did, has not been cut.
-        return (
-            dataclasses.replace(result, cut=0) if most == self.progress.longest_episode else result
-        )
+        is_whole = most == self.progress.longest_episode
+        return dataclasses.replace(result, cut=0) if is_whole else result
 
     def _is_late(self) -> bool:
         return self.interrupted() or stopwatch.now() > self.deadline
 
-
-FIGURES = "score", "return", "episodes", "distinct_episodes", "costs", "training_return"
-
-
-def _figures(result: Evaluation) -> dict[str, Any]:
-    """Give what a policy's file holds of an evaluation."""
-    values = (
-        result.mean_return if result.rating is None else result.rating,
-        result.mean_return,
-        len(result.returns),
-        result.distinct_episodes,
-        result.costs or None,
-        result.training_return,
-    )
-    return {name: x for name, x in zip(FIGURES, values, strict=True) if x is not None}
-
-
-def _cost_interval(result: Evaluation, name: str) -> tuple[float, float]:
-    totals = result.metrics[COST + name]
-    is_steady = len(totals) > 1 and min(totals) == max(totals)
-    return (totals[0], totals[0]) if is_steady else result.interval(totals)
-
-
-def _is_in_doubt(result: Evaluation) -> bool:
-    intervals = ((_cost_interval(result, name), x) for name, x in (result.limits or {}).items())
-    return any(is_within(low, x) and not is_within(high, x) for (low, high), x in intervals)
-
-
-def _excess(result: Evaluation, clearly: bool) -> str:
-    """Name each cost whose mean is over its limit, or with `clearly`, whose whole interval is."""
-    return ", ".join(
-        f"{name} {result.costs[name]:.4g} against {limit:g}"
-        for name, limit in (result.limits or {}).items()
-        if not is_within(_cost_interval(result, name)[0] if clearly else result.costs[name], limit)
-    )
+    def _figures(self, result: Evaluation) -> dict[str, object]:
+        """Give what a policy's file holds of an evaluation."""
+        values = (
+            self.objective.score(result),
+            result.mean_return,
+            len(result.returns),
+            result.distinct_episodes,
+            result.costs or None,
+            result.training_return,
+        )
+        return {name: x for name, x in zip(FIGURES, values, strict=True) if x is not None}
 
 
 def metrics_of(result: Evaluation) -> dict[str, float]:

@@ -1,10 +1,14 @@
 """Sharing `--steps` between the survey, training and evaluation, on a single instance."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rollick.config.config import Config
 from rollick.config.run import RunOptions
-from rollick.storage.progress import EVALUATION, Progress
+from rollick.envs.inspection import Inspected
+from rollick.storage.progress import EVALUATION, SURVEY, Progress
+from rollick.training.build import Built
 
 # Few evaluations of several episodes choose a policy better than many of one episode do.
 FEWEST_EVALUATIONS = 4
@@ -69,3 +73,19 @@ class StepCap:
         most = self.episodes if self.progress.evaluation else self.options.eval_episodes
         episodes = min(max(left, 0) // evaluations // self.episode_length, most)
         return Room(episodes, left // evaluations // episodes) if episodes else Room(0)
+
+
+def cap_steps(built: Built, inspected: Inspected) -> tuple[Config, StepCap | None]:
+    """On a single instance, the survey's steps are written down and come out of the budget."""
+    config, progress, taken = built.config, built.progress, inspected.allowance.taken
+    progress.count_steps(SURVEY, taken)
+    if not config.run.has_own_steps:
+        progress.step_cap = config.run.steps
+    if not (progress.step_cap and (inspected.is_single or built.shares_env)):
+        progress.step_cap = None
+        return config, None
+    run = dataclasses.replace(config.run, survey_steps=max(config.run.survey_steps, taken))
+    is_evaluated = built.shares_env or (built.evaluator is not None and run.eval_env is None)
+    time_limit = config.env.max_episode_steps or inspected.info.time_limit
+    cap = StepCap(progress.step_cap, run, progress, time_limit, is_evaluated)
+    return dataclasses.replace(config, run=run), cap

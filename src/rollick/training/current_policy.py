@@ -1,0 +1,48 @@
+"""A run's policy as it stands, with all that its file says of it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rollick.config.config import Config
+from rollick.errors import RunFailed
+from rollick.maths.trees import named
+from rollick.policy.file import OVER_LIMIT
+from rollick.policy.policy import Policy
+from rollick.policy.team import policy_of
+from rollick.storage.progress import Progress
+from rollick.training.drivers.base import Driver
+
+
+def diverged(step: int, sign: str) -> RunFailed:
+    return RunFailed(
+        f"Learning diverged by step {step:,}: {sign}. Lower the learning rate or the size of the "
+        "rewards, or set --max-grad-norm."
+    )
+
+
+def current_policy(
+    config: Config, driver: Driver, progress: Progress, about: Mapping[str, object]
+) -> Policy:
+    """`about` is what the run's policies all say of themselves, beside what is added here."""
+    model, codec = driver.loop.model(driver.state), config.codec
+    for name, array in named(model).items():
+        if not np.isfinite(array).all():
+            raise diverged(driver.steps, f"{name} is not finite")
+    algorithm = config.algorithm.rpartition(":")[2]
+    facts = {"algorithm": algorithm, "env": config.factory.label, "step": driver.steps, **about}
+    # These frames have a mask whether or not the environment gave one.
+    is_simultaneous = config.seating and not config.seating.codec.takes_turns
+    is_made = codec.is_team or codec.pointing or is_simultaneous
+    if masked := progress.masked if is_made else driver.state.observer.stack.mask is not None:
+        facts["masked"] = masked if codec.is_team else True
+    if "game" in config.agent.accepts:
+        facts["searches"] = True
+    return policy_of(model, codec.observations, codec.actions, config.env, facts)
+
+
+def latest_findings(progress: Progress, step: int) -> dict[str, object]:
+    """Give the figures of an evaluation at this step. Of an earlier one, only a flaw holds."""
+    if progress.evaluation.get("step") == step:
+        return progress.evaluation
+    return {name: x for name, x in progress.evaluation.items() if name == OVER_LIMIT}

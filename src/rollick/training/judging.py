@@ -1,0 +1,32 @@
+"""The callbacks that judge a run's policies, and which of those its folder then stands for."""
+
+from collections.abc import Callable
+
+from rollick.loggers.base import Callback
+from rollick.policy.file import PREFERRED
+from rollick.spaces.info import EnvInfo
+from rollick.storage.folder import RunFolder
+from rollick.training.budget import Budget
+from rollick.training.build import Built
+from rollick.training.drivers.base import Driver
+from rollick.training.evaluations import Evaluations
+from rollick.training.limits import CostWatch
+
+
+def judges_for(
+    built: Built,
+    info: EnvInfo,
+    driver: Driver,
+    budget: Budget,
+    folder: RunFolder,
+    interrupted: Callable[[], bool],
+) -> tuple[list[Callback], dict[str, object]]:
+    """Also give what the run's policies are to say of themselves."""
+    limits = built.config.env.limits
+    judges: list[Callback] = [CostWatch(limits, built.evaluator is not None)] if limits else []
+    # With no evaluation, a best policy is an old one, and is wanted only for keeping its limits.
+    prefers_last = not limits
+    if built.evaluator:
+        judges.append(evaluations := Evaluations(built, info, driver, budget, folder, interrupted))
+        prefers_last = evaluations.objective.prefers_last
+    return judges, {PREFERRED: True} if prefers_last else {}
