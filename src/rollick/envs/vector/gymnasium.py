@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rollick import importing
 from rollick.envs.options import EnvOptions
@@ -59,8 +59,15 @@ class GymnasiumVecEnv:
 
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Step]:
         assert orders is None, "a vector environment resets and steps all of its copies itself"
-        decoded = self.codec.actions.decode(actions)
-        answers = self._ask(step_each, self.env, decoded, self.has_masks)
+        return self._step(self.codec.actions.decode(actions))
+
+    def step_decoded(self, actions: Sequence[object]) -> list[Step]:
+        """Step with a member of the action space for each environment."""
+        space = self.env.single_action_space
+        return self._step(concatenate(space, actions, create_empty_array(space, len(actions))))
+
+    def _step(self, batch: object) -> list[Step]:
+        answers = self._ask(step_each, self.env, batch, self.has_masks)
         steps = [self._read(index, *answer) for index, answer in enumerate(answers)]
         ended = np.array([step.terminated or step.truncated for step in steps])
         self.resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)

@@ -26,7 +26,7 @@ DIFFERS = "the environment did not repeat itself when given the same seed and ac
 
 def in_process(
     envs: list[Any], codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan
-) -> VecEnv:
+) -> SerialVecEnv | GymnasiumVecEnv:
     if isinstance(envs[0], VectorEnv):
         return GymnasiumVecEnv(envs[0], codec, options, plan)
     return SerialVecEnv(
