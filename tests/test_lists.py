@@ -160,11 +160,9 @@ def test_settings_that_do_not_fit_the_lists_are_refused(algorithm, settings, mes
     assert not Path("runs").exists()
 
 
-def test_a_pointer_with_no_mask_must_be_named_and_a_list_must_fit_its_room():
+def test_a_pointer_with_no_mask_must_be_named():
     with pytest.raises(RunFailed, match="say which with --pointer"):
         train("ppo", Largest, env_args={"masked": False})
-    with pytest.raises(RunFailed, match="room for 1. Start another with a higher --most-items"):
-        train("ppo", Largest, pointer="none", most_items=1, num_envs=8)
     assert not check(Largest).faults
 
 

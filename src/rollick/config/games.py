@@ -79,7 +79,7 @@ def settling(kind: type[Agent], info: EnvInfo) -> dict[str, Any]:
     settings: dict[str, Any] = {"pool_epsilon": "linear 0.5 0 70%"}
     if info.takes_turns:
         settings |= {"gamma": 0.99, "normalise_observations": False}
-    if info.takes_turns and _shows_a_board(one_seat(info).observation_space):
+    if info.takes_turns and shows_a_board(one_seat(info).observation_space):
         settings |= {"pool_epsilon": 0.5, "pool_share": 0.5}
     if info.takes_turns and hasattr(kind, "magnet"):
         settings |= {
@@ -90,6 +90,6 @@ def settling(kind: type[Agent], info: EnvInfo) -> dict[str, Any]:
     return settings
 
 
-def _shows_a_board(seen: spaces.Space) -> bool:
+def shows_a_board(seen: spaces.Space) -> bool:
     """Rows, columns and a plane for each kind of piece."""
     return any(len(leaf.shape or ()) == 3 for _, leaf in leaves(seen))

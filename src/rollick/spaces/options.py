@@ -34,7 +34,7 @@ class SpaceOptions(Settings):
     )
     most_items: tuple[int, ...] | None = setting(
         None,
-        "Room in training for a Sequence or Graph, or for each; measured if unset.",
+        "Room at the start for a Sequence or Graph, or for each; measured if unset.",
         least=1,
         most=MOST_ITEMS,
         fixed=True,

@@ -12,18 +12,18 @@ from rollick.storage.progress import Progress
 from rollick.training.drivers.base import Driver
 from rollick.training.pacing import Pacer
 from rollick.training.state import RunState
-from rollick.training.step_cap import Room, StepCap
+from rollick.training.step_cap import Quota, StepCap
 
 
 class Allowance(NamedTuple):
     """What one evaluation may take."""
 
     seconds: float = math.inf
-    room: Room | None = None  # on a single instance
+    quota: Quota | None = None  # on a single instance
 
     @property
     def is_empty(self) -> bool:
-        return self.seconds <= 0 or self.room == Room(0)
+        return self.seconds <= 0 or self.quota == Quota(0)
 
 
 class Budget:
@@ -75,8 +75,8 @@ class Budget:
         if not (self.cap and self.cap.is_evaluated):
             return Allowance()
         if still_to_come:
-            return Allowance(room=self.cap.room_at_the_end(step, still_to_come))
-        return Allowance(room=self.cap.room_on_the_way(step))
+            return Allowance(quota=self.cap.quota_at_the_end(step, still_to_come))
+        return Allowance(quota=self.cap.quota_on_the_way(step))
 
     def first_state(self, state: RunState) -> RunState:
         """Give the state whatever its schedules need to know of the budget."""

@@ -12,6 +12,7 @@ from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.storage.progress import Progress
 from rollick.training.drivers.base import Driver
+from rollick.training.room import layout_in_room
 
 
 def diverged(step: int, sign: str) -> RunFailed:
@@ -38,7 +39,8 @@ def current_policy(
         facts["masked"] = masked if codec.is_team else True
     if "game" in config.agent.accepts:
         facts["searches"] = True
-    return policy_of(model, codec.observations, codec.actions, config.env, facts)
+    observations = layout_in_room(codec.observations, driver.state)
+    return policy_of(model, observations, codec.actions, config.env, facts)
 
 
 def latest_findings(progress: Progress, step: int) -> dict[str, object]:

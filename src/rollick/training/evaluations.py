@@ -121,7 +121,7 @@ class Evaluations(Callback):
 
     @contextlib.contextmanager
     def _within(self, allowance: Allowance) -> Iterator[None]:
-        self.deadline, self.room = stopwatch.now() + allowance.seconds, allowance.room
+        self.deadline, self.quota = stopwatch.now() + allowance.seconds, allowance.quota
         try:
             yield
         except Interrupted:
@@ -183,7 +183,7 @@ class Evaluations(Callback):
         if self.progress.is_best_stale and (old := self._load_best()):
             result = None
             # A single instance has no steps to spare for this.
-            if self.objective.can_rescore and not self.room:
+            if self.objective.can_rescore and not self.quota:
                 result = self._play(old, self.options.eval_episodes, self.selecting_seed)
             if result and not self.objective.flaw(result):
                 old.about = {k: x for k, x in old.about.items() if k not in (*FIGURES, OVER_LIMIT)}
@@ -199,7 +199,7 @@ class Evaluations(Callback):
         if options.stop_at is None or result.mean_return < options.stop_at or progress.reached:
             return False
         if len(result.returns) < options.window:
-            if self.room:
+            if self.quota:
                 return False
             result = self._play(policy, options.window, self.confirming_seed)
         if not self.objective.flaw(result):
@@ -211,7 +211,7 @@ class Evaluations(Callback):
 
         def play_more(episodes: int) -> Evaluation | None:
             try:
-                return None if self.room else self._play(policy, episodes, next(seeds))
+                return None if self.quota else self._play(policy, episodes, next(seeds))
             except Interrupted:
                 if self.interrupted():
                     raise
@@ -238,12 +238,12 @@ class Evaluations(Callback):
         self, policy: Policy, episodes: int, seed: int, evaluator: Evaluator | None = None
     ) -> Evaluation:
         options = EvalOptions(episodes=episodes, seed=seed, **self.options.for_evaluation)
-        if not self.room:
+        if not self.quota:
             return (evaluator or self.evaluator)(policy, options, self._is_late)
-        most = min(filter(None, (options.max_steps, self.room.max_steps)))
-        options = dataclasses.replace(options, episodes=self.room.episodes, max_steps=most)
+        most = min(filter(None, (options.max_steps, self.quota.max_steps)))
+        options = dataclasses.replace(options, episodes=self.quota.episodes, max_steps=most)
         result = self.evaluator(policy, options, self._is_late)
-        # An episode that just fills its room, as those of training did, has not been cut.
+        # An episode that just fills its quota, as those of training did, has not been cut.
         is_whole = most == self.progress.longest_episode
         return dataclasses.replace(result, cut=0) if is_whole else result
 

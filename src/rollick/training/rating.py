@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rollick.config.config import Config
-from rollick.config.games import _shows_a_board
+from rollick.config.games import shows_a_board
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator
 from rollick.evaluation.ratings import performance
 from rollick.evaluation.versus import Versus
@@ -72,9 +72,7 @@ def hides_nothing(info: EnvInfo) -> bool:
     A rating compares greedy policies as rivals. It misjudges partners, and any game with hidden
     cards or moves, which needs a random policy.
     """
-    return info.takes_turns and (
-        _shows_a_board(one_seat(info).observation_space) or info.searchable
-    )
+    return info.takes_turns and (shows_a_board(one_seat(info).observation_space) or info.searchable)
 
 
 def _points(result: Evaluation) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from rollick.envs.vector.host import HostEnv
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
 from rollick.training import demonstrations, warm_start
@@ -13,6 +14,7 @@ from rollick.training.build import Built
 from rollick.training.demonstrations import Logged
 from rollick.training.drivers.base import Driver
 from rollick.training.guide import Guide
+from rollick.training.room import enlarge, in_room
 from rollick.training.state import RunState, seeds_from
 
 Say = Callable[[str], None]
@@ -25,6 +27,8 @@ def first_state(
     seeds = seeds_from(built.config.run.seed)
     state, loop = built.blank(seeds), built.loop
     if saved:
+        if isinstance(built.env, HostEnv) and (room := saved.facts["env"].get("room")):
+            state = enlarge(state, loop, in_room(built.env.frame, room))
         state, outside = saved.load_into(state)
         # Format 1 has no copy of the config and no checksum, to catch these edits sooner.
         if not np.array_equal(state.seeds, seeds):

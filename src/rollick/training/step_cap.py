@@ -14,7 +14,7 @@ from rollick.training.build import Built
 FEWEST_EVALUATIONS = 4
 
 
-class Room(NamedTuple):
+class Quota(NamedTuple):
     """What one evaluation may play."""
 
     episodes: int
@@ -59,20 +59,20 @@ class StepCap:
         reserve = min(episodes, affordable) * self.episode_length
         return self.steps - self.options.survey_steps - self.spent - reserve
 
-    def room_on_the_way(self, step: int) -> Room:
+    def quota_on_the_way(self, step: int) -> Quota:
         """Evaluations before the end spend their part of the allowance evenly over the run."""
         part = self.allowance - 2 * self.episodes * self.episode_length
         earned = min(part * step // (self.steps - self.allowance), part) - self.spent
         if earned < self.episodes * self.episode_length:
-            return Room(0)
-        return Room(self.episodes, earned // self.episodes)
+            return Quota(0)
+        return Quota(self.episodes, earned // self.episodes)
 
-    def room_at_the_end(self, step: int, evaluations: int) -> Room:
+    def quota_at_the_end(self, step: int, evaluations: int) -> Quota:
         """Share what is left among the `evaluations` that are still to come."""
         left = self.steps - self.options.survey_steps - self.spent - step
         most = self.episodes if self.progress.evaluation else self.options.eval_episodes
         episodes = min(max(left, 0) // evaluations // self.episode_length, most)
-        return Room(episodes, left // evaluations // episodes) if episodes else Room(0)
+        return Quota(episodes, left // evaluations // episodes) if episodes else Quota(0)
 
 
 def cap_steps(built: Built, inspected: Inspected) -> tuple[Config, StepCap | None]:

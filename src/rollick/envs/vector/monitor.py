@@ -201,20 +201,14 @@ class Monitor:
         return self._fitted(frame) if frame.lists else frame
 
     def _fitted(self, frame: Frame) -> Frame:
-        """Training keeps arrays of one shape, where a policy at play takes any."""
+        """In training a table keeps its declared size, where a policy at play takes any."""
         try:
             frame = pointed(self.codec, frame)
         except Unreadable as reason:
             raise self.failure(f"the observed list {reason.fault}; {reason.fix}") from None
         for leaf, rows in zip(self.codec.observations.lists or (), frame.lists, strict=True):
-            if self.is_training and len(rows) != leaf.rows:
-                if leaf.kind == "table":
-                    raise self.failure(f"{leaf.name} has {len(rows)} rows, and not {leaf.rows}")
-                raise RunFailed(
-                    f"{leaf.name} has {rows[:, 0].sum():.0f} items, and this run has room for "
-                    f"{leaf.rows}. Start another with a higher --most-items; --init-from carries "
-                    "over what this one has learned."
-                )
+            if self.is_training and leaf.kind == "table" and len(rows) != leaf.rows:
+                raise self.failure(f"{leaf.name} has {len(rows)} rows, and not {leaf.rows}")
         return frame
 
     def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:

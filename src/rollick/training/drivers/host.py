@@ -12,13 +12,14 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick import runtime
-from rollick.core import Finished
+from rollick.core import Finished, Frame
 from rollick.envs.vector.host import HostEnv
 from rollick.errors import RunFailed
 from rollick.training.drivers.base import SLICE_SECONDS, Driver
 from rollick.training.drivers.packed_state import PackedState, is_debugging
 from rollick.training.drivers.packed_timestep import PackedTimestep
 from rollick.training.loop import Loop
+from rollick.training.room import enlarge, in_room, room_for, room_of, step_in_room
 from rollick.training.state import RunState
 
 # A longer run of updates is cut into pieces of this many, between which a signal can be heard.
@@ -41,7 +42,17 @@ class HostDriver(Driver):
         decision = packed_state.state.decision
         self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
-        like, self.costs = env.frame, loop.spec.costs
+        self.costs = loop.spec.costs
+        self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
+        self._compile(in_room(env.frame, room_of(packed_state.state.observer.stack)))
+
+    def _compile(self, like: Frame) -> None:
+        """Make the loop's functions, for frames like this one."""
+        loop, packed_state, self.room = self.loop, self.packed_state, room_of(like)
+        is_little = loop.learns_little(packed_state.state)
+        example = PackedTimestep.of(
+            [step_in_room(x, self.room) for x in self.env.latest], self.costs
+        )
 
         def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Any]:
             timestep = packed.opened(like, loop.rewards, self.costs)
@@ -51,20 +62,27 @@ class HostDriver(Driver):
             return loop.learner.learn(state, batches), None
 
         self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, main=True)
-        self._step = packed_state.in_place(
-            step, PackedTimestep.of(env.latest, self.costs), tiny=not like.images
-        )
+        self._step = packed_state.in_place(step, example, tiny=not like.images)
         self._begin = packed_state.in_place(
             lambda state, x: _answered(loop.collector.begin(state, x)), like
         )
-        self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
+
+    def _make_room(self, frames: list[Frame]) -> None:
+        """Pad the run's state and compile again, if any of these frames has outgrown it."""
+        if (room := room_for(frames, self.room)) != self.room:
+            like = in_room(self.env.frame, room)
+            self.packed_state.reshape(enlarge(self.state, self.loop, like))
+            self._compile(like)
 
     @staticmethod
     def blank(loop: Loop, env: HostEnv, seeds: Any) -> RunState:
-        return loop.init(seeds, jax.tree.map(np.zeros_like, env.frame))
+        frame = in_room(env.frame, [each.rows for each in loop.spec.lists])
+        return loop.init(seeds, jax.tree.map(np.zeros_like, frame))
 
     def begin(self) -> None:
-        self._take(self._begin(self.env.frame if self.env.is_unused else self.env.reset()))
+        frame = self.env.frame if self.env.is_unused else self.env.reset()
+        self._make_room([frame])
+        self._take(self._begin(in_room(frame, self.room)))
 
     def advance(self, until_step: float, until_episode: float) -> None:
         deadline = time.monotonic() + SLICE_SECONDS
@@ -107,6 +125,9 @@ class HostDriver(Driver):
         self.env_seconds += 0.1 * (time.monotonic() - started - self.env_seconds)
         if learning:
             learning.result()
+        if self.room:
+            self._make_room([x for step in steps for x in (step.next_frame, step.current)])
+            steps = [step_in_room(step, self.room) for step in steps]
         self.steps += sum([step.valid for step in steps])
         for step in steps:
             if step.episode:
@@ -130,7 +151,8 @@ class HostDriver(Driver):
         return self.env.vec_env.masked()
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return self.env.snapshot()
+        facts, logs = self.env.snapshot()
+        return facts | {"room": self.room}, logs
 
     def restore(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> str | None:
         return self.env.restore(facts, arrays)

@@ -34,6 +34,11 @@ class PackedState:
     def __init__(self, state: RunState) -> None:
         self._hold(state)
 
+    def reshape(self, state: RunState) -> None:
+        """Hold a state whose arrays have other shapes. Its functions must then be made again."""
+        self.arrays: list[Any] = []
+        self._hold(state)
+
     def _hold(self, state: RunState) -> None:
         # The agent's arrays stay apart, since acting reads a few of them and changes none.
         apart = set(map(id, jax.tree.leaves(state.agent)))
