@@ -166,8 +166,6 @@ def settled(request: Request, log: Log) -> Request:
             own["ordered"] = "all"
             note = "The actions are read as quantities. If they are codes, add --ordered none."
             request = dataclasses.replace(request, reasons=(*request.reasons, note))
-    elif run.is_guided and "random_steps" not in asked and hasattr(agent, "random_steps"):
-        own["random_steps"] = 0
     if not request.is_offline and run.data is not None and hasattr(agent, "buffer_size"):
         # Room for the log, and for as much again before any of it is overwritten.
         room = 2 * log.rows + run.num_envs * int(log.lengths.max() + 1)

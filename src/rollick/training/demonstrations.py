@@ -45,6 +45,7 @@ class Logged:
     log: Log
     codec: SpaceCodec
     digest: str
+    is_for_a_machine: bool  # a single instance, on which a clone should explore only a little
 
     @staticmethod
     def of(log: Log, config: Config, info: EnvInfo) -> "Logged":
@@ -74,7 +75,8 @@ class Logged:
                 f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
                 "Raise --buffer-size."
             )
-        return Logged(log, config.codec, log.digest(config.codec))
+        is_for_a_machine = config.env.single_instance or config.factory.is_instance
+        return Logged(log, config.codec, log.digest(config.codec), is_for_a_machine)
 
     def check_can_teach(self, policy: Policy, name: str) -> None:
         """Whether it can say what to do in this log's states, in this run's terms."""
@@ -244,7 +246,7 @@ def cloned(
         def sample(clock: Clock, key: Array) -> Any:
             return replay.sample(held, preprocessor, clock, key)[0]
 
-        return clone(network, sample, updates, key, gently=teacher is not None)
+        return clone(network, sample, updates, key, gently=bool(teacher or logged.is_for_a_machine))
 
     network, loss = run(guide.acting(agent, state.agent), slots, preprocessor)
     networks = agent.policy_networks(state.agent)

@@ -64,7 +64,9 @@ class GymnasiumVecEnv:
     def step_decoded(self, actions: Sequence[object]) -> list[Step]:
         """Step with a member of the action space for each environment."""
         space = self.env.single_action_space
-        return self._step(concatenate(space, actions, create_empty_array(space, len(actions))))
+        batch = create_empty_array(space, len(actions))
+        assert batch is not None
+        return self._step(concatenate(space, actions, batch))
 
     def _step(self, batch: object) -> list[Step]:
         answers = self._ask(step_each, self.env, batch, self.has_masks)
