@@ -22,7 +22,6 @@ import jax
 import jax.numpy as jnp
 from suite_references import REFERENCES, Reference, compare_open_spiel, expect_same
 
-from rollick.config.compatibility import codec_for
 from rollick.config.request import request_for
 from rollick.core import PLAYING, STATUS
 from rollick.envs.inspection import inspect
@@ -31,6 +30,7 @@ from rollick.envs.vector.compiled import CompiledEnv
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
+from rollick.resolve.compatibility import codec_for
 from rollick.spaces.codec import SpaceCodec
 
 RESULTS = Path(__file__).parent / "results" / "suite_audit.jsonl"

@@ -14,7 +14,6 @@ from pytest import approx
 import rollick
 from rollick.agents.common.temperature import with_warm_choices
 from rollick.config.request import request_for
-from rollick.config.survey import survey
 from rollick.core import Choices, Continuous, MixedActions
 from rollick.envs.check import check
 from rollick.maths.distributions import Categorical, Gaussian, SquashedGaussian, bell
@@ -24,6 +23,7 @@ from rollick.networks.layers import Architecture
 from rollick.networks.mixed import MixedCritics
 from rollick.networks.optimiser import Optimiser
 from rollick.networks.values import value_of
+from rollick.resolve.survey import survey
 from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import with_a_move
 from rollick.spaces.mixed import MixedLayout

@@ -17,15 +17,15 @@ from pytest import approx
 import rollick
 from rollick.agents import ALGORITHMS
 from rollick.cli import main
-from rollick.config import auto, survey
 from rollick.config.request import request_for
 from rollick.core import Choices, Frame, Spec
-from rollick.envs.probe import informative
+from rollick.loop.random_actions import Hold, at_rate
+from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments, Sparsity
 from rollick.networks.preprocessor import Preprocessor
-from rollick.training.random_actions import Hold, at_rate
-from rollick.training.reward_normaliser import RewardNormaliser
+from rollick.resolve import auto, survey
+from rollick.resolve.probe import informative
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
 
@@ -43,7 +43,7 @@ def decide(monkeypatch):
         monkeypatch.setattr(survey, "flops_per_second", lambda: 1e11)
         monkeypatch.setattr(survey, "SHORTEST_PROBE", 60)
         monkeypatch.setattr(survey, "LONGEST_PROBE", 60)
-        monkeypatch.setattr("rollick.envs.probe.MOST_STEPS", 500)
+        monkeypatch.setattr("rollick.resolve.probe.MOST_STEPS", 500)
         return auto.decided(request_for(env, twin=False, **settings))
 
     return decided

@@ -14,8 +14,8 @@ from gymnasium import spaces
 from pyarrow import parquet
 
 import rollick
+from rollick.analysis.comparison import difference_of
 from rollick.cli import main
-from rollick.evaluation.comparison import difference_of
 from rollick.evaluation.statistics import episodes_to_tell, mean_interval, worst_tenth
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"

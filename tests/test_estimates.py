@@ -16,11 +16,11 @@ from pyarrow import csv
 from pytest import approx
 
 import rollick
+from rollick.analysis.coding import Coding
+from rollick.analysis.estimation import Check, discount_gain, half_width
+from rollick.analysis.regression import Neighbours
+from rollick.analysis.repeats import choose_episodes
 from rollick.cli import main
-from rollick.evaluation.coding import Coding
-from rollick.evaluation.estimation import Check, discount_gain, half_width
-from rollick.evaluation.regression import Neighbours
-from rollick.evaluation.repeats import choose_episodes
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": "linear 5e-3 1e-4 2000"}
 SMALL |= {"gamma": 0.9, "tau": 0.1, "steps": 2000, "quiet": True}

@@ -19,20 +19,20 @@ from rollick.agents.parts import MLP, CategoricalActor, Network, Sample, Torso
 from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.cli import main
 from rollick.config.request import request_for
-from rollick.config.resolve import resolve
 from rollick.core import Frame, Observation, Transition
 from rollick.envs.check import check
 from rollick.envs.inspection import inspect
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import HostEnv, in_process
+from rollick.loop.drivers.packed_timestep import PackedTimestep
+from rollick.loop.pool import RECENCY, Pool
+from rollick.loop.self_play import Lanes
 from rollick.maths.counting import Count
 from rollick.maths.keys import key_from
 from rollick.networks.layers import Dense
 from rollick.policy.model import Model
+from rollick.resolve.rules import resolve
 from rollick.schedules import value_at
-from rollick.training.drivers.packed_timestep import PackedTimestep
-from rollick.training.pool import RECENCY, Pool
-from rollick.training.self_play import Lanes
 
 FILE = probes.__file__
 GAME = {"num_envs": 8, "rollout_steps": 16, "pool_epsilon": 0.2}

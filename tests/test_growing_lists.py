@@ -10,8 +10,8 @@ from pettingzoo import ParallelEnv
 from pytest import approx
 
 import rollick
+from rollick.loop import capacity
 from rollick.policy.policy import contents_of
-from rollick.training import capacity
 
 TAIL = spaces.Sequence(spaces.Box(0, 9, (1,)), stack=True)
 SHORT = {"steps": 384, "num_envs": 2, "item_size": 4, "pointer": "none", "log_every": 128}

@@ -22,13 +22,13 @@ from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import HostEnv, in_process
+from rollick.loop.lagrangian import Lagrangian
 from rollick.maths.counting import Clock
 from rollick.networks.preprocessor import Preprocessor
 from rollick.spaces.actions import ActionLayout
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
-from rollick.training.lagrangian import Lagrangian
 
 SEEN = np.ones(4, np.float32)
 

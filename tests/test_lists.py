@@ -16,7 +16,6 @@ from pytest import approx
 
 import rollick
 from rollick.config.request import request_for
-from rollick.config.survey import survey
 from rollick.core import Choices, Frame, Pointing, Spec
 from rollick.envs.check import check
 from rollick.errors import RunFailed
@@ -24,6 +23,7 @@ from rollick.maths.moments import Moments
 from rollick.networks.layers import Architecture
 from rollick.networks.preprocessor import Preprocessor
 from rollick.networks.torso import Torso
+from rollick.resolve.survey import survey
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import SpaceOptions
 

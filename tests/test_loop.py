@@ -30,9 +30,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rollick
 from rollick.agents.base import Learned
 from rollick.core import Choices, ImageSpec, Spec
+from rollick.loop.drivers.host import _worth_a_thread
+from rollick.loop.loop import Loop
 from rollick.maths.counting import Clock, Count
-from rollick.training.drivers.host import _worth_a_thread
-from rollick.training.loop import Loop
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_compiling_and_learning_on_a_second_core_change_no_weight_and_add_no_pro
         return train("dqn", env, steps=600).path, len(threads), len(set(threads))
 
     monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", noted)
-    monkeypatch.setattr("rollick.training.loop.Loop.learns_little", lambda *_: False)
+    monkeypatch.setattr("rollick.loop.loop.Loop.learns_little", lambda *_: False)
     (first, programs, one), (second, as_many, two) = on(1), on(2)
     assert (as_many, one, two) == (programs, 1, 2)
     assert same_weights(first, second)
@@ -197,8 +197,8 @@ def test_training_goes_on_while_the_curve_is_drawn(monkeypatch):
         steps.append(line["step"])
         return bool(waited_for)
 
-    monkeypatch.setattr("rollick.loggers.curve.draw", draw)
-    monkeypatch.setattr("rollick.loggers.timer.Timer.is_due", True)
+    monkeypatch.setattr("rollick.callbacks.curve.draw", draw)
+    monkeypatch.setattr("rollick.callbacks.timer.Timer.is_due", True)
     run = train("dqn", probes.Wander, steps=10**6, log_every=100, callback=note)
     assert waited_for[0] >= 2
     assert (run.path / "curve.png").read_bytes() == b"picture"

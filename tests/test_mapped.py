@@ -10,8 +10,8 @@ from pytest import approx
 import rollick
 from rollick.config.request import request_for
 from rollick.experiments import mapped
+from rollick.loop.drivers import mapped_state
 from rollick.tasks.classic import CartPole
-from rollick.training.drivers import mapped_state
 
 GROUP = {"device": "cpu", "seeds": [3, 5], "steps": 320, "log_every": 64}
 

@@ -20,11 +20,11 @@ from rollick.config.request import Request
 from rollick.core import Choices, Frame, ImageSpec, Spec, Transition
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
+from rollick.loop.capacity import size_of
 from rollick.maths.counting import Clock
 from rollick.maths.images import frame_differences, random_shift
 from rollick.networks.preprocessor import Preprocessor
 from rollick.spaces.observations import ObservationLayout
-from rollick.training.capacity import size_of
 
 LAYOUTS = {
     "first": (spaces.Box(0, 255, (3, 64, 64), np.uint8), 2, (64, 64, 3)),

@@ -36,8 +36,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rollick
 from rollick.agents import ALGORITHMS
+from rollick.loop import capacity
 from rollick.storage import checkpoint
-from rollick.training import capacity
 
 
 def busy_settings(algorithm):
@@ -142,7 +142,7 @@ def test_an_environment_that_cannot_be_restored_goes_on_and_says_so(algorithm, c
 
 
 def test_a_resume_that_may_round_differently_says_so(finished, monkeypatch, capsys):
-    monkeypatch.setattr("rollick.training.drivers.arithmetic.describe", lambda: "more cores")
+    monkeypatch.setattr("rollick.loop.drivers.arithmetic.describe", lambda: "more cores")
     assert not rollick.resume(finished, steps=600).exact
     assert "more cores" in capsys.readouterr().out
 

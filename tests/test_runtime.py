@@ -119,7 +119,7 @@ def test_a_run_goes_on_the_same_under_unusual_settings(capsys):
 
 @slow
 def test_so_does_the_thread_that_learns_beside_a_slow_environment(monkeypatch):
-    monkeypatch.setattr("rollick.training.drivers.host.SLOW_ENV", -1)
+    monkeypatch.setattr("rollick.loop.drivers.host.SLOW_ENV", -1)
     usual = train("dqn", probes.Wander, steps=300)
     with configured(UNUSUAL):
         assert same_weights(train("dqn", probes.Wander, steps=300).path, usual.path)

@@ -20,8 +20,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
+from rollick.callbacks import notify
 from rollick.cli import main
-from rollick.loggers import notify
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"
 

@@ -11,7 +11,7 @@ from helpers import column, same_weights, slow, small, train
 
 import rollick
 from rollick.config import file as config_file
-from rollick.config import survey
+from rollick.resolve import survey
 
 
 class Rig(probes.Probe):

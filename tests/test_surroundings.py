@@ -12,8 +12,8 @@ from jax._src.lru_cache import LRUCache
 
 import rollick
 from rollick import files, runtime
-from rollick.loggers import curve, tensorboard
-from rollick.training.drivers import arithmetic
+from rollick.callbacks import curve, tensorboard
+from rollick.loop.drivers import arithmetic
 
 DQN_RUN = Path(__file__).with_name("fixtures") / "format-1" / "dqn"
 

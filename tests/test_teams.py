@@ -26,7 +26,6 @@ from pytest import approx
 
 import rollick
 from rollick.agents.common.ppo_loss import Sample
-from rollick.config.compatibility import algorithms_for, spec_for
 from rollick.core import CUT, GONE, PLAYING, Batch, Observation
 from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
@@ -34,6 +33,7 @@ from rollick.maths.counting import Clock
 from rollick.maths.distributions import gumbel_softmax
 from rollick.maths.moments import Moments
 from rollick.networks.preprocessor import Preprocessor
+from rollick.resolve.compatibility import algorithms_for, spec_for
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.teams import TeamActions, TeamObservations
 

@@ -11,9 +11,9 @@ import pytest
 from helpers import PROBES, isolated, slow, small, train
 
 import rollick
+from rollick.callbacks import trackers
 from rollick.config import file as config_file
 from rollick.config.request import request_for
-from rollick.loggers import trackers
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_a_users_file_of_the_notes_name_is_kept(service):
 FOLLOWED = """
 import os, shutil, sys
 from pathlib import Path
-from rollick.loggers import trackers
+from rollick.callbacks import trackers
 
 run = Path(shutil.copytree(sys.argv[1], "run")).absolute()
 lines = len((run / "metrics.jsonl").read_text().splitlines())

@@ -32,18 +32,18 @@ if TYPE_CHECKING:
         AlphaZero,
         ReBRAC,
     )
+    from rollick.analysis.comparison import Comparison
+    from rollick.analysis.decisions import compare, explain
+    from rollick.analysis.estimates import estimate
+    from rollick.analysis.estimation import Estimate
+    from rollick.analysis.explanation import Explanation
+    from rollick.analysis.matches import Match, match
     from rollick.api import Run, resume, train
     from rollick.envs.factory import make
     from rollick.errors import Refused, RunFailed
-    from rollick.evaluation.comparison import Comparison
-    from rollick.evaluation.estimation import Estimate
     from rollick.evaluation.evaluate import Evaluation, evaluate
-    from rollick.evaluation.explanation import Explanation
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
-    from rollick.experiments.decisions import compare, explain
-    from rollick.experiments.estimates import estimate
-    from rollick.experiments.matches import Match, match
     from rollick.policy.export import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
@@ -112,15 +112,15 @@ _HOMES = {
     "api": ("Run", "resume", "train"),
     "envs.factory": ("make",),
     "errors": ("Refused", "RunFailed"),
-    "evaluation.comparison": ("Comparison",),
-    "evaluation.estimation": ("Estimate",),
+    "analysis.comparison": ("Comparison",),
+    "analysis.estimation": ("Estimate",),
     "evaluation.evaluate": ("Evaluation", "evaluate"),
-    "evaluation.explanation": ("Explanation",),
+    "analysis.explanation": ("Explanation",),
     "evaluation.play": ("play",),
     "evaluation.record": ("record",),
-    "experiments.decisions": ("compare", "explain"),
-    "experiments.estimates": ("estimate",),
-    "experiments.matches": ("Match", "match"),
+    "analysis.decisions": ("compare", "explain"),
+    "analysis.estimates": ("estimate",),
+    "analysis.matches": ("Match", "match"),
     "policy.export": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, overload
 
 from rollick.agents.base import Agent
+from rollick.callbacks.base import Callback, FunctionCallback, MetricsFunction
 from rollick.config import file as config_file
 from rollick.config.request import Request, factory_for, request_for
 from rollick.config.trust import check as check_trusted
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
-from rollick.loggers.base import Callback, FunctionCallback, MetricsFunction
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.storage import folder, run_config

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from rollick.analysis.comparison import Comparison
+from rollick.analysis.decisions import compare, explain
+from rollick.analysis.explanation import TreeOptions
 from rollick.cli.flags import Parser
 from rollick.cli.policies import ENV_HOOKS, policy_and_env
 from rollick.envs.episodes import COST, OVER, SUMMED
 from rollick.envs.variation import read_variation
-from rollick.evaluation.comparison import Comparison
 from rollick.evaluation.evaluate import EvalOptions
-from rollick.evaluation.explanation import TreeOptions
 from rollick.evaluation.statistics import in_figures, worst_tenth
-from rollick.experiments.decisions import compare, explain
 from rollick.settings import settings_of
 
 SHOWN_INPUTS = 12

@@ -2,11 +2,11 @@
 
 import json
 
+from rollick.analysis.estimates import estimate
+from rollick.analysis.estimation import EstimateOptions
 from rollick.cli.flags import Parser
 from rollick.cli.policies import policy_and_log
-from rollick.evaluation.estimation import EstimateOptions
 from rollick.evaluation.statistics import in_figures
-from rollick.experiments.estimates import estimate
 from rollick.settings import settings_of
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick import runtime
+from rollick.analysis.matches import MatchOptions, match
 from rollick.cli.decisions import print_table
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.cli.policies import as_the_run_had_it, policy_and_env
@@ -14,7 +15,6 @@ from rollick.errors import Refused
 from rollick.evaluation.human import play_with_a_person
 from rollick.evaluation.script import names_a_script, player_of
 from rollick.evaluation.table import PlayOptions
-from rollick.experiments.matches import MatchOptions, match
 from rollick.settings import Setting, settings_of
 
 PERSON = {

@@ -9,12 +9,12 @@ from rollick.agents.base import Agent
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config import presets, trust
-from rollick.config.compatibility import algorithms_for
 from rollick.config.request import AUTO, algorithm_named, is_algorithm
 from rollick.config.run import RunOptions
 from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
+from rollick.resolve.compatibility import algorithms_for
 from rollick.settings import Setting, settings_of
 from rollick.storage import folder
 from rollick.training import hosts

@@ -15,13 +15,13 @@ import ray
 import ray.util.client
 
 import rollick
+from rollick.callbacks.base import Callback, Line
 from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.vector.subproc import packed
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
 from rollick.files import PARTIAL, write_atomically
-from rollick.loggers.base import Callback, Line
 from rollick.runtime import THREADS, full_name
 from rollick.storage import checkpoint, folder
 from rollick.training.failures import explained

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import rollick
 from rollick import runtime
+from rollick.callbacks import trackers
 from rollick.config.request import AUTO, Request
 from rollick.config.run import SELF
 from rollick.envs.inspection import inspect
 from rollick.errors import Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
-from rollick.loggers import trackers
-from rollick.training.drivers.mapped_state import Group
+from rollick.loop.drivers.mapped_state import Group
 from rollick.training.failures import explained
 from rollick.training.signals import Signalled
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick import runtime
+from rollick.callbacks.base import MetricsFunction
 from rollick.config import file as config_file
 from rollick.config.request import Request
 from rollick.config.run import RunOptions
@@ -14,7 +15,6 @@ from rollick.errors import Refused
 from rollick.experiments import mapped
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
-from rollick.loggers.base import MetricsFunction
 from rollick.settings import settings_of
 from rollick.storage import folder, run_config
 

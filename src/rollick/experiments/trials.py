@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from rollick.callbacks.console import Overview
 from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
-from rollick.loggers.console import Overview
 from rollick.storage import folder, run_config
 from rollick.training.signals import Signals
 

@@ -28,7 +28,7 @@ CONTENTS = config_file.NAME, METRICS, CHECKPOINT, TENSORBOARD, CURVE, LATEST, BE
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The policies and the checkpoint of one run. The loggers write the rest."""
+    """The policies and the checkpoint of one run. The callbacks write the rest."""
 
     path: Path
 

@@ -1,1 +1,1 @@
-"""One run: the loop, its drivers, and the trainer that sees it through."""
+"""One run: its budget, its evaluations, and the trainer that sees it through."""

@@ -5,13 +5,13 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from rollick.callbacks.base import Counts, next_multiple
 from rollick.config import file as config_file
 from rollick.config.config import Config
-from rollick.loggers.base import Counts, next_multiple
+from rollick.loop.drivers.base import Driver
+from rollick.loop.state import RunState
 from rollick.storage.progress import Progress
-from rollick.training.drivers.base import Driver
 from rollick.training.pacing import Pacer
-from rollick.training.state import RunState
 from rollick.training.step_cap import Quota, StepCap
 
 

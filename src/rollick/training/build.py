@@ -20,28 +20,29 @@ from rollick.core import Frame
 from rollick.datasets.log import Log
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
-from rollick.envs.rehearsal import check_costs
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused, flag
 from rollick.evaluation.evaluate import Evaluator
 from rollick.evaluation.play import Renderer
+from rollick.loop import capacity
+from rollick.loop.drivers.base import Driver
+from rollick.loop.drivers.compiled import CompiledDriver
+from rollick.loop.drivers.host import HostDriver
+from rollick.loop.drivers.offline import OfflineDriver
+from rollick.loop.guide import Guide
+from rollick.loop.loop import Loop
+from rollick.loop.self_play import GameLoop
+from rollick.loop.state import RunState, seeds_from
 from rollick.maths.trees import firmly_typed
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.resolve.rehearsal import check_costs
 from rollick.storage.progress import Progress
-from rollick.training import capacity, warm_start
+from rollick.training import warm_start
 from rollick.training.demonstrations import Logged, misread
-from rollick.training.drivers.base import Driver
-from rollick.training.drivers.compiled import CompiledDriver
-from rollick.training.drivers.host import HostDriver
-from rollick.training.drivers.offline import OfflineDriver
 from rollick.training.evaluators import open_evaluator, open_training_evaluator, renderer_for
-from rollick.training.guide import Guide
-from rollick.training.loop import Loop
-from rollick.training.self_play import GameLoop
-from rollick.training.state import RunState, seeds_from
 
 
 @dataclass(frozen=True)

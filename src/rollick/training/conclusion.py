@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rollick.callbacks.base import Callback, Ending, Status
 from rollick.errors import warn
-from rollick.loggers.base import Callback, Ending, Status
 from rollick.policy import file as policy_file
 from rollick.policy.file import OVER_LIMIT
 from rollick.storage import folder, stopwatch

@@ -6,13 +6,13 @@ import numpy as np
 
 from rollick.config.config import Config
 from rollick.errors import RunFailed
+from rollick.loop.drivers.base import Driver
+from rollick.loop.room import layout_in_room
 from rollick.maths.trees import named
 from rollick.policy.file import OVER_LIMIT
 from rollick.policy.policy import Policy
 from rollick.policy.team import policy_of
 from rollick.storage.progress import Progress
-from rollick.training.drivers.base import Driver
-from rollick.training.room import layout_in_room
 
 
 def diverged(step: int, sign: str) -> RunFailed:

@@ -18,6 +18,9 @@ from rollick.config.config import Config
 from rollick.core import Frame, Parameterised, Timestep, Transition
 from rollick.datasets.log import Log
 from rollick.errors import Refused, flag, warn
+from rollick.loop import guide
+from rollick.loop.loop import Loop
+from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Clock, Count
 from rollick.maths.moments import Moments
 from rollick.networks.heads import Network
@@ -29,9 +32,7 @@ from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.names import find_names
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
-from rollick.training import guide, warm_start
-from rollick.training.loop import Loop
-from rollick.training.state import Purpose, RunState
+from rollick.training import warm_start
 
 # A log has the environment's own frames and rewards, and none of what these would make of them.
 NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss", "limit"

@@ -13,10 +13,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rollick.callbacks.base import Callback, Counts, RunView
 from rollick.envs.episodes import logged_as
 from rollick.errors import warn
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator, Interrupted
-from rollick.loggers.base import Callback, Counts, RunView
+from rollick.loop.drivers.base import Driver
+from rollick.loop.state import Purpose, seeds_from
 from rollick.policy import file as policy_file
 from rollick.policy.file import BEST, OVER_LIMIT
 from rollick.policy.policy import Policy
@@ -26,11 +28,9 @@ from rollick.storage.folder import RunFolder
 from rollick.storage.progress import EVALUATION
 from rollick.training.budget import Allowance, Budget
 from rollick.training.build import Built
-from rollick.training.drivers.base import Driver
 from rollick.training.limits import WithinLimits
 from rollick.training.objective import Objective
 from rollick.training.rating import Rating, hides_nothing
-from rollick.training.state import Purpose, seeds_from
 
 FIGURES = "score", "return", "episodes", "distinct_episodes", "costs", "training_return"
 ONE_HISTORY = (

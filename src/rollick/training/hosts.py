@@ -13,18 +13,18 @@ import numpy as np
 from rollick import runtime
 from rollick.config import file as config_file
 from rollick.config.request import request_for
-from rollick.config.resolve import resolve
 from rollick.config.run import RunOptions
 from rollick.envs.inspection import inspect
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.errors import Refused, warn
+from rollick.loop.drivers.devices import Devices, connected, text_of_first_host
+from rollick.loop.drivers.mapped_state import JOINED, MappedState
+from rollick.loop.drivers.packed_state import PackedState
+from rollick.loop.drivers.spread_state import SpreadState
+from rollick.loop.state import RunState, seeds_from
+from rollick.resolve.rules import resolve
 from rollick.storage.progress import Progress
 from rollick.training.build import Built, build
-from rollick.training.drivers.devices import Devices, connected, text_of_first_host
-from rollick.training.drivers.mapped_state import JOINED, MappedState
-from rollick.training.drivers.packed_state import PackedState
-from rollick.training.drivers.spread_state import SpreadState
-from rollick.training.state import RunState, seeds_from
 
 # The first host alone does these.
 NOT_FOR_OTHERS: dict[str, Any] = {

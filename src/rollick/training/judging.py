@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from rollick.loggers.base import Callback
+from rollick.callbacks.base import Callback
+from rollick.loop.drivers.base import Driver
 from rollick.policy.file import PREFERRED
 from rollick.spaces.info import EnvInfo
 from rollick.storage.folder import RunFolder
 from rollick.training.budget import Budget
 from rollick.training.build import Built
-from rollick.training.drivers.base import Driver
 from rollick.training.evaluations import Evaluations
 from rollick.training.limits import CostWatch
 

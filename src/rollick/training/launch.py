@@ -6,12 +6,13 @@ from pathlib import Path
 
 import jax
 
+from rollick.callbacks.base import Callback
+from rollick.callbacks.console import Display
 from rollick.config import file as config_file
 from rollick.config import trust
 from rollick.config.request import Request
 from rollick.envs.vector.host import HostEnv
-from rollick.loggers.base import Callback
-from rollick.loggers.console import Display
+from rollick.resolve.problem import prepare
 from rollick.storage import folder, stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
@@ -22,7 +23,6 @@ from rollick.training.conclusion import Conclusion
 from rollick.training.introduction import introduction
 from rollick.training.judging import judges_for
 from rollick.training.outputs import Outputs
-from rollick.training.problem import prepare
 from rollick.training.resuming import Earlier
 from rollick.training.signals import Signals
 from rollick.training.step_cap import cap_steps

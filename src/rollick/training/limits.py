@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from rollick.callbacks.base import Callback, RunView
 from rollick.envs.episodes import COST, is_within
-from rollick.envs.rehearsal import STEPS_FOR_A_COST
 from rollick.errors import RunFailed, warn
 from rollick.evaluation.evaluate import Evaluation
-from rollick.loggers.base import Callback, RunView
+from rollick.resolve.rehearsal import STEPS_FOR_A_COST
 from rollick.storage.folder import read_metrics
 from rollick.training.objective import Objective, PlayMore
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from rollick.callbacks import trackers
+from rollick.callbacks.base import Callback, Periodic, RunView
+from rollick.callbacks.curve import Curve
+from rollick.callbacks.extras import Extra
+from rollick.callbacks.metrics import MetricsFile
+from rollick.callbacks.notify import Notifications, Notifier
+from rollick.callbacks.tensorboard import TensorBoard
 from rollick.config import file as config_file
 from rollick.config.run import RunOptions
 from rollick.errors import warn
 from rollick.evaluation.evaluate import EvalOptions
-from rollick.loggers import trackers
-from rollick.loggers.base import Callback, Periodic, RunView
-from rollick.loggers.curve import Curve
-from rollick.loggers.extras import Extra
-from rollick.loggers.metrics import MetricsFile
-from rollick.loggers.notify import Notifications, Notifier
-from rollick.loggers.tensorboard import TensorBoard
 from rollick.storage.folder import VIDEOS
 from rollick.training.build import Built
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rollick.config.config import Config
-from rollick.config.games import shows_a_board
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator
 from rollick.evaluation.ratings import performance
 from rollick.evaluation.versus import Versus
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.resolve.games import shows_a_board
 from rollick.spaces.games import one_seat
 from rollick.spaces.info import EnvInfo
 from rollick.storage.folder import RunFolder, selection_score

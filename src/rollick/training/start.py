@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollick.envs.vector.host import HostEnv
+from rollick.loop.drivers.base import Driver
+from rollick.loop.guide import Guide
+from rollick.loop.room import enlarge, in_room
+from rollick.loop.state import RunState, seeds_from
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
 from rollick.training import demonstrations, warm_start
 from rollick.training.build import Built
 from rollick.training.demonstrations import Logged
-from rollick.training.drivers.base import Driver
-from rollick.training.guide import Guide
-from rollick.training.room import enlarge, in_room
-from rollick.training.state import RunState, seeds_from
 
 Say = Callable[[str], None]
 

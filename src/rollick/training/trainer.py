@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from rollick.callbacks.base import Callback, Counts, Ending, Status, next_multiple
+from rollick.callbacks.timer import Timer
 from rollick.config.config import Config
 from rollick.errors import RunFailed, warn
 from rollick.evaluation.evaluate import Interrupted
-from rollick.loggers.base import Callback, Counts, Ending, Status, next_multiple
-from rollick.loggers.timer import Timer
+from rollick.loop.drivers.base import Driver
 from rollick.policy.policy import Policy
 from rollick.schedules import value_at
 from rollick.storage import stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.training.budget import Budget
 from rollick.training.current_policy import current_policy, diverged, latest_findings
-from rollick.training.drivers.base import Driver
 from rollick.training.signals import Signalled
 from rollick.training.watchdog import came_from_environment
 

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from rollick.errors import Refused
+from rollick.loop.loop import Loop
+from rollick.loop.state import RunState
 from rollick.maths.trees import named, with_replaced
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.policy import Policy, contents_of
-from rollick.training.loop import Loop
-from rollick.training.state import RunState
 
 
 def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused | None:

@@ -1,0 +1,1 @@
+"""Judging a policy: comparing, explaining, estimating and matches."""

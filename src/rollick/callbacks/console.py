@@ -1,0 +1,101 @@
+"""What a person sees of a run: a live bar in a terminal, plain lines in a pipe or a notebook."""
+
+import math
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from rollick.callbacks.base import Callback, Status
+
+SECONDS_BETWEEN_LINES = 5
+
+
+class PatientConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit, but losing its reader is no reason to lose a run."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class Display(Callback):
+    def __init__(self, quiet: bool) -> None:
+        plainly: dict[str, Any] = dict.fromkeys(
+            ("markup", "highlight", "emoji", "force_jupyter"), False
+        )
+        self.console = PatientConsole(quiet=quiet, soft_wrap=True, **plainly)
+        live = self.console.is_terminal and not quiet
+        self.bar = Progress(
+            TextColumn("{task.percentage:3.0f}%"),
+            BarColumn(bar_width=20),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            # A drawing thread would take the interpreter's lock from the loop.
+            auto_refresh=False,
+            transient=True,
+            disable=not live,
+        )
+        self.task = self.bar.add_task("compiling", total=1)
+        self.drawn = -math.inf
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def say(self, text: str) -> None:
+        self.console.print(text)
+
+    def on_text(self, text: str) -> None:
+        self.say(text)
+
+    def on_status(self, status: Status) -> None:
+        self.progress(status.fraction, status.text)
+
+    def progress(self, fraction: float, status: str) -> None:
+        now = time.monotonic()
+        if now - self.drawn >= (SECONDS_BETWEEN_LINES if self.bar.disable else 0.2):
+            self.drawn = now
+            self.bar.update(self.task, completed=fraction, description=status, refresh=True)
+            if self.bar.disable:
+                self.say(f"{fraction:4.0%}  {status}")
+
+
+class Overview(Display):
+    """Many runs at once: a bar for each that is running, under one for them all."""
+
+    def __init__(self, count: int, quiet: bool) -> None:
+        super().__init__(quiet)
+        self.count, self.done = count, 0
+        self.runs: dict[Path, tuple[TaskID, float, str]] = {}
+
+    def update(self, path: Path, budget: tuple[int | None, ...], line: dict[str, Any]) -> None:
+        task, _, status = self.runs.get(path) or (self.bar.add_task("", total=1), 0, "")
+        shares = (
+            line[name] / (most or math.inf)
+            for name, most in zip(("step", "episodes"), budget, strict=True)
+        )
+        if (score := line.get("train/recent_return")) is not None or not status:
+            status = f"step {line['step']:,}" + ("" if score is None else f"  return {score:.5g}")
+        self.runs[path] = task, (fraction := min(max(shares), 1)), status
+        self.bar.update(task, completed=fraction, description=f"{status}  {path}")
+
+    def end(self, path: Path, how: str) -> None:
+        self.done += 1
+        if run := self.runs.pop(path, None):
+            self.bar.remove_task(run[0])
+        self.say(f"{path} {how}" + (f" at {run[2]}" if run else ""))
+
+    def refresh(self) -> None:
+        running = list(self.runs.values())
+        status = f"{self.done} of {self.count} runs ended"
+        status += "".join(f" | {text}" for *_, text in running[:4] if self.bar.disable)
+        self.progress((self.done + sum(share for _, share, _ in running)) / self.count, status)

@@ -1,0 +1,78 @@
+"""The learning curve, as a picture."""
+
+import importlib
+import io
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rollick.callbacks.base import Callback, Ending, Status
+from rollick.callbacks.extras import Extra
+from rollick.callbacks.timer import Timer
+from rollick.files import write_atomically
+from rollick.storage.folder import CURVE, read_metrics
+
+
+class Curve(Callback):
+    """It draws on a thread of its own, which runs while training is inside compiled code."""
+
+    def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
+        self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
+        self.thread = ThreadPoolExecutor(1)
+        self.drawing: Future[Any] | None = None
+        self.extra = Extra(f"Drawing {run / CURVE}")
+
+    def picture(self) -> bytes | None:
+        """Return the curve as a PNG, or None if it cannot be drawn."""
+        with self.extra.attempt():
+            return self.thread.submit(self._drawn).result()
+        return None
+
+    def _drawn(self) -> bytes:
+        return draw(read_metrics(self.run), self.title, self.is_offline)
+
+    def _redraw(self) -> None:
+        with self.extra.attempt():
+            write_atomically(self.run / CURVE, self._drawn())
+
+    def on_status(self, status: Status) -> None:
+        if self.drawing is None:
+            self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
+        elif self.drawing.done() and self.timer.is_due:
+            self.drawing = self.thread.submit(self.timer.run_if_due, self._redraw)
+
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
+        # The failure may have been the disk's.
+        if ending != "failed":
+            self.thread.submit(self._redraw).result()
+
+    def close(self) -> None:
+        self.thread.shutdown()
+
+
+def draw(metrics: list[dict[str, Any]], title: str, is_offline: bool = False) -> bytes:
+    # Imported here, since it takes longer than a short run does to start.
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), dpi=110)
+    axes = figure.add_axes((0.12, 0.13, 0.85, 0.78))
+    styles: dict[str, dict[str, Any]] = {
+        "train/return": {"label": "training", "color": "C0", "alpha": 0.35},
+        "train/recent_return": {"label": "training, recent mean", "color": "C0"},
+        "eval/return": {"label": "evaluation", "color": "C1", "marker": "o", "markersize": 4},
+    }
+    has_returns = not is_offline or any("eval/return" in line for line in metrics)
+    if not has_returns:
+        styles = {f"learn/{x}": {"label": x.replace("_", " ")} for x in ("value", "actor_loss")}
+    for name, style in styles.items():
+        lines = [line for line in metrics if name in line]
+        if lines:
+            axes.plot([line["step"] for line in lines], [line[name] for line in lines], **style)
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return" * has_returns)
+    axes.grid(alpha=0.25)
+    if axes.lines:
+        axes.legend(frameon=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()

@@ -1,0 +1,1 @@
+"""The loop that acts and learns, as pure functions of a run's state, and what drives it."""

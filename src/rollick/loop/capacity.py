@@ -1,0 +1,50 @@
+"""Refusing a run that cannot fit now, and not hours in when its replay has filled."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from rollick import runtime
+from rollick.config.config import Config
+from rollick.errors import Refused, in_bytes
+from rollick.loop.state import RunState
+
+# A container's limit, under cgroups 2 and 1, which psutil does not see.
+LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+# Left over for compiling, batches and the environments.
+USABLE = 0.9
+
+
+def available() -> int:
+    device = runtime.device().memory_stats() or {}
+    if "bytes_limit" in device:
+        return device["bytes_limit"] - device["bytes_in_use"]
+    limits = [path.read_text().strip() for path in map(Path, LIMIT_FILES) if path.exists()]
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(int(x) - used for x in limits if x.isdigit())])
+
+
+def size_of(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def check_fits(shapes: RunState, config: Config) -> None:
+    needed, free = size_of(shapes), available()
+    if needed <= USABLE * free:
+        return
+    stored = size_of(shapes.buffer)
+    rows = len(max(jax.tree.leaves(shapes.buffer), key=size_of))
+    # A little under the most that fits, since free memory moves.
+    rows_that_fit = int(0.9 * (USABLE * free - (needed - stored)) * rows / stored)
+    if rows_that_fit < 1:
+        cure = "Use smaller networks (--hidden) or fewer environments (--num-envs)."
+    elif hasattr(config.agent, "buffer_size"):
+        cure = f"A replay that fits: --buffer-size {rows_that_fit * config.run.num_envs}."
+    else:
+        cure = f"A rollout that fits: --rollout-steps {rows_that_fit}."
+    raise Refused(
+        f"This run needs {in_bytes(needed)} of memory, {in_bytes(stored)} of it for experience, "
+        f"and {in_bytes(free)} is available. {cure}"
+    )

@@ -1,0 +1,145 @@
+"""Holds the run's state as a few flat arrays, and compiles functions that change it in place.
+
+Between small steps the cost is not arithmetic but handling: flattening a deep tree, and making a
+Python object for every array that comes back. So the state stays flat with its small parts packed,
+and a compiled function takes only the arrays that it reads and returns only those that it changes,
+in the very buffers that it was given.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollick import runtime
+from rollick.loop.drivers import arithmetic
+from rollick.loop.state import RunState
+from rollick.maths.packing import Packing
+from rollick.maths.trees import firmly_typed
+
+# Packed arrays are copied at every call, so only those with up to this many entries are.
+SMALL = 512
+
+Change = Callable[..., tuple[RunState, Any]]
+
+
+def is_debugging() -> bool:
+    return jax.config.values["jax_disable_jit"]
+
+
+class PackedState:
+    def __init__(self, state: RunState) -> None:
+        self._hold(state)
+
+    def reshape(self, state: RunState) -> None:
+        """Hold a state whose arrays have other shapes. Its functions must then be made again."""
+        self.arrays: list[Any] = []
+        self._hold(state)
+
+    def _hold(self, state: RunState) -> None:
+        # The agent's arrays stay apart, since acting reads a few of them and changes none.
+        apart = set(map(id, jax.tree.leaves(state.agent)))
+        self.packing = Packing.of(state, lambda leaf: leaf.size <= SMALL and id(leaf) not in apart)
+        self.state = state
+
+    @property
+    def state(self) -> RunState:
+        """Its large arrays are good only until the next call that changes them."""
+        words, *rest = self._local()
+        return self.packing.unpack([np.array(words), *rest])
+
+    @state.setter
+    def state(self, state: RunState) -> None:
+        self.arrays = self._placed(self.packing.pack(state, np))
+
+    @property
+    def arithmetic(self) -> str:
+        return arithmetic.describe()
+
+    def why_inexact(self, saved_under: str) -> str | None:
+        """Return why sums may round otherwise than in a run that never stopped, or None."""
+        return arithmetic.why_inexact(saved_under, self.arithmetic)
+
+    def _local(self) -> list[Any]:
+        return self.arrays
+
+    def _placed(self, arrays: list[Any]) -> list[Any]:
+        return [jax.device_put(arrays[0], may_alias=False), *arrays[1:]]
+
+    def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        return jax.jit(function, **options)
+
+    def _main(
+        self, function: Callable[..., Any], examples: tuple[Any, ...], **options: Any
+    ) -> Callable[..., Any]:
+        """With a core to spare it starts compiling now, beside all that precedes its first call."""
+        jitted = self._jit(function, **options)
+        if runtime.threads() == 1:
+            return jitted
+        compiling = ThreadPoolExecutor(1).submit(jitted.lower(*examples).compile)
+
+        def call(*args: Any) -> Any:
+            compiling.result()
+            return jitted(*args)
+
+        return call
+
+    def in_place(
+        self, function: Change, *examples: Any, tiny: bool = False, main: bool = False
+    ) -> Callable[..., Any]:
+        """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`.
+
+        The `main` one is where a run spends its time.
+        """
+        if is_debugging():
+            return self._directly(function)
+        changed: list[int] = []
+
+        @jax.jit
+        def whole(arrays: list[Any], *args: Any) -> tuple[list[Any], Any]:
+            state, result = function(self.packing.unpack(arrays), *args)
+            new = self.packing.pack(state)
+            changed[:] = [index for index, array in enumerate(new) if array is not arrays[index]]
+            return firmly_typed([new[index] for index in changed]), result
+
+        jaxpr = whole.trace(self.arrays, *examples).jaxpr.jaxpr
+        used = {id(var) for equation in jaxpr.eqns for var in equation.invars}
+        used |= set(map(id, jaxpr.outvars))
+        read = [
+            i for i in range(len(self.arrays)) if id(jaxpr.invars[i]) in used and i not in changed
+        ]
+        forms = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in self.arrays]
+
+        def trimmed(given: list[Any], lent: list[Any], *args: Any) -> tuple[list[Any], Any]:
+            known = dict(zip(changed + read, given + lent, strict=True))
+            # What stands in for an unread array is dropped when compiling.
+            arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
+            return whole(arrays, *args)
+
+        options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
+        given = ([self.arrays[i] for i in indices] for indices in (changed, read))
+        compiled = (
+            self._main(trimmed, (*given, *examples), **options)
+            if main
+            else self._jit(trimmed, **options)
+        )
+
+        def call(*args: Any) -> Any:
+            arrays = self.arrays
+            new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
+            for index, array in zip(changed, new, strict=True):
+                arrays[index] = array
+            return result
+
+        return call
+
+    def _directly(self, function: Change) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
+            self._hold(state)
+            return result
+
+        return call

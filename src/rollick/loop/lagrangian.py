@@ -1,0 +1,117 @@
+"""The price of each cost that has a limit, which rises while the policy spends too much.
+
+Stooke et al. 2020, "Responsive Safety in Reinforcement Learning by PID Lagrangian Methods", without
+the derivative. Their gains are in a task's units. Here an error is a share of the limit, costs are
+brought to the size of the rewards, and the price grows exponentially, so one set of gains serves.
+
+A policy that explores has other costs than the greedy one that is saved. So every fourth episode is
+played greedily, and only those are measured.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.core import Timestep
+from rollick.loop.reward_normaliser import RewardNormaliser
+from rollick.maths.counting import Clock
+from rollick.maths.moments import Moments
+from rollick.maths.trees import where_env
+
+GREEDY_EVERY = 4
+LONGEST_GREEDY = 10_000  # steps, since a greedy policy can be stuck for ever
+PROPORTIONAL = 4
+# The integral and the mean move this far in as many steps as the run has had so far, so they settle
+# as it goes on. But they move no further than the second figure before an effect could be seen.
+INTEGRAL, MOST_INTEGRAL = 25, 0.2
+FORGETTING, MOST_FORGETTING = 100, 0.5
+SMALL_PRICE, MOST_PRESSURE = 0.05, 6.5  # which makes a price of 33
+
+
+class Lagrangian(NamedTuple):
+    episodes: Array  # [env] counted from a different number in each, so that they take turns
+    totals: Array  # [env, cost + 1] of the episode in progress: each cost, and then its length
+    recent: Moments  # of those totals, over the latest greedy episodes
+    weight: Array  # of all the episodes in `recent`, which tends to 1
+    peak: Array  # [cost] the largest mean so far, which is the unit of error where the limit is 0
+    integral: Array
+    multiplier: Array
+    sizes: RewardNormaliser  # of each cost, and then of the reward
+
+    @staticmethod
+    def starting(num_envs: int, costs: int) -> "Lagrangian":
+        totals, zero = jnp.zeros((num_envs, costs + 1)), jnp.zeros(costs)
+        moments, episodes = Moments.empty((costs + 1,)), jnp.arange(num_envs) + 1
+        sizes = RewardNormaliser(
+            totals, Moments.empty((costs + 1,), apart=True), jnp.zeros(costs + 1)
+        )
+        return Lagrangian(episodes, totals, moments, jnp.float32(0), zero, zero, zero, sizes)
+
+    @property
+    def is_greedy(self) -> Array:
+        return (self.episodes % GREEDY_EVERY == 0) & (self.totals[:, -1] < LONGEST_GREEDY)
+
+    def restarted(self) -> "Lagrangian":
+        """With every episode in progress abandoned."""
+        sizes = self.sizes.restarted(jnp.ones(len(self.totals), bool))
+        return self._replace(totals=jnp.zeros_like(self.totals), sizes=sizes)
+
+    def after(
+        self, timestep: Timestep, limits: Sequence[float], gamma: float, clock: Clock
+    ) -> "Lagrangian":
+        cost: Any = timestep.cost
+        valid, ended = timestep.valid, timestep.finished
+        reward = timestep.reward.reshape(len(valid), -1).mean(-1)
+        everywhere = jnp.broadcast_to(valid[:, None], self.totals.shape)
+        sizes = self.sizes.after(jnp.column_stack([cost, reward]), gamma, valid, everywhere)
+        totals = self.totals + valid[:, None] * jnp.column_stack([cost, valid])
+        # Before the first update no price could have had an effect.
+        measured = ended & (self.episodes % GREEDY_EVERY == 0) & (clock.updates.capped() > 0)
+        return self._steered(
+            totals, measured, np.array(limits, np.float32), clock.steps.roughly()
+        )._replace(
+            episodes=(self.episodes + ended) % GREEDY_EVERY,
+            totals=where_env(ended, jnp.zeros_like(totals), totals),
+            sizes=sizes.restarted(timestep.first),
+        )
+
+    def _steered(self, totals: Array, measured: Array, limits: Any, steps: Array) -> "Lagrangian":
+        count, at_once = measured.sum(), max(len(totals) / GREEDY_EVERY, 1)
+        # By the usual length and not an episode's own, which would weight long ones more.
+        length = jnp.where(self.weight > 0, self.recent.mean[-1], steps)
+        share = GREEDY_EVERY * length / jnp.maximum(steps, 1)
+
+        def rate(usual: float, most: float) -> Array:
+            return count * jnp.minimum(usual * share, most / at_once)
+
+        forgetting = jnp.minimum(rate(FORGETTING, MOST_FORGETTING), 1)
+        weight = self.weight + forgetting * (1 - self.weight)
+        recent = self.recent.blended(totals, measured, forgetting / jnp.maximum(weight, 1e-30))
+        mean, spread = recent.mean[:-1], jnp.sqrt(recent.variance[:-1])
+        peak = jnp.maximum(self.peak, jnp.abs(mean))
+        # It aims under the limit by the standard error of a hundred episodes' mean.
+        aim = limits - jnp.clip(spread / 10, 0.005 * np.abs(limits), 0.1 * np.abs(limits))
+        unit = jnp.where(limits == 0, peak + 1e-30, np.abs(limits))
+        error = jnp.clip((mean - aim) / unit, -1, 1) * (weight > 0)
+        integral = jnp.clip(self.integral + rate(INTEGRAL, MOST_INTEGRAL) * error, 0, MOST_PRESSURE)
+        pressure = jnp.clip(integral + PROPORTIONAL * error, 0, MOST_PRESSURE)
+        multiplier = SMALL_PRICE * jnp.expm1(pressure)
+        return self._replace(
+            recent=recent, weight=weight, peak=peak, integral=integral, multiplier=multiplier
+        )
+
+    def cost_scale(self, reward_scale: Any) -> Array:
+        """The factor that makes each cost's returns as large as those of the scaled rewards."""
+        sizes = self.sizes.size(largest_return=5)
+        return jnp.mean(reward_scale) * sizes[-1] / sizes[:-1]
+
+    def report(self, names: Sequence[str]) -> dict[str, float]:
+        figures = {"multiplier": np.asarray(self.multiplier)}
+        if self.weight > 0:
+            figures["greedy_cost"] = np.asarray(self.recent.mean)
+        return {
+            f"{k}/{name}": float(x[n]) for k, x in figures.items() for n, name in enumerate(names)
+        }

@@ -1,0 +1,116 @@
+"""The one loop, as pure functions of the run's whole state. It names no algorithm.
+
+A driver calls the collector's `begin` once, and then its `collect` for each answer of the
+environment, with the learner's `learn` whenever that leaves batches pending.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rollick.agents.base import Agent, Decision
+from rollick.buffers.base import Buffer
+from rollick.core import Frame, Spec, Timestep
+from rollick.loop.collect import Collector
+from rollick.loop.lagrangian import Lagrangian
+from rollick.loop.learn import Learner
+from rollick.loop.random_actions import Hold
+from rollick.loop.reward_normaliser import RewardNormaliser
+from rollick.loop.state import MetricSums, Purpose, RunState
+from rollick.maths.counting import Clock, Count
+from rollick.maths.keys import key_from
+from rollick.maths.moments import USUAL_FLOOR, Moments, Sparsity
+from rollick.maths.trees import firmly_typed
+from rollick.networks.observer import Observer
+from rollick.networks.preprocessor import Preprocessor
+from rollick.policy.model import Model
+
+
+@dataclass(frozen=True)
+class Loop:
+    agent: Agent
+    spec: Spec
+    buffer: Buffer
+    category_sizes: tuple[int, ...]
+    frames: int
+    limits: tuple[float, ...] = ()
+    # Then `learn` is never traced, since it may read its values, and names its metrics as it goes.
+    is_debugged: bool = False
+
+    @functools.cached_property
+    def collector(self) -> Collector:
+        return Collector(self.agent, self.spec, self.buffer, self.limits)
+
+    @functools.cached_property
+    def learner(self) -> Learner:
+        return Learner(self.agent, self.spec, self.buffer)
+
+    @property
+    def rewards(self) -> tuple[int, ...]:
+        """The shape of one step's, as the environments give them."""
+        return self.spec.rewards
+
+    def init(self, seeds: Array, frame: Frame) -> RunState:
+        """A state of the right shape, from a frame of the right shape."""
+        agent, spec, key = self.agent, self.spec, key_from(seeds[Purpose.INIT])
+        networks = agent.init(spec, key)
+        recurrent_part = agent.policy_networks(networks).recurrent_part
+        observer = Observer.starting(self._preprocessor(frame), frame, recurrent_part)
+        shapes = jax.eval_shape(
+            lambda: agent.act(networks, observer.observation(), agent.carry(spec), Clock.at(), key)
+        )
+        decision: Decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        reward, no = jnp.zeros(spec.rewards, jnp.float32), jnp.zeros(spec.num_envs, bool)
+        cost = jnp.zeros((spec.num_envs, spec.costs), jnp.float32) if spec.costs else None
+        timestep = Timestep(frame, reward, no, no, no, no, no, frame, cost)
+        example = observer.transition(decision.action, timestep, decision.extras)
+        state = RunState(
+            seeds=seeds,
+            clock=Clock.at(),
+            rounds=Count.of(0),
+            agent=networks,
+            buffer=self.buffer.init(example, observer.preprocessor),
+            observer=observer,
+            decision=decision,
+            reward_normaliser=RewardNormaliser.empty(spec, agent.largest_return is not None)
+            if agent.normalise_rewards
+            else None,
+            hold=Hold.none(spec.num_envs) if agent.longest_hold() > 1 else None,
+            pending_batches=jnp.int32(0),
+            metric_sums=MetricSums.empty(()),
+            lagrangian=Lagrangian.starting(spec.num_envs, spec.costs) if spec.costs else None,
+        )
+        if self.is_debugged:
+            return state
+        return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
+
+    def _preprocessor(self, frame: Frame) -> Preprocessor:
+        moments = sparsity = None
+        if self.agent.normalise_observations and frame.numbers is not None:
+            moments = Moments.empty(frame.numbers.shape[1:], apart=self.spec.owners is not None)
+            if self.agent.sparse_observations:
+                sparsity = Sparsity.empty(frame.numbers.shape[1:])
+        floor, of_items = self.agent.variance_floor, None
+        if self.agent.normalise_observations and self.spec.lists:
+            of_items = tuple(
+                Moments.empty((x.width,)) if x.width else None for x in self.spec.lists
+            )
+        own_floor = floor if (moments or of_items) and floor != USUAL_FLOOR else None
+        sizes = self.category_sizes
+        return Preprocessor(moments, sizes, self.frames, own_floor, of_items, sparsity)
+
+    def learns_little(self, state: RunState) -> bool:
+        """Whether one update is too little arithmetic to be worth sharing between threads."""
+        networks = self.agent.policy_networks(state.agent)
+        weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
+        return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 3e6
+
+    def model(self, state: RunState) -> Model:
+        """A copy of the policy's arrays, which later updates in place leave alone."""
+        scale = np.asarray(self.learner.reward_scale(state), np.float32)
+        networks = self.agent.policy_networks(state.agent)
+        return jax.tree.map(np.array, Model(state.observer.preprocessor, networks, scale))  # type: ignore[arg-type]

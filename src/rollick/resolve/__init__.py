@@ -1,0 +1,1 @@
+"""From a request and what it is to learn from, to a final config."""

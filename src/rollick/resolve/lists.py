@@ -1,0 +1,144 @@
+"""What a few random steps show of an environment's lists: how long, and if an action points."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.config.request import Request
+from rollick.envs.inspection import Inspected
+from rollick.errors import RunFailed
+from rollick.resolve.compatibility import codec_for
+from rollick.resolve.rehearsal import rehearse
+from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.lists import MOST_ITEMS, WIDEST_ITEM, is_list, name_of
+from rollick.spaces.pointers import discretes
+
+STEPS, FEWEST_ROWS = 500, 8
+UNPOINTED = "if an action picks one of the items, say which with --pointer"
+
+
+def with_lists_settled(request: Request, inspected: Inspected) -> Request:
+    """For a named algorithm, which takes no Box for a table unless it is told to."""
+    found, reasons = settled(request, inspected, finds_tables=False)
+    if not (found or reasons):
+        return request
+    notes = (f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
+    return dataclasses.replace(request.also(**found), reasons=(*request.reasons, *notes))
+
+
+def settled(
+    request: Request, inspected: Inspected, finds_tables: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """Those of `tables`, `pointer` and `most_items` that were left open, and the reasons."""
+    info, options = inspected.info, request.settings.env
+    given = request.asked.keys() | request.chosen.keys()
+    sizes = {int(x.n) for _, x in structure.leaves(info.action_space) if type(x) is spaces.Discrete}
+    may_point = bool(sizes) and not (info.is_team or "pointer" in given)
+    leaves = dict(structure.leaves(info.observation_space))
+    tables = options.tables
+    if finds_tables and may_point and not given & {"tables", "observe", "codes", "network"}:
+        tables = tuple(name_of(at) for at, x in leaves.items() if _may_be_a_table(x, sizes)) or None
+    if not (tables or any(map(is_list, (*leaves.values(), info.state_space)))):
+        return {}, []
+    settings = request.also(tables=tables).settings
+    codec = codec_for(settings, info)
+    lists = codec.observations.lists or ()
+    needs_room = not options.most_items and any(each.kind != "table" for each in lists)
+    may_point = may_point and bool(lists) and hasattr(codec.actions, "with_pointing")
+    if not (needs_room or may_point):
+        return {}, []
+    present, masks = _seen(request, inspected, codec, may_point)
+
+    found, reasons, rows = dict[str, Any](), list[str](), [_room(each) for each in present]
+    if pointing := codec.pointing:
+        rows[pointing.source] = pointing.rows
+    elif may_point and (match := _pointer(info.action_space, codec, present, masks, options)):
+        action, source, rows[source] = match[0], match[1], match[2]
+        name = name_of(lists[source].path)
+        found["pointer"] = f"{action}={name}"
+        found |= {"tables": (name,)} if tables != options.tables and name in (tables or ()) else {}
+        reasons.append(f"the legal moves follow the items of {name}, so {action} points at one")
+    elif may_point and (options.tables or any(each.kind != "table" for each in lists)):
+        found["pointer"] = None
+        reasons.append(UNPOINTED)
+    if needs_room:
+        rows = [count for count, each in zip(rows, lists, strict=True) if each.kind != "table"]
+        found["most_items"] = (max(rows),) if info.is_team else tuple(rows)
+    return found, reasons
+
+
+def _may_be_a_table(space: spaces.Space, sizes: set[int]) -> bool:
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 2):
+        return False
+    rows, width = space.shape
+    return bool({rows, rows + 1} & sizes) and 1 < rows <= MOST_ITEMS and 0 < width <= WIDEST_ITEM
+
+
+def _seen(
+    request: Request, inspected: Inspected, codec: SpaceCodec, may_point: bool
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """For each list, [step, row] of where it had an item; and any masks, [step, option]."""
+    flags, masks = [], []
+    try:
+        for env in rehearse(request.factory, request.settings.env, inspected, codec, STEPS):
+            frame = env.frame
+            flags.append([rows[..., 0] > 0 for rows in frame.lists])
+            masks += [] if frame.mask is None else [frame.mask]
+    except RunFailed as error:
+        if may_point and flags and not masks:
+            raise RunFailed(f"{error}\nIts actions were random; {UNPOINTED}.") from error
+        raise
+    present = []
+    for own in zip(*flags, strict=True):
+        most = max(x.shape[1] for x in own)
+        present.append(np.vstack([np.pad(x, ((0, 0), (0, most - x.shape[1]))) for x in own]))
+    return present, np.vstack(masks) if masks else None
+
+
+def _room(present: np.ndarray) -> int:
+    """Twice the longest or more, since learned play may differ, unless the length never varied."""
+    lengths = present.sum(-1)
+    longest = max(int(lengths.max()), 1)
+    wanted = longest if lengths.min() == longest > FEWEST_ROWS else max(2 * longest, FEWEST_ROWS)
+    return min(wanted + -wanted % FEWEST_ROWS, MOST_ITEMS)
+
+
+def _pointer(
+    space: spaces.Space, codec: SpaceCodec, present: list[np.ndarray], masks: Any, options: Any
+) -> tuple[str, int, int] | None:
+    """A Discrete, a list and its rows, such that only a row with an item was ever legal."""
+    actions: Any = codec.actions
+    if (
+        masks is None
+        or masks.shape[1] < actions.mask_size
+        or actions.spec.columns < len(actions.sizes)
+    ):
+        return None
+    for action, choice in discretes(space, actions).items():
+        start, size = sum(actions.sizes[:choice]), actions.sizes[choice]
+        for source, leaf in enumerate(codec.observations.lists or ()):
+            is_sized = leaf.kind == "table" or options.most_items
+            # One more option may follow those for the items, such as to wait.
+            for rows in [leaf.rows] if is_sized else [size, size - 1]:
+                legal = masks[:, start : start + rows]
+                fits = leaf.kind != "edges" and 0 < rows <= size
+                if fits and _follows(legal, present[source], leaf.kind == "table"):
+                    return action, source, rows
+    return None
+
+
+def _follows(legal: np.ndarray, present: np.ndarray, is_table: bool) -> bool:
+    rows = legal.shape[1]
+    if present[:, rows:].any():
+        return False
+    present = np.pad(present, ((0, 0), (0, rows)))[:, :rows]
+    # Where nothing was legal, the mask that is seen allows everything.
+    live = present.any(-1) & (present.all(-1) | ~legal.all(-1))
+    if live.mean() < 0.5 or (legal & ~present)[live].any():
+        return False
+    # A list that is always full says nothing, unless it is declared as one and the mask moves.
+    varying = legal if present.all() and not is_table else present
+    return len(np.unique(varying[live], axis=0)) > 1

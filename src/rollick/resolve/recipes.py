@@ -1,0 +1,361 @@
+"""Settings for each family of algorithms, sized to a task and a budget.
+
+Costs are counted in floating-point operations, Python's too, so that they hold on any machine.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.agents.base import Agent
+from rollick.core import Continuous
+from rollick.resolve import games
+from rollick.resolve.survey import Survey
+
+RARE = 0.02  # of rewards that tell something
+FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it
+USEFUL = 0.8  # of the time, which compiling and evaluating leave
+EFFICIENCY = 0.4  # of an update, beside bare matrix products
+UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
+PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
+OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
+MANY_UPDATES, ENOUGH_FOR_WIDTH = 250_000, 150_000
+SOON = 50  # steps that random play lasts, if it ends soon
+REPLAY_BYTES = 2**31
+FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
+
+
+class Budget(NamedTuple):
+    seconds: float  # either of these two may be infinite
+    steps: float
+    step_seconds: float
+
+
+class Recipe(NamedTuple):
+    settings: dict[str, Any]
+    steps: float  # that the budget is expected to have room for
+    reasons: list[str]
+
+
+def for_algorithm(kind: type[Agent]) -> Callable[[Survey, Budget], Recipe] | None:
+    """By what it learns, which its settings show."""
+    if hasattr(kind, "clip_range"):
+        return ppo
+    if hasattr(kind, "q_lambda"):
+        return pqn
+    if hasattr(kind, "local_critics"):
+        return maddpg
+    if hasattr(kind, "target_entropy"):
+        return tqc if hasattr(kind, "quantiles") else sac
+    return dqn if hasattr(kind, "double") and hasattr(kind, "loss") else None
+
+
+def common(found: Survey) -> dict[str, Any]:
+    """No setting is in the task's units, and the discount looks half an episode ahead."""
+    return {
+        "normalise_observations": True,
+        "variance_floor": 0,
+        "normalise_rewards": True,
+        "largest_return": 5,
+        "gamma": _gamma(_horizon(found)),
+        "hindsight": "future" if found.has_goals else None,
+        "item_size": _item_size(found),
+    }
+
+
+def ppo(found: Survey, budget: Budget) -> Recipe:
+    spec, is_continuous = found.spec, isinstance(found.spec.actions, Continuous)
+    members = len(spec.team.members) if spec.team else 1
+    is_small = spec.vector / members <= 32 and spec.actions.outputs / members <= 32
+    width = 64 if is_small and not spec.pictures else 128
+
+    def steps_with(epochs: int) -> float:
+        forward = 2 * members * _forward(found, width, 2, members) + image_flops(found)
+        return _affordable(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
+
+    is_crowded = bool(spec.team and spec.lists)
+    epochs = 3 if is_crowded else 4 if steps_with(4) > 1.5e6 or spec.pictures else 8
+    steps = steps_with(epochs)
+    # Some hundreds of rollouts, each as large as that allows.
+    rollout = _power_of_two(steps / 400, 512, 16_384)
+    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
+    settings = {
+        "num_envs": num_envs,
+        "rollout_steps": _power_of_two(rollout / num_envs, 16, 4096),
+        "batch_size": _power_of_two(rollout / 8, 128, 1024),
+        "epochs": epochs,
+        "hidden": (width, width),
+        "activation": "relu",
+        "gae_lambda": 0.8 if is_crowded else 0.9 if _horizon(found) < 50 else 0.95,
+        "learning_rate": f"linear {2e-3 if width == 64 else 1e-3} 2e-5",
+        "entropy_coefficient": 0 if is_continuous else "linear 0.02 0.001",
+        "log_std": -0.5,
+        "max_grad_norm": 0.5,
+    }
+    is_alone = not (spec.team or spec.pictures or spec.lists or found.seats)
+    if is_alone and found.has_numbers and spec.vector <= FEW_NUMBERS and steps >= ENOUGH_FOR_BINS:
+        settings["input_bins"] = 8
+    if found.has_limits:
+        # A reward and its priced cost nearly cancel, so noise harms more than a critic's bias.
+        settings["gae_lambda"] = 0.8
+        # A limit is on an undiscounted total. And noise has a cost, which would end it too soon.
+        settings["gamma"] = _gamma(np.clip(2 * (found.probe.horizon or 50), 10, 333))
+        settings["entropy_coefficient"] = "linear 0.02 0.001"
+    if _pays_until_done(found):
+        # The total is finite as it is, and a discount would reward putting costs off.
+        settings["gamma"] = _gamma(1000)
+    return Recipe(settings, steps, [])
+
+
+def pqn(found: Survey, budget: Budget) -> Recipe:
+    is_large = image_flops(found) > 2e6
+    width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
+    steps = _affordable(found, budget, 9 * (_forward(found, width, layers) + image_flops(found)))
+    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
+    settings = {
+        "num_envs": num_envs,
+        "rollout_steps": max(1024 // num_envs, 16),
+        "hidden": (width,) * layers,
+        "learning_rate": f"linear {5e-4 if is_large else 1e-3} 2e-5",
+        "epsilon": "linear 1 0.02 15%",
+    }
+    return Recipe(settings, steps, [])
+
+
+def dqn(found: Survey, budget: Budget) -> Recipe:
+    spec = found.spec
+    hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
+    batch_size = 32 if spec.pictures else 64
+    flops = 5 * batch_size * (_forward(found, hidden[0], len(hidden)) + image_flops(found))
+    # Where every reward tells something, fresh steps are worth more than further updates.
+    is_rare = rewards_are_rare(found)
+    recipe = _with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
+    settings = {
+        "hidden": hidden,
+        "layer_norm": not spec.pictures,
+        "batch_size": batch_size,
+        "learning_rate": f"linear {4e-4 if spec.pictures else 1e-3} 2e-5",
+        "tau": 0.02,
+        "double": True,
+        "loss": "squared",
+        "max_grad_norm": 10,
+        "epsilon": "linear 1 0.02 30%",
+        **({} if is_rare else {"n_step": 3}),
+    }
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def sac(found: Survey, budget: Budget) -> Recipe:
+    """The widest networks that leave time for enough updates."""
+    is_dense = not (rewards_are_rare(found) or _ends_soon(found))
+    wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
+    for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
+        batch_size = 64 if found.spec.pictures else batch_size
+        flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
+        recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
+        if _updates(recipe) >= updates:
+            break
+    settings = {
+        "hidden": (min(width, 128),) * 2,
+        "critic_hidden": (width, width),
+        "critic_layer_norm": True,
+        "batch_size": batch_size,
+        "learning_rate": "linear 1e-3 5e-5",
+        "tau": 0.02 if width < 256 else 0.01,
+        "actor_every": 2,
+        # Entropy that falls fast or far settles on the first gait that works.
+        "temperature": 0.03,
+        "temperature_learning_rate": 1e-3,
+        "target_entropy": -found.spec.actions.columns / 2,
+        "random_shift": 2 * bool(found.spec.pictures),
+        "epsilon": "linear 0.3 0 50%" if rewards_are_rare(found) and not found.has_goals else 0,
+    }
+    # A return of several steps spreads a fall or a rare reward fast, but it values the actions of
+    # older policies, which held running bodies to a poor gait.
+    if is_dense and (width == 256 or _updates(recipe) >= MANY_UPDATES):
+        settings["n_step"] = 1
+        settings["sparse_observations"] = True  # magnified contacts drown a body's other numbers
+    # A short horizon hides the price of a fall, and a habit of diving can outlast it.
+    if _is_steady(found):
+        settings["horizon_share"] = "piecewise 0:0.25 25%:0.5 50%:1"
+        recipe.reasons.append("it looks a short way ahead at first, and further as it learns")
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def tqc(found: Survey, budget: Budget) -> Recipe:
+    """SAC's, but with one critic of true quantiles where that is enough."""
+    usual = sac(found, budget)
+    if not one_critic_is_enough(found, budget):
+        pair = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
+        return usual._replace(settings=usual.settings | pair)
+    recipe = _with_one_critic(found, budget)
+    settings = {
+        "critics": 1,
+        "quantiles": 24,
+        "dropped_quantiles": 1,
+        "hidden": (256, 256),
+        "critic_hidden": (256, 256),
+        "critic_layer_norm": False,
+        "buffer_size": min(recipe.settings["buffer_size"], 2**18),
+        "tau": 0.01,
+        "n_step": 1,
+        "sparse_observations": True,
+        "temperature": 0.005,
+        "target_entropy": None,
+        # True quantiles find a better gait, but miss a rare fall, which squared errors then price.
+        "huber_threshold": "piecewise 0:0.005 50%:0.005 70%:0.5",
+        "horizon_share": "piecewise 0:0.5 40%:0.5 70%:1",
+    }
+    return Recipe(usual.settings | recipe.settings | settings, recipe.steps, usual.reasons)
+
+
+def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
+    """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
+    spec = found.spec
+    is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
+    has_room = _updates(_with_one_critic(found, budget)) >= MANY_UPDATES
+    return is_plain and _is_steady(found) and has_room and not (found.has_limits or found.has_goals)
+
+
+def maddpg(found: Survey, budget: Budget) -> Recipe:
+    assert found.spec.team
+    members, batch_size = len(found.spec.team.members), 128
+    flops = (
+        batch_size * members * (5 * _forward(found, 128, 2) + 3 * _forward(found, 64, 2, members))
+    )
+    recipe = _with_replay(found, budget, flops, 1, least=1 / 32)
+    settings = {
+        "hidden": (64, 64),
+        "critic_hidden": (128, 128),
+        "critic_layer_norm": True,
+        "share_actors": True,
+        "share_critics": True,
+        "batch_size": batch_size,
+        "learning_rate": "linear 2e-3 5e-5",
+        "tau": 0.02,
+        "actor_every": 2,
+        "max_grad_norm": 10,
+        "noise": "linear 0.3 0.05",
+        "noise_theta": 0.5,
+    }
+    return recipe._replace(settings=recipe.settings | settings)
+
+
+def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, Any]:
+    """Over an algorithm's own recipe. A game's result is noisy, so batches are never small."""
+    settings, own = games.settling(kind, found.info), recipe.settings
+    if found.info.takes_turns and "epochs" in own:
+        settings |= {
+            "rollout_steps": max(own["rollout_steps"], 1024 // own["num_envs"]),
+            "batch_size": max(own["batch_size"], 256),
+            "epochs": 4,
+            "hidden": (128, 128),
+        }
+    return settings
+
+
+def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least: float) -> Recipe:
+    """Updates get about this many `times` as long as the environment does."""
+    update = flops + UPDATE_OVERHEAD
+    step = budget.step_seconds * found.flops + STEP_OVERHEAD
+    ratio = _power_of_two(times * step * EFFICIENCY / update, least, 2)
+    if budget.seconds == math.inf:
+        # Steps are what is scarce then, and not time.
+        ratio = max(ratio, 0.5)
+    steps = _affordable(found, budget, ratio * update)
+    frame = 4 * found.spec.vector + found.spec.pixels
+    frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
+    size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
+    settings = {
+        "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
+        "updates_per_step": ratio,
+        "buffer_size": size,
+        "learning_starts": int(np.clip(round(steps / 50, -2), 100, 10_000)),
+        "n_step": 3 if ratio < 1 and not found.has_goals else 1,
+    }
+    reasons = []
+    if rewards_are_rare(found) and found.probe.reach > FURTHER:
+        settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
+        reasons.append("random actions are held, which was seen to take them further")
+    return Recipe(settings, steps, reasons)
+
+
+def _with_one_critic(found: Survey, budget: Budget) -> Recipe:
+    return _with_replay(found, budget, 128 * 8 * _forward(found, 256, 2), 4, least=1 / 2)
+
+
+def _updates(recipe: Recipe) -> float:
+    return float(recipe.steps * recipe.settings["updates_per_step"])
+
+
+def rewards_are_rare(found: Survey) -> bool:
+    return found.probe.informative < RARE
+
+
+def image_flops(found: Survey) -> float:
+    """Of the torso's forward pass, which is through lists too."""
+    return PIXEL_FLOPS * found.spec.pixels + _list_flops(found)
+
+
+def _item_size(found: Survey) -> int:
+    """Lists meet only after pooling, so several need more features to be related by."""
+    lists = found.spec.lists
+    is_one = sum(not each.is_edges for each in lists) == 1
+    return 32 if is_one and max(each.width for each in lists) <= 8 else 64
+
+
+def _list_flops(found: Survey) -> float:
+    size, lists = _item_size(found), found.spec.lists
+    return sum(2 * x.rows * size * (x.width + (12 if x.is_edges else 3) * size) for x in lists)
+
+
+def _forward(found: Survey, width: int, layers: int, members: int = 1) -> float:
+    ends = (found.spec.vector + found.spec.actions.outputs) / members
+    return 2 * width * (ends + (layers - 1) * width)
+
+
+def _affordable(found: Survey, budget: Budget, flops: float) -> float:
+    """Steps, if each is learned from at this cost."""
+    overhead = 0 if found.is_compiled else STEP_OVERHEAD
+    seconds = budget.step_seconds + (overhead + flops / EFFICIENCY) / found.flops
+    return min(budget.steps, USEFUL * budget.seconds / seconds)
+
+
+def _num_envs(found: Survey, budget: Budget, wanted: int) -> int:
+    if found.info.num_envs or found.is_compiled:
+        return found.info.num_envs or wanted
+    # A simulator whose steps are slow is often large too, and gains nothing from a batch.
+    most = wanted if found.step_seconds < 3e-3 else min(wanted, max(found.cores, 2), 8)
+    return _power_of_two(
+        min(OPENING * budget.seconds, LONGEST_OPENING) / found.open_seconds, 1, most
+    )
+
+
+def _horizon(found: Survey) -> float:
+    return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
+
+
+def _is_steady(found: Survey) -> bool:
+    return not (rewards_are_rare(found) or found.probe.ends_early)
+
+
+def _ends_soon(found: Survey) -> bool:
+    lengths = [episode.length for episode in found.probe.episodes]
+    return found.probe.ends_early and bool(lengths) and float(np.mean(lengths)) < SOON
+
+
+def _pays_until_done(found: Survey) -> bool:
+    """A stochastic shortest path: there is no time limit, and every episode ends at a cost."""
+    scores = [episode.score for episode in found.probe.episodes]
+    return not (found.probe.horizon or found.seats) and len(scores) >= 5 and max(scores) < 0
+
+
+def _gamma(horizon: float) -> float:
+    return round(1 - 1 / float(horizon), 3)
+
+
+def _power_of_two(number: float, least: float, most: float) -> Any:
+    """Sizes that come from a timing are rounded, so that like runs get the same ones."""
+    return type(least)(np.clip(2.0 ** round(math.log2(max(number, 1e-9))), least, most))

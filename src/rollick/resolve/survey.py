@@ -1,0 +1,253 @@
+"""Trying an environment and the machine, for an automatic choice of settings."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from rollick import runtime
+from rollick.config.request import Request, having
+from rollick.core import Parameterised, Spec
+from rollick.datasets.log import Log
+from rollick.envs.allowance import SurveyAllowance
+from rollick.envs.factory import EnvFactory
+from rollick.envs.goals import goals_of
+from rollick.envs.inspection import Inspected, inspect
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.compiled import CompiledEnv
+from rollick.envs.vector.host import HostEnv, in_process
+from rollick.errors import Refused, RunFailed, flag
+from rollick.resolve import games
+from rollick.resolve.compatibility import algorithms_for, codec_for, spec_for
+from rollick.resolve.lists import settled
+from rollick.resolve.probe import (
+    Probe,
+    compiled_step_seconds,
+    informative,
+    probe,
+    uses_every_parameter,
+)
+from rollick.spaces import structure
+from rollick.spaces.actions import quantities
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.games import GameCodec, one_seat
+from rollick.spaces.info import EnvInfo
+from rollick.spaces.mixed import is_mixed
+
+# Of the budget, between these numbers of seconds.
+PROBING, SHORTEST_PROBE, LONGEST_PROBE = 0.02, 1.5, 20.0
+# Slow steps may go on for this share of a timed run, or these seconds, until an episode has ended.
+WAITING, LONGEST_WAIT = 0.1, 600.0
+TIMED_ENVS = 64
+MIXING = "ppo", "sac"
+LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that a choice may depend on. The task's name is not among it."""
+
+    info: EnvInfo
+    spec: Spec
+    probe: Probe
+    algorithms: list[str]  # that fit the spaces and have the settings that were given
+    reading: dict[str, Any]  # settings for how to read the observation
+    reasons: list[str]  # for those
+    has_numbers: bool
+    is_masked: bool
+    has_limits: bool
+    has_goals: bool
+    is_compiled: bool
+    can_be_sent: bool  # to workers
+    step_seconds: float  # in training
+    open_seconds: float  # for one more environment, up to its first step
+    flops: float  # of this machine, in small matrix products
+    cores: int
+    seats: int = 0  # in self-play, where `spec` is one seat's
+
+
+def survey(
+    request: Request,
+    allowance: SurveyAllowance | None = None,
+    log: Log | None = None,
+    wanted: Collection[str] = (),
+) -> Survey:
+    """The environment is closed again after it, so that the run starts as its repeat would.
+
+    Only the `wanted` algorithms are offered, if any of those fits.
+    """
+    with contextlib.ExitStack() as opened:
+        seed = request.settings.run.seed
+        inspected = inspect(request.factory, request.settings.env, 0, opened, seed, allowance)
+        info, allowance, reasons = inspected.info, inspected.allowance, list[str]()
+        algorithms = _able(request, info, wanted)
+        reading = _readable(info, reasons)
+        if {"ppo", "sac", "mappo"} & {*algorithms} and any(quantities(info.action_space, "boxes")):
+            reading["ordered"] = "boxes"
+
+        def asked() -> tuple[Any, SpaceCodec]:
+            settings = request.choosing(algorithms[0], reading).settings
+            return settings, codec_for(settings, info)
+
+        listed, why = settled(
+            request.choosing(algorithms[0], reading), inspected, finds_tables=True
+        )
+        reading, reasons = reading | listed, reasons + why
+        if listed.get("pointer"):
+            algorithms = _able(request.also(**listed), info, wanted)
+        settings, codec = asked()
+        options, run, started = settings.env, settings.run, time.perf_counter()
+        envs = _opened_again(request.factory, options, inspected, opened)
+        if len(envs) == 1 and not (info.num_envs or inspected.compiled):
+            info, allowance.is_capped = dataclasses.replace(info, num_envs=1), True
+        plan = EpisodePlan(run.seed, num_envs := info.num_envs or 1)
+        env = HostEnv(in_process(envs[-1:], codec, options, plan), num_envs)
+        open_seconds = time.perf_counter() - started
+        seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
+        patience = max(WAITING * 60 * run.minutes, seconds) if run.minutes else LONGEST_WAIT
+        time_limit = options.max_episode_steps or info.time_limit
+        probed = probe(env, codec, time_limit, seconds, allowance, patience)
+        probed = _with_facts_of(log, probed) if log else probed
+        reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
+        may_replay = allowance.left == math.inf
+        if may_replay and _all_apply(request, info, env, codec):
+            reasons.append("every Box was seen to matter whatever is chosen, so all apply at once")
+            reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
+        allowance.taken += env.replayed_steps
+        settings, codec = asked()
+        is_compiled = inspected.trains_compiled(settings.env, run.twin)
+        step_seconds = probed.step_seconds
+        if inspected.compiled and is_compiled:
+            compiled = CompiledEnv.of(inspected.compiled, codec, settings.env, TIMED_ENVS)
+            step_seconds = compiled_step_seconds(compiled)
+        layout = codec.observations
+        return Survey(
+            info=info,
+            spec=spec_for(codec, settings.env.frame_stack, num_envs),
+            probe=probed,
+            algorithms=algorithms,
+            reading=reading,
+            reasons=reasons,
+            has_numbers=bool(layout.numbers or layout.pictures or layout.lists),
+            is_masked=env.frame.mask is not None,
+            has_limits=bool(options.limit),
+            has_goals=_has_goals(inspected, codec, settings.env),
+            is_compiled=is_compiled,
+            can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,
+            step_seconds=step_seconds,
+            open_seconds=open_seconds + probed.first_step_seconds,
+            flops=flops_per_second(),
+            cores=runtime.threads(),
+            seats=len(codec.agents) * isinstance(codec, GameCodec),
+        )
+
+
+def _with_facts_of(log: Log, probed: Probe) -> Probe:
+    """Take from the logged episodes what random play would have shown."""
+    cut, falls = log.lengths[~log.terminated], int(log.terminated.sum())
+    if log.lengths.min() == log.lengths.max():
+        cut, falls = log.lengths, 0
+    rewards = np.delete(log.rewards, log.ends)
+    return dataclasses.replace(
+        probed,
+        horizon=probed.horizon or (int(cut.max()) if len(cut) else None),
+        ends_early=falls > 0,
+        informative=informative(rewards, np.zeros((len(rewards), 1), int), falls),
+    )
+
+
+def _opened_again(
+    factory: EnvFactory, options: EnvOptions, inspected: Inspected, opened: contextlib.ExitStack
+) -> list[Any]:
+    """The environment, and a second if it allows one."""
+    if not inspected.info.num_envs:
+        with contextlib.suppress(Refused, RunFailed):
+            return factory.open(options, opened, 2, inspected.instance)
+    return factory.open(options, opened, 1, inspected.instance)
+
+
+def _able(request: Request, info: EnvInfo, wanted: Collection[str]) -> list[str]:
+    is_game = info.is_team and games.is_self_play(request.settings.run, info)
+    own = one_seat(info, request.factory.label) if is_game else info
+    fitting = algorithms_for(own, request.settings.env)
+    if not fitting:
+        # This says what is wrong with the spaces.
+        codec_for(request.settings, info)
+    if able := [name for name in having(request.asked) if name in fitting]:
+        return [name for name in able if name in wanted] or able
+    odd = [name for name in request.asked if not {*having([name])} & {*fitting}] or request.asked
+    raise Refused(
+        f"Of the algorithms that fit {request.factory.label}, {', '.join(fitting)}, none has "
+        f"{' with '.join(map(flag, odd))}. Leave that out."
+    )
+
+
+def _readable(info: EnvInfo, reasons: list[str]) -> dict[str, Any]:
+    """Text beside other leaves is left out, as a network could make nothing of it."""
+    leaves = dict(structure.leaves(info.observation_space))
+    text = [
+        path
+        for path, leaf in leaves.items()
+        if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U")
+    ]
+    if info.is_team or not 0 < len(text) < len(leaves):
+        return {}
+    reasons.append(f"{', '.join(map(structure.dotted, text))} is text, and is left out")
+    return {"observe": tuple(structure.dotted(path) for path in leaves if path not in text)}
+
+
+def _all_apply(request: Request, info: EnvInfo, env: HostEnv, codec: SpaceCodec) -> bool:
+    """Whether what has the form of a choice with parameters is none."""
+    actions, asked = codec.actions.spec, request.asked
+    is_told = asked.keys() & {"simultaneous", "parameter_sizes", "flat_actions"}
+    if is_told or not (isinstance(actions, Parameterised) and is_mixed(info.action_space)):
+        return False
+    is_open = info.repeatable and "ppo" in having(asked) and not request.factory.is_harmless
+    return is_open and uses_every_parameter(env, actions)
+
+
+def _images(
+    codec: SpaceCodec, probed: Probe, usual: dict[str, Any], reasons: list[str]
+) -> dict[str, Any]:
+    pictures, reading = codec.observations.pictures, dict[str, Any]()
+    if not pictures or usual.keys() & {"image_size", "frame_stack"}:
+        return reading
+    height, width, channels = max(picture.shape for picture in pictures)
+    pairs = zip(probed.brightest, pictures, strict=True)
+    is_dark = all(seen <= picture.brightest / 8 for seen, picture in pairs)
+    if is_dark and height * width * channels <= MOST_CODES:
+        reasons.append("its grid holds small codes and not shades, so it is read as numbers")
+        return {"image_layout": "flat"}
+    if min(height, width) > LARGEST_IMAGE:
+        reasons.append(f"its images are shrunk to {IMAGE_SIZE} pixels a side")
+        reading["image_size"] = IMAGE_SIZE
+    if min(height, width) >= SMALLEST_SCENE and channels in (1, 3):
+        reasons.append("one image shows no speed, so three are stacked")
+        reading["frame_stack"] = 3
+    return reading
+
+
+def _has_goals(inspected: Inspected, codec: SpaceCodec, options: Any) -> bool:
+    try:
+        return bool(goals_of(inspected.instance, codec, options, "it"))
+    except Refused:
+        return False
+
+
+def flops_per_second(side: int = 128, products: int = 200) -> float:
+    repeated = jax.jit(lambda x: jax.lax.fori_loop(0, products, lambda _, y: y @ x, x))
+    ones, seconds = jnp.full((side, side), 1 / side, jnp.float32), []
+    for _ in range(4):
+        started = time.perf_counter()
+        jax.block_until_ready(repeated(ones))
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 * products / min(seconds)
