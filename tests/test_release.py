@@ -17,8 +17,10 @@ import pytest
 import safetensors
 import safetensors.numpy
 from fixtures import make_release as release
+from fixtures.features import make as features
 from fixtures.make_release import RELEASE, RUNS
 from fixtures.release import hooked, mine
+from helpers import cases, slow
 from pytest import approx
 
 import rollick
@@ -30,11 +32,6 @@ CLASSIC = {"dqn": "CartPole-v1", "ppo": "CartPole-v1"}
 CLASSIC |= dict.fromkeys(("ddpg", "td3", "sac"), "Pendulum-v1")
 TINY = {"steps": 96, "hidden": (4,), "batch_size": 8, "eval_every": 0}
 RENAMED = {"copies": "num_envs", "per_copy": "per_env", "seen": "observation"}
-slow = pytest.mark.slow
-
-
-def cases(names, quick):
-    return [pytest.param(name, marks=[slow] * (name != quick)) for name in names]
 
 
 def weights(path):
@@ -245,14 +242,25 @@ def assert_goes_on_as_released(run, metrics, path):
         np.testing.assert_allclose(now[name], array, rtol=1e-4, atol=3e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("name", cases(RUNS, "dqn-images-prioritised"))
+@pytest.mark.parametrize("name", cases(RUNS, ["dqn-images-prioritised"]))
 def test_a_released_policy_gives_the_released_answers(name):
     expected = np.array(stored(name)["answers"])
     assert np.array(release.answers(name, "run")) == approx(expected, rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", cases(RUNS, "ppo-gru"))
+@pytest.mark.parametrize("name", cases(RUNS, ["ppo-gru"]))
 def test_a_released_run_that_crashed_goes_on_as_it_would_have(name):
     expected = stored(name)["metrics"]
-    run = rollick.resume("run", quiet=True)
+    run = rollick.resume("run", quiet=True, trust=True)
+    assert_goes_on_as_released(run, expected, "run/resumed.safetensors")
+
+
+@pytest.mark.parametrize("name", cases(features.RUNS, ["limits-ppo", "going-online"]))
+def test_a_released_run_with_a_feature_goes_on_as_it_would_have(name):
+    if name == "self-play":
+        pytest.importorskip("pgx")
+    features.copy_inputs()
+    shutil.copytree(features.FEATURES / "runs" / name, "run")
+    expected = json.loads(Path("run/expected.json").read_text())["metrics"]
+    run = rollick.resume("run", quiet=True, trust=True)
     assert_goes_on_as_released(run, expected, "run/resumed.safetensors")
