@@ -37,13 +37,13 @@ class Loop:
     buffer: Buffer
     category_sizes: tuple[int, ...]
     frames: int
-    limits: tuple[float, ...] = ()
+    limits: tuple[tuple[str, float], ...] = ()
     # Then `learn` is never traced, since it may read its values, and names its metrics as it goes.
     is_debugged: bool = False
 
     @functools.cached_property
     def collector(self) -> Collector:
-        return Collector(self.agent, self.spec, self.buffer, self.limits)
+        return Collector(self.agent, self.spec, self.buffer, tuple(x for _, x in self.limits))
 
     @functools.cached_property
     def learner(self) -> Learner:
@@ -108,6 +108,14 @@ class Loop:
         networks = self.agent.policy_networks(state.agent)
         weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
         return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 3e6
+
+    def metrics(self, state: RunState) -> dict[str, float]:
+        """Return all the metrics of learning for one line of the log."""
+        metrics = state.metric_sums.means() | self.buffer.report(state.buffer)
+        metrics |= self.agent.report(state.agent)
+        if state.lagrangian:
+            metrics |= state.lagrangian.report([name for name, _ in self.limits])
+        return metrics
 
     def model(self, state: RunState) -> Model:
         """A copy of the policy's arrays, which later updates in place leave alone."""

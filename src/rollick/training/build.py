@@ -211,7 +211,7 @@ def _loop(
     )
     sizes, seating = config.codec.observations.category_sizes, config.seating
     if seating is None:
-        return Loop(agent, spec, buffer, sizes, frames, tuple(config.env.limits.values()))
+        return Loop(agent, spec, buffer, sizes, frames, tuple(config.env.limits.items()))
     if seating.turn > 1 and isinstance(buffer, RolloutBuffer):
         buffer = UnevenRolloutBuffer(buffer.length)
     game: Any = inspected.compiled
