@@ -97,7 +97,7 @@ def test_sac_adds_the_price_of_entropy_and_lowers_it_when_there_is_entropy_to_sp
     improved = agent.improve(policy, state.critic.model.head, SEEN.vector, draw, Clock.at())
     # Adam's first moment is a tenth of the gradient, which is 1.5 - (-2).
     assert improved.log_temperature.adam.mu[0][0] == approx(0.35)
-    assert agent.price(improved) < 0.2
+    assert agent.current_temperature(improved) < 0.2
 
 
 def test_sacv_targets_its_slow_value_network():

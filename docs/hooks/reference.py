@@ -141,15 +141,11 @@ def api_page() -> str:
 
 
 def _module_section(module: ModuleType) -> str:
-    entries, aliases = [], []
+    entries = []
     for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
         thing, path = inspect.unwrap(getattr(module, name)), f"{module.__name__}.{name}"
         is_defined = inspect.isfunction(thing) or inspect.isclass(thing)
         if is_defined and thing.__module__.startswith("rollick."):
-            if thing.__name__ != name:
-                aliases.append(f"`{name}` is `{thing.__name__}`")
-                continue
             path = f"{thing.__module__}.{name}"
         entries.append(f"::: {path}\n    options:\n      show_root_full_path: false")
-    older = [f"Older names still work: {', '.join(aliases)}."] * bool(aliases)
-    return "\n\n".join([f"## {module.__name__}", *older, *entries])
+    return "\n\n".join([f"## {module.__name__}", *entries])

@@ -1,6 +1,5 @@
 """The algorithms, one to a file. A new one needs its file and a line in `ALGORITHMS`."""
 
-from rollick.agents import aliases
 from rollick.agents.alphazero import AlphaZero
 from rollick.agents.base import Agent
 from rollick.agents.bc import BC
@@ -24,8 +23,6 @@ from rollick.agents.sac import SAC
 from rollick.agents.sacv import SACV
 from rollick.agents.td3 import TD3
 from rollick.agents.tqc import TQC
-
-aliases.return_to_mixins()
 
 ALGORITHMS: dict[str, type[Agent]] = {
     "dqn": DQN,

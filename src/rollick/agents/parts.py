@@ -1,6 +1,5 @@
 """What an algorithm is built from. These names are public, so that users can write their own."""
 
-from rollick.agents.aliases import Behaviour, Improved, action_values, setting
 from rollick.agents.base import Agent, Decision, Learned, Metrics
 from rollick.agents.common.costs import (
     cost_loss,
@@ -15,7 +14,7 @@ from rollick.agents.common.costs import (
 from rollick.agents.common.critic import create_critics, fit_critics
 from rollick.agents.common.delayed import Delayed
 from rollick.agents.common.ppo_loss import Sample, WithClipping
-from rollick.agents.common.q_learning import WithAtariReplay, WithEpsilon
+from rollick.agents.common.q_learning import WithAtariReplay, WithEpsilon, action_values
 from rollick.agents.common.settings import (
     WithCritic,
     WithNoise,
@@ -54,6 +53,7 @@ from rollick.networks.optimiser import Target, Trainable, once_in
 from rollick.networks.torso import Torso
 from rollick.networks.values import ActionValues, branches_of, value_of
 from rollick.schedules import Linear, Schedule
+from rollick.settings import setting
 
 __all__ = [
     "MLP",
@@ -61,7 +61,6 @@ __all__ = [
     "ActorState",
     "Agent",
     "Batch",
-    "Behaviour",
     "CategoricalActor",
     "Clock",
     "Critics",
@@ -69,7 +68,6 @@ __all__ = [
     "Delayed",
     "DeterministicActor",
     "GaussianActor",
-    "Improved",
     "Learned",
     "Linear",
     "Metrics",

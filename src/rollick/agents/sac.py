@@ -155,12 +155,10 @@ class SAC(WithTemperature, WithCritic, WithReplay):
             return less_costs(head(features, action), head, features, action, batch)
 
         critics = critic.model.head if batch.cost is None else worth
-        # Only if there is one, since a subclass's `improve` need not take a mask.
-        masks = [] if batch.observation.mask is None else [batch.observation.mask]
         policy = once_in(
             self.actor_every,
             clock,
-            lambda x: self.improve(x, critics, features, actor_draw, clock, *masks),
+            lambda x: self.improve(x, critics, features, actor_draw, clock, batch.observation.mask),
             state.policy,
         )
         state = State(critic, state.target_critic.following(critic.model), policy)
