@@ -141,10 +141,7 @@ class Trainer:
 
     def _log_training(self) -> None:
         agent, driver, state = self.config.agent, self.driver, self.driver.state
-        learning = state.metric_sums.means() | driver.loop.buffer.report(state.buffer)
-        learning |= agent.report(state.agent)
-        if state.lagrangian:
-            learning |= state.lagrangian.report([*self.config.env.limits])
+        learning = driver.loop.metrics(state)
         if not self.has_advised and (advice := agent.advice(learning)):
             self.has_advised = True
             warn(advice)
