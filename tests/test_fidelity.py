@@ -15,6 +15,7 @@ import rollick
 from rollick.envs.check import check
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import inspect
+from rollick.envs.notes import notes_on
 from rollick.envs.options import EnvOptions
 from rollick.tasks.classic import TWINS
 
@@ -62,9 +63,33 @@ def test_a_team_refuses_a_call_that_lacks_a_mask_of_training():
         assert model.run(["action.driver"], inputs | {"action_mask": mask})[0] == [move]
 
 
+class Centre(gymnasium.ObservationWrapper):
+    """Neither its name nor its attributes say what it does."""
+
+    level = 0.0
+
+    def observation(self, observation):
+        self.level = 0.99 * self.level + 0.01 * observation
+        return observation - self.level
+
+
+class Blur(gymnasium.ObservationWrapper):
+    calls, offset = 0, np.float32(0.5)
+
+    def observation(self, observation):
+        self.calls += 1
+        return np.float32(observation - self.offset + self.np_random.normal(0, 0.1, 4))
+
+
+def test_a_wrapper_with_noise_or_a_fixed_offset_is_no_fault():
+    assert not notes_on(Blur(probes.Chain()))
+    assert notes_on(wrapper := Centre(probes.Chain())) and wrapper.level == 0
+
+
 @pytest.mark.parametrize(
     ("wrapper", "cure"),
     [
+        (Centre, "--normalise-observations"),
         (wrappers.NormalizeObservation, "--normalise-observations"),
         (wrappers.NormalizeReward, "--normalise-rewards"),
     ],

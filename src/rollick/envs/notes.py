@@ -1,9 +1,14 @@
 """What a user should know of the wrappers around their environment."""
 
+import contextlib
+import copy
 import re
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv
 
 from rollick.envs.adapters.conventions import is_wrapper
@@ -63,7 +68,46 @@ def _note(layer: Any) -> str | None:
         return _moving_scale(name)
     keeps_count = any(re.search("rms|mean|stat|scaler", key) for key in own)
     is_normalising = re.search(NORMALISING, name) and "Reward" not in name and keeps_count
-    return _statistics(name) if is_normalising or "obs_rms" in own else None
+    has_statistics = is_normalising or "obs_rms" in own or _learns_from_observations(layer)
+    return _statistics(name) if has_statistics else None
+
+
+def _learns_from_observations(layer: object) -> bool:
+    """Return True for a wrapper that changes with each observation, and that no reset clears.
+
+    A copy of it is tried, so neither the wrapper nor its environment is disturbed.
+    """
+    kind = gymnasium.ObservationWrapper
+    if not isinstance(layer, kind) or (type(layer).reset, type(layer).step) != (
+        kind.reset,
+        kind.step,
+    ):
+        return False
+    # Whatever cannot be copied or tried in this way is given the benefit of the doubt.
+    with contextlib.suppress(Exception):
+        space = copy.deepcopy(layer.env.observation_space)
+        space.seed(0)
+        stand_in = gymnasium.Env[object, object]()
+        stand_in.observation_space, seen = space, space.sample()
+        trial = copy.deepcopy(layer, {id(layer.env): stand_in})
+        first = copy.deepcopy(trial.observation(copy.deepcopy(seen)))
+        before = _fractions_in(trial)
+        trial.observation(space.sample())
+        # Noise changes the answer too, but not the wrapper's own numbers.
+        has_moved = not data_equivalence(first, trial.observation(seen), exact=True)
+        return has_moved and _fractions_in(trial) != before
+    return False
+
+
+def _fractions_in(holder: object, depth: int = 2) -> list[bytes]:
+    """Collect the floating-point attributes of an object, and of the objects that it holds."""
+    found = []
+    for value in getattr(holder, "__dict__", {}).values():
+        if isinstance(value, float | np.ndarray | np.floating):
+            found.append(np.asarray(value).tobytes())
+        elif depth and not isinstance(value, gymnasium.Env | gymnasium.Space):
+            found += _fractions_in(value, depth - 1)
+    return found
 
 
 def _moving_scale(wrapper: str) -> Fault:
