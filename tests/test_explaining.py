@@ -104,11 +104,35 @@ def test_what_rules_cannot_describe_or_would_overwrite_is_refused():
             rollick.explain(order, env, **more)
 
 
-@slow
 def test_a_policy_with_memory_is_refused():
-    policy = train("ppo", probes.Chain, steps=128, frame_stack=2).policy
-    with pytest.raises(rollick.Refused, match="remembers"):
-        rollick.explain(policy, probes.Chain)
+    policy = rollick.load(Path(__file__).with_name("fixtures") / "release/runs/ppo-gru")
+    with pytest.raises(rollick.Refused, match="in place of --memory"):
+        rollick.explain(policy, "CartPole-v1")
+
+
+class Echo(gymnasium.Env):
+    """Each step shows a coin, and pays for naming the one before, or the first at first."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.coins = [self.np_random.integers(2)] * 2
+        return np.float32(self.coins[-1:]), {}
+
+    def step(self, action):
+        reward = float(action == self.coins[-2])
+        self.coins.append(self.np_random.integers(2))
+        return np.float32(self.coins[-1:]), reward, len(self.coins) == 7, False, {}
+
+
+@slow
+def test_rules_read_the_earlier_frames_of_a_stack():
+    policy = train("ppo", Echo, frame_stack=2).policy
+    result = rollick.explain(policy, Echo, names=["coin"], script="rules.py")
+    assert [(x.name, x.dependence) for x in result.inputs] == [("coin (t-1)", 1), ("coin", 0)]
+    assert result.leaves == 2
+    assert rollick.evaluate(f"{Path('rules.py').absolute()}:act", Echo).mean_return == 5
 
 
 @slow

@@ -1,6 +1,7 @@
-"""Whether one player is better than each of some others, from their evaluations."""
+"""A comparison says, from evaluations, whether one player is better than each of some others."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ from rollick.evaluation.statistics import (
 
 @dataclass(frozen=True)
 class Difference:
-    """The policy minus one rival, episode by episode.
+    """A difference is the policy's return minus one rival's, episode by episode.
 
     `low` to `high` is a 95% interval, which is infinite where there are too few samples for one.
     """
@@ -48,22 +49,22 @@ class Difference:
         own = {name: x for name, x in vars(self).items() if name not in ("evaluation", "metrics")}
         keys = "difference", "low", "high"
         metrics = {
-            name: dict(zip(keys, map(_finite, figures), strict=True))
-            for name, figures in self.metrics.items()
+            name: dict(zip(keys, map(_finite, interval), strict=True))
+            for name, interval in self.metrics.items()
         }
         interval = {"low": _finite(self.low), "high": _finite(self.high)}
         more = {"clear": self.clear, "metric_differences": metrics}
-        return own | interval | more | _described(self.evaluation)
+        return own | interval | more | _describe(self.evaluation)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A policy's `evaluation`, its `Difference` from each rival, and the same in variations."""
+    """A comparison has an `evaluation`, a `Difference` from each rival, and any variations."""
 
     name: str
     evaluation: Evaluation
     against: list[Difference]
-    varied: dict[str, Any] = field(default_factory=dict)  # the argument changed, in a variation
+    varied: dict[str, object] = field(default_factory=dict)  # the argument changed, in a variation
     variations: list["Comparison"] = field(default_factory=list)
 
     @property
@@ -71,20 +72,20 @@ class Comparison:
         return self.evaluation.mean_return
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain data, as `rollick eval --json` prints it."""
+        """Return plain data, as `rollick eval --json` prints it."""
         parts = {
             "against": [rival.as_dict() for rival in self.against],
             "varied": self.varied,
             "variations": [variation.as_dict() for variation in self.variations],
         }
-        return {"name": self.name} | _described(self.evaluation) | _present(parts)
+        return {"name": self.name} | _describe(self.evaluation) | _drop_empty(parts)
 
     def __repr__(self) -> str:
         verdicts = " ".join(rival.verdict for rival in self.against)
         return f"<Comparison: {verdicts or self.evaluation}>"
 
 
-def _present(parts: dict[str, Any]) -> dict[str, Any]:
+def _drop_empty(parts: Mapping[str, object]) -> dict[str, object]:
     return {name: part for name, part in parts.items() if part}
 
 
@@ -93,9 +94,9 @@ def _finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _described(result: Evaluation) -> dict[str, Any]:
+def _describe(result: Evaluation) -> dict[str, object]:
     metrics = {name: list(map(_finite, values)) for name, values in result.metrics.items()}
-    figures = {
+    summary = {
         "mean_return": result.mean_return,
         "std_return": float(np.std(result.returns)),
         "interval": tuple(map(_finite, result.interval(result.returns))),
@@ -106,7 +107,7 @@ def _described(result: Evaluation) -> dict[str, Any]:
     costs = {"costs": result.costs, "over_limit": result.over_limit, "limits": result.limits}
     hidden = "training_return", "transcripts"
     own = {name: x for name, x in vars(result).items() if name not in (*costs, *hidden)}
-    return figures | own | {"metrics": metrics} | _present(costs)
+    return summary | own | {"metrics": metrics} | _drop_empty(costs)
 
 
 def difference_of(

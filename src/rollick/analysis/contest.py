@@ -1,4 +1,4 @@
-"""Playing several players on the same episodes, or in turns where a seed does not fix those."""
+"""Several players play the same episodes, or take turns where a seed does not fix those."""
 
 import contextlib
 import dataclasses
@@ -6,17 +6,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import gymnasium
 import numpy as np
 
 from rollick.analysis.comparison import Comparison, difference_of
-from rollick.analysis.trace import Row, Tracer, argument_to_show, observation_names
+from rollick.analysis.numbers import Columns
+from rollick.analysis.trace import Row, Tracer, argument_to_show
 from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.evaluation.evaluate import EvalOptions, Evaluation, Evaluator, codec_of
 from rollick.evaluation.evidence import Transcript, environment_differs
-from rollick.evaluation.script import Player, Script
+from rollick.evaluation.script import Controller, Script
 from rollick.policy.policy import contents_of
 
 CHECKED_STEPS = 8  # that are played twice, to see whether a seed fixes an episode
@@ -24,9 +26,9 @@ CHECKED_STEPS = 8  # that are played twice, to see whether a seed fixes an episo
 
 @dataclass
 class Contest:
-    """Plays named players, of which the first is the one to judge, and keeps their trace."""
+    """A contest plays named players, of which the first is judged, and keeps their trace."""
 
-    players: dict[str, Player]
+    players: dict[str, Controller]
     options: EvalOptions
     env_options: EnvOptions  # the first player's
     names: Sequence[str] | None = None  # of the observation's numbers
@@ -34,7 +36,7 @@ class Contest:
     show_env_args: bool = False  # whether the trace may hold the environment's text
     rows: list[Row] = field(default_factory=list)
 
-    def run(self, factory: EnvFactory, variations: Sequence[dict[str, Any]] = ()) -> Comparison:
+    def run(self, factory: EnvFactory, variations: Sequence[dict[str, object]] = ()) -> Comparison:
         if len(self.players) > 1 and self.options.episodes < 2:
             raise Refused("One episode cannot show a difference. Give --episodes 2 or more.")
         if any(codec and codec.is_team for codec in map(codec_of, self.players.values())):
@@ -55,13 +57,13 @@ class Contest:
         return dataclasses.replace(whole, variations=parts)
 
     def _try_all(self, factories: Sequence[EnvFactory]) -> None:
-        """What would be refused is refused now, and not after the others have played."""
+        """Refuse now what would be refused, and not after the others have played."""
         for factory in factories:
             for player in self.players.values():
                 with contextlib.ExitStack() as opened:
                     self._open(player, factory, 1, opened)
 
-    def _env_options(self, player: Player) -> EnvOptions:
+    def _env_options(self, player: Controller) -> EnvOptions:
         # All are scored alike. A script acts as often as the first player, on its own observation.
         own: dict[str, Any] = (
             {"pixels": False}
@@ -79,7 +81,7 @@ class Contest:
         return env_options
 
     def _open(
-        self, player: Player, factory: EnvFactory, episodes: int, stack: contextlib.ExitStack
+        self, player: Controller, factory: EnvFactory, episodes: int, stack: contextlib.ExitStack
     ) -> Evaluator:
         options = dataclasses.replace(self.options, episodes=episodes)
         env_options = self._env_options(player)
@@ -91,7 +93,7 @@ class Contest:
             )
         return evaluator
 
-    def _compare(self, factory: EnvFactory, arguments: dict[str, Any]) -> Comparison:
+    def _compare(self, factory: EnvFactory, arguments: dict[str, object]) -> Comparison:
         shown = secrets.sendable(arguments, self.show_env_args)
         labels = {f"env.{name}": value for name, value in shown.items()}
         earlier_rows, results = len(self.rows), self._play_paired(factory, labels)
@@ -152,7 +154,7 @@ class Contest:
         self, factory: EnvFactory, opened: contextlib.ExitStack
     ) -> dict[str, Evaluator]:
         """Put every player on one instance, or on a second if only some of them see its pixels."""
-        instances: dict[bool, list[Any]] = {}
+        instances: dict[bool, list[gymnasium.Env]] = {}
         evaluators = {}
         for name, player in self.players.items():
             options = self._env_options(player)
@@ -172,7 +174,7 @@ class Contest:
         is_traced = self.traced == "all" or (self.traced == "first" and not played)
         if not is_traced or evaluator.info.is_vector:
             return evaluator(player, options)
-        names = observation_names(evaluator.info.observation_space, self.names)
+        names = Columns(evaluator.info.observation_space).name_places(self.names)
         tracer = Tracer(names, options.episodes if self.traced == "all" else 1)
         result = evaluator(player, options, on_step=tracer)
         if not self.rows:

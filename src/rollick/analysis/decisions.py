@@ -1,4 +1,4 @@
-"""Whether to use a policy: how it compares with others, and what it goes by."""
+"""These functions say how a policy compares with others, and what it goes by."""
 
 import importlib.util
 import os
@@ -8,13 +8,13 @@ from typing import Any
 
 from rollick.analysis.comparison import Comparison
 from rollick.analysis.contest import Contest
-from rollick.analysis.explanation import Explanation, TreeOptions, explanation_of
+from rollick.analysis.explanation import Explanation, TreeOptions, explain_player
 from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.variation import variations_of
 from rollick.errors import Refused, missing_extra
 from rollick.evaluation.evaluate import EvalOptions, env_options_of
-from rollick.evaluation.script import Playable, Player, Script, player_of
+from rollick.evaluation.script import Controller, Playable, Script, player_of
 from rollick.files import check_writable, write_output
 from rollick.settings import Function, settings_of
 
@@ -24,17 +24,17 @@ HEADING = '"""A decision tree, fitted by rollick explain."""\n\n'
 
 def compare(
     policy: Playable,
-    env: Any,
+    env: object,
     against: Playable | Sequence[Playable] | Mapping[str, Playable] = (),
     episodes: int = 100,
     *,
-    vary_env: Mapping[str, Iterable[Any]] | None = None,
+    vary_env: Mapping[str, Iterable[object]] | None = None,
     trace: File | None = None,
     out: File | None = None,
     show_env_args: bool = False,
     name: str | None = None,
     names: Sequence[str] | None = None,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     max_episode_steps: int | None = None,
     metrics_function: Function | None = None,
     **options: Any,
@@ -60,11 +60,11 @@ def compare(
         pages.check(Path(out))
     rivals = against if isinstance(against, list | tuple | Mapping) else [against]
     pairs = rivals.items() if isinstance(rivals, Mapping) else ((None, x) for x in rivals)
-    players, factory = named_players([(name, policy), *pairs]), EnvFactory.of(env, env_args)
+    players, factory = name_players([(name, policy), *pairs]), EnvFactory.of(env, env_args)
     first, *_ = players.values()
     env_options = env_options_of(first, factory, max_episode_steps, metrics_function)
-    traced: Any = "all" if trace else "first" if out else "none"
-    contest = Contest(players, settings, env_options, names, traced, show_env_args)
+    contest = Contest(players, settings, env_options, names, show_env_args=show_env_args)
+    contest.traced = "all" if trace else "first" if out else "none"
     result = contest.run(factory, variations)
     if trace:
         table.write_table(contest.rows, Path(trace))
@@ -78,14 +78,14 @@ def compare(
 
 def explain(
     policy: Playable,
-    env: Any,
+    env: object,
     episodes: int = 100,
     *,
     script: File | None = None,
     out: File | None = None,
     name: str | None = None,
     names: Sequence[str] | None = None,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     max_episode_steps: int | None = None,
     metrics_function: Function | None = None,
     **options: Any,
@@ -110,10 +110,10 @@ def explain(
         pages.check(Path(out))
     if script:
         _check_script(Path(script))
-    players, factory = named_players([(name, policy)]), EnvFactory.of(env, env_args)
+    players, factory = name_players([(name, policy)]), EnvFactory.of(env, env_args)
     (player,) = players.values()
     env_options = env_options_of(player, factory, max_episode_steps, metrics_function)
-    result = explanation_of(Contest(players, settings, env_options, names), factory, tree_options)
+    result = explain_player(Contest(players, settings, env_options, names), factory, tree_options)
     if script:
         write_output(Path(script), (HEADING + result.source).encode())
     if out:
@@ -129,8 +129,8 @@ def _check_script(path: Path) -> None:
     check_writable(path)
 
 
-def named_players(pairs: Iterable[tuple[str | None, Any]]) -> dict[str, Player]:
-    players: dict[str, Player] = {}
+def name_players(pairs: Iterable[tuple[str | None, Playable]]) -> dict[str, Controller]:
+    players: dict[str, Controller] = {}
     for label, given in pairs:
         player = player_of(given)
         own = player.name if isinstance(player, Script) else player.about.get("algorithm", "policy")

@@ -1,4 +1,4 @@
-"""Who is stronger at a game: every pair of players meets, in every seat."""
+"""A match finds who is stronger at a game: every pair of players meets, in every seat."""
 
 import collections
 import contextlib
@@ -12,15 +12,16 @@ import jax
 import numpy as np
 import xxhash
 
-from rollick.analysis.decisions import named_players
+from rollick.analysis.decisions import name_players
 from rollick.config.run import RANDOM
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.evaluation.ratings import ratings
 from rollick.evaluation.script import Playable
-from rollick.evaluation.table import PlayOptions, Seat, Table
+from rollick.evaluation.table import PlayOptions, Seats, Table
 from rollick.settings import setting
+from rollick.spaces.teams import Name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class MatchOptions(PlayOptions):
 
 @dataclass(frozen=True)
 class Pairing:
-    """The games between two players, as the first of them fared."""
+    """A pairing counts the games between two players, as the first of them fared."""
 
     first: str
     second: str
@@ -55,7 +56,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Match:
-    """The players in the order that they were given, and each pair's games."""
+    """A match holds the players in the order that they were given, and each pair's games."""
 
     players: list[Standing]
     pairs: list[Pairing]
@@ -66,10 +67,10 @@ class Match:
 
 def match(
     players: Sequence[Playable] | Mapping[str, Playable],
-    env: Any,
+    env: object,
     games: int = 200,
     *,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     **options: Any,
 ) -> Match:
     """Play `games` between each pair of `players`, with the seats swapped in turn, and rate them.
@@ -81,25 +82,25 @@ def match(
     if not isinstance(players, list | tuple | Mapping) or len(players) < 2:
         raise Refused("A match needs a list of two players or more. One of them may be random.")
     given = players.items() if isinstance(players, Mapping) else ((None, x) for x in players)
-    named, factory = named_players(given), EnvFactory.of(env, env_args).as_team()
+    named, factory = name_players(given), EnvFactory.of(env, env_args).as_team()
     with contextlib.ExitStack() as opened:
         table = Table(factory.open(EnvOptions(), opened)[0], factory.label)
         if len(table.agents) < 2:
             raise Refused(f"{factory.label} has one player. Use `rollick eval --against` instead.")
-        seats = {name: table.strongest(player, settings) for name, player in named.items()}
-        pairs = [_meeting(table, seats, *x, settings) for x in itertools.combinations(named, 2)]
-    return Match(_standings(list(named), pairs, len(_sides(table.agents))), pairs)
+        seats = {name: table.strongest_players_for(x, settings) for name, x in named.items()}
+        pairs = [_play_pair(table, seats, *x, settings) for x in itertools.combinations(named, 2)]
+    return Match(_rate(list(named), pairs, len(_sides(table.agents))), pairs)
 
 
-def _sides(agents: list[Any]) -> list[list[Any]]:
-    """The first player's seats: each alone, and with more than two, all but each."""
+def _sides(agents: list[Name]) -> list[list[Name]]:
+    """List the first player's seats: each alone, and with more than two, all but each."""
     if len(agents) == 2:
         return [[agent] for agent in agents]
     return [side for x in agents for side in ([x], [y for y in agents if y != x])]
 
 
-def _meeting(
-    table: Table, seats: dict[str, dict[Any, Seat]], first: str, second: str, options: MatchOptions
+def _play_pair(
+    table: Table, seats: dict[str, Seats], first: str, second: str, options: MatchOptions
 ) -> Pairing:
     sides, seen = _sides(table.agents), set[int]()
     results, total = collections.Counter[float](), 0.0
@@ -108,12 +109,12 @@ def _meeting(
         deal, turn = divmod(game, len(sides))
         table.reset(int(np.random.SeedSequence([options.seed, deal]).generate_state(1)[0] >> 1))
         table.play_at_random(options.random_moves)
-        seated = {x: seats[first if x in sides[turn] else second][x] for x in table.agents}
-        for seat in seated.values():
-            seat.reset()
+        table.seat_players(
+            {x: seats[first if x in sides[turn] else second][x] for x in table.agents}
+        )
         record = xxhash.xxh3_64(seed=turn)
         while not table.is_over:
-            record.update(np.hstack(jax.tree.leaves(table.play(seated))).tobytes())
+            record.update(np.hstack(jax.tree.leaves(table.play())).tobytes())
         record.update(table.returns.tobytes())
         seen.add(record.intdigest())
         results[np.sign(table.margin(sides[turn]))] += 1
@@ -123,7 +124,7 @@ def _meeting(
     return Pairing(first, second, *counts, float(total / options.games), repeats)
 
 
-def _standings(names: list[str], pairs: list[Pairing], seatings: int) -> list[Standing]:
+def _rate(names: list[str], pairs: list[Pairing], seatings: int) -> list[Standing]:
     points, counts = np.zeros((len(names),) * 2), np.zeros((len(names), 3), int)
     for pair in pairs:
         first, second = names.index(pair.first), names.index(pair.second)
@@ -135,6 +136,6 @@ def _standings(names: list[str], pairs: list[Pairing], seatings: int) -> list[St
         points[first, second] = weight * (pair.wins + pair.draws / 2)
         points[second, first] = weight * (pair.losses + pair.draws / 2)
     rated, reach = ratings(points, names.index(RANDOM) if RANDOM in names else None)
-    figures = np.column_stack([rated, rated - reach, rated + reach]).round(1) + 0.0
-    rows = zip(names, counts.tolist(), figures.tolist(), strict=True)
+    rounded = np.column_stack([rated, rated - reach, rated + reach]).round(1) + 0.0
+    rows = zip(names, counts.tolist(), rounded.tolist(), strict=True)
     return [Standing(name, *results, *rating) for name, results, rating in rows]

@@ -1,4 +1,4 @@
-"""Episodes as a table, with a row for each step and a column for each number."""
+"""A trace holds episodes as a table, with a row for each step and a column for each number."""
 
 import itertools
 import numbers
@@ -7,46 +7,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from rollick.analysis.numbers import WIDEST, places_of
 from rollick.envs.adapters.pettingzoo import STATUS
 from rollick.envs.vector.base import EpisodePlan
-from rollick.errors import Refused, warn
-from rollick.evaluation.script import ARRAYS
+from rollick.errors import warn
 from rollick.evaluation.watching import Moment
 from rollick.spaces import structure
 from rollick.spaces.observations import MASK
 from rollick.spaces.structure import Path
 
-WIDEST = 1000  # numbers in one array; a larger one is an image, or as unreadable as one
 Row = Mapping[str, Any]
 Form = tuple[Path, int, str]  # an array's path, its size, and its type as `struct` spells it
 Fields = dict[str, tuple[int, str]]  # each column's offset in a packed step, and its type
-
-
-def places_in(space: spaces.Space) -> list[Path]:
-    """Where each number of a space is: its leaf's path, then its flat index if it has company."""
-    sizes = (
-        (path, int(np.prod(leaf.shape or ())))
-        for path, leaf in structure.leaves(space)
-        if isinstance(leaf, ARRAYS)
-    )
-    return [place for path, size in sizes if size <= WIDEST for place in _places(path, size)]
-
-
-def _places(path: Path, size: int) -> list[Path]:
-    return [path] if size == 1 else [(*path, index) for index in range(size)]
-
-
-def observation_names(space: spaces.Space, given: Sequence[str] | None) -> dict[Path, str]:
-    """The user's names for an observation's numbers, by place."""
-    places = places_in(space)
-    if given is not None and not len(places) == len(given) == len(set(given)):
-        raise Refused(
-            f"--names takes a different name for each of the observation's {len(places)} numbers, "
-            f"in order. It was given {len(given)}: {' '.join(map(str, given))[:200]}."
-        )
-    return dict(zip(places, map(str, given or ()), strict=False))
+NUMBERS = np.ndarray, np.generic, int, float
+# The columns of a step that did not terminate, and of one that did. `rows` flags a truncation.
+ENDINGS = [
+    [(("terminated",), np.array(x)), (("truncated",), np.array(False))] for x in (False, True)
+]
 
 
 def argument_to_show(value: object, varied: Sequence[object]) -> object:
@@ -61,8 +39,8 @@ def argument_to_show(value: object, varied: Sequence[object]) -> object:
     return value if isinstance(value, str) and value in varied else None
 
 
-class Step(Mapping[str, Any]):
-    """A row of a trace. Its numbers are packed, since a dict would take ten times the memory."""
+class PackedRow(Row):
+    """This row of a trace packs its numbers, since a dict would take ten times the memory."""
 
     __slots__ = "fields", "labels", "number", "packed"
 
@@ -82,7 +60,7 @@ class Step(Mapping[str, Any]):
 
 
 class Tracer:
-    """Give it each `Moment` of one evaluation. It keeps the first `episodes`."""
+    """A tracer is given each `Moment` of one evaluation, and keeps the first `episodes`."""
 
     def __init__(self, names: Mapping[Path, str], episodes: int) -> None:
         self.names, self.episodes = names, episodes
@@ -95,45 +73,46 @@ class Tracer:
     def __call__(self, moment: Moment) -> None:
         if moment.episode >= self.episodes:
             return
-        info = {name: x for name, x in moment.info.items() if name not in (STATUS, MASK)}
-        parts = {
-            "observation": moment.observation,
-            "action": moment.action,
-            "reward": moment.reward,
-            "terminated": bool(np.all(moment.terminated)),
-            "truncated": False,
-            "info": info,
-        }
-        arrays = list(self._arrays(parts, ()))
-        forms = tuple((path, array.size, array.dtype.char) for path, array in arrays)
-        if forms not in self.fields:
-            self.fields[forms] = self._fields_for(forms)
-        packed = b"".join(array.tobytes() for _, array in arrays)
-        self.kept.setdefault(moment.episode, []).append((self.fields[forms], packed))
+        arrays: list[tuple[Path, np.ndarray]] = []
+        self._gather(moment.observation, ("observation",), arrays)
+        self._gather(moment.action, ("action",), arrays)
+        self._gather(moment.reward, ("reward",), arrays)
+        arrays += ENDINGS[bool(moment.terminated is not False and np.all(moment.terminated))]
+        if moment.info:
+            info = {name: x for name, x in moment.info.items() if name not in (STATUS, MASK)}
+            self._gather(info, ("info",), arrays)
+        forms = tuple([(path, array.size, array.dtype.char) for path, array in arrays])
+        if (fields := self.fields.get(forms)) is None:
+            fields = self.fields[forms] = self._fields_for(forms)
+        packed = b"".join([array.tobytes() for _, array in arrays])
+        self.kept.setdefault(moment.episode, []).append((fields, packed))
 
-    def _arrays(self, value: Any, path: Path) -> Iterator[tuple[Path, np.ndarray]]:
-        """Yield the numbers in a value. Text is left out."""
-        if isinstance(value, Mapping | tuple | list) and len(path) <= structure.DEEPEST:
-            if len(value) > WIDEST:
-                self.left_out.add(structure.dotted(path))
+    def _gather(self, value: object, path: Path, arrays: list[tuple[Path, np.ndarray]]) -> None:
+        """Append the numbers in a value to `arrays`. Text is left out."""
+        if not isinstance(value, NUMBERS):
+            if isinstance(value, Mapping | tuple | list) and len(path) <= structure.DEEPEST:
+                if len(value) > WIDEST:
+                    self.left_out.add(structure.dotted(path))
+                elif isinstance(value, list) and all(map(np.isscalar, value)):
+                    self._gather(np.array(value), path, arrays)
+                else:
+                    for key, x in value.items() if isinstance(value, Mapping) else enumerate(value):
+                        self._gather(x, (*path, key), arrays)
                 return
-            if isinstance(value, list) and all(map(np.isscalar, value)):
-                yield from self._arrays(np.array(value), path)
+            if not hasattr(value, "__array__"):
                 return
-            for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-                yield from self._arrays(part, (*path, key))
-        elif isinstance(value, int | float) or hasattr(value, "__array__"):
-            array = np.asarray(value)
-            if array.size > WIDEST:
-                self.left_out.add(structure.dotted(path))
-            elif array.dtype.kind in "fiub":
-                is_packable = array.dtype.isnative and array.dtype.char != "g"
-                yield path, array if is_packable else array.astype(float)
+        array = np.asarray(value)
+        if array.size > WIDEST:
+            self.left_out.add(structure.dotted(path))
+        elif (dtype := array.dtype).kind in "fiub":
+            arrays.append(
+                (path, array if dtype.isnative and dtype.char != "g" else array.astype(float))
+            )
 
     def _fields_for(self, forms: Sequence[Form]) -> Fields:
         found, offset = {}, 0
         for path, size, code in forms:
-            for place in _places(path, size):
+            for place in places_of(path, size):
                 found[place], offset = (offset, code), offset + struct.calcsize(code)
         # The user's names are in the order of the space, which an environment's dict need not be.
         named = [place for name in self.names if (place := ("observation", *name)) in found]
@@ -159,7 +138,7 @@ class Tracer:
             packed[fields["truncated"][0]] = not packed[fields["terminated"][0]]
             steps[-1] = fields, bytes(packed)
             start = {**labels, "seed": plan.seed_for(0, episode), "episode": first + episode}
-            rows += [Step(start, number, *step) for number, step in enumerate(steps)]
+            rows += [PackedRow(start, number, *step) for number, step in enumerate(steps)]
         return rows
 
     def warn_of_omissions(self) -> None:

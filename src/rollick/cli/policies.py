@@ -22,7 +22,7 @@ from rollick.errors import Refused, flag, warn
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
-from rollick.evaluation.script import Player, names_a_script, player_of
+from rollick.evaluation.script import Controller, names_a_script, player_of
 from rollick.policy.export import export_onnx
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
@@ -113,7 +113,7 @@ def _policy(given: dict[str, Any], is_judged: bool = True) -> Policy:
 
 def policy_and_env(
     parser: Parser, words: list[str], settings: dict[str, Setting], hooks: Sequence[str]
-) -> tuple[Player, str, dict[str, Any]]:
+) -> tuple[Controller, str, dict[str, Any]]:
     """The policy or script, its name as it was typed, and the rest of the flags."""
     _add_policy_flags(parser, "A run's folder, a policy file, or a script as file.py:name.")
     parser.add_argument("--env", help="Another environment than the run's. " + ENV_HELP)
@@ -134,7 +134,7 @@ def policy_and_env(
 
 def policy_and_log(
     parser: Parser, words: list[str], settings: dict[str, Setting]
-) -> tuple[Player, dict[str, Any]]:
+) -> tuple[Controller, dict[str, Any]]:
     """The policy or script, and the rest of the flags over the run's own log and columns."""
     _add_policy_flags(parser, "A run's folder, a policy file, or a script as file.py:name.")
     own = {name: settings_of(RunOptions)[name] for name in ("data", "columns")}

@@ -1,4 +1,4 @@
-"""Scoring a policy or a script on the real environment."""
+"""This module scores a policy or a script on the real environment."""
 
 import collections
 import contextlib
@@ -19,14 +19,15 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
-from rollick.envs.vector.host import HostEnv, in_process
+from rollick.envs.vector.host import in_process
 from rollick.errors import Refused
-from rollick.evaluation.acting import PolicyActor, ScriptActor
 from rollick.evaluation.evidence import Transcriber, Transcript, sample_labels
-from rollick.evaluation.script import Playable, Player, Script, codec_for_scripts, player_of
+from rollick.evaluation.player import Chance, FramePlayer, Player
+from rollick.evaluation.rollout import play_rounds
+from rollick.evaluation.script import Controller, Playable, Script, codec_for_scripts, player_of
 from rollick.evaluation.statistics import independent_values, mean_interval
 from rollick.evaluation.versus import Versus
-from rollick.evaluation.watching import Follower, OnStep
+from rollick.evaluation.watching import OnReset, OnStep
 from rollick.policy.policy import contents_of
 from rollick.settings import Function, Settings, setting
 from rollick.spaces.codec import SpaceCodec
@@ -63,7 +64,7 @@ class EvalOptions(Settings):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One entry for each episode, in the order of their seeds."""
+    """An evaluation has one entry for each episode, in the order of their seeds."""
 
     returns: list[float]
     lengths: list[int]
@@ -92,12 +93,12 @@ class Evaluation:
 
     @property
     def distinct_episodes(self) -> int:
-        """How many episodes there are when those that replay another count once."""
+        """Count the episodes, with those that replay another counted once."""
         return len(set(self._labels()))
 
     @property
     def is_one_history(self) -> bool:
-        """Whether several seeds all gave the same episode."""
+        """Return True if several seeds all gave the same episode."""
         return self.distinct_episodes == 1 < len(self.returns)
 
     def interval(self, values: Sequence[float]) -> tuple[float, float]:
@@ -113,12 +114,12 @@ class Evaluation:
 
     @property
     def costs(self) -> dict[str, float]:
-        """The mean episode total of each cost that has a limit."""
+        """Give the mean episode total of each cost that has a limit."""
         return {name: float(np.mean(self.metrics[COST + name])) for name in self.limits or ()}
 
     @property
     def over_limit(self) -> dict[str, float]:
-        """The share of episodes in which each went over it."""
+        """Give the share of episodes in which each cost went over its limit."""
         return {name: float(np.mean(self.metrics[OVER + name])) for name in self.limits or ()}
 
     @property
@@ -134,7 +135,7 @@ class Evaluation:
         ]
 
     def means(self) -> dict[str, float]:
-        """Of each of the environment's own metrics."""
+        """Give the mean of each of the environment's own metrics."""
         return {name: float(np.nanmean(values)) for name, values in self.metrics.items()}
 
     def __repr__(self) -> str:
@@ -147,7 +148,7 @@ class Interrupted(Exception):
 
 
 class Evaluator:
-    """Keeps its environments open from one evaluation to the next. With no codec, for scripts."""
+    """An evaluator keeps its environments open between evaluations. Scripts need no codec."""
 
     def __init__(
         self,
@@ -192,18 +193,20 @@ class Evaluator:
 
     def __call__(
         self,
-        player: Player,
+        controller: Controller,
         options: EvalOptions,
         interrupted: Callable[[], bool] = lambda: False,
         on_step: OnStep | None = None,
+        on_reset: OnReset | None = None,
     ) -> Evaluation:
-        """Each environment plays a share fixed beforehand, or short episodes would be favoured."""
+        """Give each environment a share fixed beforehand, or short episodes would be favoured."""
         unset = {name: x for name, x in self.usual.items() if getattr(options, name) is None}
         options = dataclasses.replace(options, **unset)
         is_vector = isinstance(self.envs[0], VectorEnv)
         envs = self.envs[: options.episodes]
-        for env in envs if self.plays_itself else ():
-            env.seats = env.table.seats_for(player, options.stochastic)
+        if self.plays_itself:
+            for env in envs:
+                env.seats = env.table.players_for(controller, options.stochastic)
         num_envs = envs[0].num_envs if is_vector else len(envs)
         limited = self.env_options.max_episode_steps or self.info.time_limit
         cap = options.max_steps or (None if limited else DEFAULT_CAP)
@@ -215,31 +218,38 @@ class Evaluator:
             cap=cap,
             stall_steps=options.stall_steps,
         )
-        if on_step or isinstance(player, Script):
-            followers = [Follower(x, index, num_envs, on_step) for index, x in enumerate(envs)]
-            envs = [follower.env for follower in followers]
-        act = (
-            ScriptActor(player, options.seed, options.epsilon, followers[0], self.info)
-            if isinstance(player, Script)
-            else PolicyActor(player, options.seed, options.epsilon, options.stochastic, self.codec)
+        chance = Chance(
+            np.random.default_rng(options.seed), self.info.action_space, options.epsilon
         )
-        env = HostEnv(in_process(envs, self.codec, self.env_options, plan), num_envs)
+        player: Player
+        if isinstance(controller, Script):
+            player = controller
+            chance.seed_space()
+        else:
+            player = FramePlayer(controller, self.codec, options.stochastic)
+        rounds = play_rounds(
+            envs, self.codec, self.env_options, plan, player, chance, on_step, on_reset
+        )
         played: dict[int, tuple[Episode, Transcript]] = {}
-        transcribers = [Transcriber(step) for step in env.latest]
+        transcribers = [Transcriber(step) for step in next(rounds).steps]
         numbers = [itertools.count(index, num_envs) for index in range(num_envs)]
+        taken = 0
         self.actions.clear()
         try:
             while len(played) < options.episodes:
                 if interrupted():
                     raise Interrupted
-                steps = env.step(action := act(env))
-                self.actions.append(action[[step.valid for step in steps]])
+                actions, steps = next(rounds)
+                valid = [step.valid for step in steps]
+                taken += sum(valid)
+                if isinstance(actions, np.ndarray):
+                    self.actions.append(actions if all(valid) else actions[valid])
                 for index, step in enumerate(steps):
-                    transcript = transcribers[index].add(action[index], step)
+                    transcript = transcribers[index].add(actions[index], step)
                     if step.episode and transcript:
                         played[next(numbers[index])] = step.episode, transcript
         finally:
-            self.on_steps(env.steps)
+            self.on_steps(taken)
         episodes, transcripts = zip(*(played[number] for number in sorted(played)), strict=True)
         limits = self.env_options.limits or None
         return dataclasses.replace(_summary(episodes, cap), limits=limits, transcripts=transcripts)
@@ -247,12 +257,12 @@ class Evaluator:
 
 def evaluate(
     policy: Playable,
-    env: Any,
+    env: object,
     episodes: int = 100,
     *,
     seed: int = 0,
     stochastic: bool = False,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     num_envs: int | None = None,
     max_steps: int | None = None,
     epsilon: float | None = None,
@@ -287,17 +297,17 @@ def evaluate(
         return evaluator(player, options)
 
 
-def codec_of(player: Player) -> SpaceCodec | None:
+def codec_of(player: Controller) -> SpaceCodec | None:
     return None if isinstance(player, Script) else contents_of(player).codec
 
 
 def env_options_of(
-    player: Player,
+    player: Controller,
     factory: EnvFactory,
     max_episode_steps: int | None,
     metrics_function: Function | None = None,
 ) -> EnvOptions:
-    """A policy keeps its own. A script is scored as the environment usually is."""
+    """Return a policy's own options, or for a script those that the environment usually has."""
     usual = {k: x for k, x in factory.defaults().items() if k == "team_score"}
     return EnvOptions(
         **(usual if isinstance(player, Script) else contents_of(player).options.values()),
@@ -328,10 +338,10 @@ def check_fit(codec: SpaceCodec, info: EnvInfo, label: str) -> None:
     observations, actions = codec.observations, codec.actions
     fits = actions.fits(info.action_space) and observations.fits(info.observation_space)
     if not fits or info.is_team != codec.is_team:
+        is_seat = info.is_team and not codec.is_team
         raise Refused(
             f"The policy reads {codec.observations} and gives {actions} actions, but {label} "
             f"has the spaces {info.observation_space} and {info.action_space}. Evaluate "
             "on an environment with the spaces that it was trained on."
-            + " To play one seat of a game, give --opponent."
-            * (info.is_team and not codec.is_team)
+            + (" To play one seat of a game, give --opponent." if is_seat else "")
         )

@@ -1,4 +1,4 @@
-"""Which episodes are evidence of their own, and which only play an earlier one again.
+"""This module tells episodes that are evidence of their own from replays of earlier ones.
 
 A task that replays one history gives the same episode at every reset. Thirty of those are one
 sample, however small their spread, so every interval counts them once.
@@ -31,7 +31,7 @@ def fingerprint(value: object) -> int:
 
 
 class Transcriber:
-    """Keeps the transcript of the episode that one environment is playing."""
+    """A transcriber keeps the transcript of the episode that one environment is playing."""
 
     def __init__(self, first: Step) -> None:
         self.entries = [fingerprint(first.current)]

@@ -1,11 +1,11 @@
-"""Showing a policy at play."""
+"""This module shows a policy at play, in a window or as a video."""
 
 import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat, TypedDict
 
 import gymnasium
 import numpy as np
@@ -22,85 +22,95 @@ from rollick.evaluation.evaluate import (
     codec_of,
     env_options_of,
 )
-from rollick.evaluation.script import Playable, Player, player_of
-from rollick.evaluation.watching import Watched
+from rollick.evaluation.script import Controller, Playable, player_of
+from rollick.evaluation.watching import Moment
 from rollick.files import check_writable, write_output
 from rollick.spaces.codec import SpaceCodec
 
 USUAL_RATE = 30
 
 
+class ShownStep(TypedDict):
+    episode: int
+    action: object
+    reward: SupportsFloat | Mapping[str, SupportsFloat]
+
+
 class Renderer:
-    """One copy of an environment that has been seen to render."""
+    """A renderer holds one environment that has been seen to render."""
 
     def __init__(self, evaluator: Evaluator, label: str) -> None:
         self.evaluator, self.env, self.label = evaluator, evaluator.envs[0], label
         if isinstance(self.env, gymnasium.vector.VectorEnv):
-            raise self._blind("it is a vector environment")
+            raise self._cannot_render("it is a vector environment")
         self.env.reset(seed=0)
-        self.picture()
+        self.render()
 
-    def _blind(self, reason: str) -> Refused:
+    def _cannot_render(self, reason: str) -> Refused:
         return Refused(
             f"{self.label} cannot render: {reason}. To be shown, an environment takes "
             "render_mode='rgb_array' and has a render() that gives bytes [height, width, 3]."
         )
 
-    def picture(self) -> np.ndarray:
+    def render(self) -> np.ndarray:
         try:
             frame = self.env.render()
         except gymnasium.error.DependencyNotInstalled:
             raise missing_extra(f"Rendering {self.label}", "video") from None
         except (NotImplementedError, AttributeError):
-            raise self._blind("it has no render method") from None
+            raise self._cannot_render("it has no render method") from None
         except Refused:
             raise
         except Exception as error:
             raise importing.user_failure(f"Rendering {self.label} failed", error) from error
         if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[-1] < 3:
-            raise self._blind(f"its render() gave {getattr(frame, 'shape', type(frame).__name__)}")
+            raise self._cannot_render(
+                f"its render() gave {getattr(frame, 'shape', type(frame).__name__)}"
+            )
         # MinAtar draws in floats from 0 to 1.
         scale = 255 if frame.dtype.kind == "f" and frame.max() <= 1 else 1
         return (scale * frame[..., :3]).astype(np.uint8)
 
     def show(
         self,
-        policy: Player,
+        policy: Controller,
         options: EvalOptions,
         video: Path | None,
         interrupted: Callable[[], bool] = lambda: False,
-    ) -> list[dict[str, Any]]:
-        """Play into a video, or with none a window, until either is over. Gives each step."""
-        steps, episode, wanted = list[dict[str, Any]](), -1, True
+    ) -> list[ShownStep]:
+        """Play into a video, or with none a window, until it is over, and return each step."""
+        steps, wanted = list[ShownStep](), True
         with videos.opened(video, self.env.metadata.get("render_fps") or USUAL_RATE) as screen:
 
-            def note(action: Any, answer: tuple[Any, ...]) -> None:
-                nonlocal episode, wanted
-                wanted = wanted and screen(self.picture())
-                episode += action is None
-                if action is not None:
-                    steps.append({"episode": episode, "action": action, "reward": answer[1]})
+            def draw() -> None:
+                nonlocal wanted
+                wanted = wanted and screen(self.render())
 
-            self.evaluator.envs = [Watched(self.env, note)]
+            def note(moment: Moment) -> None:
+                draw()
+                steps.append(
+                    {"episode": moment.episode, "action": moment.action, "reward": moment.reward}
+                )
+
             with contextlib.suppress(Interrupted):
-                self.evaluator(policy, options, lambda: not wanted or interrupted())
+                self.evaluator(policy, options, lambda: not wanted or interrupted(), note, draw)
         return steps
 
 
 def play(
     policy: Playable,
-    env: Any,
+    env: object,
     video: str | os.PathLike[str] | None = None,
     *,
     episodes: int = 1,
     log: str | os.PathLike[str] | None = None,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     max_episode_steps: int | None = None,
     **options: Any,
-) -> list[dict[str, Any]]:
+) -> list[ShownStep]:
     """Show the policy in a window, or write a .gif or .mp4 `video`. `options` are `evaluate`'s.
 
-    Gives each step's episode, action and reward, and writes them to `log` as lines of JSON.
+    It returns each step's episode, action and reward, and writes them to `log` as lines of JSON.
     """
     path, settings = Path(video) if video else None, EvalOptions(episodes=episodes, **options)
     videos.check(path)

@@ -1,21 +1,21 @@
-"""Recording episodes as a Minari data set."""
+"""This module records episodes as a Minari data set."""
 
 import contextlib
-import copy
-import dataclasses
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+import gymnasium
+import numpy as np
 from gymnasium.vector import VectorEnv
 
+from rollick.core import MASK
 from rollick.datasets import minari
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
-from rollick.envs.proxy import Proxy
 from rollick.envs.vector.base import EpisodePlan
-from rollick.envs.vector.serial import SerialVecEnv, SubEnv
+from rollick.envs.vector.monitor import Step
 from rollick.errors import Refused
 from rollick.evaluation.evaluate import (
     DEFAULT_CAP,
@@ -24,23 +24,22 @@ from rollick.evaluation.evaluate import (
     codec_of,
     env_options_of,
 )
-from rollick.evaluation.script import Playable, codec_for_scripts, player_of
-from rollick.evaluation.watching import mask_given
-from rollick.policy.policy import Policy
-from rollick.spaces.actions import ActionLayout
-from rollick.spaces.codec import find_mask, mask_method, with_a_move
-from rollick.spaces.observations import MASK
+from rollick.evaluation.player import Chance, FramePlayer, Player
+from rollick.evaluation.rollout import play_rounds
+from rollick.evaluation.script import Controller, Playable, Script, codec_for_scripts, player_of
+from rollick.evaluation.watching import Moment, holds_mask
+from rollick.policy.policy import Policy, contents_of, key_words
 
 
 def record(
     policy: Playable,
-    env: Any,
+    env: object,
     dataset: str,
     episodes: int = 100,
     *,
     seed: int = 0,
     stochastic: bool = False,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     max_episode_steps: int | None = None,
 ) -> Path:
     """Play episodes into a new Minari data set with this id, and give its folder.
@@ -49,8 +48,8 @@ def record(
     """
     options = EvalOptions(episodes=episodes, seed=seed, stochastic=stochastic)
     minari.check_new(dataset)
-    player, factory = player_of(policy), EnvFactory.of(env, env_args)
-    codec, settings = codec_of(player), env_options_of(player, factory, max_episode_steps)
+    controller, factory = player_of(policy), EnvFactory.of(env, env_args)
+    codec, settings = codec_of(controller), env_options_of(controller, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
         (single,) = factory.open(settings, opened)
         if (declared := info_of(single)).is_team or isinstance(single, VectorEnv):
@@ -61,67 +60,59 @@ def record(
         if codec:
             check_fit(codec, declared, factory.label)
         limit = settings.max_episode_steps or declared.time_limit or DEFAULT_CAP
-        # A policy holds its own actions, so the data set has every frame.
-        plan = EpisodePlan(options.seed, 1, episodes=1, cap=limit)
-        copy_of_env = SubEnv(
-            Kept(single), 0, codec or codec_for_scripts(declared), EnvOptions(), plan
-        )
-        played = [_episode(player, copy_of_env, n, options) for n in range(options.episodes)]
-    origin = player.about["algorithm"] if isinstance(player, Policy) else "a controller"
+        plan = EpisodePlan(options.seed, 1, reseed_after=0, episodes=options.episodes, cap=limit)
+        played = _play(single, controller, plan, options)
+    origin = controller.about["algorithm"] if isinstance(controller, Policy) else "a controller"
     return minari.write(dataset, played, declared, origin)
 
 
-class Kept(Proxy):
-    """Keeps the latest answer as the environment gave it."""
+class CountedChance(Chance):
+    """With this chance, an episode's draws follow from its own seed, whatever came before."""
 
-    latest: Any
+    def begin(self, seed: int, longest: int) -> None:
+        self.space.seed(seed + 1)
+        self.seeds = itertools.count(seed * longest + 1)
 
-    def __init__(self, env: Any) -> None:
-        super().__init__(env, latest=None)
-
-    def reset(self, **arguments: Any) -> Any:
-        self.latest = answer = self.inner.reset(**arguments)
-        return answer
-
-    def step(self, action: Any) -> Any:
-        self.latest = answer = self.inner.step(copy.deepcopy(action))
-        return answer
+    def draw_words(self) -> np.ndarray:
+        return key_words(next(self.seeds))
 
 
-def _episode(policy: Any, env: SubEnv, number: int, options: EvalOptions) -> list[Any]:
-    """Through the same checks as in evaluation, but keeping what the environment itself said."""
-
-    def seen(before: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, *_, info = env.env.latest
-        if observation is None:
-            return before
-        given = info.get(MASK) if MASK in (info or ()) else ask and ask()
-        return copy.deepcopy((observation, {} if given is None else {MASK: given}))
-
-    ask, is_trained = mask_method(env.env), isinstance(policy, Policy)
-    space = copy.deepcopy(info_of(env.env).action_space)
-    space.seed(env.plan.seed_for(0, number) + 1)
-    env.idle, env.episodes_left, batch = None, 1, SerialVecEnv([env])
-    (step,) = batch.reset([number])
-    observation, info = seen()
-    steps: list[Any] = [(observation, info)]
-    policy.reset()
-    while not step.episode:
-        if is_trained:
-            seed = env.plan.seed_for(0, number) * int(env.limit) + len(steps)
-            mask = find_mask(env.codec.observations, observation, info, None)
-            if mask is not None and env.codec.actions.takes_mask:
-                mask = with_a_move(_as_given(env.codec.actions), mask)
-            action = policy(observation, mask=mask, seed=seed if options.stochastic else None)
-        else:
-            action = policy(observation, mask_given(observation, info, None), space)
-        (step,) = batch.step_decoded([action])
-        observation, info = seen((observation, info))
-        steps.append((action, observation, step.reward, step.terminated, step.truncated, info))
-    return steps
+def _play(
+    env: gymnasium.Env, controller: Controller, plan: EpisodePlan, options: EvalOptions
+) -> list[list[tuple[object, ...]]]:
+    """Return the episodes as the environment itself gave them, in the form that Minari takes."""
+    info, moments = info_of(env), list[Moment]()
+    codec = codec_of(controller) or codec_for_scripts(info)
+    chance = CountedChance(np.random.default_rng(options.seed), info.action_space)
+    player: Player
+    if isinstance(controller, Script):
+        player = controller
+    else:
+        repeat = contents_of(controller).options.action_repeat
+        player = FramePlayer(controller, codec, options.stochastic, repeat)
+    # The policy repeats its own actions, and not the environment, so the data set has every frame.
+    rounds = play_rounds([env], codec, EnvOptions(), plan, player, chance, moments.append)
+    next(rounds)
+    episodes = []
+    for number in range(options.episodes):
+        chance.begin(plan.seed_for(0, number), plan.cap or 0)
+        moments.clear()
+        steps = list[Step]()
+        while not (steps and steps[-1].episode):
+            steps += next(rounds).steps
+        episodes.append(_as_minari_episode(moments, steps))
+    return episodes
 
 
-def _as_given(actions: Any) -> Any:
-    """A layout whose encoded mask is in the environment's own form, which a policy takes."""
-    is_plain = isinstance(actions, ActionLayout)
-    return dataclasses.replace(actions, kind="choices") if is_plain else actions
+def _as_minari_episode(moments: list[Moment], steps: list[Step]) -> list[tuple[object, ...]]:
+    start = moments[0]
+    is_observed = holds_mask(start.observation) and MASK not in start.info
+
+    def info(mask: object) -> dict[str, object]:
+        return {} if mask is None or is_observed else {MASK: mask}
+
+    rows: list[tuple[object, ...]] = [(start.observation, info(start.mask))]
+    for moment, step in zip(moments, steps, strict=True):
+        outcome = step.reward, step.terminated, step.truncated
+        rows.append((moment.action, moment.next_observation, *outcome, info(moment.next_mask)))
+    return rows

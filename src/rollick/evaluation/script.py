@@ -1,22 +1,21 @@
-"""A script: the user's own function from an observation to an action, played as a policy is."""
+"""A script is the user's own function from an observation to an action."""
 
 import contextlib
 import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rollick import importing
 from rollick.config.run import RANDOM
-from rollick.core import Frame
 from rollick.errors import Refused, warn
+from rollick.evaluation.player import Chance, Moves, PlayerState, Turn
+from rollick.evaluation.watching import snapshot
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.spaces import structure
@@ -30,16 +29,17 @@ from rollick.spaces.structure import ARRAYS
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 # A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
-Playable = Callable[..., Any] | str | os.PathLike[str]
+Playable = Callable[..., object] | str | os.PathLike[str]
+INTEGERS = int, np.integer
 
 
 class Script:
-    """Its function is also given `mask=` if it names one, and is `reset` if it can be.
+    """This player calls a function, with `mask=` if it names one, and resets it if it can.
 
     With no function, it acts at random.
     """
 
-    def __init__(self, function: Callable[..., Any] | None, name: str) -> None:
+    def __init__(self, function: Callable[..., object] | None, name: str) -> None:
         self.function, self.name = function, name
         self.takes_mask = self.has_warned = False
         if function is None:
@@ -52,12 +52,31 @@ class Script:
         if callable(reset := getattr(self.function, "reset", None)):
             self._call(reset)
 
-    def __call__(self, observation: Any, mask: Any, space: spaces.Space) -> Any:
-        """A member of `space`, in the space's own types."""
+    def for_one_seat(self) -> "Script":
+        """Return a copy if the script can be reset, since it then remembers its game."""
+        return copy.deepcopy(self) if hasattr(self.function, "reset") else self
+
+    def start(self) -> PlayerState:
+        self.reset()
+        return None
+
+    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+        # One function plays all of a vector's environments, whose episodes begin apart.
+        if len(turn.first) == 1 and turn.first[0]:
+            self.reset()
+        space, actions = chance.space_of(turn.agents), []
+        for observation, mask in zip(turn.observations, turn.masks, strict=True):
+            action = self(observation, mask, space)
+            is_random = chance.epsilon and chance.random.random() < chance.epsilon
+            actions.append(sample(space, mask) if is_random else action)
+        return None, actions
+
+    def __call__(self, observation: object, mask: object, space: spaces.Space) -> object:
+        """Return a member of `space`, in the space's own types."""
         if self.function is None:
             return sample(space, mask)
         given = {"mask": mask} if self.takes_mask else {}
-        action = self._call(self.function, copy.deepcopy(observation), **given)
+        action = self._call(self.function, snapshot(observation), **given)
         try:
             return self._member(space, action, ())
         except Unreadable as reason:
@@ -66,28 +85,31 @@ class Script:
                 f"a member of the action space, {space}."
             ) from None
 
-    def _call(self, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    def _call(self, function: Callable[..., object], *arguments: object, **named: object) -> object:
         try:
             return function(*arguments, **named)
         except BaseException as error:
             raise importing.blamed(f"The script {self.name} raised", error) from error
 
-    def _member(self, space: Any, value: Any, path: structure.Path) -> Any:
+    def _member(self, space: spaces.Space, value: Any, path: structure.Path) -> object:
         # The usual case comes first, since NumPy is slow on scalars.
-        is_index = isinstance(space, spaces.Discrete) and isinstance(value, int | np.integer)
-        if is_index and 0 <= int(value) - int(space.start) < space.n:
-            return space.dtype.type(value)
+        if (
+            isinstance(value, INTEGERS)
+            and isinstance(space, spaces.Discrete)
+            and 0 <= int(value) - int(space.start) < int(space.n)
+        ):
+            return np.dtype(space.dtype).type(value)
         name = structure.describe("action", path)
         if isinstance(space, spaces.Dict | spaces.Tuple):
-            is_dict = isinstance(space, spaces.Dict)
-            inner: Any = space.spaces
-            parts = dict(inner if is_dict else enumerate(inner))
+            parts = dict[str | int, spaces.Space](
+                space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+            )
             try:
                 given = {key: value[key] for key in parts}
             except (LookupError, TypeError):
                 raise Unreadable(f"{name} lacks one of its parts, {list(parts)}", "") from None
             own = {key: self._member(parts[key], x, (*path, key)) for key, x in given.items()}
-            return own if is_dict else tuple(own.values())
+            return own if isinstance(space, spaces.Dict) else tuple(own.values())
         if not isinstance(space, ARRAYS):
             return value
         dtype, shape = np.dtype(space.dtype), space.shape or ()
@@ -97,7 +119,7 @@ class Script:
             raise Unreadable(f"{name} {reason}", "") from None
         if isinstance(space, spaces.Box):
             # A policy is held to the bounds too, so the two are compared fairly.
-            inside = np.clip(array, space.low, space.high)
+            inside = np.minimum(np.maximum(array, space.low), space.high)
             if not (self.has_warned or (inside == array).all() or np.allclose(inside, array)):
                 self.has_warned = True
                 warn(f"The script {self.name} gave {array}, outside {space}, so it is clipped.")
@@ -107,11 +129,13 @@ class Script:
         return array.astype(dtype)[()]
 
 
-Player = Policy | Script
+# What a user hands over to be judged. A policy plays through one of the players that wrap it.
+Controller = Policy | Script
+Player = Controller
 
 
-def sample(space: spaces.Space, mask: Any) -> Any:
-    """A random legal action."""
+def sample(space: spaces.Space, mask: Any) -> object:
+    """Draw a random legal action."""
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         return {key: sample(part, mask.get(key)) for key, part in space.items()}
     if mask is not None and is_mixed(space):
@@ -133,7 +157,7 @@ def sample(space: spaces.Space, mask: Any) -> Any:
 
 
 def names_a_script(text: str) -> bool:
-    """Whether it is `random` or `file.py:name`, as opposed to a path, which may hold a colon."""
+    """Return True for `random` or `file.py:name`, and False for a path, which may hold a colon."""
     if text.lower().endswith(".py"):
         raise Refused(f"A script is a function in a file. Name it too, as in {text}:baseline.")
     place, _, attribute = text.rpartition(":")
@@ -141,7 +165,7 @@ def names_a_script(text: str) -> bool:
     return (is_code or text == RANDOM) and not Path(text).exists()
 
 
-def player_of(given: Playable) -> Player:
+def player_of(given: Playable) -> Controller:
     if isinstance(given, Policy | Script):
         return given
     name = getattr(given, "__name__", type(given).__name__)
@@ -163,40 +187,15 @@ def player_of(given: Playable) -> Player:
     return Script(given, name)
 
 
-@dataclass(frozen=True)
-class AsGiven(ActionLayout):
-    """A script gives members of the space itself, so only a mask needs the rest of the layout."""
-
-    space: spaces.Space
-
-    def decode_each(self, actions: Any) -> list[Any]:
-        return list(actions)
-
-    def decode(self, actions: Any, xp: Any = np) -> Any:
-        batch: Any = create_empty_array(self.space, len(actions))
-        return concatenate(self.space, list(actions), batch)
-
-
-class TeamAsGiven(TeamActions):
-    def decode_each(self, actions: Any) -> list[Any]:
-        return list(actions)
-
-
-class Unread(TeamObservations):
-    """A team's script reads the observations itself."""
-
-    has_state = False
-
-    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
-        return Frame(None, None, (), None)
-
-
 def codec_for_scripts(info: EnvInfo) -> SpaceCodec:
-    space: Any = info.action_space
-    if info.is_team:
-        return SpaceCodec(Unread((), None, (), ()), TeamAsGiven(tuple(space), (), None, False))
-    actions = AsGiven(None, (), "continuous", space)
+    """Return what the monitor needs to check an environment whose player encodes nothing."""
+    space = info.action_space
+    if info.is_team and isinstance(space, spaces.Dict):
+        members = TeamActions(tuple(space), (), None, False)
+        return SpaceCodec(TeamObservations((), None, (), ()), members)
+    # Of the actions, only a mask is checked.
+    actions = ActionLayout(None, (), "continuous")
     is_choice = not any(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
     if is_choice and fitting_kind(space, ["choices"]):
-        actions = AsGiven(None, ActionLayout.of(space, "choices").leaves, "choices", space)
+        actions = ActionLayout.of(space, "choices")
     return SpaceCodec(ObservationLayout(readable_leaves(info.observation_space), None), actions)

@@ -1,22 +1,24 @@
-"""A game against a fixed opponent, as one agent's ordinary environment."""
+"""A game against a fixed opponent is an ordinary environment for one agent."""
 
 import dataclasses
 import functools
-from typing import Any
 
 import gymnasium
+from gymnasium.core import RenderFrame
 
 from rollick.core import CUT, GONE, MASK, PLAYING, STATUS, WAITING
+from rollick.envs.adapters.pettingzoo import AsOne
 from rollick.envs.factory import EnvFactory
 from rollick.errors import RunFailed
 from rollick.evaluation.script import Playable, player_of
 from rollick.evaluation.table import Table
 
 MOST_DEALS = 1000
+Info = dict[str, object]
 
 
 def against(factory: EnvFactory, opponent: Playable) -> EnvFactory:
-    """The same game, in which the opponent has every seat but one."""
+    """Return the same game, in which the opponent has every seat but one."""
     wrapper = functools.partial(Versus, opponent=opponent, label=factory.label)
     return dataclasses.replace(factory, wrapper=wrapper)
 
@@ -30,31 +32,33 @@ class Versus(gymnasium.Env):
 
     def __init__(
         self,
-        game: Any,
+        game: AsOne,
         opponent: Playable,
         label: str,
         stochastic: bool = True,
         random_moves: int = 0,
     ) -> None:
         self.game, self.table, self.random_moves = game, Table(game, label), random_moves
-        self.seats = self.table.seats_for(player_of(opponent), stochastic)
+        self.seats = self.table.players_for(player_of(opponent), stochastic)
         seat = self.table.seat
         self.observation_space, self.action_space = seat.observation_space, seat.action_space
         self.max_episode_steps = seat.time_limit
         self.metadata = game.metadata | {"nondeterministic": not seat.repeatable}
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> gymnasium.Env:
         return self.game.unwrapped
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[object, Info]:
         table = self.table
         for deal in range(MOST_DEALS):
             table.reset(None if deal else seed)
-            self.agent, self.paid = table.agents[table.random.integers(len(table.agents))], 0.0
-            table.play_at_random(int(table.random.integers(self.random_moves + 1)))
-            for seat in self.seats.values():
-                seat.reset()
+            self.agent, self.paid = (
+                table.agents[table.chance.random.integers(len(table.agents))],
+                0.0,
+            )
+            table.play_at_random(int(table.chance.random.integers(self.random_moves + 1)))
+            table.seat_players(self.seats)
             self._wait(WAITING, GONE)
             if not table.is_over and table.status(self.agent) == PLAYING:
                 return self._shown()
@@ -62,11 +66,9 @@ class Versus(gymnasium.Env):
             f"{MOST_DEALS:,} games of {table.label} ended before the agent's turn came."
         )
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple[object, float, bool, bool, Info]:
         table = self.table
-        table.step(
-            {x: action if x == self.agent else self.seats[x](table, x) for x in self.game.playing}
-        )
+        table.step({x: action if x == self.agent else table.ask(x) for x in self.game.playing})
         self._wait(WAITING)
         before, self.paid = self.paid, float(table.returns[table.agents.index(self.agent)])
         (observation, info), status = self._shown(), table.status(self.agent)
@@ -79,9 +81,9 @@ class Versus(gymnasium.Env):
 
     def _wait(self, *statuses: int) -> None:
         while not self.table.is_over and self.table.status(self.agent) in statuses:
-            self.table.play(self.seats)
+            self.table.play()
 
-    def _shown(self) -> tuple[Any, dict[str, Any]]:
+    def _shown(self) -> tuple[object, Info]:
         """A player that is shown nothing at the end keeps what it saw last."""
         table = self.table
         if self.agent in table.observations:
@@ -90,5 +92,5 @@ class Versus(gymnasium.Env):
         mask = table.mask(self.agent)
         return self.observation, info if mask is None else info | {MASK: mask}
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         return self.game.render()

@@ -12,12 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from rollick import runtime
 from rollick.core import STATE
 from rollick.errors import Refused, missing_extra
 from rollick.files import write_output
-from rollick.policy.model import Kept
+from rollick.policy.model import PolicyState
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
@@ -69,7 +70,7 @@ def export_onnx(
     if mask or (masked and is_observed is None):
         inputs[MASK] = np.ones(actions.mask_size, bool)
 
-    def decide(given: dict[str, Any], kept: Kept | None) -> Kept:
+    def decide(given: dict[str, Any], kept: PolicyState | None) -> tuple[Array, PolicyState]:
         observation = _nested(leaves, given, lists)
         frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
@@ -82,13 +83,13 @@ def export_onnx(
         return contents.act_or_hold(kept, pointed(codec, frame, jnp), None, repeat)
 
     # What is kept travels as one row of floats.
-    blank = jax.eval_shape(decide, inputs, None)
-    if blank.past is not None or repeat > 1:
+    _, blank = jax.eval_shape(decide, inputs, None)
+    if blank.stack is not None or blank.carry is not None or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
 
     def call(given: dict[str, Any]) -> dict[str, Any]:
-        kept = decide(given, _unpacked(given["state"], blank) if "state" in given else None)
-        outputs = dict(_decoded(actions, kept.action[0]))
+        action, kept = decide(given, _unpacked(given["state"], blank) if "state" in given else None)
+        outputs = dict(_decoded(actions, action[0]))
         if "state" in given:
             rows = [x.ravel().astype(np.float32) for x in jax.tree.leaves(kept)]
             outputs["next_state"] = jnp.concatenate(rows)
@@ -174,7 +175,7 @@ def _flags(actions: Any, mask: Any) -> Any:
     return dict(zip(sizes, jnp.split(mask, np.cumsum([*sizes.values()])[:-1]), strict=True))
 
 
-def _unpacked(row: Any, blank: Kept) -> Kept:
+def _unpacked(row: Any, blank: PolicyState) -> PolicyState:
     forms, tree = jax.tree.flatten(blank)
     parts = jnp.split(row, np.cumsum([math.prod(form.shape) for form in forms])[:-1])
     pairs = zip(parts, forms, strict=True)

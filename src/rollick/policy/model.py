@@ -1,4 +1,4 @@
-"""What a policy is made of, and the pure functions of it. The rest of rollick reads it here."""
+"""This module holds the parts of a policy, and the pure functions of them."""
 
 import functools
 import io
@@ -6,14 +6,15 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax.tree_util import PyTreeDef
+from jaxtyping import Array, PyTree
 
 from rollick import importing, runtime
 from rollick.core import Frame
@@ -27,43 +28,48 @@ from rollick.networks.preprocessor import Preprocessor
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.options import PolicyOptions
 
-
-class Past(NamedTuple):
-    stack: Frame | None
-    carry: Array | None
+Result = TypeVar("Result")
 
 
-class Kept(NamedTuple):
-    """What a policy keeps between calls. All zeros stand for the start of an episode."""
+class PolicyState(NamedTuple):
+    """A policy keeps this between calls. What it does not need is None.
 
-    calls: Array  # since it last decided, with that one
-    action: Array
-    past: Past | None
+    All zeros stand for the start of an episode.
+    """
+
+    calls: Array | None = None  # since a policy that repeats its action last decided, with that one
+    action: Array | None = None  # that it repeats
+    stack: Frame | None = None
+    carry: Array | None = None
 
 
 class Model(eqx.Module):
-    """Every array of a policy, and the pure functions of them."""
+    """A model holds every array of a policy, and has the pure functions of them."""
 
     preprocessor: Preprocessor
     policy_networks: PolicyNetworks
     reward_scale: Array  # the factor that rewards were learned under
 
-    def observer(self, past: Past | None, frame: Frame, first: Array | None = None) -> Observer:
-        """`first` flags those in a batch whose episode begins, and whose past is dropped."""
+    def observer(
+        self, state: PolicyState | None, frame: Frame, first: Array | None = None
+    ) -> Observer:
+        """Add a frame to the state. `first` flags the environments whose episode begins."""
         fresh = Observer.starting(self.preprocessor, frame, self.policy_networks.recurrent_part)
-        if past is None:
+        if state is None or (state.stack is None and state.carry is None):
             return fresh
-        memory = fresh.memory and fresh.memory._replace(after=past.carry)  # type: ignore[arg-type]
+        memory = fresh.memory
+        if memory is not None and state.carry is not None:
+            memory = memory._replace(after=state.carry)
         everywhere = np.ones(len(jax.tree.leaves(frame)[0]), bool)
-        before = Observer(self.preprocessor, past.stack or fresh.stack, memory)
+        before = Observer(self.preprocessor, state.stack or fresh.stack, memory)
         later = before.after(frame, everywhere, frame, ~everywhere if first is None else first)  # type: ignore[arg-type]
-        return later if past.stack else later._replace(stack=fresh.stack)
+        return later if state.stack else later._replace(stack=fresh.stack)
 
     def act(
-        self, past: Past | None, frame: Frame, first: Array | None, key_words: Array | None
-    ) -> tuple[Array, Past | None]:
-        """The agent's action, and what to pass next time if there is anything to remember."""
-        observer = self.observer(past, frame, first)
+        self, state: PolicyState | None, frame: Frame, first: Array | None, key_words: Array | None
+    ) -> tuple[Array, PolicyState | None]:
+        """Return the encoded action, and the next state if there is anything to remember."""
+        observer = self.observer(state, frame, first)
         observation = observer.observation()
         options = self.policy_networks.actor.distribution(
             self.policy_networks.torso(observation), observation.mask
@@ -71,30 +77,32 @@ class Model(eqx.Module):
         action = options.mode() if key_words is None else options.sample(key_from(key_words))
         memory = observer.having_seen(observation, self.policy_networks.recurrent_part).memory
         stack = observer.stack if self.preprocessor.frames > 1 else None
-        past = Past(stack, None if memory is None else memory.after)
-        return action, past if jax.tree.leaves(past) else None
+        state = PolicyState(stack=stack, carry=None if memory is None else memory.after)
+        return action, state if jax.tree.leaves(state) else None
 
     def act_or_hold(
-        self, kept: Kept | None, frame: Frame, key_words: Array | None, repeat: int
-    ) -> Kept:
+        self, state: PolicyState | None, frame: Frame, key_words: Array | None, repeat: int
+    ) -> tuple[Array, PolicyState]:
         """Decide at every `repeat`th call, and give the same action at the others."""
-        past, first = (None, None) if kept is None else (kept.past, kept.calls == 0)
-        action, past = self.act(past, frame, first, key_words)
-        decided = Kept(jnp.ones(len(action), jnp.int32), action, past)
-        if kept is None:
-            return decided
-        holds = (kept.calls > 0) & (kept.calls < repeat)
-        return where_env(holds, kept._replace(calls=kept.calls + 1), decided)
+        calls = None if state is None else state.calls
+        action, after = self.act(state, frame, None if calls is None else calls == 0, key_words)
+        after = (after or PolicyState())._replace(
+            calls=jnp.ones(len(action), jnp.int32), action=action
+        )
+        if state is None or calls is None or state.action is None:
+            return action, after
+        holds = (calls > 0) & (calls < repeat)
+        return where_env(holds, (state.action, state._replace(calls=calls + 1)), (action, after))
 
-    def value(self, past: Past | None, frame: Frame, action: Array | None) -> Array:
-        observation = self.observer(past, frame).observation()
+    def value(self, state: PolicyState | None, frame: Frame, action: Array | None) -> Array:
+        observation = self.observer(state, frame).observation()
         features, actor = self.policy_networks.torso(observation), self.policy_networks.actor
         action = actor.distribution(features, observation.mask).mode() if action is None else action
         return (self.policy_networks.critic or actor).value(features, action) / self.reward_scale
 
-    def chances(self, past: Past | None, frame: Frame) -> Array:
-        """[env, choice, option]. A policy that is not random is certain of its greedy choice."""
-        observation = self.observer(past, frame).observation()
+    def chances(self, state: PolicyState | None, frame: Frame) -> Array:
+        """Return [env, choice, option]. A policy that is not random is sure of its choice."""
+        observation = self.observer(state, frame).observation()
         options = self.policy_networks.actor.distribution(
             self.policy_networks.torso(observation), observation.mask
         )
@@ -107,51 +115,51 @@ class Model(eqx.Module):
             action if is_index else action[:, :count].argmax(-1, keepdims=True), count
         )
 
-    def returns(self, past: Past | None, frame: Frame) -> tuple[Array, ...]:
-        features = self.policy_networks.torso(self.observer(past, frame).observation())
+    def returns(self, state: PolicyState | None, frame: Frame) -> tuple[Array, ...]:
+        features = self.policy_networks.torso(self.observer(state, frame).observation())
         values, probabilities = self.policy_networks.actor.head.returns(features)
         return tuple(jnp.broadcast_arrays(values / self.reward_scale, probabilities))
 
 
 @dataclass(frozen=True)
 class Contents:
-    """All that a policy file holds, but for where it came from."""
+    """The contents are all that a policy file holds, but for where it came from."""
 
     model: Model
     codec: SpaceCodec
     options: PolicyOptions
 
     @functools.cached_property
-    def _flat(self) -> tuple[list[Any], Any]:
+    def _flat(self) -> tuple[list[Array], PyTreeDef]:
         runtime.checked_default()
         # Export first asks for them while tracing.
         with runtime.own_settings(), jax.ensure_compile_time_eval():
             return jax.tree.flatten(jax.device_put(self.model))
 
-    def compiled(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        """One of `Model`'s methods, bound to this model. It works under any settings of JAX."""
+    def compiled(self, method: Callable[..., Result]) -> Callable[..., Result]:
+        """Bind a function of a `Model` to this one. It works under any settings of JAX."""
         arrays, structure_of_model = self._flat
         function = _compiled(method, structure_of_model)
 
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: object) -> Result:
             with runtime.own_settings():
                 return function(arrays, *arguments)
 
         return call
 
     @functools.cached_property
-    def act(self) -> Callable[..., Any]:
+    def act(self) -> Callable[..., tuple[Array, PyTree]]:
         return self.compiled(Model.act)
 
     @functools.cached_property
-    def act_or_hold(self) -> Callable[..., Any]:
+    def act_or_hold(self) -> Callable[..., tuple[Array, PolicyState]]:
         return self.compiled(Model.act_or_hold)
 
-    def __deepcopy__(self, memo: Any) -> "Contents":
+    def __deepcopy__(self, memo: object) -> "Contents":
         """Nothing in it changes, so copies of a policy share it and its compiled code."""
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bytes], "Contents"], tuple[bytes]]:
         with runtime.own_settings():
             parts = jax.device_get(self.model), self.codec, self.options
         _Pickler(file := io.BytesIO()).dump(parts)
@@ -161,7 +169,7 @@ class Contents:
 class _Pickler(cloudpickle.Pickler):
     """A user's network may be a lambda, or come from a file that no import would find."""
 
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, thing: object) -> object:
         if not isinstance(thing, Recipe):
             return super().reducer_override(thing)
         name = importing.name_of(thing.network)
@@ -169,7 +177,7 @@ class _Pickler(cloudpickle.Pickler):
         return _recipe, (name if by_name else thing.network, thing.shapes, thing.brightest)
 
 
-def _recipe(network: Any, *rest: Any) -> Recipe:
+def _recipe(network: str | Callable[..., object], *rest: Any) -> Recipe:
     return Recipe(importing.load_object(network) if isinstance(network, str) else network, *rest)
 
 
@@ -178,6 +186,11 @@ def _unpickled(content: bytes) -> Contents:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(method: Callable[..., Any], structure_of_model: Any) -> Callable[..., Any]:
-    """`method` over flat arrays, since flattening a model costs more than a small one's maths."""
+def _compiled(
+    method: Callable[..., Result], structure_of_model: PyTreeDef
+) -> Callable[..., Result]:
+    """Compile over flat arrays, since flattening a model costs more than a small one's maths."""
     return jax.jit(lambda arrays, *args: method(structure_of_model.unflatten(arrays), *args))
+
+
+Past = PolicyState

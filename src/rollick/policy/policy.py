@@ -1,26 +1,31 @@
-"""A trained policy: raw observations in, members of the action space out."""
+"""A trained policy takes raw observations, and gives members of the action space."""
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from rollick import runtime
-from rollick.core import MASK, SEEN, Choices, Frame, MixedActions
+from rollick.core import MASK, SEEN, Frame
 from rollick.errors import Refused
 from rollick.networks.heads import StateValue
 from rollick.networks.teams import TeamValues
-from rollick.policy.model import Contents, Kept, Model
+from rollick.policy.model import Contents, Model, PolicyState
 from rollick.settings import settings_of
+from rollick.spaces.actions import ActionLayout
 from rollick.spaces.codec import Layout, SpaceCodec, with_a_move
 from rollick.spaces.coercion import Unreadable
+from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 from rollick.spaces.pointers import for_call, pointed
 from rollick.spaces.rows import TableColumns
 
+# Facts that a policy file holds as JSON, such as the algorithm, the step and the score.
+About = dict[str, Any]
 NO_MASK = (
     "This policy was trained with action masks and was given none{}, so it could choose an illegal "
     "move. Pass mask=..., with the flags of the legal ones, which may all be true."
@@ -47,7 +52,7 @@ class Policy:
         observations: ObservationLayout,
         actions: Layout,
         options: PolicyOptions,
-        about: dict[str, Any],
+        about: About,
     ) -> None:
         kept = PolicyOptions(
             **{name: getattr(options, name) for name in settings_of(PolicyOptions)}
@@ -62,23 +67,29 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episode so far."""
-        self._kept: Kept | None = None
+        self._state: PolicyState | None = None
 
-    def __call__(self, observation: Any, *, mask: Any = None, seed: int | None = None) -> Any:
-        """The greedy action, or with a `seed`, a sample if the policy is stochastic.
+    def __call__(self, observation: object, *, mask: object = None, seed: int | None = None) -> Any:
+        """Return the greedy action, or with a `seed`, a sample if the policy is stochastic.
 
         `mask` flags the legal moves. A mask that is part of the observation is found by itself.
         """
-        frame, batch, actions = self._frame(observation, mask)
-        words = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
-        repeat = self._contents.options.action_repeat
-        kept = self._contents.act_or_hold(self._kept, frame, words, repeat)
-        if repeat > 1 or kept.past is not None:
-            self._kept = kept
-        return actions.decode(_on_host(kept.action).reshape(*batch, -1))
+        words = None if seed is None else key_words(seed)
+        self._state, action = self._act(self._state, observation, mask, words)
+        return action
 
-    def value(self, observation: Any, *, mask: Any = None, action: Any = None) -> Any:
-        """The critic's value of `action`, or of the greedy one, in the environment's reward units.
+    def _act(
+        self, state: PolicyState | None, observation: object, mask: object, words: np.ndarray | None
+    ) -> tuple[PolicyState | None, Any]:
+        frame, batch, actions = self._frame(observation, mask, state=state)
+        if (repeat := self._contents.options.action_repeat) > 1:
+            chosen, state = self._contents.act_or_hold(state, frame, words, repeat)
+        else:
+            chosen, state = self._contents.act(state, frame, None, words)
+        return state, actions.decode(_on_host(chosen).reshape(*batch, -1))
+
+    def value(self, observation: object, *, mask: object = None, action: object = None) -> Any:
+        """Return the critic's value of `action`, or of the greedy one, in the task's reward units.
 
         It leaves the policy's memory as it is, so ask before acting on the same observation.
         """
@@ -93,26 +104,24 @@ class Policy:
                 f"{self.about['algorithm']}'s critic values states, not actions. Leave out the "
                 "action, or train a method that learns from replay."
             )
-        frame, batch, actions = self._frame(observation, mask, heeds_mask=action is None)
+        frame, batch, actions = self._frame(observation, mask, action is None, self._state)
         if action is not None:
             action = actions.encode(action, batch).reshape(*(batch or (1,)), -1)
         values = self._ask(Model.value, frame, action)
         return values if batch else values[0].tolist()
 
-    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
-        """The chance of each option of a discrete action; a tuple of them for several choices.
+    def probabilities(self, observation: object, *, mask: object = None) -> Any:
+        """Return the chance of each option of a discrete action, or a tuple for several choices.
 
         Like `value`, it leaves the memory as it is. A greedy method gives 1 to its best option.
         """
         if not self._actions.takes_mask:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
-        frame, batch, actions = self._frame(observation, mask)
+        frame, batch, actions = self._frame(observation, mask, state=self._state)
         chances = self._ask(Model.chances, frame)
-        sizes = (
-            actions.sizes
-            if isinstance(actions.spec, Choices | MixedActions)
-            else chances.shape[-1:]
-        )
+        sizes = chances.shape[-1:]
+        if isinstance(actions, ActionLayout | MixedLayout):
+            sizes = actions.sizes
         if len(sizes) > chances.shape[1]:
             # Its options are every combination, so each choice's are the sums over the others.
             table, axes = chances.reshape(-1, *sizes), {*range(1, 1 + len(sizes))}
@@ -122,8 +131,8 @@ class Policy:
         each = [x if batch else x[0] for x in each]
         return each[0] if len(each) == 1 else tuple(each)
 
-    def return_distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """A distributional method's returns and their probabilities, each [action, sample]."""
+    def return_distribution(self, observation: object) -> tuple[np.ndarray, np.ndarray]:
+        """Give a distributional method's returns and their chances, each [action, sample]."""
         if not hasattr(
             getattr(self._contents.model.policy_networks.actor, "head", None), "returns"
         ):
@@ -131,18 +140,21 @@ class Policy:
                 f"{self.about['algorithm']} learns mean returns only. For their distribution, "
                 "train c51, qrdqn, iqn or fqf."
             )
-        frame, batch, _ = self._frame(observation, None, heeds_mask=False)
+        frame, batch, _ = self._frame(observation, None, False, self._state)
         values, probabilities = self._ask(Model.returns, frame)
         return (values, probabilities) if batch else (values[0], probabilities[0])
 
-    def _ask(self, method: Any, *arguments: Any) -> Any:
-        past = self._kept and self._kept.past
-        return _on_host(self._contents.compiled(method)(past, *arguments))
+    def _ask(self, method: Callable[..., object], *arguments: object) -> np.ndarray:
+        return _on_host(self._contents.compiled(method)(self._state, *arguments))
 
     def _frame(
-        self, observation: Any, mask: Any, heeds_mask: bool = True
-    ) -> tuple[Frame, tuple[int, ...], Any]:
-        """Also gives the actions, which are as many as the items if they point at those."""
+        self,
+        observation: object,
+        mask: object,
+        heeds_mask: bool = True,
+        state: PolicyState | None = None,
+    ) -> tuple[Frame, tuple[int, ...], Layout]:
+        """Return the frame, its batch shape, and the actions as they fit any list in it."""
         layout, batch = self._observations, tuple[int, ...]()
         observation = self._contents.codec.observation_from(observation)
         is_bare = mask is not None and not isinstance(observation, Mapping)
@@ -155,7 +167,7 @@ class Policy:
         except (LookupError, TypeError, ValueError) as error:
             fault = layout.fault(observation, batch) or error
             raise Refused(f"This policy cannot read that observation: {fault}.") from None
-        if self._kept is not None and len(self._kept.calls) != (batch or (1,))[0]:
+        if state is not None and len(jax.tree.leaves(state)[0]) != (batch or (1,))[0]:
             raise Refused("The batch size changed within an episode. Call policy.reset() first.")
         if not self._actions.takes_mask:
             return frame, batch, self._actions
@@ -169,7 +181,9 @@ class Policy:
             raise Refused(f"The observed list {reason.fault}; {reason.fix}.") from None
         return frame, batch, codec.actions
 
-    def _flags(self, actions: Layout, mask: Any, batch: tuple[int, ...], heeds_mask: bool) -> Any:
+    def _flags(
+        self, actions: Layout, mask: Any, batch: tuple[int, ...], heeds_mask: bool
+    ) -> np.ndarray:
         if mask is None:
             if heeds_mask and self.about.get("masked"):
                 raise Refused(NO_MASK.format(""))
@@ -186,19 +200,35 @@ class Policy:
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
             self._warned += (text,)
-            warnings.warn(text, stacklevel=5)
+            warnings.warn(text, stacklevel=6)
 
     def __repr__(self) -> str:
         return f"<Policy: {self._observations} to {self._actions}, {self.about}>"
 
 
-def _on_host(arrays: Any) -> np.ndarray:
+def _on_host(arrays: object) -> np.ndarray:
     with runtime.own_settings():
         return np.array(arrays)
 
 
 def contents_of(policy: Policy) -> Contents:
-    """For the rest of rollick. It is no attribute, which would be promised to users."""
+    """Give the rest of rollick a policy's parts. An attribute would be promised to users."""
     if not isinstance(policy, Policy):
         raise Refused("Give a policy first, such as run.policy or rollick.load(path).")
     return policy._contents
+
+
+def act_from(
+    policy: Policy,
+    state: PolicyState | None,
+    observation: object,
+    mask: object,
+    words: np.ndarray | None,
+) -> tuple[PolicyState | None, object]:
+    """Call a policy with a state that the caller keeps, so that one policy can serve many."""
+    return policy._act(state, observation, mask, words)
+
+
+def key_words(seed: int) -> np.ndarray:
+    """Turn a seed into the two words of a JAX key."""
+    return np.random.SeedSequence(seed).generate_state(2)

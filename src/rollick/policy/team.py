@@ -1,8 +1,8 @@
-"""A team's policy, which takes and gives dicts by agent, and one member's policy alone."""
+"""A team's policy takes and gives dicts by agent, and can give one member's policy alone."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -12,13 +12,19 @@ from rollick.core import MASK, STATE
 from rollick.errors import Refused, nearest
 from rollick.maths.counting import Count
 from rollick.networks.heads import PolicyNetworks
-from rollick.policy.model import Model
-from rollick.policy.policy import NO_MASK, Policy
-from rollick.spaces.teams import TeamActions, TeamObservations
+from rollick.policy.model import Model, PolicyState
+from rollick.policy.policy import NO_MASK, About, Policy
+from rollick.spaces.codec import Layout
+from rollick.spaces.observations import ObservationLayout
+from rollick.spaces.options import PolicyOptions
+from rollick.spaces.teams import Name, TeamActions, TeamObservations
 
 
 class TeamPolicy(Policy):
-    """Give it the observations of the agents that are to act, and it answers for those."""
+    """Give it the observations of the agents that are to act, and it answers for those.
+
+    Its `mask` is a dict by agent too.
+    """
 
     _observations: TeamObservations
     _actions: TeamActions
@@ -27,21 +33,27 @@ class TeamPolicy(Policy):
     def agents(self) -> list[str | int]:
         return list(self._actions.agents)
 
-    def __call__(self, observation: Any, *, mask: Any = None, seed: int | None = None) -> Any:
-        """`mask` is a dict by agent too."""
-        observation = self._known(observation, mask)
-        actions = super().__call__(observation, mask=self._masks(observation, mask), seed=seed)
-        return {agent: actions[agent] for agent in observation}
+    def _act(
+        self, state: PolicyState | None, observation: object, mask: object, words: np.ndarray | None
+    ) -> tuple[PolicyState | None, dict[Name, object]]:
+        seen = self._known(observation, mask)
+        state, actions = super()._act(state, seen, self._masks(seen, mask), words)
+        return state, {agent: actions[agent] for agent in seen}
 
     def value(
-        self, observation: Any, *, mask: Any = None, action: Any = None, state: Any = None
+        self,
+        observation: object,
+        *,
+        mask: object = None,
+        action: object = None,
+        state: object = None,
     ) -> Any:
-        """Each agent's value of the team's `action`, or the greedy one.
+        """Return each agent's value of the team's `action`, or the greedy one.
 
         A joint controller gives one number. Critics that were trained on the environment's global
         state need `state=env.state()`.
         """
-        given = self._known(observation, mask)
+        given = seen = self._known(observation, mask)
         mask = self._masks(given, mask) if action is None else mask
         if self._observations.has_state:
             if state is None:
@@ -50,34 +62,35 @@ class TeamPolicy(Policy):
         values = super().value(given, mask=mask, action=action)
         if self._actions.joint:
             return values
-        return {agent: np.transpose(values)[self._index(agent)] for agent in observation}
+        return {agent: np.transpose(values)[self._index(agent)] for agent in seen}
 
-    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
+    def probabilities(self, observation: object, *, mask: object = None) -> NoReturn:
         raise Refused("Ask one agent's own policy, from rollick.load(path, agent=NAME).")
 
-    def _known(self, observation: Any, mask: Any) -> Mapping:
-        named = observation.keys() if isinstance(observation, Mapping) else set()
-        if not (named and named <= set(self.agents) and isinstance(mask, Mapping | None)):
+    def _known(self, observation: object, mask: object) -> Mapping[Name, object]:
+        seen = observation if isinstance(observation, Mapping) else {}
+        if not (seen and seen.keys() <= set(self.agents) and isinstance(mask, Mapping | None)):
             raise Refused(
                 f"A team's policy takes dicts by agent, with any of {self.agents}. For one agent's "
                 "own policy, use rollick.load(path, agent=NAME)."
             )
-        return observation
+        return seen
 
-    def _masks(self, observation: Mapping, given: Mapping | None) -> dict[Any, Any]:
+    def _masks(self, observation: Mapping[Name, object], given: object) -> dict[Name, object]:
         """Gather each agent's mask, and refuse if one that had masks in training has none."""
         masks = {
             agent: seen[MASK]
             for agent, seen in observation.items()
             if isinstance(seen, Mapping) and MASK in seen
         }
-        masks |= {agent: mask for agent, mask in (given or {}).items() if mask is not None}
+        if isinstance(given, Mapping):
+            masks |= {agent: mask for agent, mask in given.items() if mask is not None}
         needed = self.about.get("masked", ())
         if lacking := [str(x) for x in observation if str(x) in needed and x not in masks]:
             raise Refused(NO_MASK.format(f" for {', '.join(lacking)}"))
         return masks
 
-    def _index(self, agent: Any) -> int:
+    def _index(self, agent: Name) -> int:
         names = list(map(str, self.agents))
         if str(agent) not in names:
             raise Refused(
@@ -88,7 +101,7 @@ class TeamPolicy(Policy):
 
     @runtime.own_settings()
     def member(self, agent: str | int) -> Policy:
-        """One agent's actor as an ordinary policy, which needs nothing from the others."""
+        """Return one agent's actor as an ordinary policy, which needs nothing from the others."""
         index, layout, model = self._index(agent), self._observations, self._contents.model
         if self._actions.joint:
             raise Refused(
@@ -119,12 +132,18 @@ class TeamPolicy(Policy):
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))
         )
-        about: dict[str, Any] = self.about | {"agent": layout.agents[index]}
+        about: About = self.about | {"agent": layout.agents[index]}
         if str(agent) in about.pop("masked", ()):
             about["masked"] = True
         return Policy(alone, own, self._actions.members[index], self._contents.options, about)
 
 
-def policy_of(model: Model, observations: Any, actions: Any, *rest: Any) -> Policy:
+def policy_of(
+    model: Model,
+    observations: ObservationLayout,
+    actions: Layout,
+    options: PolicyOptions,
+    about: About,
+) -> Policy:
     kind = TeamPolicy if isinstance(actions, TeamActions) else Policy
-    return kind(model, observations, actions, *rest)
+    return kind(model, observations, actions, options, about)
