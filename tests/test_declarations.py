@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from game_probes import InTurns, Stones
 from gymnasium import spaces
+from helpers import cases, train
 
 import rollick
 from rollick.envs.adapters.turns import as_one
@@ -213,3 +214,11 @@ JOB = spaces.Dict(due=spaces.Box(0, 1, (1,)), kind=spaces.Discrete(2))
 def test_the_part_of_a_list_that_is_wrong_is_the_one_named(space, observation, words):
     observation = spaces.GraphInstance(*observation) if space is GRAPH else observation
     assert words in check(Showing(space, observation)).faults["unreadable"]
+
+
+@pytest.mark.parametrize(("game", "is_masked"), cases([(Purse, False), (Stones, True)], []))
+def test_self_play_asks_for_a_mask_only_if_the_game_gave_one(game, is_masked):
+    run = train(
+        "ppo", game, steps=128, num_envs=8, rollout_steps=16, eval_every=64, eval_episodes=2
+    )
+    assert run.policy.about.get("masked", False) == is_masked

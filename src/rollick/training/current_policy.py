@@ -33,8 +33,9 @@ def current_policy(
     algorithm = config.algorithm.rpartition(":")[2]
     facts = {"algorithm": algorithm, "env": config.factory.label, "step": driver.steps, **about}
     # These frames have a mask whether or not the environment gave one.
-    is_simultaneous = config.seating and not config.seating.codec.takes_turns
-    is_made = codec.is_team or codec.pointing or is_simultaneous
+    seating = config.seating
+    shows_own_mask = seating and seating.codec.takes_turns and codec.observations.mask_path
+    is_made = codec.is_team or codec.pointing or (seating and not shows_own_mask)
     if masked := progress.masked if is_made else driver.state.observer.stack.mask is not None:
         facts["masked"] = masked if codec.is_team else True
     if "game" in config.agent.accepts:
