@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollick.analysis.trace import WIDEST
+from rollick.analysis.numbers import WIDEST
 from rollick.datasets.log import MANY_OPTIONS
 
 MOST_LEVELS, MOST_FLAGGED = 256, 32  # values of one column

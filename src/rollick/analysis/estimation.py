@@ -26,7 +26,7 @@ from rollick.analysis.simulation import (
 )
 from rollick.analysis.support import Behaviour
 from rollick.datasets.log import Log
-from rollick.evaluation.script import Player
+from rollick.evaluation.script import Controller
 from rollick.evaluation.statistics import CONFIDENCE, in_figures
 from rollick.settings import Settings, setting
 
@@ -117,7 +117,7 @@ class Estimator:
         self.behaviour = Behaviour(data, self.models[0].with_history, options.updates, random)
         self.check = self._check_on_logger()
 
-    def estimate(self, player: Player) -> Estimate:
+    def estimate(self, player: Controller) -> Estimate:
         steps = STEPS_IN_TURN if remembers(player) else STEPS
         played = [play(model, player, starts) for model, starts in self._plan(self.horizons, steps)]
         returns = np.array([rollouts.returns for rollouts in played])
@@ -172,7 +172,7 @@ class Estimator:
         returns = [simulate(model, act, starts).returns for model, starts in plans]
         return Check.of(np.array(returns), self.returns)
 
-    def _reward_bias(self, player: Player) -> float:
+    def _reward_bias(self, player: Controller) -> float:
         """Return the models' error in the reward where the logger acted most like the player.
 
         A model that missed what an action does may still be right on average for the logger.
@@ -251,7 +251,7 @@ class Estimator:
         return [f"There is no interval, because {reason}" for reason in reasons]
 
 
-def estimate_of(player: Player, log: Log, options: EstimateOptions) -> Estimate:
+def estimate_of(player: Controller, log: Log, options: EstimateOptions) -> Estimate:
     random = np.random.default_rng(options.seed)
     data = LoggedSteps.of(log, random)
     log.info.action_space.seed(options.seed)  # for the script `random`

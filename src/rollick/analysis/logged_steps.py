@@ -8,12 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.analysis.coding import Coding
-from rollick.analysis.numbers import size_of
+from rollick.analysis.numbers import WIDEST, Columns, size_of
 from rollick.analysis.repeats import choose_episodes
-from rollick.analysis.trace import WIDEST
 from rollick.datasets.log import Log
 from rollick.errors import Refused
-from rollick.spaces import structure
 
 MOST_STEPS = 1_000_000  # that are looked at; a longer log is sampled
 MOST_FITTED = 2**16  # steps, by any one model
@@ -54,11 +52,13 @@ class LoggedSteps:
             raise Refused(
                 f"{log.label} has {log.steps} steps, and an estimate needs {FEWEST_STEPS}."
             )
-        leaves = numeric_leaves(log.info.observation_space).values()
+        leaves = Columns(log.info.observation_space).leaves.values()
         if not 0 < sum(map(size_of, leaves)) <= WIDEST:
             raise Refused(f"An estimate takes observations of 1 to {WIDEST:,} numbers.")
-        observations = tabulate(log.observations, log.info.observation_space)
-        actions = tabulate(log.actions, log.info.action_space)
+        observations = Columns(log.info.observation_space).table_of_batch(
+            log.observations, np.float32
+        )
+        actions = Columns(log.info.action_space).table_of_batch(log.actions, np.float32)
         episode, ages = log.ages()
         is_step = ages < log.lengths[episode]
         episodes = choose_episodes(
@@ -137,20 +137,5 @@ def _are_named(log: Log, role: str) -> list[bool]:
     if log.is_table:
         return [name in log.words for name in log.columns[role]]
     is_seen = role == "observation"
-    leaves = numeric_leaves(log.info.observation_space if is_seen else log.info.action_space)
-    return [
-        is_seen and not isinstance(leaf, spaces.Box)
-        for leaf in leaves.values()
-        for _ in range(size_of(leaf))
-    ]
-
-
-def numeric_leaves(space: spaces.Space) -> dict[structure.Path, spaces.Space]:
-    leaves = structure.leaves(space)
-    return {path: leaf for path, leaf in leaves if isinstance(leaf, structure.ARRAYS)}
-
-
-def tabulate(values: object, space: spaces.Space) -> np.ndarray:
-    """Put the numbers of a batch of the space's members side by side."""
-    parts = [structure.at(values, path) for path in numeric_leaves(space)]
-    return np.hstack([np.reshape(part, (len(part), -1)) for part in parts], dtype=np.float32)
+    columns = Columns(log.info.observation_space if is_seen else log.info.action_space)
+    return [is_seen and not isinstance(leaf, spaces.Box) for leaf in columns.owners]

@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.analysis.dynamics import Dynamics
-from rollick.analysis.logged_steps import LoggedSteps, States, numeric_leaves, tabulate
+from rollick.analysis.logged_steps import LoggedSteps, States
 from rollick.analysis.numbers import Columns, size_of
 from rollick.datasets.log import Log
 from rollick.errors import Refused, RunFailed
-from rollick.evaluation.script import Player, Script
+from rollick.evaluation.script import Controller, Script
 from rollick.policy.following import Follower
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
@@ -71,7 +71,7 @@ def simulate(model: Dynamics, actor: Actor, starts: Starts) -> Rollouts:
     return Rollouts(returns, lengths, terminated, is_blind, joined)
 
 
-def play(model: Dynamics, player: Player, starts: Starts) -> Rollouts:
+def play(model: Dynamics, player: Controller, starts: Starts) -> Rollouts:
     actor = _actor_of(player, model.data, len(starts.rows))
     if not remembers(player):
         return simulate(model, actor, starts)
@@ -82,17 +82,17 @@ def play(model: Dynamics, player: Player, starts: Starts) -> Rollouts:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
 
 
-def ask_about(player: Player, data: LoggedSteps, rows: np.ndarray) -> np.ndarray:
+def ask_about(player: Controller, data: LoggedSteps, rows: np.ndarray) -> np.ndarray:
     """Return the player's actions at rows of the log. One that remembers lacks their history."""
     return _actor_of(player, data, len(rows))(data.states_at(rows), np.arange(len(rows)))[0]
 
 
-def remembers(player: Player) -> bool:
+def remembers(player: Controller) -> bool:
     """Return True for a script with a state of its own, which plays one episode at a time."""
     return isinstance(player, Script) and hasattr(player.function, "reset")
 
 
-def check_player(player: Player, data: LoggedSteps) -> None:
+def check_player(player: Controller, data: LoggedSteps) -> None:
     """Refuse, before anything is fitted, a player that cannot act on the log's own observations."""
     if isinstance(player, Script):
         player.reset()
@@ -115,7 +115,7 @@ def _as_log(data: LoggedSteps, states: States) -> Log:
     """Give states the log's form. Masks, and whatever is not a number, come from their rows."""
     log, count, start = data.log, len(states.rows), 0
     observations = jax.tree.map(lambda x: x[states.rows], log.observations)
-    for path, leaf in numeric_leaves(log.info.observation_space).items():
+    for path, leaf in Columns(log.info.observation_space).leaves.items():
         part, size = structure.at(observations, path), size_of(leaf)
         numbers = states.observations[:, start : start + size].reshape(part.shape)
         part[...] = numbers.clip(leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else numbers
@@ -124,7 +124,7 @@ def _as_log(data: LoggedSteps, states: States) -> Log:
     return replace(log, observations=observations, masks=masks, rewards=np.zeros(count))
 
 
-def _actor_of(player: Player, data: LoggedSteps, size: int) -> Actor:
+def _actor_of(player: Controller, data: LoggedSteps, size: int) -> Actor:
     if isinstance(player, Script):
         return _script_actor(player, data)
     return _policy_actor(player, data, size)
@@ -147,7 +147,7 @@ def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:
         actions = layout.decode(follower.act(frames, running))
         if data.log.is_table:
             return data.log.as_columns(actions, codec).astype(np.float32), is_unread
-        return tabulate(actions, data.log.info.action_space), is_unread
+        return Columns(data.log.info.action_space).table_of_batch(actions, np.float32), is_unread
 
     return act
 

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from rollick.core import Frame
 from rollick.maths.counting import Count
 from rollick.maths.trees import where_env
-from rollick.policy.model import Model, Past
+from rollick.policy.model import Model, PolicyState
 
 # A policy from the share s of the run so far is kept with a density of s ** (RECENCY - 1).
 RECENCY = 3
@@ -17,7 +17,7 @@ RECENCY = 3
 
 class Pool(NamedTuple):
     models: Model  # each array has a first axis, of the policies
-    past: Past | None  # [lane] what they remember of the games in progress
+    past: PolicyState | None  # [lane] what they remember of the games in progress
 
     @staticmethod
     def of(model: Model, size: int, frame: Frame) -> "Pool":

@@ -1,14 +1,13 @@
 """What a policy would do at each row of a log, or in episodes that are simulated from one."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from rollick.core import Frame
-from rollick.policy.model import Contents, Model
+from rollick.policy.model import Contents, Model, PolicyState
 
 BATCH = 4096  # always, so that a policy is compiled once
 
@@ -32,8 +31,12 @@ def _batches(count: int) -> Iterator[np.ndarray]:
     return (np.arange(start, start + BATCH) % count for start in range(0, count, BATCH))
 
 
-def _in_turn(model: Model, past: Any, frames: Frame, first: Array) -> tuple[Any, Array]:
-    def step(past: Any, row: Any) -> tuple[Any, Array]:
+def _in_turn(
+    model: Model, past: PolicyState | None, frames: Frame, first: Array
+) -> tuple[PolicyState | None, Array]:
+    def step(
+        past: PolicyState | None, row: tuple[Frame, Array]
+    ) -> tuple[PolicyState | None, Array]:
         frame, is_first = jax.tree.map(lambda x: x[None], row)
         action, past = model.act(past, frame, is_first, None)
         return past, action[0]
@@ -45,7 +48,8 @@ class Follower:
     """A policy in a batch of episodes, which begin together and end one by one."""
 
     def __init__(self, contents: Contents, size: int) -> None:
-        self.contents, self.size, self.past = contents, size, None
+        self.contents, self.size = contents, size
+        self.past: PolicyState | None = None
 
     def act(self, frames: Frame, episodes: np.ndarray) -> np.ndarray:
         """Return the greedy actions, in the policy's own form, for the episodes that still run."""
