@@ -95,6 +95,10 @@ class Critics(eqx.Module):
     def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
         return self(features, action).mean(0)
 
+    def first(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        """Return the first critic's estimate, without computing the others."""
+        return self.members[0](jnp.concatenate([features, action], -1))[..., 0]
+
 
 class QuantileCritics(eqx.Module):
     """Independent estimates of the quantiles of a continuous action's return."""
