@@ -77,7 +77,7 @@ def test_so_are_those_of_agents_that_move_at_once():
     class Together(Purse):
         metadata, render_mode = PARALLEL, None
 
-    team = as_one(Together("only last"), "Together")
+    team = as_one(Together("only last"), "Together", {})
     assert not hasattr(team, "takes_turns") and returns_of(team, 3) == [133, 33]
 
 
@@ -140,6 +140,15 @@ class MovesTwice(Purse):
 def test_a_game_that_is_marked_parallel_but_takes_turns_is_played_in_turns(game, sign):
     report = check(game)
     assert report.info.takes_turns and not report.faults and sign in report.notes["turns"]
+
+
+def test_a_single_instance_is_not_played_to_check_its_mark():
+    class Rig(Purse):
+        metadata, render_mode, time = PARALLEL, None, None
+
+    with contextlib.ExitStack() as opened:
+        env = EnvFactory.of(Rig).make(EnvOptions(single_instance=True), opened)
+        assert env.unwrapped.time is None
 
 
 class Phones(gymnasium.Env):

@@ -1,5 +1,6 @@
 """A user's own environment in a suite is played by that suite's rules, hooks and all."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -339,3 +340,53 @@ def test_an_open_spiel_game_is_given_by_id_by_factory_or_as_it_is(game):
 def test_an_open_spiel_game_is_refused_for_its_true_reason(name, reason):
     with pytest.raises(rollick.Refused, match=reason):
         rollick.evaluate("random", f"open_spiel/{name}", 1)
+
+
+OWN_GAME = """
+import pyspiel
+from open_spiel.python.games import kuhn_poker
+
+kind = kuhn_poker._GAME_TYPE
+own = pyspiel.GameType(
+    "my_poker", "Mine", kind.dynamics, kind.chance_mode, kind.information, kind.utility,
+    kind.reward_model, 2, 2, True, True, True, True,
+)
+pyspiel.register_game(own, kuhn_poker.KuhnPokerGame)
+"""
+
+
+def test_an_id_that_a_users_file_registers_is_found_through_that_file():
+    Path("mine.py").write_text(OWN_GAME)
+    returns = rollick.evaluate("random", "mine.py:open_spiel/my_poker", 40).returns
+    assert set(returns) == {-2, -1, 1, 2}
+
+
+@slow
+def test_a_playground_task_of_your_own_may_be_wrapped_and_need_not_have_a_limit():
+    playground = pytest.importorskip("mujoco_playground")
+    from ml_collections import ConfigDict
+
+    class Counter(playground.MjxEnv):
+        action_size, xml_path, mj_model, mjx_model = 1, "", None, None
+
+        def reset(self, key):
+            return playground.State(None, jnp.zeros(1), jnp.float32(0), jnp.float32(0), {}, {})
+
+        def step(self, state, action):
+            return state.replace(obs=state.obs + 1, done=jnp.float32(state.obs[0] == 2))
+
+    class Paid(playground.wrapper.Wrapper):
+        def step(self, state, action):
+            return self.env.step(state, action).replace(reward=jnp.float32(2))
+
+    counter = Counter(ConfigDict({"ctrl_dt": 1, "sim_dt": 1}))
+    assert play(Paid(counter), np.zeros(1)) == (6, [3], True, False)
+    with pytest.raises(rollick.Refused, match="BraxAutoResetWrapper is a wrapper that resets"):
+        rollick.make(playground.wrapper.wrap_for_brax_training(counter))
+
+
+@slow
+@pytest.mark.parametrize("name", ["jaxmarl/storm_2p", "jaxmarl/hanabi"])
+def test_jaxmarls_less_usual_tasks_are_trained_and_evaluated(name, jaxmarl):
+    run = train("ippo", name, steps=64, num_envs=2, rollout_steps=32, epochs=1)
+    assert len(rollick.evaluate(run.policy, name, 1, max_steps=5).returns) == 1

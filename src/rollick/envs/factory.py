@@ -173,8 +173,8 @@ class EnvFactory:
             self._creator()
         own = job.next_isolation(imported)
         with own.entered():
-            limit = options.max_episode_steps
-            env = self._with_pixels(options) if options.pixels else self._open(limit)
+            limit, may_play = options.max_episode_steps, not options.single_instance
+            env = self._with_pixels(options) if options.pixels else self._open(limit, may_play)
             env = self.wrapper(_steppable(env)) if self.wrapper else env
         if is_jax_env(env):
             return env
@@ -258,12 +258,13 @@ class EnvFactory:
         except BaseException as error:
             raise importing.blamed(f"Opening {self.label} failed", error) from error
 
-    def _open(self, limit: int | None) -> Any:
+    def _open(self, limit: int | None, may_play: bool = True) -> Any:
+        """`may_play` allows random moves, to check what the environment declares."""
         with self._opening():
             made = self.recipe if self.is_instance else self._build(limit)
-            return self._adapted(suites.converted(self.adapter.wrapped(made)), limit)
+            return self._adapted(suites.converted(self.adapter.wrapped(made)), limit, may_play)
 
-    def _adapted(self, env: Any, limit: int | None) -> Any:
+    def _adapted(self, env: Any, limit: int | None, may_play: bool) -> Any:
         if hasattr(env, "init") and hasattr(env, "num_players") and not hasattr(env, "reset"):
             from rollick.tasks.games import JaxGame
 
@@ -288,7 +289,7 @@ class EnvFactory:
 
             env = Listed(env, limit)
         if pettingzoo.is_team(env):
-            return turns.as_one(env, self.label, self._signs_of_turns)
+            return turns.as_one(env, self.label, self._signs_of_turns if may_play else None)
         return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
 
     def _build(self, limit: int | None) -> Any:

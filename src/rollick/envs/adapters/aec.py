@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -61,12 +62,12 @@ class WithAllRewards(Proxy):
         if any(rewards.values()):
             self.uses_rewards = True
             if carried := before.get(mover):
-                self.clears = not np.isclose(after.get(mover, 0), carried + rewards.get(mover, 0))
+                self.clears = not _is_close(after.get(mover, 0), carried + rewards.get(mover, 0))
         elif not any(after.values()):
             return
         gains = self._gains(mover, before, after, bool(rewards.get(mover)))
         # A gain that `rewards` has announced before is only being added up late.
-        is_square = all(np.isclose(x, self.reported.get(k, 0)) for k, x in self.paid.items())
+        is_square = all(_is_close(x, self.reported.get(k, 0)) for k, x in self.paid.items())
         if is_square and not any(rewards.values()) and any(gains.values()):
             self.hidden, self.has_hidden, rewards = gains, True, gains
         for totals, more in ((self.paid, rewards), (self.reported, gains)):
@@ -86,7 +87,7 @@ class WithAllRewards(Proxy):
         if any(self.reported.values()):
             for agent in self.inner.possible_agents:
                 paid, reported = self.paid.get(agent, 0), self.reported.get(agent, 0)
-                if not np.isclose(paid, reported):
+                if not _is_close(paid, reported):
                     return f"{agent} was paid {paid:g} by rewards, and {reported:g} by last()"
         return None
 
@@ -94,6 +95,11 @@ class WithAllRewards(Proxy):
         """A reward that is not one number counts as 0 here, and is reported where it is read."""
         given = getattr(self.inner, channel, {}).items()
         return {agent: x if type(x) in (int, float) else _number(x) for agent, x in given}
+
+
+def _is_close(first: float, second: float) -> bool:
+    """Compare with room for the rounding of float32."""
+    return math.isclose(first, second, rel_tol=1e-5, abs_tol=1e-6)
 
 
 def _number(reward: Any) -> float:

@@ -15,18 +15,19 @@ def as_one(env: Any, label: str, signs: dict[type, str | None] | None = None) ->
     """Either of PettingZoo's kinds of environment, as one that Gymnasium's way can step.
 
     `signs` remembers, for the other copies, whether a game marked as parallel really takes turns.
+    Without it the mark is believed, and no move is made to find out.
     """
     game = getattr(with_named_agents(env, label), "aec_env", env)
     if not hasattr(game, "agent_iter"):
         return AsOne(env)
     if not getattr(env, "metadata", {}).get("is_parallelizable"):
         return Turns(game)
-    kind, signs = type(getattr(game, "unwrapped", game)), {} if signs is None else signs
+    kind = type(getattr(game, "unwrapped", game))
     if kind.__module__.startswith(TRUSTED):
         return AsOne(as_parallel(env))
-    if kind not in signs:
+    if signs is not None and kind not in signs:
         signs[kind] = find_sign_of_turns(game)
-    if signs[kind]:
+    if signs and signs[kind]:
         return Turns(game, signs[kind])
     return AsOne(as_parallel(WithAllRewards(env)) if env is game else env)
 
