@@ -1,9 +1,7 @@
-"""The commands that judge a policy: its score, how it compares, and what it goes by."""
+"""These commands judge a policy: its score, how it compares, and what it goes by."""
 
 import json
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from rollick.analysis.comparison import Comparison
 from rollick.analysis.decisions import compare, explain
 from rollick.analysis.explanation import TreeOptions
 from rollick.cli.flags import Parser
-from rollick.cli.policies import ENV_HOOKS, policy_and_env
+from rollick.cli.shared import ENV_HOOKS, print_places, print_table, read_policy_and_env
 from rollick.envs.episodes import COST, OVER, SUMMED
 from rollick.envs.variation import read_variation
 from rollick.evaluation.evaluate import EvalOptions
@@ -44,8 +42,8 @@ def run_eval(words: list[str]) -> None:
         "--show-env-args", action="store_true", help="Show varied text in the trace and the page."
     )
     _add_outputs(parser)
-    policy, name, given = policy_and_env(parser, words, settings_of(EvalOptions), ENV_HOOKS)
-    as_json, varied = given.pop("json", False), dict[str, list[Any]]()
+    policy, name, given = read_policy_and_env(parser, words, settings_of(EvalOptions), ENV_HOOKS)
+    as_json, varied = given.pop("json", False), dict[str, list[object]]()
     for argument, values in map(read_variation, given.pop("vary_env", ())):
         varied.setdefault(argument, []).extend(values)
     result = compare(policy, name=name, vary_env=varied, **given)
@@ -54,7 +52,7 @@ def run_eval(words: list[str]) -> None:
         return
     (_print_comparison if result.against else _print_score)(result)
     _print_variations(result)
-    _print_places(given, trace="trace", out="page")
+    print_places(given, trace="trace", out="page")
 
 
 def run_explain(words: list[str]) -> None:
@@ -65,7 +63,7 @@ def run_explain(words: list[str]) -> None:
     _add_outputs(parser)
     settings = {k: x for k, x in settings_of(EvalOptions).items() if k != "stochastic"}
     settings |= settings_of(TreeOptions)
-    policy, name, given = policy_and_env(parser, words, settings, ENV_HOOKS)
+    policy, name, given = read_policy_and_env(parser, words, settings, ENV_HOOKS)
     as_json = given.pop("json", False)
     result = explain(policy, name=name, **given)
     if as_json:
@@ -75,7 +73,7 @@ def run_explain(words: list[str]) -> None:
     print_table([["input", "dependence"], *shares])
     print(f"\nA tree of {result.leaves} leaves copies it:\n\n{result.source}")
     _print_comparison(result.comparison)
-    _print_places(given, script="script", out="page")
+    print_places(given, script="script", out="page")
 
 
 def _add_outputs(parser: Parser) -> None:
@@ -107,7 +105,7 @@ def _print_score(comparison: Comparison) -> None:
 
 
 def _print_comparison(result: Comparison) -> None:
-    players = [(each.name, each.evaluation) for each in (result, *result.against)]  # type: ignore[attr-defined]
+    players = [(result.name, result.evaluation), *((x.name, x.evaluation) for x in result.against)]
     columns = [
         {"return": x.mean_return, "return, worst tenth": worst_tenth(x.returns)}
         | {"length": float(np.mean(x.lengths))}
@@ -146,17 +144,3 @@ def _print_variations(result: Comparison) -> None:
             rows[-1] += [in_figures(rival.mean_return), gap, outcome]
     print()
     print_table(rows)
-
-
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    # A control character in a name would act on the terminal.
-    rows = [[x if x.isprintable() else repr(x) for x in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for label, *cells in rows:
-        print("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
-
-
-def _print_places(given: dict[str, Any], **outputs: str) -> None:
-    for name, what in outputs.items():
-        if name in given:
-            print(f"The {what} is {given[name]}")

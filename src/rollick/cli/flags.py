@@ -1,4 +1,4 @@
-"""Flags made from settings. Values stay text here: `Setting.read` converts and checks them."""
+"""Flags are made from settings. Values stay text here, for `Setting.read` to check."""
 
 import argparse
 import re
@@ -13,11 +13,19 @@ from rollick.schedules import Schedule
 from rollick.settings import Function, Setting
 
 ENV_HELP = "A Gymnasium id, module:id, file.py:name, package.module:name, unity:PATH or torcs:PATH."
-METAVARS = {int: "N", float: "X", bool: "BOOL", Schedule: "SCHEDULE", Function: "FILE:NAME"}
+# What was typed, by setting. The function that takes a value checks its type.
+Flags = dict[str, Any]
+METAVARS: dict[object, str] = {
+    int: "N",
+    float: "X",
+    bool: "BOOL",
+    Schedule: "SCHEDULE",
+    Function: "FILE:NAME",
+}
 
 
 class Parser(argparse.ArgumentParser):
-    """Gives only the flags that were typed, so that the rest can come from a file or a preset."""
+    """This parser gives only the flags that were typed, and leaves the rest to a file or preset."""
 
     def __init__(self, command: str, usage: str, description: str) -> None:
         super().__init__(
@@ -74,7 +82,7 @@ class Parser(argparse.ArgumentParser):
                     flag(name), nargs="+" if setting.takes_many_words else None, **options
                 )
 
-    def read(self, words: Sequence[str]) -> dict[str, Any]:
+    def read(self, words: Sequence[str]) -> Flags:
         parsed, unknown = self.parse_known_args(self._spelled_out(words))
         if unknown:
             word = next((word for word in unknown if word.startswith("-")), unknown[0])
@@ -108,7 +116,7 @@ class Parser(argparse.ArgumentParser):
         return result
 
 
-def _metavar(kind: Any) -> str:
+def _metavar(kind: object) -> str:
     if typing.get_origin(kind) is typing.Literal:
         return "|".join(typing.get_args(kind))
     if typing.get_origin(kind) is tuple:
@@ -116,7 +124,7 @@ def _metavar(kind: Any) -> str:
     return METAVARS.get(kind, "NAME")
 
 
-def _read_pair(name: str, word: str) -> tuple[str, Any]:
+def _read_pair(name: str, word: str) -> tuple[str, object]:
     key, equals, text = word.partition("=")
     if not (equals and key.isidentifier()):
         raise Refused(f"{flag(name)} takes name=value pairs, and {word} is not one.")

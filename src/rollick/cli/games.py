@@ -1,16 +1,14 @@
-"""The commands that seat players at a game."""
+"""These commands seat players at a game."""
 
 import dataclasses
 import json
 import secrets
 from pathlib import Path
-from typing import Any
 
 from rollick import runtime
 from rollick.analysis.matches import MatchOptions, match
-from rollick.cli.decisions import print_table
-from rollick.cli.flags import ENV_HELP, Parser
-from rollick.cli.policies import as_the_run_had_it, policy_and_env
+from rollick.cli.flags import ENV_HELP, Flags, Parser
+from rollick.cli.shared import add_run_settings, print_table, read_policy_and_env
 from rollick.errors import Refused
 from rollick.evaluation.human import play_with_a_person
 from rollick.evaluation.script import names_a_script, player_of
@@ -41,7 +39,7 @@ def run_match(words: list[str]) -> None:
     if run := next((x for x in players if not names_a_script(x)), None):
         player_of(run)
         # A match seats its own players.
-        stored = as_the_run_had_it(Path(run), given | {"opponent": None}, ())
+        stored = add_run_settings(Path(run), given | {"opponent": None}, ())
         given |= {name: stored[name] for name in ("env", "env_args") if name in stored}
     elif "env" not in given:
         raise Refused("No player here is a run, to say which game they play. Give --env.")
@@ -52,7 +50,7 @@ def run_match(words: list[str]) -> None:
         return
     rows = [["player", "wins", "draws", "losses", "rating", "95% interval"]]
     for x in sorted(result.players, key=lambda x: -x.rating):
-        interval = f"{x.low:.0f} to {x.high:.0f}" * (x.low < x.high)
+        interval = f"{x.low:.0f} to {x.high:.0f}" if x.low < x.high else ""
         rows.append([x.name, *map(str, (x.wins, x.draws, x.losses)), f"{x.rating:.0f}", interval])
     print_table(rows)
     print()
@@ -73,10 +71,10 @@ def run_with_a_person(words: list[str]) -> None:
     parser.add_argument("--human", action="store_true", help="Take a seat yourself.")
     settings = settings_of(PlayOptions) | PERSON
     settings["seed"] = dataclasses.replace(settings["seed"], default=None)
-    player, _, given = policy_and_env(parser, words, settings, ())
+    player, _, given = read_policy_and_env(parser, words, settings, ())
     games, seat = (x.read(given.get(name, x.default)) for name, x in PERSON.items())
     # A person would come to know a deal that was always the same.
-    own: dict[str, Any] = {"seed": secrets.randbits(31)} | {
+    own: Flags = {"seed": secrets.randbits(31)} | {
         k: given[k] for k in settings_of(PlayOptions) if k in given
     }
     play_with_a_person(player, given["env"], PlayOptions(**own), games, seat, given.get("env_args"))
