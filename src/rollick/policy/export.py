@@ -1,18 +1,17 @@
-"""A policy as an ONNX model, which needs no Python. docs/export.md lists its inputs and outputs."""
+"""A policy is exported as a model that needs no Python. docs/export.md describes it."""
 
 import importlib.util
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PyTree
 
 from rollick import runtime
 from rollick.core import STATE
@@ -21,7 +20,7 @@ from rollick.files import write_output
 from rollick.policy.model import PolicyState
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
-from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.lists import MOST_ITEMS, ListLeaf, Padded
 from rollick.spaces.observations import MASK, ObservedLeaf
 from rollick.spaces.parameterised import ParameterisedLayout
@@ -44,7 +43,7 @@ def export_onnx(
     """
     if importlib.util.find_spec("onnx") is None:
         raise missing_extra("Exporting to ONNX", "onnx")
-    from rollick.policy.onnx_graph import converted
+    from rollick.policy.onnx_graph import write_model
 
     contents = contents_of(policy)
     codec = contents.codec if most_items is None else _with_rows(contents.codec, most_items)
@@ -59,9 +58,7 @@ def export_onnx(
     # A pointer's mask is not among the leaves that are read, even if it is in the observation.
     mask |= bool(codec.pointing and observations.mask_path)
     is_observed = (
-        observations.mask_in(_nested(leaves, inputs))
-        if any(MASK in x.path for x in leaves)
-        else None
+        observations.mask_in(_nest(leaves, inputs)) if any(MASK in x.path for x in leaves) else None
     )
     masked = policy.about.get("masked")
     if isinstance(masked, list):
@@ -70,39 +67,39 @@ def export_onnx(
     if mask or (masked and is_observed is None):
         inputs[MASK] = np.ones(actions.mask_size, bool)
 
-    def decide(given: dict[str, Any], kept: PolicyState | None) -> tuple[Array, PolicyState]:
-        observation = _nested(leaves, given, lists)
+    def decide(given: dict[str, Array], state: PolicyState | None) -> tuple[Array, PolicyState]:
+        observation = _nest(leaves, given, lists)
         frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
             frame = frame._replace(
-                mask=actions.encode_mask(_flags(actions, given[MASK]), (1,), jnp)
+                mask=actions.encode_mask(_split_mask(actions, given[MASK]), (1,), jnp)
             )
         elif is_observed is not None and actions.takes_mask:
             legal = observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return contents.act_or_hold(kept, pointed(codec, frame, jnp), None, repeat)
+        return contents.act_or_hold(state, pointed(codec, frame, jnp), None, repeat)
 
-    # What is kept travels as one row of floats.
+    # The state travels as one row of floats.
     _, blank = jax.eval_shape(decide, inputs, None)
     if blank.stack is not None or blank.carry is not None or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
 
-    def call(given: dict[str, Any]) -> dict[str, Any]:
-        action, kept = decide(given, _unpacked(given["state"], blank) if "state" in given else None)
-        outputs = dict(_decoded(actions, action[0]))
+    def call(given: dict[str, Array]) -> dict[str, Array]:
+        action, state = decide(given, _unpack(given["state"], blank) if "state" in given else None)
+        outputs = dict(_decode(actions, action[0]))
         if "state" in given:
-            rows = [x.ravel().astype(np.float32) for x in jax.tree.leaves(kept)]
+            rows = [x.ravel().astype(np.float32) for x in jax.tree.leaves(state)]
             outputs["next_state"] = jnp.concatenate(rows)
         return outputs
 
     with jax.disable_jit(False):
-        model = converted(call, inputs)
+        model = write_model(call, inputs)
     model.metadata_props.add(key="rollick", value=json.dumps(policy.about))
     write_output(Path(path), model.SerializeToString())
 
 
-def _name(stem: str, path: Any) -> str:
-    return structure.dotted((stem, *path))
+def _name(stem: str, path: Iterable[object]) -> str:
+    return ".".join([stem, *map(str, path)])
 
 
 def _example(leaf: ObservedLeaf) -> np.ndarray:
@@ -125,7 +122,7 @@ def _with_rows(codec: SpaceCodec, rows: int) -> SpaceCodec:
 
 
 def _list_examples(leaf: ListLeaf) -> dict[str, np.ndarray]:
-    """Each leaf of its items, then its length unless it is a table, and then any links."""
+    """Give each leaf of its items, then its length unless it is a table, and then any links."""
     examples = {
         _name("observation", (*leaf.place, *x.path)): np.stack([_example(x)] * leaf.rows)
         for x in leaf.item
@@ -137,12 +134,14 @@ def _list_examples(leaf: ListLeaf) -> dict[str, np.ndarray]:
     return examples
 
 
-def _nested(
-    leaves: list[ObservedLeaf], given: dict[str, Any], lists: Sequence[ListLeaf] = ()
-) -> Any:
-    """The observation again, with dicts standing for its tuples too."""
-    root: dict[Any, Any] = {}
-    values = {leaf.path: given[_name("observation", leaf.path)] for leaf in leaves}
+def _nest(
+    leaves: list[ObservedLeaf], given: Mapping[str, ArrayLike], lists: Sequence[ListLeaf] = ()
+) -> PyTree:
+    """Build the observation again, with dicts standing for its tuples too."""
+    root: PyTree = {}
+    values: dict[structure.Path, object] = {
+        leaf.path: given[_name("observation", leaf.path)] for leaf in leaves
+    }
     for each in lists:
         own, count = [given[name] for name in _list_examples(each)], len(each.item)
         if each.kind == "table":
@@ -158,7 +157,7 @@ def _nested(
     return _with_tuples(root["observation"], ())
 
 
-def _with_tuples(node: Any, path: structure.Path) -> Any:
+def _with_tuples(node: PyTree, path: structure.Path) -> PyTree:
     """A mask in several parts is read as a tuple."""
     if not isinstance(node, dict):
         return node
@@ -166,7 +165,7 @@ def _with_tuples(node: Any, path: structure.Path) -> Any:
     return tuple(parts.values()) if path[-1:] == (MASK,) else parts
 
 
-def _flags(actions: Any, mask: Any) -> Any:
+def _split_mask(actions: Layout, mask: Array) -> PyTree:
     if not isinstance(actions, TeamActions):
         return mask
     sizes = {
@@ -175,19 +174,19 @@ def _flags(actions: Any, mask: Any) -> Any:
     return dict(zip(sizes, jnp.split(mask, np.cumsum([*sizes.values()])[:-1]), strict=True))
 
 
-def _unpacked(row: Any, blank: PolicyState) -> PolicyState:
+def _unpack(row: Array, blank: PolicyState) -> PolicyState:
     forms, tree = jax.tree.flatten(blank)
     parts = jnp.split(row, np.cumsum([math.prod(form.shape) for form in forms])[:-1])
     pairs = zip(parts, forms, strict=True)
     return jax.tree.unflatten(tree, (x.reshape(form.shape).astype(form.dtype) for x, form in pairs))
 
 
-def _decoded(actions: Any, action: Any) -> Iterator[tuple[str, Any]]:
+def _decode(actions: Layout, action: Array) -> Iterator[tuple[str, Array]]:
     if isinstance(actions, ParameterisedLayout) and actions.chooser is None and not actions.flat:
         # A OneOf is its choice and that choice's parameters. A model gives every choice's.
         choice, values = actions.parts(action, jnp)
-        decoded: Any = choice, dict(enumerate(values))
+        decoded: PyTree = choice, dict(enumerate(values))
     else:
         decoded = actions.decode(action, jnp)
     for path, value in jax.tree.leaves_with_path(decoded):
-        yield _name("action", [getattr(key, "key", getattr(key, "idx", 0)) for key in path]), value
+        yield _name("action", [jax.tree_util.keystr((key,), simple=True) for key in path]), value
