@@ -80,7 +80,7 @@ class Renderer:
     ) -> list[ShownStep]:
         """Play into a video, or with none a window, until it is over, and return each step."""
         steps, wanted = list[ShownStep](), True
-        with videos.opened(video, self.env.metadata.get("render_fps") or USUAL_RATE) as screen:
+        with videos.open_screen(video, self.env.metadata.get("render_fps") or USUAL_RATE) as screen:
 
             def draw() -> None:
                 nonlocal wanted

@@ -1,4 +1,4 @@
-"""Elo ratings from the results of games, by the model of Bradley and Terry (1952).
+"""Elo ratings follow from the results of games, by the model of Bradley and Terry (1952).
 
 A player rated 400 above another is expected to score ten times as much. A draw counts half, and
 each pair that met is given one more draw, which keeps a clean sweep finite.
@@ -16,7 +16,7 @@ ELO = 400 / math.log(10)  # points for each unit of log odds
 
 
 def ratings(points: np.ndarray, anchor: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest ratings and half the width of each one's 95% interval.
+    """Return the likeliest ratings, and half the width of each one's 95% interval.
 
     `points[i, j]` is what i scored against j. The `anchor` is rated 0, or with none, the mean is.
     """
@@ -39,7 +39,7 @@ def ratings(points: np.ndarray, anchor: int | None) -> tuple[np.ndarray, np.ndar
 
 
 def performance(results: Sequence[tuple[float, float, int]]) -> float:
-    """The rating that is expected to score as much. A result is a rating, points and games."""
+    """Return the rating that would score as much. A result is a rating, points and games."""
     theirs, points, games = np.transpose(results)
 
     def surplus(rating: float) -> float:

@@ -1,4 +1,4 @@
-"""What a sample of episodes says of their mean."""
+"""These functions give what a sample of episodes says of their mean."""
 
 import math
 
@@ -11,7 +11,7 @@ FEWEST_EQUAL = 6  # fair coins all fall alike less than one time in twenty
 
 
 def mean_interval(values: ArrayLike) -> tuple[float, float]:
-    """Student's 95% interval, lengthened on the side of the longer tail.
+    """Return Student's 95% interval, lengthened on the side of the longer tail.
 
     Costs are often skewed, and a sample that happens to lack their rare extremes has both a mean
     that is off and a small variance. The extra length is Johnson's (1978) term for that.
@@ -43,13 +43,13 @@ def independent_values(values: ArrayLike, labels: ArrayLike) -> np.ndarray:
 
 
 def worst_tenth(returns: ArrayLike) -> float:
-    """The mean of the lowest tenth, which has at least one episode."""
+    """Return the mean of the lowest tenth, which has at least one episode."""
     ordered = np.sort(np.asarray(returns, float))
     return float(ordered[: math.ceil(len(ordered) / 10)].mean())
 
 
 def episodes_to_tell(differences: ArrayLike) -> int | None:
-    """How many would show a true difference of this size four times in five. None if it is 0."""
+    """Count the episodes that would show a true difference of this size four times in five."""
     sample = np.asarray(differences, float)
     if abs(sample.mean()) <= 1e-9 * sample.std():
         return None

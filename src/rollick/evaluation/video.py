@@ -1,4 +1,4 @@
-"""Where rendered frames go: a GIF, an MP4 or a window."""
+"""Rendered frames go to a GIF, an MP4 or a window."""
 
 import contextlib
 import importlib.util
@@ -37,8 +37,8 @@ def check(video: Path | None) -> None:
         raise missing_extra("An MP4", "video")
 
 
-def opened(video: Path | None, rate: float) -> AbstractContextManager[Show]:
-    """`rate` is in frames a second."""
+def open_screen(video: Path | None, rate: float) -> AbstractContextManager[Show]:
+    """Open a video or a window, at `rate` frames a second."""
     check(video)
     if video is None:
         return _window(rate)

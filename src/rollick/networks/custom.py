@@ -1,4 +1,4 @@
-"""A user's own Equinox network, as the encoder of a torso.
+"""A user's own Equinox network can be the encoder of a torso.
 
 It runs in training mode exactly when a gradient is taken through it, and in inference mode when it
 acts or gives a target. Its running statistics are arrays of the model, so that targets follow them
@@ -7,56 +7,59 @@ and files hold them. Their change comes back where a gradient would, and `Traina
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.core import Observation, Spec
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.networks.optimiser import Statistics
 
+Arrays = tuple[Array, ...]
+Residuals = tuple[Callable[[Array], tuple[Arrays]], Statistics]  # the pull-back, and the change
 FORM = "network(shape, key) must give an Equinox module that turns one observation into one vector"
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The code of a network, and what it is shown: the vector if there is one, then each image."""
+class NetworkCode:
+    """This is a network's code, and what it is shown: any vector, and then each image."""
 
-    network: Callable[..., Any]
+    network: Callable[..., eqx.Module]
     shapes: tuple[tuple[int, ...], ...]  # an image has its channels first, as Equinox expects
     brightest: tuple[float, ...]
 
-    def built(self, key: Array) -> tuple[Any, Any, Any]:
-        """The weights; the other arrays; and the rest."""
+    def build(self, key: Array) -> tuple[PyTree, PyTree, PyTree]:
+        """Return the weights, the other arrays, and the rest."""
         shape = self.shapes[0] if len(self.shapes) == 1 else self.shapes
         module, state = eqx.nn.make_with_state(self.network)(shape, key)
         weights, others = eqx.partition(module, eqx.is_inexact_array)
         return weights, *eqx.partition((others, state), eqx.is_array)
 
     @functools.cached_property
-    def forms(self) -> tuple[Any, Any, Any]:
-        return eqx.filter_eval_shape(lambda: self.built(key_from()))
+    def forms(self) -> tuple[PyTree, PyTree, PyTree]:
+        return eqx.filter_eval_shape(lambda: self.build(key_from()))
 
-    def run(self, weights: Any, statistics: Statistics, inputs: Any, training: bool) -> Any:
-        """The features of a batch, and the statistics after it."""
+    def run(
+        self, weights: Arrays, statistics: Statistics, inputs: Arrays, training: bool
+    ) -> tuple[Array, Arrays]:
+        """Return the features of a batch, and the statistics after it."""
         arrays = zip(statistics.values, jax.tree.leaves(self.forms[1]), strict=True)
         arrays_back = [
             (x if form.dtype.kind == "f" else x.round()).astype(form.dtype) for x, form in arrays
         ]
-        others, state = eqx.combine(_like(self.forms[1], arrays_back), self.forms[2])
+        others, state = eqx.combine(_unflatten(self.forms[1], arrays_back), self.forms[2])
         module = eqx.nn.inference_mode(
-            eqx.combine(_like(self.forms[0], weights), others), not training
+            eqx.combine(_unflatten(self.forms[0], weights), others), not training
         )
         takes_key = "key" in inspect.signature(module.__call__).parameters
 
-        def one(x: Any, key: Array | None) -> Any:
-            x, options = x[0] if len(x) == 1 else x, {"key": key} if takes_key else {}
+        def one(parts: Arrays, key: Array | None) -> tuple[Array, eqx.nn.State]:
+            x, options = parts[0] if len(parts) == 1 else parts, {"key": key} if takes_key else {}
             return (
                 module(x, state, **options)
                 if jax.tree.leaves(state)
@@ -69,28 +72,34 @@ class Recipe:
         return features, _floats(eqx.filter((others, state), eqx.is_array))
 
 
-def _like(form: Any, leaves: Any) -> Any:
+def _unflatten(form: PyTree, leaves: Sequence[Array]) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(form), leaves)
 
 
-def _floats(tree: Any) -> tuple[Array, ...]:
+def _floats(tree: PyTree) -> Arrays:
     return tuple(jnp.asarray(leaf, jnp.float32) for leaf in jax.tree.leaves(tree))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _features(recipe: Recipe, weights: Any, statistics: Statistics, inputs: Any) -> Array:
+def _features(
+    recipe: NetworkCode, weights: Arrays, statistics: Statistics, inputs: Arrays
+) -> Array:
     return recipe.run(weights, statistics, inputs, training=False)[0]
 
 
-def _in_training(recipe: Recipe, weights: Any, statistics: Statistics, inputs: Any) -> Any:
+def _in_training(
+    recipe: NetworkCode, weights: Arrays, statistics: Statistics, inputs: Arrays
+) -> tuple[Array, Residuals]:
     run = functools.partial(recipe.run, statistics=statistics, inputs=inputs, training=True)
     features, pull_back, later = jax.vjp(run, weights, has_aux=True)
     change = jax.tree.map(jnp.subtract, later, statistics.values)
     return features, (pull_back, Statistics(change, jnp.ones_like(statistics.calls)))
 
 
-def _backwards(recipe: Recipe, kept: Any, gradient: Array) -> Any:
-    pull_back, change = kept
+def _backwards(
+    recipe: NetworkCode, residuals: Residuals, gradient: Array
+) -> tuple[Arrays, Statistics, None]:
+    pull_back, change = residuals
     return *pull_back(gradient), change, None
 
 
@@ -100,27 +109,26 @@ _features.defvjp(_in_training, _backwards)
 class Custom(eqx.Module):
     weights: tuple[Array, ...]
     statistics: Statistics
-    recipe: Recipe = eqx.field(static=True)
+    recipe: NetworkCode = eqx.field(static=True)
 
     @staticmethod
-    def create(network: Callable[..., Any], spec: Spec, key: Array) -> tuple["Custom", int]:
-        """Also gives the number of features."""
+    def create(network: Callable[..., eqx.Module], spec: Spec, key: Array) -> tuple["Custom", int]:
+        """Return the encoder and its number of features."""
         images = [(picture.shape[2], *picture.shape[:2]) for picture in spec.pictures]
-        shapes = *[(spec.vector,)] * bool(spec.vector), *images
-        recipe = Recipe(network, shapes, tuple(picture.brightest for picture in spec.pictures))
+        shapes = ((spec.vector,), *images) if spec.vector else (*images,)
+        recipe = NetworkCode(network, shapes, tuple(picture.brightest for picture in spec.pictures))
         given = f"Shown {' and '.join(map(str, shapes))}, the network"
         try:
-            weights, others, _ = recipe.built(key)
+            weights, others, _ = recipe.build(key)
             statistics = Statistics.starting(_floats(others), jax.random.fold_in(key, 1))
             custom = Custom(_floats(weights), statistics, recipe)
             inputs = tuple(jnp.zeros((2, *shape)) for shape in shapes)
             out = eqx.filter_eval_shape(recipe.run, custom.weights, statistics, inputs, True)[0]
         except Exception as error:
             raise Refused(f"{given} raised {type(error).__name__}: {error}\n{FORM}.") from error
-        if len(getattr(out, "shape", ())) != 2:
-            gave = (
-                f"the shape {out.shape[1:]}" if hasattr(out, "shape") else f"a {type(out).__name__}"
-            )
+        is_array = isinstance(out, jax.ShapeDtypeStruct)
+        if not is_array or out.ndim != 2:
+            gave = f"the shape {out.shape[1:]}" if is_array else f"a {type(out).__name__}"
             raise Refused(f"{given} gives {gave}, where a torso gives (features,). {FORM}.")
         return custom, out.shape[1]
 

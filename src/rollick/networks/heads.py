@@ -1,6 +1,7 @@
 """Heads read the torso's features. An actor gives a distribution, and a critic a value."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -12,9 +13,13 @@ from rollick.core import Choices
 from rollick.maths.distributions import Categorical, Certain, Gaussian, SquashedGaussian, bell
 from rollick.networks.layers import MLP, Architecture
 from rollick.networks.lists import stretched
+from rollick.networks.recurrent import Remembering
 from rollick.networks.torso import Torso
 
 Features = Float[Array, "*batch feature"]
+ChoiceNetwork = Callable[
+    ..., Array
+]  # an `MLP`, or a `Pointer`, which reads `ItemFeatures` features
 
 
 class DeterministicActor(eqx.Module):
@@ -24,7 +29,7 @@ class DeterministicActor(eqx.Module):
         return jnp.tanh(self.mlp(features))
 
     def with_square(self, features: Features) -> tuple[Array, Array]:
-        """The action, and the mean square of what tanh was given, for a penalty on it."""
+        """Return the action, and the mean square of what tanh was given, for a penalty on it."""
         outputs = self.mlp(features)
         return jnp.tanh(outputs), (outputs**2).mean(-1)
 
@@ -49,7 +54,7 @@ class GaussianActor(eqx.Module):
 
 
 class CategoricalActor(eqx.Module):
-    mlp: Any  # an `MLP` or a `Pointer`
+    mlp: ChoiceNetwork
     sizes: tuple[int, ...] = eqx.field(static=True)
     ordered: tuple[bool, ...] | None = eqx.field(static=True, default=None)
 
@@ -57,8 +62,10 @@ class CategoricalActor(eqx.Module):
         return categorical(self.mlp(features), Choices(self.sizes, self.ordered), self.mlp, mask)
 
 
-def categorical(outputs: Array, choices: Choices, network: Any, mask: Array | None) -> Categorical:
-    """From the outputs that `network` gave for the choices."""
+def categorical(
+    outputs: Array, choices: Choices, network: ChoiceNetwork, mask: Array | None
+) -> Categorical:
+    """Make a distribution from the outputs that `network` gave for the choices."""
     sizes = stretched(choices.sizes, network, outputs.shape[-1] - choices.outputs)
     choices = Choices(sizes, choices.ordered)
     if choices.ordered:
@@ -66,6 +73,11 @@ def categorical(outputs: Array, choices: Choices, network: Any, mask: Array | No
         each = zip(parts, choices.sizes, choices.ordered, strict=True)
         outputs = jnp.concatenate([bell(x, size) if on else x for x, size, on in each], -1)
     return Categorical.of(outputs, choices.sizes, mask)
+
+
+@runtime_checkable
+class Critic(Protocol):
+    def value(self, features: Features, action: Array) -> Array: ...
 
 
 class StateValue(eqx.Module):
@@ -79,7 +91,7 @@ class StateValue(eqx.Module):
 
 
 class Critics(eqx.Module):
-    """Independent estimates of Q(s, a) for a continuous action."""
+    """These are independent estimates of Q(s, a) for a continuous action."""
 
     members: tuple[MLP, ...]
 
@@ -101,7 +113,7 @@ class Critics(eqx.Module):
 
 
 class QuantileCritics(eqx.Module):
-    """Independent estimates of the quantiles of a continuous action's return."""
+    """These are independent estimates of the quantiles of a continuous action's return."""
 
     members: tuple[MLP, ...]
 
@@ -121,7 +133,7 @@ class QuantileCritics(eqx.Module):
 
 
 class SoftCritics(eqx.Module):
-    """Critics, and the value network that their targets come from, which a warm start needs."""
+    """These critics keep the value network that gives their targets, for a warm start."""
 
     critics: Critics
     state_value: StateValue
@@ -131,20 +143,20 @@ class SoftCritics(eqx.Module):
 
 
 class Network(NamedTuple):
-    """A torso and the head whose loss trains it."""
+    """A network is a torso, and the head whose loss trains it."""
 
     torso: Torso
     head: Any
 
 
 class PolicyNetworks(eqx.Module):
-    """The networks that a saved policy needs. Without a critic, the actor gives the values."""
+    """A saved policy needs these networks. Without a critic, the actor gives the values."""
 
     torso: Any
     actor: Any
     critic: Any = None
 
     @property
-    def recurrent_part(self) -> Any:
-        """What has any memory: the torso, or in a team, the actors with their own torsos."""
+    def recurrent_part(self) -> Remembering:
+        """Return the torso, or in a team the actors, which have torsos of their own."""
         return self.torso if isinstance(self.torso, Torso) else self.actor

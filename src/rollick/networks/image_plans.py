@@ -1,4 +1,4 @@
-"""Which convolutions an image gets. Workers read this too, so it must not import JAX."""
+"""These plans say which convolutions an image gets. Workers read them, so JAX stays out."""
 
 # Filters, kernel and stride of each convolution, by the least image side that they suit.
 CONVOLUTIONS = {

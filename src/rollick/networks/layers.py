@@ -1,9 +1,9 @@
-"""Dense layers and the multi-layer perceptron."""
+"""This module holds dense layers and the multi-layer perceptron."""
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Architecture:
-    """The settings that describe one network."""
+    """An architecture is the settings that describe one network."""
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -39,7 +39,7 @@ class Architecture:
     layer_norm: bool
     memory: Literal["gru", "lstm", "borrowed"] | None = None  # these three are for its torso
     memory_size: int = 0
-    network: Callable[..., Any] | None = None
+    network: Callable[..., eqx.Module] | None = None
     item_size: int = 64  # these two for its lists
     message_rounds: int = 2
     input_bins: int = 0  # this for its numbers
@@ -51,8 +51,8 @@ class Architecture:
         return self.memory_size * (2 if self.memory == "lstm" else 1)
 
 
-class Listed(NamedTuple):
-    """Features, with those of each item of the list that an action points at."""
+class ItemFeatures(NamedTuple):
+    """These features come with those of each item of the list that an action points at."""
 
     summary: Float[Array, "*batch feature"]
     items: Float[Array, "*batch item unit"]
@@ -91,8 +91,10 @@ def _small_product(x: Array, weight: Array) -> Array:
 
 
 @_small_product.defjvp
-def _change_in_product(inputs: Any, changes: Any) -> tuple[Array, Array]:
-    """The product rule, arranged so that the weight's gradient is a plain product too.
+def _change_in_product(
+    inputs: tuple[Array, Array], changes: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Apply the product rule so that the weight's gradient is a plain product too.
 
     XLA would fold the transpose into it, and on a CPU its quick kernels would then not apply.
     """
@@ -140,8 +142,10 @@ class MLP(eqx.Module):
         norms = map(LayerNorm.create, architecture.hidden if architecture.layer_norm else ())
         return MLP(tuple(layers), tuple(norms), architecture.activation)
 
-    def __call__(self, x: Float[Array, "*batch inputs"] | Listed) -> Float[Array, "*batch outputs"]:
-        x = x.summary if isinstance(x, Listed) else x
+    def __call__(
+        self, x: Float[Array, "*batch inputs"] | ItemFeatures
+    ) -> Float[Array, "*batch outputs"]:
+        x = x.summary if isinstance(x, ItemFeatures) else x
         for layer, norm in itertools.zip_longest(self.layers[:-1], self.norms):
             x = ACTIVATIONS[self.activation](norm(layer(x)) if norm else layer(x))
         return self.layers[-1](x)

@@ -1,7 +1,6 @@
-"""Networks over a list or a graph. No weight depends on the order or the number of its items."""
+"""These networks read a list or a graph. No weight depends on its items' order or number."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rollick.core import Observation, Pointing, Spec
-from rollick.networks.layers import MLP, Architecture, Dense, Listed
+from rollick.networks.layers import MLP, Architecture, Dense, ItemFeatures
 
 Items = Float[Array, "*batch item unit"]
 
 
 class Messages(eqx.Module):
-    """One round along a graph's edges, each way (Battaglia et al. 2018, "graph networks")."""
+    """Messages go once along each edge, both ways (Battaglia et al. 2018, "graph networks")."""
 
     message: Dense
     update: Dense
@@ -34,7 +33,7 @@ class Messages(eqx.Module):
 
 
 class ListEncoder(eqx.Module):
-    """The same two layers for every item, and then a pooling (Zaheer et al. 2017, "Deep Sets")."""
+    """Every item meets the same two layers, then a pooling (Zaheer et al. 2017, "Deep Sets")."""
 
     first: Dense
     context: Dense | None  # shows each item the rest of the observation
@@ -62,8 +61,8 @@ class ListEncoder(eqx.Module):
     def size(self) -> int:
         return 2 * self.second.bias.shape[-1] + 1
 
-    def __call__(self, observation: Observation) -> Listed:
-        """The mean, the maximum and the count. A sum would grow past all that training saw."""
+    def __call__(self, observation: Observation) -> ItemFeatures:
+        """Give the mean, the maximum and the count. A sum would grow past all that training saw."""
         rows = observation.lists[self.source]
         present, items = rows[..., :1], self.first(rows[..., 1:])
         if self.context is not None and observation.vector is not None:
@@ -74,11 +73,11 @@ class ListEncoder(eqx.Module):
         # None is negative, so zeros leave the maximum alone.
         items, count = present * items, present.sum(-2)
         pooled = items.sum(-2) / jnp.maximum(count, 1), items.max(-2), jnp.log1p(count)
-        return Listed(jnp.concatenate(pooled, -1), items)
+        return ItemFeatures(jnp.concatenate(pooled, -1), items)
 
 
 class Pointer(eqx.Module):
-    """Stands for an MLP, but gives the outputs for an item from that item's own features."""
+    """A pointer stands for an MLP, but gives an item's outputs from its own features."""
 
     context: MLP
     from_item: Dense
@@ -87,7 +86,7 @@ class Pointer(eqx.Module):
     choice: int = eqx.field(static=True)
     before: int = eqx.field(static=True)
 
-    def __call__(self, features: Listed) -> Float[Array, "*batch output"]:
+    def __call__(self, features: ItemFeatures) -> Float[Array, "*batch output"]:
         hidden = self.from_item(features.items) + self.context(features)[..., None, :]
         scores = jax.lax.collapse(self.score(jax.nn.relu(hidden)), -2)
         if self.others is None:
@@ -105,7 +104,7 @@ def choice_network(
     gain: float = 1.0,
     each: int = 1,
 ) -> MLP | Pointer:
-    """It gives `each` outputs for all that `widths` counts, a choice at a time."""
+    """Make a network with `each` outputs for all that `widths` counts, a choice at a time."""
     if pointing is None:
         return MLP.create(inputs, each * sum(widths), architecture, key, gain)
     keys, size = jax.random.split(key, 4), architecture.item_size
@@ -121,12 +120,14 @@ def choice_network(
     )
 
 
-def stretched(sizes: tuple[int, ...], network: Any, more: int) -> tuple[int, ...]:
-    """The choices' sizes, where a pointer has given `more` outputs than it did in training."""
-    return tuple(x + more * (n == network.choice) for n, x in enumerate(sizes)) if more else sizes
+def stretched(sizes: tuple[int, ...], network: object, more: int) -> tuple[int, ...]:
+    """Return the choices' sizes, where a pointer has given `more` outputs than in training."""
+    if not (more and isinstance(network, Pointer)):
+        return sizes
+    return tuple(x + more if n == network.choice else x for n, x in enumerate(sizes))
 
 
-def beside(features: Any, more: Array) -> Any:
-    if isinstance(features, Listed):
-        return features._replace(summary=beside(features.summary, more))
+def beside(features: Array | ItemFeatures, more: Array) -> Array | ItemFeatures:
+    if isinstance(features, ItemFeatures):
+        return features._replace(summary=jnp.concatenate([features.summary, more], -1))
     return jnp.concatenate([features, more], -1)

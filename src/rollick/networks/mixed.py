@@ -1,7 +1,6 @@
-"""Heads for choices and numbers that apply at once."""
+"""These heads are for choices and numbers that apply at once."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float
 from rollick.core import Choices, MixedActions
 from rollick.maths.distributions import Gaussian, SquashedGaussian
 from rollick.maths.mixed import Blend, Mixed, combinations
-from rollick.networks.heads import Features, categorical
+from rollick.networks.heads import ChoiceNetwork, Features, categorical
 from rollick.networks.layers import Architecture
 from rollick.networks.lists import beside, choice_network, stretched
 
@@ -20,13 +19,13 @@ FEW_COMBINATIONS = 8  # that SAC's actor has numbers for each of
 
 
 class MixedActor(eqx.Module):
-    """With a `log_std` its numbers are PPO's. Without, they are SAC's, which outputs that too.
+    """This actor's numbers are PPO's with a `log_std`, and otherwise SAC's, which outputs it.
 
     Numbers that all choices share suit only the likeliest. Another choice then looks worse than it
     is, and is never taken up. So where combinations are few, SAC's actor has numbers for `each`.
     """
 
-    mlp: Any  # for the choices, and then for the numbers
+    mlp: ChoiceNetwork  # for the choices, and then for the numbers
     log_std: Float[Array, " number"] | None
     choices: Choices = eqx.field(static=True)
     numbers: int = eqx.field(static=True)
@@ -40,7 +39,8 @@ class MixedActor(eqx.Module):
         key: Array,
         log_std: float | None = None,
     ) -> "MixedActor":
-        choices: Any = actions.parts[0]
+        choices = actions.parts[0]
+        assert isinstance(choices, Choices)
         numbers, count = actions.parts[1].size, math.prod(choices.sizes)
         is_few = log_std is None and count <= FEW_COMBINATIONS and not choices.pointing
         each = count if is_few else None
@@ -66,12 +66,12 @@ class MixedActor(eqx.Module):
 
 
 class MixedCritics(eqx.Module):
-    """Each reads the numbers, and gives a value for each combination of the choices.
+    """Each critic reads the numbers, and gives a value for each combination of the choices.
 
     Where those are too many, it gives one for each option, and averages over the choices.
     """
 
-    members: tuple[Any, ...]
+    members: tuple[ChoiceNetwork, ...]
     sizes: tuple[int, ...] = eqx.field(static=True)
     combined: bool = eqx.field(static=True)
 
@@ -79,7 +79,8 @@ class MixedCritics(eqx.Module):
     def create(
         count: int, inputs: int, actions: MixedActions, architecture: Architecture, key: Array
     ) -> "MixedCritics":
-        choices: Any = actions.parts[0]
+        choices = actions.parts[0]
+        assert isinstance(choices, Choices)
         combined = math.prod(choices.sizes) <= MOST_COMBINATIONS and not choices.pointing
         inputs += actions.parts[1].size
         widths = (math.prod(choices.sizes),) if combined else choices.sizes

@@ -1,15 +1,15 @@
-"""From each new frame to an `Observation`, for the loop and for a saved policy alike."""
+"""An observer makes each new frame an `Observation`, in the loop and in a policy alike."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.core import Frame, Observation, Timestep, Transition
 from rollick.maths.trees import where_env
 from rollick.networks.preprocessor import Preprocessor
-from rollick.networks.recurrent import RecurrentState
+from rollick.networks.recurrent import RecurrentState, Remembering
 
 
 class RecurrentStep(NamedTuple):
@@ -17,7 +17,7 @@ class RecurrentStep(NamedTuple):
     after: Array  # the carry once that frame has been seen
 
     def moved_on(self, first: Array, new: Array) -> "RecurrentStep":
-        """Before the next frame. Where there is no new one, nothing has moved."""
+        """Move on to the next frame, wherever there is a new one."""
         held = where_env(new, self.after, self.before.carry)
         carry = where_env(first, jnp.zeros_like(held), held)
         return self._replace(before=RecurrentState(carry, first | ~new))
@@ -28,14 +28,16 @@ class RecurrentStep(NamedTuple):
 
 
 class Observer(NamedTuple):
-    """All that an observation depends on: the normaliser, the recent frames and any memory."""
+    """An observer holds the normaliser, the recent frames and any memory."""
 
     preprocessor: Preprocessor
     stack: Frame
     memory: RecurrentStep | None = None
 
     @staticmethod
-    def starting(preprocessor: Preprocessor, frame: Frame, recurrent_part: Any) -> "Observer":
+    def starting(
+        preprocessor: Preprocessor, frame: Frame, recurrent_part: Remembering
+    ) -> "Observer":
         num_envs, memory = len(jax.tree.leaves(frame)[0]), None
         if (blank := recurrent_part.blank(num_envs)) is not None:
             memory = RecurrentStep(RecurrentState(blank, jnp.ones(num_envs, bool)), blank)
@@ -44,28 +46,28 @@ class Observer(NamedTuple):
     def after(
         self, next_frame: Frame, valid: Array, first_frame: Frame, first: Array
     ) -> "Observer":
-        """A step on where `valid`, and then at the start of an episode where `first`."""
+        """Take a step where `valid`, and then start an episode where `first`."""
         stack = where_env(valid, self.preprocessor.pushed(self.stack, next_frame), self.stack)
         stack = where_env(first, self.preprocessor.filled(first_frame), stack)
         memory = self.memory and self.memory.moved_on(first, valid | first)
         return Observer(self.preprocessor, stack, memory)
 
     def counting(self, observed: Array) -> "Observer":
-        """With the newest frame added to the normaliser's statistics, where `observed`."""
+        """Add the newest frame to the normaliser's statistics, where `observed`."""
         return self._replace(preprocessor=self.preprocessor.including(self.stack, observed))
 
     def observation(self) -> Observation:
         return self.preprocessor(self.stack)._replace(memory=self.memory and self.memory.before)
 
-    def having_seen(self, observation: Observation, recurrent_part: Any) -> "Observer":
+    def having_seen(self, observation: Observation, recurrent_part: Remembering) -> "Observer":
         if self.memory is None:
             return self
         return self._replace(
             memory=self.memory._replace(after=recurrent_part.remembered(observation))
         )
 
-    def transition(self, action: Array, timestep: Timestep, extras: Any) -> Transition[Frame]:
-        """The step that `action` took from here, as a buffer stores it."""
+    def transition(self, action: Array, timestep: Timestep, extras: PyTree) -> Transition[Frame]:
+        """Return the step that `action` took from here, as a buffer stores it."""
         return Transition(
             observation=self.stack,
             action=action,

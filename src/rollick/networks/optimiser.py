@@ -1,15 +1,15 @@
-"""Adam with clipping, weight decay and a scheduled rate, and the target networks that follow."""
+"""This module holds Adam, with clipping, weight decay and a schedule, and target networks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.maths.counting import Clock
 from rollick.schedules import Schedule
@@ -36,7 +36,7 @@ class Optimiser:
         return optax.scale_by_adam(*self.adam_betas, eps=self.adam_epsilon)
 
     def start(self, model: Model) -> "Trainable[Model]":
-        return Trainable(model, self.adam.init(_fused(_learned(model))[0]), self)
+        return Trainable(model, self.adam.init(_fuse(_learned(model))[0]), self)
 
     def clipped(self, gradient: Model) -> Model:
         if (limit := self.max_grad_value) is not None:
@@ -48,7 +48,7 @@ class Optimiser:
 
 
 class Statistics(eqx.Module):
-    """Arrays of a model that are measured, not learned. Their gradient stands for their change."""
+    """These arrays are measured, and not learned. Their gradient stands for their change."""
 
     values: tuple[Array, ...]
     calls: Array  # seeds dropout; in a change, how many calls it is the sum of
@@ -66,31 +66,31 @@ class Statistics(eqx.Module):
         return Statistics(values, (self.calls + 1) % MOST_CALLS)
 
 
-def _is_measured(node: Any) -> bool:
+def _is_measured(node: object) -> bool:
     return isinstance(node, Statistics)
 
 
-def _learned(model: Any) -> Any:
+def _learned(model: Model) -> Model:
     return eqx.filter(model, _is_measured, inverse=True, is_leaf=_is_measured)
 
 
 class Trainable(eqx.Module, Generic[Model]):
-    """A model together with its optimiser's state."""
+    """A trainable holds a model together with its optimiser's state."""
 
     model: Model
-    adam: Any
+    adam: optax.OptState
     optimiser: Optimiser = eqx.field(static=True)
 
     def minimise(
         self, loss: Callable[[Model], tuple[Array, Extra]], clock: Clock
     ) -> tuple["Trainable[Model]", Array, Extra]:
-        """One step down `loss`, which gives its value and anything else worth keeping."""
+        """Take one step down `loss`, which gives its value and anything else worth keeping."""
         (value, extra), gradient = jax.value_and_grad(loss, has_aux=True)(self.model)
         return self.descend(gradient, clock), value, extra
 
     def descend(self, gradient: Model, clock: Clock) -> "Trainable[Model]":
         optimiser = self.optimiser
-        fused, unfuse = _fused(_learned(gradient))
+        fused, unfuse = _fuse(_learned(gradient))
         fused, adam = optimiser.adam.update(optimiser.clipped(fused), self.adam)
         direction = unfuse(fused)
         if optimiser.weight_decay:
@@ -99,22 +99,22 @@ class Trainable(eqx.Module, Generic[Model]):
             )
         rate = clock.read(optimiser.learning_rate)
 
-        def moved(old: Any, change: Any, direction: Any) -> Any:
+        def moved(old: PyTree, change: PyTree, direction: Array) -> Array | Statistics:
             return old.after(change) if _is_measured(old) else old - rate * direction
 
         model = jax.tree.map(moved, self.model, gradient, direction, is_leaf=_is_measured)
         return Trainable(model, adam, optimiser)
 
 
-def _fused(model: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    """The small arrays as one vector and the large ones as they are, and the way back."""
+def _fuse(model: Model) -> tuple[list[PyTree], Callable[[list[PyTree]], Model]]:
+    """Join the small arrays in one vector, leave the large ones, and give the way back."""
     small, large = eqx.partition(model, lambda leaf: leaf.size <= SMALL)
     vector, unravel = ravel_pytree(small)
     return [vector, large], lambda fused: eqx.combine(unravel(fused[0]), fused[1])
 
 
 class Target(eqx.Module, Generic[Model]):
-    """A slow copy of a model, which moves the fraction `tau` toward it every `period` updates."""
+    """A target network moves the fraction `tau` toward a model every `period` updates."""
 
     model: Model
     waited: Array  # updates since it last moved; the remainder is kept, so periods do not drift

@@ -1,4 +1,4 @@
-"""Heads for an action that is a choice with parameters."""
+"""These heads are for an action that is a choice with parameters."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from rollick.networks.layers import MLP
 
 
 class BoundedActor(eqx.Module):
-    """Numbers kept in [-1, 1] by tanh or by their gradients. The first `scores` are scores."""
+    """This actor keeps to [-1, 1] by tanh or by its gradients. Its `scores` come first."""
 
     mlp: MLP
     squash: bool = eqx.field(static=True)
@@ -32,7 +32,7 @@ class BoundedActor(eqx.Module):
 
 
 class ChoiceValues(eqx.Module):
-    """The value of each choice, given every parameter or, in several passes, only its own."""
+    """This critic values each choice, given every parameter or, in several passes, its own."""
 
     mlp: MLP
     sizes: tuple[int, ...] = eqx.field(static=True)
@@ -51,7 +51,7 @@ class ChoiceValues(eqx.Module):
 
 
 class Chooser(eqx.Module):
-    """Takes the legal choice that is worth most with the parameters that the actor gives."""
+    """A chooser takes the legal choice that is worth most with the actor's parameters."""
 
     actor: BoundedActor
     critic: ChoiceValues

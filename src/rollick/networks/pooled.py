@@ -1,4 +1,4 @@
-"""A team's critics that ignore the order of the other members.
+"""These critics of a team ignore the order of the other members.
 
 After Liu et al. 2019, "PIC: Permutation Invariant Critic for Multi-Agent Deep Reinforcement
 Learning". A member's critic has its own view and action, and the mean of a learned summary of each
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from rollick.core import GONE, Observation
 from rollick.networks.heads import Critics
 from rollick.networks.layers import Dense
-from rollick.networks.teams import Group, Groups, TeamCritics
+from rollick.networks.teams import Groups, MemberGroup, TeamCritics
 
 POOLED = 32  # numbers in a summary
 
@@ -25,7 +25,7 @@ class PooledCritics(TeamCritics):
 
     @staticmethod
     def create(critics: Groups, local: tuple[int, ...], key: Array) -> "PooledCritics":
-        def pool(group: Group, key: Array) -> Dense:
+        def pool(group: MemberGroup, key: Array) -> Dense:
             inputs = group.network.torso.size + group.members[0].actions.size
             return Dense.create(inputs, POOLED, "fan-in", key)
 
@@ -39,10 +39,10 @@ class PooledCritics(TeamCritics):
         groups = self.critics.groups
         features = [group.map(lambda _, each: each, observation) for group in groups]
 
-        def of(group: Group, each: Sequence[Array] | Array) -> Array:
+        def of(group: MemberGroup, each: Sequence[Array] | Array) -> Array:
             return jnp.stack([each[member.index] for member in group.members])
 
-        def summarised(group: Group, pool: Dense, seen: Array) -> Array:
+        def summarised(group: MemberGroup, pool: Dense, seen: Array) -> Array:
             nameless = seen[..., : group.network.torso.size]
             there = of(group, jnp.moveaxis(jnp.asarray(observation.status) != GONE, -1, 0))
             inputs = jnp.concatenate([nameless, of(group, actions)], -1)

@@ -1,4 +1,4 @@
-"""From an environment's frames to what a network sees. It is saved with the policy.
+"""A preprocessor turns frames into what a network sees. It is saved with the policy.
 
 A stack is a `Frame` whose arrays have the axes [env, frame, ...], oldest frame first.
 """
@@ -24,14 +24,14 @@ class Preprocessor(eqx.Module):
     sparsity: Sparsity | None = None  # of the numbers, if their scale allows for it
 
     def filled(self, frame: Frame) -> Frame:
-        """The stack at an episode's start: its first frame, repeated."""
+        """Return the stack at an episode's start: its first frame, repeated."""
         return jax.tree.map(lambda x: jnp.repeat(x[:, None], self.frames, axis=1), frame)
 
     def pushed(self, stack: Frame, frame: Frame) -> Frame:
         return jax.tree.map(lambda old, x: jnp.hstack([old[:, 1:], x[:, None]]), stack, frame)
 
     def including(self, stack: Frame, valid: Array) -> "Preprocessor":
-        """With the newest frame in the statistics where `valid`, by environment or by number."""
+        """Add the newest frame to the statistics where `valid`, by environment or by number."""
         moments, item_moments, sparsity = self.moments, self.item_moments, self.sparsity
         if moments is not None and stack.numbers is not None:
             newest = stack.numbers[:, -1]
@@ -62,7 +62,7 @@ class Preprocessor(eqx.Module):
             images=tuple(map(_as_channels, stack.images)),
             mask=None if stack.mask is None else stack.mask[:, -1],
             status=None if stack.status is None else stack.status[:, -1],
-            lists=tuple(_standardised(x, rows[:, -1], floor) for x, rows in lists),
+            lists=tuple(_standardise(x, rows[:, -1], floor) for x, rows in lists),
         )
 
 
@@ -71,7 +71,7 @@ def _with_items(moments: Moments, rows: Array, is_new: Array | bool) -> Moments:
     return moments.including(items, (is_new & (rows[..., 0] > 0)).ravel())
 
 
-def _standardised(moments: Moments | None, rows: Array, floor: float) -> Array:
+def _standardise(moments: Moments | None, rows: Array, floor: float) -> Array:
     if moments is None:
         return rows
     present, end = rows[..., :1], 1 + len(moments.mean)
@@ -80,5 +80,5 @@ def _standardised(moments: Moments | None, rows: Array, floor: float) -> Array:
 
 
 def _as_channels(frames: Array) -> Array:
-    """Frames side by side in the last axis. Concatenating them takes four times as long."""
+    """Put frames side by side in the last axis. Concatenating them takes four times as long."""
     return jax.lax.collapse(jnp.moveaxis(frames, 1, -2), -2)

@@ -1,17 +1,18 @@
-"""A torso's memory. An observation brings its `RecurrentState`, so no loss has to know of time."""
+"""A torso may remember. An observation brings its state, so no loss has to know of time."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rollick.core import Observation
 from rollick.networks.layers import Dense, Initialisation
 
 
 class RecurrentState(eqx.Module):
-    """What was remembered just before each frame.
+    """This state is what was remembered just before each frame.
 
     With `steps`, the frames are [sequence, time], and the carry is computed afresh along each
     sequence. The features then come out as one flat batch of `steps` for each, after the `burn_in`.
@@ -24,8 +25,16 @@ class RecurrentState(eqx.Module):
     burn_in: int = eqx.field(static=True, default=0)
 
 
+class Remembering(Protocol):
+    """This is the part of a policy that may have memory: a torso, or a team's actors."""
+
+    def blank(self, num_envs: int) -> Array | None: ...
+
+    def remembered(self, observation: Observation) -> Array: ...
+
+
 class Memory(eqx.Module):
-    """A GRU (Cho et al. 2014) or an LSTM, whose output joins the features that it reads."""
+    """A memory is a GRU (Cho et al. 2014) or an LSTM, whose output joins its input features."""
 
     embedding: Dense
     from_input: Dense
@@ -70,7 +79,7 @@ class Memory(eqx.Module):
             carries = self.advanced(recurrent_state.carry, gates)
         else:
             carries = self._along(gates, recurrent_state)
-        return _joined(features, carries[..., : self.size], recurrent_state)
+        return _join(features, carries[..., : self.size], recurrent_state)
 
     def _along(self, gates: Array, recurrent_state: RecurrentState) -> Array:
         def step(carry: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -95,17 +104,17 @@ class Borrowed(eqx.Module):
     size: int = eqx.field(static=True)
 
     def __call__(self, features: Array, recurrent_state: RecurrentState) -> Array:
-        return _joined(features, recurrent_state.carry[..., : self.size], recurrent_state)
+        return _join(features, recurrent_state.carry[..., : self.size], recurrent_state)
 
 
-def _joined(features: Array, output: Array, recurrent_state: RecurrentState) -> Array:
+def _join(features: Array, output: Array, recurrent_state: RecurrentState) -> Array:
     # A new cell's output is so faint beside the features that a policy would settle without it.
     output *= jax.lax.rsqrt((output**2).mean(-1, keepdims=True) + 1e-3)
     return at_steps(jnp.concatenate([features, output], -1), recurrent_state)
 
 
 def at_steps(features: Array, recurrent_state: RecurrentState) -> Array:
-    """From the features of sequences of frames, one flat batch of those that are learned from."""
+    """Take, from the features of sequences, one flat batch of those that are learned from."""
     if not recurrent_state.steps:
         return features
     if recurrent_state.ahead is None:

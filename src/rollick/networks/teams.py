@@ -1,13 +1,13 @@
-"""Networks for a team. Members that are alike form a group, and a group runs as one mapped call."""
+"""In a team's networks, members that are alike form a group, which runs as one mapped call."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from rollick.core import GONE, PLAYING, Choices, Member, Observation, Spec, View
 from rollick.networks.heads import Network
@@ -15,13 +15,14 @@ from rollick.networks.layers import Architecture, Dense
 from rollick.networks.torso import Torso
 
 # Makes the head of a member's network, from the member, the number of features and a key.
-MakeHead = Callable[[Member, int, Array], Any]
+MakeHead = Callable[[Member, int, Array], eqx.Module]
+Tree = TypeVar("Tree")
 
 
 def seen_by(member: Member, observation: Observation) -> Observation:
     view, recurrent_state = member.view, observation.memory
-    vector: Any = observation.vector
-    runs = [vector[..., start:stop] for start, stop in view.runs]
+    vector = observation.vector
+    runs = [] if vector is None else [vector[..., start:stop] for start, stop in view.runs]
     images = tuple(observation.images[index] for index in view.images)
     memory = recurrent_state and dataclasses.replace(
         recurrent_state, carry=recurrent_state.carry[..., member.index, :]
@@ -40,8 +41,8 @@ def action_of(member: Member, action: Array) -> Array:
     return own.astype(jnp.int32) if isinstance(member.actions, Choices) else own
 
 
-def encoded(member: Member, action: Array) -> Float[Array, "*batch option"]:
-    """A member's part of the team's action as a critic reads it, with each choice one-hot."""
+def encode_action(member: Member, action: Array) -> Float[Array, "*batch option"]:
+    """Return a member's part of the action as a critic reads it, with each choice one-hot."""
     own = action_of(member, action)
     if not isinstance(member.actions, Choices):
         return own
@@ -49,12 +50,12 @@ def encoded(member: Member, action: Array) -> Float[Array, "*batch option"]:
     return jnp.concatenate([jax.nn.one_hot(own[..., index], size) for index, size in sizes], -1)
 
 
-def _stacked(trees: Sequence[Any]) -> Any:
+def _stack(trees: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
-class Group(eqx.Module):
-    """One network for each member, stacked along a first axis, or one that they share.
+class MemberGroup(eqx.Module):
+    """A group has a network for each member, stacked along a first axis, or one that they share.
 
     A shared network is told which member it is playing, by a one-hot after the features.
     """
@@ -63,8 +64,8 @@ class Group(eqx.Module):
     members: tuple[Member, ...] = eqx.field(static=True)
     shared: bool = eqx.field(static=True)
 
-    def map(self, function: Callable[..., Any], observation: Observation, *each: Any) -> Any:
-        def one(network: Network, own: Observation, identity: Array, *arguments: Any) -> Any:
+    def map(self, function: Callable[..., Tree], observation: Observation, *each: PyTree) -> Tree:
+        def one(network: Network, own: Observation, identity: Array, *arguments: PyTree) -> Tree:
             features = network.torso(own)
             if self.shared:
                 identity = jnp.broadcast_to(identity, (*features.shape[:-1], len(identity)))
@@ -73,17 +74,15 @@ class Group(eqx.Module):
 
         return self.over(one, observation, jnp.eye(len(self.members)), *each)
 
-    def over(self, function: Callable[..., Any], observation: Observation, *each: Any) -> Any:
-        """`function(network, observation, *each)` of every member, along a first axis."""
+    def over(self, function: Callable[..., Tree], observation: Observation, *each: PyTree) -> Tree:
+        """Return `function(network, observation, *each)` of every member, along a first axis."""
         common = len({member.view for member in self.members}) == 1 and observation.memory is None
         views = [seen_by(member, observation) for member in self.members[: 1 if common else None]]
         axes = None if self.shared else 0, None if common else 0, *[0] * len(each)
-        return jax.vmap(function, axes)(
-            self.network, views[0] if common else _stacked(views), *each
-        )
+        return jax.vmap(function, axes)(self.network, views[0] if common else _stack(views), *each)
 
     def alone(self, place: int) -> Network:
-        """The network of the member at this place, as an ordinary one."""
+        """Return the network of the member at this place, as an ordinary one."""
         if not self.shared:
             return jax.tree.map(lambda leaf: leaf[place], self.network)
         torso, head = self.network
@@ -93,7 +92,7 @@ class Group(eqx.Module):
 
 
 class Groups(eqx.Module):
-    groups: tuple[Group, ...]
+    groups: tuple[MemberGroup, ...]
 
     @staticmethod
     def create(
@@ -104,17 +103,17 @@ class Groups(eqx.Module):
         head: MakeHead,
         key: Array,
         summary: int | None = None,
-        apart: Callable[[Member], Any] = lambda member: None,
+        apart: Callable[[Member], Hashable] = lambda member: None,
     ) -> "Groups":
         """Members are alike if their side, shapes and actions are, and what `apart` gives."""
-        alike: dict[Any, list[Member]] = {}
+        alike: dict[tuple[Spec, str, Hashable], list[Member]] = {}
         for member in members:
             pictures = tuple(spec.pictures[index] for index in member.view.images)
             lists = tuple(spec.lists[index] for index in member.view.lists or ())
             own = Spec(member.view.width, pictures, member.actions, spec.num_envs, lists=lists)
             alike.setdefault((own, member.side, apart(member)), []).append(member)
 
-        def group(own: Spec, members: list[Member], key: Array) -> Group:
+        def group(own: Spec, members: list[Member], key: Array) -> MemberGroup:
             def network(key: Array) -> Network:
                 torso_key, head_key = jax.random.split(key)
                 torso = Torso.create(own, architecture, torso_key, summary)
@@ -122,7 +121,9 @@ class Groups(eqx.Module):
                 return Network(torso, head(members[0], inputs, head_key))
 
             keys = jax.random.split(key, len(members))
-            return Group(network(key) if shared else jax.vmap(network)(keys), (*members,), shared)
+            return MemberGroup(
+                network(key) if shared else jax.vmap(network)(keys), (*members,), shared
+            )
 
         keys = jax.random.split(key, len(alike))
         pairs = zip(alike.items(), keys, strict=True)
@@ -134,14 +135,14 @@ class Groups(eqx.Module):
 
     def each(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Tree],
         observation: Observation,
-        *arguments: Callable[[Member], Any],
-    ) -> list[Any]:
-        """`function(head, features, *arguments)` of every member, in the team's order."""
+        *arguments: Callable[[Member], Array | None],
+    ) -> list[Tree]:
+        """Return `function(head, features, *arguments)` of every member, in the team's order."""
         results = {}
         for group in self.groups:
-            stacks = (_stacked([of(member) for member in group.members]) for of in arguments)
+            stacks = (_stack([of(member) for member in group.members]) for of in arguments)
             mapped = group.map(function, observation, *stacks)
             for place, member in enumerate(group.members):
                 results[member.index] = jax.tree.map(lambda x, place=place: x[place], mapped)
@@ -149,7 +150,7 @@ class Groups(eqx.Module):
 
 
 class Whole(eqx.Module):
-    """A team's torso. It passes the observation on, since each member has a torso of its own."""
+    """A team's torso passes the observation on, since each member has a torso of its own."""
 
     def __call__(self, observation: Observation) -> Observation:
         return observation
@@ -171,17 +172,19 @@ class TeamActor(eqx.Module):
         for group in self.actors.groups:
             each = group.over(lambda network, own: network.torso.remembered(own), observation)
             carries |= {member.index: each[place] for place, member in enumerate(group.members)}
-        there: Any = observation.status != GONE
+        there = jnp.asarray(observation.status != GONE)
         return jnp.stack([carries[index] for index in sorted(carries)], 1) * there[..., None]
 
 
 class Independent(NamedTuple):
-    """Each member's distribution over its own action, given what it alone sees."""
+    """Each member has a distribution over its own action, given what it alone sees."""
 
     actors: Groups
     observation: Observation
 
-    def _each(self, read: Callable[..., Any], *arguments: Callable[[Member], Any]) -> list[Any]:
+    def _each(
+        self, read: Callable[..., Tree], *arguments: Callable[[Member], Array | None]
+    ) -> list[Tree]:
         return self.actors.each(
             lambda head, features, mask, *rest: read(head.distribution(features, mask), *rest),
             self.observation,
@@ -198,7 +201,7 @@ class Independent(NamedTuple):
         return jnp.concatenate(actions, -1, jnp.float32)
 
     def assess(self, action: Array) -> tuple[Float[Array, "*batch member"], ...]:
-        """Each member's log-probability of its own action, and its entropy."""
+        """Return each member's log-probability of its own action, and its entropy."""
         pairs = self._each(
             lambda own, action: (own.log_probability(action), own.entropy()),
             lambda member: action_of(member, action),
@@ -207,7 +210,7 @@ class Independent(NamedTuple):
 
 
 class TeamValues(eqx.Module):
-    """Each member's value of a state."""
+    """These critics give each member's value of a state."""
 
     critics: Groups
 
@@ -222,7 +225,7 @@ class TeamValues(eqx.Module):
 
 
 class TeamCritics(eqx.Module):
-    """Each member's value of everyone's action, or for the `local` members, of its own."""
+    """These critics value everyone's action for each member, or a `local` member's own."""
 
     critics: Groups
     local: tuple[int, ...] = eqx.field(static=True)
@@ -243,8 +246,8 @@ class TeamCritics(eqx.Module):
         return jnp.stack(values, -1)
 
     def encode(self, action: Array, acting: Array) -> list[Array]:
-        """Each member's action, or zeros where it is not `acting`."""
-        return [encoded(x, action) * acting[..., x.index, None] for x in self.critics.members]
+        """Return each member's action, or zeros where it is not `acting`."""
+        return [encode_action(x, action) * acting[..., x.index, None] for x in self.critics.members]
 
     def value(self, observation: Observation, action: Array) -> Float[Array, "*batch member"]:
         return self(observation, self.encode(action, jnp.equal(observation.status, PLAYING)))  # type: ignore[arg-type]

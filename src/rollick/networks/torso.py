@@ -17,13 +17,13 @@ from rollick.maths.images import frame_differences
 from rollick.maths.sharding import in_halves
 from rollick.networks.custom import Custom
 from rollick.networks.image_plans import CONVOLUTIONS
-from rollick.networks.layers import Architecture, Dense, LayerNorm, Listed
+from rollick.networks.layers import Architecture, Dense, ItemFeatures, LayerNorm
 from rollick.networks.lists import ListEncoder
 from rollick.networks.recurrent import Borrowed, Memory, at_steps
 
 
 class Convolution(eqx.Module):
-    """An unpadded square convolution, whose stride divides its kernel."""
+    """This convolution is square and unpadded, and its stride divides its kernel."""
 
     filters: Dense  # rows in the order height, width, channel
     kernel: int = eqx.field(static=True)
@@ -37,7 +37,7 @@ class Convolution(eqx.Module):
         return self.natively(x)
 
     def after(self, mixing: np.ndarray) -> "Convolution":
-        """Of `x @ mixing`. Mixing the filters costs next to nothing, unlike mixing each pixel."""
+        """Convolve `x @ mixing`. Mixing the filters costs far less than mixing each pixel."""
         weight, bias = self.filters.weight, self.filters.bias
         mixed = mixing @ weight.reshape(self.kernel**2, len(mixing), -1)
         return Convolution(Dense(mixed.reshape(weight.shape), bias), self.kernel, self.stride)
@@ -49,7 +49,7 @@ class Convolution(eqx.Module):
         return out + self.filters.bias
 
     def by_products(self, x: Array) -> Array:
-        """The same by matrix products: inside a loop, XLA's CPU convolution is ten times slower.
+        """Convolve by matrix products. Inside a loop, XLA's CPU convolution is ten times slower.
 
         Folding each stride-by-stride cell into the channels leaves a stride of 1 and a small
         kernel. One product gives a part for each position in it, and those are shifted into place.
@@ -129,7 +129,7 @@ class ImageEncoder(eqx.Module):
 
 
 def binned(x: Float[Array, "*batch number"], bins: int) -> Float[Array, "*batch feature"]:
-    """Each standardised number as soft steps, evenly spaced within 1.6 deviations of its mean.
+    """Give each standardised number as even soft steps, within 1.6 deviations of its mean.
 
     An MLP is slow to learn a sharp turn in a raw input, such as the hour at which a tariff changes
     (Gorishniy et al. 2022, "On Embeddings for Numerical Features in Tabular Deep Learning").
@@ -140,7 +140,7 @@ def binned(x: Float[Array, "*batch number"], bins: int) -> Float[Array, "*batch 
 
 
 class Torso(eqx.Module):
-    """The vector and an encoder for each image and list, or a user's network; then any memory."""
+    """A torso joins the vector, images and lists, or runs a user's network, and may remember."""
 
     encoders: tuple[ImageEncoder, ...]
     size: int = eqx.field(static=True)
@@ -195,7 +195,7 @@ class Torso(eqx.Module):
         return jnp.concatenate(parts, -1)
 
     def __call__(self, observation: Observation) -> Any:
-        """The features [..., feature], which are `Listed` if an action points."""
+        """Return the features [..., feature], which are `ItemFeatures` if an action points."""
         features = self.encoded(observation)
         features = self.memory(features, observation.memory) if self.memory else features
         if self.pointed is None:
@@ -205,16 +205,16 @@ class Torso(eqx.Module):
         if self.memory:
             flat = at_steps(jax.lax.collapse(items, -2), observation.memory)
             items = flat.reshape(*flat.shape[:-1], *items.shape[-2:])
-        return Listed(features, items)
+        return ItemFeatures(features, items)
 
     def blank(self, num_envs: int) -> Array | None:
-        """The carry at an episode's start, if it has memory."""
+        """Return the carry at an episode's start, if it has memory."""
         if not isinstance(self.memory, Memory):
             return None
         return jnp.zeros((num_envs, self.memory.size * (1 + (self.memory.kind == "lstm"))))
 
     def remembered(self, observation: Observation) -> Array:
-        """The carry after this observation. Compiled beside a call, it costs nothing more."""
+        """Return the carry after this observation. Compiled beside a call, it costs no more."""
         assert isinstance(self.memory, Memory)
         gates = self.memory.gates(self.encoded(observation))
         return self.memory.advanced(observation.memory.carry, gates)

@@ -1,4 +1,4 @@
-"""Heads for discrete actions. Calling one gives the value of every action.
+"""These heads are for discrete actions. Calling one gives the value of every action.
 
 Several choices with too many combinations get a branch each: outputs for their own options, end to
 end. An action is then worth the mean over its branches, so each can take its best by itself.
@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from rollick.core import Actions, Choices
 from rollick.maths.distributions import Certain, pick
 from rollick.maths.noise import best_legal
 from rollick.maths.quantiles import cosines, edges_and_midpoints, midpoints
-from rollick.networks.heads import Features
+from rollick.networks.heads import ChoiceNetwork, Features
 from rollick.networks.layers import ACTIVATIONS, MLP, Architecture, Dense
 from rollick.networks.lists import Pointer, choice_network, stretched
 from rollick.networks.torso import Torso
@@ -25,17 +26,17 @@ Values = Float[Array, "*batch option"]
 
 
 class Returns(NamedTuple):
-    """The distribution of the return of each action: [..., option, sample]."""
+    """This is the distribution of each action's return, as [..., option, sample]."""
 
-    values: Any
-    probabilities: Any
+    values: Array
+    probabilities: Array
 
     def mean(self) -> Values:
         return (self.values * self.probabilities).sum(-1)
 
 
 class Greedy(eqx.Module):
-    """The actor that takes the best legal action of any head here."""
+    """This actor takes the best legal action of any head here."""
 
     head: Any
 
@@ -54,9 +55,9 @@ class Greedy(eqx.Module):
 
 
 class PerAction(eqx.Module):
-    """Some outputs for each action, optionally dueling (Wang et al. 2016, equation 9)."""
+    """This network has outputs for each action, and may duel (Wang et al. 2016, equation 9)."""
 
-    advantage: Any  # an `MLP` or a `Pointer`
+    advantage: ChoiceNetwork
     baseline: MLP | None
     options: int = eqx.field(static=True)
     branches: tuple[int, ...] | None = eqx.field(static=True, default=None)
@@ -64,12 +65,13 @@ class PerAction(eqx.Module):
     @staticmethod
     def create(
         inputs: int,
-        choices: Any,
+        choices: Actions,
         outputs: int,
         architecture: Architecture,
         dueling: bool,
         key: Array,
     ) -> "PerAction":
+        assert isinstance(choices, Choices)
         keys = jax.random.split(key)
         sizes, pointing = choices.sizes, choices.pointing
         advantage = choice_network(inputs, sizes, pointing, architecture, keys[0], each=outputs)
@@ -78,12 +80,12 @@ class PerAction(eqx.Module):
         return PerAction(advantage, baseline, choices.size, branches)
 
     def __call__(self, features: Features) -> Float[Array, "*batch option output"]:
-        outputs, points = self.advantage(features), isinstance(self.advantage, Pointer)
-        shape = (-1, len(self.advantage.score.bias)) if points else (self.options, -1)
+        net, outputs = self.advantage, self.advantage(features)
+        shape = (-1, len(net.score.bias)) if isinstance(net, Pointer) else (self.options, -1)
         advantage = outputs.reshape(*outputs.shape[:-1], *shape)
         if self.baseline is None:
             return advantage
-        if points:
+        if isinstance(net, Pointer):
             # A mean over the options would depend on the padding.
             return self.baseline(features)[..., None, :] + advantage
         return self.baseline(features)[..., None, :] + advantage - advantage.mean(-2, keepdims=True)
@@ -97,7 +99,7 @@ class ActionValues(eqx.Module):
 
 
 class AtomValues(eqx.Module):
-    """Probabilities on evenly spaced returns."""
+    """This head gives probabilities on evenly spaced returns."""
 
     net: PerAction
     support: tuple[float, float] = eqx.field(static=True)
@@ -111,20 +113,20 @@ class AtomValues(eqx.Module):
 
 
 class QuantileValues(eqx.Module):
-    """Returns at evenly spaced fractions."""
+    """This head gives returns at evenly spaced fractions."""
 
     net: PerAction
 
     def returns(self, features: Features) -> Returns:
         quantiles = self.net(features)
-        return Returns(quantiles, 1 / quantiles.shape[-1])
+        return Returns(quantiles, jnp.asarray(1 / quantiles.shape[-1]))
 
     def __call__(self, features: Features) -> Values:
         return self.returns(features).mean()
 
 
 class QuantileFunction(eqx.Module):
-    """The return at any fraction (Dabney et al. 2018b, section 3.1)."""
+    """This function gives the return at any fraction (Dabney et al. 2018b, section 3.1)."""
 
     stem: MLP | None
     embedding: Dense
@@ -132,7 +134,7 @@ class QuantileFunction(eqx.Module):
 
     @staticmethod
     def create(
-        torso: Torso, choices: Any, architecture: Architecture, dueling: bool, key: Array
+        torso: Torso, choices: Actions, architecture: Architecture, dueling: bool, key: Array
     ) -> "QuantileFunction":
         """The fraction enters before the last hidden layer, and never meets a raw vector."""
         keys, hidden = jax.random.split(key, 3), architecture.hidden
@@ -162,7 +164,7 @@ class QuantileFunction(eqx.Module):
 
 
 class ImplicitValues(eqx.Module):
-    """A quantile function, read on an even grid over its lowest share, `risk`."""
+    """This head reads a quantile function on an even grid over its lowest share, `risk`."""
 
     function: QuantileFunction
     samples: int = eqx.field(static=True)
@@ -172,14 +174,14 @@ class ImplicitValues(eqx.Module):
         return self.function.at(self.function.embed(features), fractions)
 
     def returns(self, features: Features) -> Returns:
-        return Returns(self.at(features, midpoints(self.samples)), 1 / self.samples)
+        return Returns(self.at(features, midpoints(self.samples)), jnp.asarray(1 / self.samples))
 
     def __call__(self, features: Features) -> Values:
         return self.at(features, self.risk * midpoints(self.samples)).mean(-1)
 
 
 class ProposedValues(eqx.Module):
-    """A quantile function, read at the fractions that a layer proposes for each state."""
+    """This head reads a quantile function at the fractions that a layer proposes for each state."""
 
     function: QuantileFunction
     proposal: Dense
@@ -194,14 +196,21 @@ class ProposedValues(eqx.Module):
         return self.returns(features).mean()
 
 
-def branches_of(head: Any) -> tuple[int, ...] | None:
-    """The sizes of the choices, if this head has a branch for each."""
-    net = getattr(getattr(head, "function", head), "net", None)
-    return net.branches if isinstance(net, PerAction) else None
+# The heads that give the whole distribution of returns.
+Distributional = AtomValues | QuantileValues | ImplicitValues | ProposedValues
+
+
+def branches_of(head: object) -> tuple[int, ...] | None:
+    """Return the sizes of the choices, if this head has a branch for each."""
+    if isinstance(head, ImplicitValues | ProposedValues):
+        return head.function.net.branches
+    if isinstance(head, ActionValues | AtomValues | QuantileValues | QuantileFunction):
+        return head.net.branches
+    return None
 
 
 def taken(action: Array, branches: tuple[int, ...]) -> Float[Array, "*batch choice option"]:
-    """One-hot, for each choice, among the options of them all."""
+    """Make each choice one-hot, among the options of them all."""
     return jax.nn.one_hot(action + np.cumsum((0, *branches[:-1])), sum(branches))
 
 

@@ -1,4 +1,4 @@
-"""The policy file: arrays, and a JSON description made only of the parts listed here.
+"""A policy file holds arrays, and a JSON description made only of the listed parts.
 
 The file names no code, so opening one imports and runs nothing. See docs/formats.md.
 """
@@ -7,14 +7,16 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
+from jaxtyping import PyTree
 
 from rollick import importing, runtime
 from rollick.errors import Refused
@@ -99,7 +101,7 @@ def _is_preferred(latest: Path) -> bool:
     return latest.exists() and bool(opened(latest)[0]["about"].get(PREFERRED))
 
 
-def _read(path: Path, network: Any) -> Policy:
+def _read(path: Path, network: Callable[..., eqx.Module] | None) -> Policy:
     description, arrays = opened(path)
     with _reading(path), runtime.own_settings():
         model, observations, actions = (
@@ -111,7 +113,7 @@ def _read(path: Path, network: Any) -> Policy:
 
 
 def opened(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A policy file's description and arrays, which need no network of the user's."""
+    """Return a policy file's description and arrays, which need no network of the user's."""
     with _reading(path), safetensors.safe_open(path, "numpy") as file:
         text = (file.metadata() or {}).get("rollick")
         if text is None:
@@ -125,7 +127,7 @@ def opened(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return description, arrays
 
 
-def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+def _checksum(description: Mapping[str, object], arrays: dict[str, np.ndarray]) -> str:
     return checksum(description, *(arrays[name].tobytes() for name in sorted(arrays)))
 
 
@@ -159,7 +161,7 @@ def check_storable(policy_networks: heads.PolicyNetworks) -> None:
     _describe(jax.tree.map(lambda _: 0, policy_networks), "The policy", {})
 
 
-def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+def _describe(value: PyTree, name: str, arrays: dict[str, np.ndarray]) -> object:
     if isinstance(value, jax.Array | np.ndarray):
         # safetensors scrambles an array that is not contiguous.
         arrays[name] = np.array(value, order="C")
@@ -172,7 +174,7 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
             k: _describe(getattr(value, own), f"{name}.{k}", arrays) for k, own in stored.items()
         }
         return {"part": NAMES[type(value)], "fields": fields}
-    if isinstance(value, custom.Recipe):
+    if isinstance(value, custom.NetworkCode):
         called = getattr(value.network, "__name__", "unnamed")
         return {"network": called, "shapes": value.shapes, "brightest": value.brightest}
     if isinstance(value, tuple):
@@ -187,7 +189,9 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def _build(description: Any, arrays: dict[str, np.ndarray], network: Any) -> Any:
+def _build(
+    description: PyTree, arrays: dict[str, np.ndarray], network: Callable[..., eqx.Module] | None
+) -> PyTree:
     if isinstance(description, list):
         return tuple(_build(item, arrays, network) for item in description)
     if not isinstance(description, dict):
@@ -205,7 +209,7 @@ def _build(description: Any, arrays: dict[str, np.ndarray], network: Any) -> Any
         shapes, brightest = (
             _build(description[key], arrays, None) for key in ("shapes", "brightest")
         )
-        return custom.Recipe(network, shapes, brightest)
+        return custom.NetworkCode(network, shapes, brightest)
     if description["part"] not in PARTS:
         raise ValueError(
             f"it has the unknown part {description['part']!r}, perhaps from a newer rollick"

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import cloudpickle
 import equinox as eqx
@@ -20,8 +20,10 @@ from rollick import importing, runtime
 from rollick.core import Frame
 from rollick.maths.distributions import Categorical
 from rollick.maths.keys import key_from
+from rollick.maths.mixed import Mixed
+from rollick.maths.parameterised import Hybrid
 from rollick.maths.trees import where_env
-from rollick.networks.custom import Recipe
+from rollick.networks.custom import NetworkCode
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
@@ -89,10 +91,11 @@ class Model(eqx.Module):
         after = (after or PolicyState())._replace(
             calls=jnp.ones(len(action), jnp.int32), action=action
         )
-        if state is None or calls is None or state.action is None:
-            return action, after
-        holds = (calls > 0) & (calls < repeat)
-        return where_env(holds, (state.action, state._replace(calls=calls + 1)), (action, after))
+        if state is not None and calls is not None:
+            holds = (calls > 0) & (calls < repeat)
+            after = where_env(holds, state._replace(calls=calls + 1), after)
+        assert after.action is not None
+        return after.action, after
 
     def value(self, state: PolicyState | None, frame: Frame, action: Array | None) -> Array:
         observation = self.observer(state, frame).observation()
@@ -106,7 +109,7 @@ class Model(eqx.Module):
         options = self.policy_networks.actor.distribution(
             self.policy_networks.torso(observation), observation.mask
         )
-        options = getattr(options, "choice", options)
+        options = options.choice if isinstance(options, Mixed | Hybrid) else options
         if isinstance(options, Categorical):
             return jnp.exp(options.log_probabilities)
         action, count = options.mode(), frame.mask.shape[-1]  # type: ignore[union-attr]
@@ -170,15 +173,21 @@ class _Pickler(cloudpickle.Pickler):
     """A user's network may be a lambda, or come from a file that no import would find."""
 
     def reducer_override(self, thing: object) -> object:
-        if not isinstance(thing, Recipe):
+        if not isinstance(thing, NetworkCode):
             return super().reducer_override(thing)
         name = importing.name_of(thing.network)
         by_name = name and not PathFinder.find_spec(thing.network.__module__.partition(".")[0])
         return _recipe, (name if by_name else thing.network, thing.shapes, thing.brightest)
 
 
-def _recipe(network: str | Callable[..., object], *rest: Any) -> Recipe:
-    return Recipe(importing.load_object(network) if isinstance(network, str) else network, *rest)
+def _recipe(
+    network: str | Callable[..., eqx.Module],
+    shapes: tuple[tuple[int, ...], ...],
+    brightest: tuple[float, ...],
+) -> NetworkCode:
+    return NetworkCode(
+        importing.load_object(network) if isinstance(network, str) else network, shapes, brightest
+    )
 
 
 def _unpickled(content: bytes) -> Contents:

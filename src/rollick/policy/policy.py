@@ -11,8 +11,9 @@ import numpy as np
 from rollick import runtime
 from rollick.core import MASK, SEEN, Frame
 from rollick.errors import Refused
-from rollick.networks.heads import StateValue
+from rollick.networks.heads import Critic, StateValue
 from rollick.networks.teams import TeamValues
+from rollick.networks.values import Distributional, Greedy
 from rollick.policy.model import Contents, Model, PolicyState
 from rollick.settings import settings_of
 from rollick.spaces.actions import ActionLayout
@@ -94,7 +95,7 @@ class Policy:
         It leaves the policy's memory as it is, so ask before acting on the same observation.
         """
         policy_networks = self._contents.model.policy_networks
-        if not hasattr(policy_networks.critic or policy_networks.actor, "value"):
+        if not isinstance(policy_networks.critic or policy_networks.actor, Critic):
             raise Refused(
                 "This policy has no critic. A team's critics stay with the whole team's policy, "
                 "and evolution without a learner trains none."
@@ -133,9 +134,8 @@ class Policy:
 
     def return_distribution(self, observation: object) -> tuple[np.ndarray, np.ndarray]:
         """Give a distributional method's returns and their chances, each [action, sample]."""
-        if not hasattr(
-            getattr(self._contents.model.policy_networks.actor, "head", None), "returns"
-        ):
+        actor = self._contents.model.policy_networks.actor
+        if not (isinstance(actor, Greedy) and isinstance(actor.head, Distributional)):
             raise Refused(
                 f"{self.about['algorithm']} learns mean returns only. For their distribution, "
                 "train c51, qrdqn, iqn or fqf."

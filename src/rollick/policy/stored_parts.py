@@ -1,9 +1,7 @@
-"""The closed list of what a policy file can be made of, under the names that files use.
+"""This is the closed list of what a policy file is made of, under the names that files use.
 
 These names are a format. A class or field may be renamed in the code, but never here.
 """
-
-from typing import Any
 
 from rollick import core
 from rollick.maths.counting import Count
@@ -31,7 +29,7 @@ from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.parameterised import ParameterisedLayout
 from rollick.spaces.teams import TeamActions, TeamObservations
 
-PARTS: dict[str, Any] = {
+PARTS: dict[str, type] = {
     "ActionLayout": ActionLayout,
     "ActionLeaf": ActionLeaf,
     "ObservationLayout": ObservationLayout,
@@ -75,7 +73,7 @@ PARTS: dict[str, Any] = {
     "Choices": core.Choices,
     "Continuous": core.Continuous,
     "Network": heads.Network,
-    "Group": teams.Group,
+    "Group": teams.MemberGroup,
     "Groups": teams.Groups,
     "Whole": teams.Whole,
     "TeamActor": teams.TeamActor,

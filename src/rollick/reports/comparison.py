@@ -1,4 +1,4 @@
-"""A comparison on one self-contained page. It is drawn from the data that `--json` prints."""
+"""This module draws a comparison on one page, from the data that `--json` prints."""
 
 import numbers
 from collections.abc import Mapping, Sequence

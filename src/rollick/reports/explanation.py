@@ -1,4 +1,4 @@
-"""An explanation on one self-contained page. It is drawn from the data that `--json` prints."""
+"""This module draws an explanation on one page, from the data that `--json` prints."""
 
 from collections.abc import Mapping
 from typing import Any

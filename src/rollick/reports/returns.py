@@ -1,7 +1,7 @@
 """A picture of what a distributional agent expects of each action."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def plot_returns(
-    policy: Policy, observation: Any, path: str | os.PathLike[str] | None = None
+    policy: Policy, observation: object, path: str | os.PathLike[str] | None = None
 ) -> "Figure":
     """Draw each action's distribution of returns in one state, and save it to `path` if given.
 
