@@ -25,7 +25,6 @@ from rollick.networks.optimiser import Optimiser
 from rollick.networks.values import value_of
 from rollick.resolve.survey import survey
 from rollick.spaces.actions import ActionLayout, fitting_kind
-from rollick.spaces.codec import with_a_move
 from rollick.spaces.mixed import MixedLayout
 
 CUES = np.eye(4, dtype=np.float32)[:2]
@@ -77,7 +76,7 @@ def test_a_mixed_action_has_its_choices_first_and_comes_back_in_the_spaces_own_f
 def test_a_mixed_mask_flags_the_choices_alone():
     layout, mask = MixedLayout.of(NESTED), [0, 1, 0, 0, 0, 1, 0]
     assert not layout.has_a_move(layout.encode_mask(mask))
-    assert with_a_move(layout, mask).tolist() == [0, 1, 0, 1, 1, 1, 0, 1, 1, 1]
+    assert layout.encode_mask_with_a_move(mask).tolist() == [0, 1, 0, 1, 1, 1, 0, 1, 1, 1]
     assert not check(Controls).faults
 
 

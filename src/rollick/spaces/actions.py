@@ -1,10 +1,11 @@
-"""Turns an agent's action, in [-1, 1] or as indices, into a member of the action space."""
+"""The layout of actions that an agent sees as all continuous, or as all discrete."""
 
 import contextlib
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from rollick.core import Array, Choices, Continuous, Pointing
 from rollick.errors import Refused
 from rollick.spaces import structure
+from rollick.spaces.layout import Layout
 from rollick.spaces.logged import LoggedChoices, LoggedMixture
 
 # "choice" numbers every combination of the space's choices, for methods that value each action.
@@ -32,11 +34,13 @@ FEW = 32  # numbers, which Python handles faster than NumPy does
 
 @dataclass(frozen=True)
 class ActionLeaf:
+    """A leaf is one array of an action space."""
+
     shape: tuple[int, ...]
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
-    # The value of each option, where a log showed only some. `low` and `high` then count those.
+    # The value of each option, where a dataset showed only some. `low` and `high` count those.
     logged: tuple[tuple[int, ...], ...] | None = None
 
     @property
@@ -56,11 +60,11 @@ class ActionLeaf:
 
     @functools.cached_property
     def span(self) -> tuple[np.ndarray, ...]:
-        """Low, high, their middle and half the distance between them."""
+        """The low bound, the high bound, their middle and half the distance between them."""
         low, high = np.array(self.low), np.array(self.high)
         return low, high, (low + high) / 2, (high - low) / 2
 
-    def decode(self, action: Array, continuous: bool, xp: Any) -> Array:
+    def decode(self, action: Array, continuous: bool, xp: ModuleType) -> Array:
         low, high, middle, half = self.span
         if not continuous:
             value = action + low
@@ -73,7 +77,7 @@ class ActionLeaf:
             value = self._logged_values(value, xp)
         return value.astype(dtype).reshape(action.shape[:-1] + self.shape)
 
-    def _logged_values(self, indices: Array, xp: Any) -> Array:
+    def _logged_values(self, indices: Array, xp: ModuleType) -> Array:
         columns = []
         for column, values in enumerate(map(np.array, self.logged or ())):
             index = indices[..., column]
@@ -96,7 +100,7 @@ class ActionLeaf:
             raise ValueError("it is none of the actions that the policy's log had")
         return np.stack([np.searchsorted(values, column) for column, values in columns], -1)
 
-    def encode(self, value: Any, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
+    def encode(self, value: object, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
         low, high, middle, half = self.span
         given = np.asarray(value, float)
         if given.size not in (len(low), math.prod(batch) * len(low)):
@@ -113,13 +117,15 @@ class ActionLeaf:
 
 
 @dataclass(frozen=True)
-class ActionLayout:
-    outline: Any
+class ActionLayout(Layout):
+    """An agent's action is a number in [-1, 1] for each element, or an index for each choice."""
+
+    outline: structure.Outline
     leaves: tuple[ActionLeaf, ...]
     kind: Kind
     ordered: tuple[bool, ...] | None = field(default=None, kw_only=True)  # of the choices
     pointing: Pointing | None = field(default=None, kw_only=True)
-    # From a table, which shows only the actions that were taken.
+    # True if the space was inferred from a table, which shows only the actions that were taken.
     inferred: bool | None = field(default=None, kw_only=True)
 
     @staticmethod
@@ -153,11 +159,23 @@ class ActionLayout:
 
     @property
     def mask_size(self) -> int:
-        """The flags in a mask as the environment gives it."""
-        return sum(self.sizes) * self.takes_mask
+        return sum(self.sizes) if self.takes_mask else 0
+
+    @property
+    def controls(self) -> "ActionLayout":
+        return self
+
+    @property
+    def shapes(self) -> dict[structure.Path, tuple[int, ...]]:
+        """The shape of each array of an action."""
+        pairs = zip(structure.paths_in(self.outline), self.leaves, strict=True)
+        return {path: leaf.shape for path, leaf in pairs}
+
+    def is_choice(self, leaf: spaces.Space) -> bool:
+        """Return True if the elements of this leaf of the space count among `sizes`."""
+        return True
 
     def fits(self, space: spaces.Space) -> bool:
-        """Whether this is the layout of that space, within any bounds that were given."""
         if self.inferred:
             (leaf,) = self.leaves
             is_alike = isinstance(space, structure.ARRAYS) and space.shape == leaf.shape
@@ -171,7 +189,7 @@ class ActionLayout:
         )
 
     def with_pointing(self, pointing: Pointing, more: int = 0) -> "ActionLayout":
-        """With `more` options in that choice, which is a Discrete."""
+        """Return the layout in which a Discrete points at items, and has `more` options."""
         ends, leaves = np.cumsum([len(leaf.low) for leaf in self.leaves]), list(self.leaves)
         index = int(np.searchsorted(ends, pointing.choice, "right"))
         leaves[index] = replace(leaves[index], high=(leaves[index].high[0] + more,))
@@ -181,15 +199,13 @@ class ActionLayout:
 
     @functools.cached_property
     def combinations(self) -> np.ndarray:
-        """[combination, choice]: what each index of a single "choice" stands for."""
+        """The options that each index of a single "choice" stands for, as [combination, choice]."""
         return np.indices(self.sizes).reshape(len(self.sizes), -1).T
 
-    def decode(self, action: Array, xp: Any = np) -> Any:
-        """Any leading axes are kept. `xp` is NumPy or jax.numpy."""
+    def decode(self, action: Array, xp: ModuleType = np) -> Any:
         return structure.assemble(self.outline, (value[()] for value in self._values(action, xp)))
 
-    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """The reverse of `decode`. With a `batch`, one action may stand for them all."""
+    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
         with reading_an_action():
             pairs = zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
             row = np.concatenate(
@@ -202,7 +218,6 @@ class ActionLayout:
         return row.astype(np.int32)
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
-        """One action for each row, at little more than the cost of one."""
         if self._members:
             return [self._members[index] for (index,) in actions.tolist()]
         if self._lone_vector and actions.size <= FEW:
@@ -222,7 +237,7 @@ class ActionLayout:
         return [structure.assemble(self.outline, iter(row)) for row in zip(*values, strict=True)]
 
     @functools.cached_property
-    def _members(self) -> list[Any]:
+    def _members(self) -> list[np.integer]:
         """Every action of a lone Discrete. They are scalars, so handing one out twice is safe."""
         is_lone = self.outline is None and self.leaves[0].shape == () and self.kind != "continuous"
         return list(self.decode(np.arange(self.sizes[0])[:, None])) if is_lone else []
@@ -234,7 +249,7 @@ class ActionLayout:
         is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.dtype.startswith("float")
         return np.transpose(leaf.span).tolist() if is_lone and self.kind == "continuous" else []
 
-    def _values(self, action: Array, xp: Any) -> list[Array]:
+    def _values(self, action: Array, xp: ModuleType) -> list[Array]:
         if self.kind == "choice" and len(self.sizes) > 1:
             action = action // np.cumprod((1, *self.sizes[:0:-1]))[::-1] % np.array(self.sizes)
         # In NumPy this is float64, which holds any bounds, and spares a cast in each operation.
@@ -244,38 +259,44 @@ class ActionLayout:
             values.append(leaf.decode(part, self.kind == "continuous", xp))
         return values
 
-    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
-        """From one flag for each option, given end to end or as a tuple with an array a choice."""
+    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+        """Encode one flag for each option, given end to end or as an array for each choice."""
         if isinstance(mask, tuple | list) and np.ndim(mask[0]) > len(batch):
             mask = xp.concatenate([xp.asarray(part).reshape(*batch, -1) for part in mask], -1)
-        mask = xp.asarray(mask) != 0
-        if mask.size != math.prod(batch) * sum(self.sizes):
+        flags = xp.asarray(mask) != 0
+        if flags.size != math.prod(batch) * sum(self.sizes):
             raise Refused(
-                f"the action mask has shape {mask.shape}, but it needs {sum(self.sizes)} flags, "
+                f"the action mask has shape {flags.shape}, but it needs {sum(self.sizes)} flags, "
                 "one for each option"
             )
-        mask = mask.reshape(*batch, -1)
+        flags = flags.reshape(*batch, -1)
         if self.kind == "choice" and len(self.sizes) > 1:
             starts = np.cumsum((0, *self.sizes[:-1]))
             if xp is np:
-                return mask[..., self.combinations + starts].all(-1)
+                return flags[..., self.combinations + starts].all(-1)
             # Without a gather, which is slow when compiled and cannot be exported.
-            uses = np.eye(mask.shape[-1], dtype=np.float32)[self.combinations + starts].sum(1)
-            return mask @ uses.T == len(self.sizes)
-        return mask
+            uses = np.eye(flags.shape[-1], dtype=np.float32)[self.combinations + starts].sum(1)
+            return flags @ uses.T == len(self.sizes)
+        return flags
 
-    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
-        """Whether an encoded mask leaves a legal option in every choice."""
+    def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         if self.kind == "choice" or len(self.sizes) == 1:
             return mask.any(-1)
         parts = xp.split(mask, np.cumsum(self.sizes)[:-1], axis=-1)
         return xp.stack([part.any(-1) for part in parts]).all(0)
 
+    def encode_mask_with_a_move(self, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+        flags = replace(self, kind="choices").encode_mask(mask, batch)
+        parts = np.split(flags, np.cumsum(self.sizes)[:-1], -1)
+        flags = np.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)
+        return self.encode_mask(flags, batch)
+
     def __str__(self) -> str:
         if self.kind == "continuous":
             return f"{len(self.sizes)} continuous"
-        how = ", in order" * bool(self.ordered) + ", pointing at an item" * bool(self.pointing)
-        return " x ".join(map(str, self.sizes)) + " discrete" + how
+        order = ", in order" if self.ordered else ""
+        pointer = ", pointing at an item" if self.pointing else ""
+        return f"{' x '.join(map(str, self.sizes))} discrete{order}{pointer}"
 
 
 @contextlib.contextmanager
@@ -287,7 +308,7 @@ def reading_an_action() -> Iterator[None]:
 
 
 def quantities(space: spaces.Space, ordered: Ordered | None) -> tuple[bool, ...]:
-    """For each whole number of the space, whether it is to be learned as ordered."""
+    """Return a flag for each whole number of the space, true if it is learned as ordered."""
     flags: list[bool] = []
     for _, leaf in structure.leaves(space):
         is_counted = ordered == "all" or (ordered == "boxes" and isinstance(leaf, spaces.Box))
@@ -299,7 +320,7 @@ def quantities(space: spaces.Space, ordered: Ordered | None) -> tuple[bool, ...]
 def fitting_kind(
     space: spaces.Space, accepted: Collection[str], ordered: Ordered | None = None
 ) -> Kind | None:
-    """How an algorithm that takes the `accepted` kinds can act in this space, if it can."""
+    """Return the kind by which an algorithm that takes the `accepted` ones can act here, if any."""
     if isinstance(space, LoggedMixture):
         return None
     parts = [part for _, part in structure.leaves(space)]
@@ -321,11 +342,10 @@ def fitting_kind(
     return "continuous" if roundable and "continuous" in accepted else None
 
 
-def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | None) -> ActionLeaf:
-    if (whole := structure.integer_range(space)) is not None:
-        low, high = whole[0].astype(float), whole[0] + whole[1] - 1.0
-    else:
-        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+def read_leaf(
+    path: structure.Path, space: spaces.Space, bounds: tuple[float, float] | None
+) -> ActionLeaf:
+    low, high = (bound.astype(float) for bound in structure.find_bounds(space))
     if bounds is not None and isinstance(space, spaces.Box):
         # Rounded to the space's own type, or an action at a bound could land just outside it.
         least, most = np.array(bounds).astype(space.dtype)
@@ -337,4 +357,4 @@ def read_leaf(path: structure.Path, space: Any, bounds: tuple[float, float] | No
         )
     dtype = np.dtype(space.dtype).name
     logged = space.logged if isinstance(space, LoggedChoices) else None
-    return ActionLeaf(space.shape, dtype, tuple(low.tolist()), tuple(high.tolist()), logged)
+    return ActionLeaf(space.shape or (), dtype, tuple(low.tolist()), tuple(high.tolist()), logged)

@@ -1,52 +1,43 @@
-"""An environment's observations and actions, as arrays and back."""
+"""A codec converts an environment's observations and actions to arrays, and back."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rollick.core import Pointing
-from rollick.spaces.actions import ActionLayout
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.mixed import MixedLayout
+from rollick.spaces.layout import Layout
 from rollick.spaces.observations import MASK, ObservationLayout
-from rollick.spaces.parameterised import ParameterisedLayout
-from rollick.spaces.placed import (
-    PlacedActions,
-    PlacedObservations,
-    TableLayout,
-    action_shapes,
-    have_like_ranges,
-)
+from rollick.spaces.placed import PlacedActions, PlacedObservations, have_like_ranges
 from rollick.spaces.rows import TableColumns, columns_for, observed_shapes
 from rollick.spaces.teams import TeamActions
-
-Layout = ActionLayout | MixedLayout | ParameterisedLayout | TeamActions
 
 
 @dataclass(frozen=True)
 class SpaceCodec:
-    """Encodes observations and decodes actions, for every copy of one environment."""
+    """A codec encodes observations and decodes actions, for every environment of a run."""
 
     observations: ObservationLayout
     actions: Layout
-    # Those of the table that a policy learned from, if it did.
+    # The columns of the table that a policy learned from, if it did.
     columns: TableColumns | None = dataclasses.field(default=None, kw_only=True, compare=False)
 
     @property
     def is_team(self) -> bool:
-        return isinstance(self.actions, TeamActions)
+        return bool(self.agents)
 
     @property
     def agents(self) -> tuple[str | int, ...]:
-        """A team's members. An environment with one agent has no names."""
-        return getattr(self.actions, "agents", ())
+        return self.actions.agent_names
 
-    @property
+    @functools.cached_property
     def pointing(self) -> Pointing | None:
-        return getattr(self.actions, "pointing", None)
+        return self.actions.controls.pointing if self.actions.controls else None
 
     @property
     def rewards_each(self) -> bool:
@@ -56,61 +47,49 @@ class SpaceCodec:
     @property
     def is_inferred(self) -> bool:
         """Whether its spaces are only what a table has shown."""
-        return isinstance(self.actions, TableLayout) and bool(self.actions.inferred)
+        return bool(self.actions.controls and self.actions.controls.inferred)
 
-    def observation_from(self, given: Any) -> Any:
+    def observation_from(self, given: object) -> Any:
         """Return the observation for a table's row, if one is given by its columns' names."""
         return self.columns.observation_from(given, self.observations) if self.columns else given
 
     def means_the_same_as(self, other: "SpaceCodec") -> bool:
         """Return True if a table's policy has its columns and its actions as the other has them."""
-        if not (isinstance(self.actions, TableLayout) and isinstance(other.actions, TableLayout)):
+        ours, theirs = self.actions.controls, other.actions.controls
+        if not (ours and theirs):
             return False
-        sides = observed_shapes(other.observations), action_shapes(other.actions)
+        sides = observed_shapes(other.observations), theirs.shapes
         names = (self.columns.observation, self.columns.action) if self.columns else ()
         for shapes, columns in zip(sides, names, strict=False):
             if columns_for(shapes, columns) != tuple(range(len(columns))):
                 return False
-        return have_like_ranges(self.actions, other.actions)
+        return have_like_ranges(ours, theirs)
 
     def placed_in(self, info: EnvInfo) -> "SpaceCodec":
-        """A table shows which numbers there are. An environment says where, and in which shape."""
-        if not self.is_inferred:
+        """Fit a codec that was inferred from a table to the shapes of an environment's spaces."""
+        if not ((own := self.actions.controls) and own.inferred):
             return self
-        own: Any = self.actions
         seen, done = (self.columns.observation, self.columns.action) if self.columns else ((), ())
-        actions: Any = PlacedActions.in_space(own, done, info.action_space)
+        actions = PlacedActions.in_space(own, done, info.action_space)
         observations = PlacedObservations.in_space(self.observations, seen, info.observation_space)
         return SpaceCodec(observations, actions)
 
 
-def with_a_move(actions: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-    """The encoded mask, with every option allowed in a choice, or for an agent, that had none."""
-    if isinstance(actions, TeamActions):
-        members = dict(zip(actions.agents, actions.members, strict=True))
-        choosing = (x for x in mask if members[x].takes_mask)
-        mask = {x: with_a_move(members[x], mask[x], batch) for x in choosing}
-    elif isinstance(actions, MixedLayout):
-        mask = with_a_move(actions.choices, mask, batch)
-    elif isinstance(actions, ActionLayout):
-        flags = dataclasses.replace(actions, kind="choices").encode_mask(mask, batch)
-        parts = np.split(flags, np.cumsum(actions.sizes)[:-1], -1)
-        mask = np.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)
-    flags = actions.encode_mask(mask, batch)
-    return flags | ~actions.has_a_move(flags)[..., None]
+def with_a_move(actions: Layout, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    return actions.encode_mask_with_a_move(mask, batch)
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
+def mask_method(env: gymnasium.Env) -> Callable[[], object] | None:
     return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
 
 
 def find_mask(
     layout: ObservationLayout,
-    observation: Any,
-    info: Mapping[str, Any],
-    ask: Callable[[], Any] | None,
+    observation: object,
+    info: Mapping[str, object],
+    ask: Callable[[], object] | None,
 ) -> Any:
-    """From the observation, or else from info, or else by asking the environment."""
+    """Return the mask from the observation, or else from info, or else from the environment."""
     if layout.mask_path is not None:
         return layout.mask_in(observation)
     return info.get(MASK) if MASK in info or ask is None else ask()

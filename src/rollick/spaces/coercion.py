@@ -1,4 +1,4 @@
-"""The one rule for whether a value is its declared space in another type or wrapping.
+"""One rule says whether a value is of its declared space, in another type or wrapping.
 
 Any type will do that keeps the value: float64 for float32, a list, a boolean, a whole float for an
 integer. So will axes of length 1, added or left out. A Box's bounds are no part of the rule, since
@@ -6,7 +6,6 @@ a network reads a number outside them as it is.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ NO_NUMBERS = str, bytes, complex, np.complexfloating, type(None)
 
 
 class Unreadable(ValueError):
-    """Its text follows the value's name, as in "observation holds NaN"."""
+    """The text of this error follows the value's name, as in "observation holds NaN"."""
 
     def __init__(self, fault: str, fix: str) -> None:
         super().__init__(fault, fix)
@@ -26,19 +25,19 @@ class Unreadable(ValueError):
 
 
 def conformed(
-    value: Any,
+    value: object,
     shape: tuple[int, ...],
     batch: tuple[int, ...] = (),
     whole: str | None = None,
     flattens: bool = True,
 ) -> np.ndarray:
-    """An array of shape `batch + shape` that float32, or the integer type `whole`, can hold.
+    """Return an array of shape `batch + shape` that float32, or the integer type `whole`, holds.
 
     It may be the value itself. `flattens` lets a flat array and a table stand for each other.
     """
-    array = value if type(value) is np.ndarray and value.dtype.kind in "fiub" else _real(value)
+    array = value if type(value) is np.ndarray and value.dtype.kind in "fiub" else _read_real(value)
     if array.shape != batch + shape:
-        array = _reshaped(array, shape, batch, flattens)
+        array = _reshape(array, shape, batch, flattens)
     # The sum of squares is the quickest test, and it fails wherever the exact one would.
     if array.dtype.kind == "f" and not float(np.vdot(array, array)) < LARGEST:
         _check_finite(array)
@@ -47,7 +46,7 @@ def conformed(
     return array
 
 
-def _real(value: Any) -> np.ndarray:
+def _read_real(value: object) -> np.ndarray:
     fix = "give real numbers, in an array of the space's shape"
     if np.ma.is_masked(value):
         raise Unreadable("has masked entries", "fill them, as with .filled(0)")
@@ -70,7 +69,7 @@ def long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(side for side in shape if side != 1)
 
 
-def _reshaped(
+def _reshape(
     array: np.ndarray, shape: tuple[int, ...], batch: tuple[int, ...], flattens: bool
 ) -> np.ndarray:
     given, rows, declared = long_axes(array.shape), long_axes(batch), long_axes(shape)
@@ -92,7 +91,7 @@ def _check_finite(array: np.ndarray) -> None:
 
 
 def fraction_in(array: np.ndarray) -> Unreadable | None:
-    """What is wrong with it, for a space of whole numbers."""
+    """Return the fault if an array for a space of whole numbers holds a fraction."""
     if array.dtype.kind != "f" or not (fractions := array[array != np.floor(array)]).size:
         return None
     return Unreadable(

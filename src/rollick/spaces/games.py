@@ -1,9 +1,9 @@
-"""A game that one policy plays in every seat, and who sits where in its copies."""
+"""In self-play one policy plays every seat of a game. This module says who sits where."""
 
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from gymnasium import spaces
@@ -13,11 +13,12 @@ from rollick.errors import Refused
 from rollick.spaces.actions import ActionLayout
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.options import SpaceOptions
 from rollick.spaces.teams import TeamActions, TeamObservations
 
 
 def one_seat(info: EnvInfo, label: str = "this game") -> EnvInfo:
-    """The game as each of its players has it."""
+    """Return the game's spaces as each of its players has them."""
     own = []
     for space in (info.observation_space, info.action_space):
         assert isinstance(space, spaces.Dict)
@@ -38,14 +39,15 @@ def one_seat(info: EnvInfo, label: str = "this game") -> EnvInfo:
 
 @dataclass(frozen=True)
 class GameCodec(SpaceCodec):
-    """To its environments, a team whose members are alike. `seat` is the policy's own codec."""
+    """To its environments a game is a team of like members. `seat` is the policy's own codec."""
 
     seat: SpaceCodec
     takes_turns: bool
 
     @staticmethod
-    def of(seat: SpaceCodec, info: EnvInfo, options: Any) -> "GameCodec":
-        space: Any = info.observation_space
+    def of(seat: SpaceCodec, info: EnvInfo, options: SpaceOptions) -> "GameCodec":
+        space = info.observation_space
+        assert isinstance(space, spaces.Dict)
         if not isinstance(seat.actions, ActionLayout):
             raise Refused(
                 f"Self-play takes discrete or continuous moves, not {seat.actions}. Train against "
@@ -58,10 +60,11 @@ class GameCodec(SpaceCodec):
 
 @dataclass(frozen=True)
 class Seating:
-    """A lane is one chair at one copy of the game. Chairs take another seat in each new game.
+    """A seating says which policy plays each chair of the games that run side by side.
 
-    The learner has every game's first chair, and all the chairs of the first games. The other
-    chairs of the last `pool_games` are the pool's, in an equal block for each of its policies.
+    A chair takes another seat in each new game. The learner has every game's first chair, and all
+    the chairs of the first games. The other chairs of the last `pool_games` are the pool's, in an
+    equal block for each of its policies. An agent's batch has a row for each chair of each game.
     """
 
     codec: GameCodec
@@ -71,7 +74,7 @@ class Seating:
 
     @staticmethod
     def of(codec: GameCodec, games: int, pool_share: float, pool_size: int) -> "Seating":
-        wanted = round(pool_share * games) * (len(codec.agents) > 1)
+        wanted = round(pool_share * games) if len(codec.agents) > 1 else 0
         size = min(pool_size, wanted)
         return Seating(codec, games, size and wanted - wanted % size, size)
 
@@ -81,7 +84,7 @@ class Seating:
 
     @property
     def learners(self) -> int:
-        """How many of the lanes, which are the first, are the learner's."""
+        """The number of rows that are the learner's. They come first."""
         return self.games * self.players - self.pool_games * (self.players - 1)
 
     @property
@@ -91,22 +94,22 @@ class Seating:
 
     @functools.cached_property
     def lanes(self) -> np.ndarray:
-        """[game, chair]."""
+        """The row of each chair, as [game, chair]."""
         others = np.arange(self.games * (self.players - 1)).reshape(self.games, self.players - 1)
         return np.column_stack([np.arange(self.games), self.games + others])
 
     @functools.cached_property
     def places(self) -> tuple[np.ndarray, np.ndarray]:
-        """The game and the chair of each lane."""
+        """The game and the chair of each row."""
         return np.divmod(np.argsort(self.lanes.ravel()), self.players)
 
     def own(self, by_seat: Array, shift: Array) -> Array:
-        """From [game, seat, ...] to [lane, ...]. Each game's chairs are turned by its `shift`."""
+        """Turn [game, seat, ...] into [row, ...]. Each game's chairs are rotated by its `shift`."""
         game, chair = self.places
         return by_seat[game, (chair + shift[game]) % self.players]
 
-    def frames(self, frame: Frame, shift: Array, xp: Any) -> Frame:
-        """From each game's frame to each lane's."""
+    def frames(self, frame: Frame, shift: Array, xp: ModuleType) -> Frame:
+        """Split each game's frame into a row for each of its chairs."""
 
         def own(joined: Array | None) -> Array | None:
             if joined is None:
@@ -120,7 +123,7 @@ class Seating:
         numbers, categories, mask = map(own, (frame.numbers, frame.categories, frame.mask))
         return Frame(numbers, categories, each(frame.images), mask, lists=each(frame.lists))
 
-    def joined(self, action: Array, shift: Array, xp: Any) -> Array:
-        """From each lane's action to each game's row of them."""
+    def joined(self, action: Array, shift: Array, xp: ModuleType) -> Array:
+        """Join the chairs' actions into one action for each game."""
         chair = (np.arange(self.players) - shift[:, None]) % self.players
         return action[xp.take_along_axis(self.lanes, chair, 1)].reshape(self.games, -1)

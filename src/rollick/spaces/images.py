@@ -1,6 +1,7 @@
-"""Telling images from other arrays, and bringing them to one layout and size."""
+"""These functions tell images from other arrays, and bring them to one layout and size."""
 
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -21,12 +22,12 @@ def is_image(space: spaces.Box, layout: ImageLayout) -> bool:
         return False
     if layout != "auto":
         return len(space.shape) > 2 or min(space.shape) >= SMALLEST_SIDE
-    first = channel_side(space.shape) == "channels-first" or len(space.shape) == 2
+    first = find_channel_side(space.shape) == "channels-first" or len(space.shape) == 2
     sides = space.shape[-2:] if first else space.shape[-3:-1]
     return min(sides) >= SMALLEST_SIDE and space.low.min() >= 0 and space.high.max() <= 255
 
 
-def channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-last"]:
+def find_channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-last"]:
     """Two equal sides are the height and width; otherwise the channels are the shorter end."""
     if len(shape) < 3:
         return "channels-last"
@@ -36,8 +37,8 @@ def channel_side(shape: tuple[int, ...]) -> Literal["channels-first", "channels-
     return "channels-first" if first < last else "channels-last"
 
 
-def covered(side: int, shortest: int) -> int:
-    """How many pixels of a side the convolutions reach. They are unpadded, so it may not be all."""
+def count_covered(side: int, shortest: int) -> int:
+    """Count the pixels of a side that the convolutions reach. They have no padding."""
     layers = next(layers for least, layers in CONVOLUTIONS.items() if shortest >= least)
     for _, kernel, stride in layers:
         side = (side - kernel) // stride + 1
@@ -46,8 +47,8 @@ def covered(side: int, shortest: int) -> int:
     return side
 
 
-def channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: Any) -> Array:
-    """[..., height, width, channel]. A fourth axis, of stacked frames, joins the channels."""
+def put_channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: ModuleType) -> Array:
+    """Return [..., height, width, channel]. An axis of stacked frames joins the channels."""
     batch = image.shape[: image.ndim - len(shape)]
     if first or len(shape) == 2:
         return xp.moveaxis(image.reshape(*batch, -1, *shape[-2:]), -3, -1)
@@ -56,12 +57,14 @@ def channels_last(image: Array, shape: tuple[int, ...], first: bool, xp: Any) ->
     return xp.moveaxis(image, -4, -2).reshape(*batch, *shape[-3:-1], -1)
 
 
-def reduced(image: Array, grey: bool, size: tuple[int, int] | None, xp: Any = np) -> Array:
-    """A channels-last image, or a batch of them, made grey and then resized by averaging areas."""
+def reduce_image(
+    image: Array, grey: bool, size: tuple[int, int] | None, xp: ModuleType = np
+) -> Array:
+    """Make a channels-last image, or a batch of them, grey, and resize it by averaging areas."""
     if xp is not np:
-        return _reduced_by_products(image, grey, size, xp)
+        return _reduce_by_products(image, grey, size, xp)
     if image.ndim > 3:
-        return np.stack([reduced(each, grey, size) for each in image])
+        return np.stack([reduce_image(each, grey, size) for each in image])
     if grey and image.dtype == np.uint8:
         planes = [Image.fromarray(image).convert("L")]
     else:
@@ -72,18 +75,20 @@ def reduced(image: Array, grey: bool, size: tuple[int, int] | None, xp: Any = np
     return np.stack([np.asarray(plane) for plane in planes], -1)
 
 
-def _reduced_by_products(image: Array, grey: bool, size: tuple[int, int] | None, xp: Any) -> Array:
-    """What Pillow does, for a traced image. Like Pillow, it rounds bytes after every pass."""
+def _reduce_by_products(
+    image: Array, grey: bool, size: tuple[int, int] | None, xp: ModuleType
+) -> Array:
+    """Do to a traced image what Pillow does, which includes rounding bytes after every pass."""
 
-    def rounded(x: Array) -> Array:
+    def round_bytes(x: Array) -> Array:
         return xp.floor(x + 0.5) if image.dtype == np.uint8 else x
 
-    def averaging(old: int, new: int) -> np.ndarray:
-        return reduced(np.eye(old, dtype=np.float32)[..., None], False, (old, new))[..., 0]
+    def build_averager(old: int, new: int) -> np.ndarray:
+        return reduce_image(np.eye(old, dtype=np.float32)[..., None], False, (old, new))[..., 0]
 
     x = image.astype(np.float32)
-    x = rounded(x @ GREY) if grey else x
+    x = round_bytes(x @ GREY) if grey else x
     if size is not None:
-        x = rounded(xp.einsum("...hwc,wv->...hvc", x, averaging(x.shape[-2], size[1])))
-        x = rounded(xp.einsum("...hwc,hv->...vwc", x, averaging(x.shape[-3], size[0])))
+        x = round_bytes(xp.einsum("...hwc,wv->...hvc", x, build_averager(x.shape[-2], size[1])))
+        x = round_bytes(xp.einsum("...hwc,hv->...vwc", x, build_averager(x.shape[-3], size[0])))
     return x.astype(image.dtype)

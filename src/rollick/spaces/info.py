@@ -1,4 +1,4 @@
-"""What an environment, or a data set, says of itself."""
+"""An `EnvInfo` is what an environment, or a dataset, says of itself."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class EnvInfo:
     repeatable: bool  # whether the same seed and actions may be played again
     is_team: bool = False  # if so, its spaces are Dicts by agent
     state_space: gymnasium.Space | None = None
-    is_vector: bool = False  # it runs copies of its own
+    is_vector: bool = False  # it runs several environments itself
     num_envs: int | None = None  # if the environment fixes that
     notes: tuple[str, ...] = ()  # what a run should tell the user as it starts
     is_inferred: bool = False  # its spaces are only what a table has shown

@@ -1,9 +1,8 @@
-"""Reading --limit."""
+"""This module reads the value of --limit."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from rollick.errors import Refused
 from rollick.settings import Grouped
@@ -14,13 +13,13 @@ PAIR = re.compile(r"([^=,\s][^=,]{0,200}?)\s*=\s*([^=,\s]+)(?:,?\s+|,(?!\d)|$)")
 
 
 class Limits(Grouped):
-    """Each cost's name and the most that it may add up to, in the order of the names."""
+    """A limit is a cost's name and the most that it may add up to. They are sorted by name."""
 
     @staticmethod
-    def from_words(words: list[str]) -> Iterator[tuple[str, list[Any]]]:
+    def from_words(words: list[str]) -> Iterator[tuple[str, list[str]]]:
         text, start = " ".join(words).strip(), 0
         if len(words) == 2 and "=" not in text:
-            # As files hold it.
+            # A file holds a limit in this form.
             yield words[0], words[1:]
             return
         while start < len(text):
@@ -30,18 +29,19 @@ class Limits(Grouped):
             start = pair.end()
 
     @staticmethod
-    def from_dict(given: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    def from_dict(given: Mapping[str, object]) -> Iterator[tuple[str, ...]]:
         for name in sorted(given, key=str):
-            values = given[name] if isinstance(given[name], list) else [given[name]]
+            value = given[name]
+            values = value if isinstance(value, list) else [value]
             if len(values) > 1:
                 raise Refused(f"--limit gives {name} twice. Keep one.")
-            yield str(name), repr(_number(name, "".join(map(str, values))))
+            yield str(name), repr(_parse_number(name, "".join(map(str, values))))
 
     def __str__(self) -> str:
         return " ".join(map("=".join, self))
 
 
-def _number(name: str, word: str) -> float:
+def _parse_number(name: str, word: str) -> float:
     with contextlib.suppress(ValueError):
         if abs(number := float(word)) < LARGEST:
             return number

@@ -1,11 +1,12 @@
-"""Sequences, graphs and padded tables, as rows whose order and number mean nothing."""
+"""Sequences, graphs and padded tables are read as rows whose order and number mean nothing."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -15,12 +16,18 @@ from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.coercion import Unreadable, conformed
 
+if TYPE_CHECKING:
+    from rollick.spaces.observations import ObservedLeaf
+
+# A Sequence is a tuple of items, or is stacked like a batch of them.
+ListKind = Literal["table", "tuple", "stacked", "nodes", "edges"]
+
 MOST_ITEMS, WIDEST_ITEM = 4096, 4096
 USUAL_ROWS = 64
 
 
 class UnreadablePart(Unreadable):
-    """A fault in one part of a list or a graph, which is named in place of the whole."""
+    """This fault is in one part of a list or a graph, which is named in place of the whole."""
 
     def __init__(self, part: str, fault: str, fix: str) -> None:
         super().__init__(fault, fix)
@@ -28,7 +35,7 @@ class UnreadablePart(Unreadable):
 
 
 @contextlib.contextmanager
-def _blaming(part: str) -> Iterator[None]:
+def _attribute_faults_to(part: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as reason:
@@ -36,7 +43,7 @@ def _blaming(part: str) -> Iterator[None]:
 
 
 class Padded(NamedTuple):
-    """A list as an exported model is given it."""
+    """An exported model is given a list in this form."""
 
     columns: list[Array]  # [row, ...] for each leaf of an item
     length: Array
@@ -46,9 +53,8 @@ class Padded(NamedTuple):
 @dataclass(frozen=True)
 class ListLeaf:
     path: structure.Path
-    # A Sequence is a tuple of items, or is stacked like a batch of them.
-    kind: Literal["table", "tuple", "stacked", "nodes", "edges"]
-    item: tuple[Any, ...]  # its `ObservedLeaf`s
+    kind: ListKind
+    item: tuple["ObservedLeaf", ...]
     rows: int  # that training keeps room for
 
     @functools.cached_property
@@ -65,22 +71,26 @@ class ListLeaf:
         part = f".{self.kind}" if self.kind in ("nodes", "edges") else ""
         return structure.describe("observation", self.path) + part
 
-    def encode(self, value: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
-        """With more rows than `rows` if it needs them. None stands for an empty list."""
+    def encode(self, value: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+        """Return the list's rows, more than `rows` if it needs them. None is an empty list."""
         if value is None:
-            return xp.tile(self._one(None), (*batch, 1, 1))
+            return xp.tile(self._encode_one(None), (*batch, 1, 1))
         if xp is not np and self.kind == "table":
             value = xp.asarray(value, np.float32).reshape(*batch, self.rows, -1)
-            return self._joined([value], (value != 0).any(-1), None, xp)
+            return self._join([value], (value != 0).any(-1), None, xp)
         if xp is not np:
             if not isinstance(value, dict):
                 raise Refused(f"A JAX environment gives {self.name} as a Box, with --tables.")
             columns, length, links = value[self.kind]
-            rows = self._joined(columns, np.arange(self.rows) < length, links, xp)
+            rows = self._join(columns, np.arange(self.rows) < length, links, xp)
             return rows.reshape(*batch, *rows.shape)
         if not batch:
-            return self._one(value)
-        each = list(map(self._one, value)) if self.is_batch(value) else [self._one(value)]
+            return self._encode_one(value)
+        each = (
+            list(map(self._encode_one, value))
+            if self.is_batch(value)
+            else [self._encode_one(value)]
+        )
         if len(each) != batch[0]:
             raise Unreadable(f"is {len(each)} lists, in a batch of {batch[0]}", "give one for each")
         return padded_alike(each)
@@ -94,12 +104,12 @@ class ListLeaf:
             return False
         return column.ndim == len(self.item[0].shape) + 1 or not column.size
 
-    def _columns(self, items: Any) -> list[Any]:
+    def _columns(self, items: Any) -> list[Array]:
         if self.kind == "tuple":
             return [[structure.at(x, leaf.path) for x in items] for leaf in self.item]
         return [structure.at(items, leaf.path) for leaf in self.item]
 
-    def _one(self, value: Any) -> np.ndarray:
+    def _encode_one(self, value: Any) -> np.ndarray:
         spec, links = self.spec, None
         if value is None:
             return np.zeros((self.rows, 1 + spec.width + 2 * spec.is_edges), np.float32)
@@ -107,22 +117,24 @@ class ListLeaf:
             if not hasattr(value, "edge_links"):
                 raise Unreadable(f"is in a {type(value).__name__}", "give a GraphInstance")
             if spec.is_edges:
-                with _blaming(structure.describe("observation", self.path) + ".edge_links"):
-                    links = _links(value)
+                with _attribute_faults_to(
+                    structure.describe("observation", self.path) + ".edge_links"
+                ):
+                    links = _read_links(value)
             value = getattr(value, self.kind)
         columns = [] if links is not None and not len(links) else self._columns(value)
         if not (count := len(columns[0] if links is None else links)):
-            return self._one(None)
+            return self._encode_one(None)
         if count > MOST_ITEMS:
             raise Unreadable(f"has {count:,} items", f"the limit is {MOST_ITEMS:,}")
         columns = [self._read(leaf, x, count) for leaf, x in zip(self.item, columns, strict=True)]
         if self.kind == "table":
-            return self._joined(columns, columns[0].reshape(count, -1).any(-1), None, np)
+            return self._join(columns, columns[0].reshape(count, -1).any(-1), None, np)
         # To a power of two, so that a policy is not compiled again for every length.
         size = self.rows if count <= self.rows else 1 << (count - 1).bit_length()
-        return with_rows(self._joined(columns, np.ones(count, bool), links, np), size)
+        return with_rows(self._join(columns, np.ones(count, bool), links, np), size)
 
-    def _read(self, leaf: Any, column: Any, count: int) -> np.ndarray:
+    def _read(self, leaf: "ObservedLeaf", column: Array, count: int) -> np.ndarray:
         try:
             return leaf.read(column, (count,))
         except Unreadable as reason:
@@ -134,7 +146,9 @@ class ListLeaf:
             fault, fix = f"has {len(column)} rows, and {others} {count}", "give each as many"
         raise UnreadablePart(part, fault, fix)
 
-    def _joined(self, columns: list[Array], present: Array, links: Any, xp: Any) -> Array:
+    def _join(
+        self, columns: list[Array], present: Array, links: Array | None, xp: ModuleType
+    ) -> Array:
         parts = [present[..., None]]
         for leaf, column in zip(self.item, columns, strict=True):
             column = column.reshape(*present.shape, leaf.size)
@@ -142,12 +156,13 @@ class ListLeaf:
                 parts.append(column)
             for index, (start, size) in enumerate(zip(leaf.starts, leaf.sizes, strict=True)):
                 parts.append(column[..., index : index + 1] == np.arange(start, start + size))
-        parts += [] if links is None else [links]
+        if links is not None:
+            parts.append(links)
         rows = xp.concatenate([part.astype(np.float32) for part in parts], -1)
         return rows if xp is np else xp.where(present[..., None], rows, 0)
 
     def is_like(self, other: "ListLeaf") -> bool:
-        """Whether they differ in their number of rows at most."""
+        """Return True if the two lists differ in nothing but their number of rows."""
         return dataclasses.replace(other, rows=self.rows) == self
 
     def __str__(self) -> str:
@@ -155,14 +170,14 @@ class ListLeaf:
         return f"up to {self.rows} {things} of {self.spec.width} numbers, in any order"
 
 
-def _links(graph: Any) -> np.ndarray:
+def _read_links(graph: spaces.GraphInstance) -> np.ndarray:
     if graph.edge_links is None or not len(graph.edge_links):
         return np.zeros((0, 2))
     if np.ndim(graph.edge_links) == 2 and len(graph.edge_links) == 2 != len(graph.edge_links[0]):
         fault = f"has shape {np.shape(graph.edge_links)}, with a column for each edge"
         raise Unreadable(fault, "give a row for each, as edge_links.T does")
     links = conformed(graph.edge_links, (2,), (len(graph.edge_links),), "int64", flattens=False)
-    nodes = graph.nodes
+    nodes: Array = graph.nodes
     while isinstance(nodes, dict | tuple):
         nodes = next(iter(nodes.values() if isinstance(nodes, dict) else nodes))
     if links.min() < 0 or links.max() >= len(nodes):
@@ -172,7 +187,7 @@ def _links(graph: Any) -> np.ndarray:
 
 
 def with_rows(rows: np.ndarray, count: int) -> np.ndarray:
-    """Padded, or cut, to this many."""
+    """Pad or cut a list to this many rows."""
     if rows.shape[-2] >= count:
         return rows[..., :count, :]
     whole = np.zeros((*rows.shape[:-2], count, rows.shape[-1]), np.float32)
@@ -180,14 +195,14 @@ def with_rows(rows: np.ndarray, count: int) -> np.ndarray:
     return whole
 
 
-def padded_alike(lists: Any) -> np.ndarray:
-    """As one batch, with as many rows as the longest."""
+def padded_alike(lists: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack lists into one batch, with as many rows as the longest."""
     most = max(map(len, lists))
     return np.array([with_rows(rows, most) for rows in lists])
 
 
 def name_of(path: structure.Path) -> str:
-    """As a setting names it."""
+    """Return the name by which a setting refers to a leaf."""
     return structure.dotted(path) or "observation"
 
 
@@ -195,13 +210,15 @@ def is_list(space: spaces.Space | None) -> bool:
     return isinstance(space, spaces.Sequence | spaces.Graph)
 
 
-def lists_in(
-    path: structure.Path, space: Any, read: Callable[[structure.Path, Any], Any]
+def read_list(
+    path: structure.Path,
+    space: spaces.Space,
+    read: Callable[[structure.Path, spaces.Space], "ObservedLeaf"],
 ) -> list[ListLeaf]:
-    """A graph makes two. `read` gives the `ObservedLeaf` for a leaf of an item."""
+    """Return a space's list, or a graph's two. `read` describes one leaf of an item."""
     name = structure.describe("observation", path)
 
-    def one(kind: Any, item: Any, rows: int = USUAL_ROWS) -> ListLeaf:
+    def one(kind: ListKind, item: spaces.Space | None, rows: int = USUAL_ROWS) -> ListLeaf:
         found = [] if item is None else list(structure.leaves(item))
         for _, part in found:
             if not isinstance(part, structure.ARRAYS):
@@ -210,7 +227,8 @@ def lists_in(
                     "Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple."
                 )
         leaf = ListLeaf(path, kind, tuple(x for pair in found if (x := read(*pair)).size), rows)
-        if not (kind != "edges") <= leaf.spec.width <= WIDEST_ITEM or rows > MOST_ITEMS:
+        narrowest = 0 if kind == "edges" else 1
+        if not narrowest <= leaf.spec.width <= WIDEST_ITEM or rows > MOST_ITEMS:
             raise Refused(
                 f"{name} would be {rows:,} items of {leaf.spec.width:,} numbers, counting one for "
                 f"each category. Keep to {MOST_ITEMS:,} items of 1 to {WIDEST_ITEM:,}."

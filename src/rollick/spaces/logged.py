@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 
 class LoggedChoices(spaces.MultiDiscrete):
-    """Choices among whole numbers that need not be consecutive, such as article numbers.
+    """These choices are among whole numbers that need not be consecutive, such as article numbers.
 
     `nvec` counts each choice's options, and `logged` has their values, in increasing order.
     """
@@ -18,7 +18,7 @@ class LoggedChoices(spaces.MultiDiscrete):
         sizes = np.array([len(values) for values in self.logged])
         super().__init__(sizes if len(sizes) > 1 else sizes.reshape(()))
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+    def sample(self, mask: object = None, probability: object = None) -> np.ndarray:
         values = [self.np_random.choice(values) for values in self.logged]
         return np.reshape(values, self.shape)[()]
 
@@ -40,7 +40,7 @@ class LoggedChoices(spaces.MultiDiscrete):
 
 
 class LoggedMixture(spaces.Box):
-    """One row of numbers, of which some are choices. `parts` has a space for each of them."""
+    """An action is a row of numbers, of which some are choices. `parts` has a space for each."""
 
     def __init__(self, parts: Sequence[spaces.Box | LoggedChoices]) -> None:
         self.parts = spaces.Tuple(parts)

@@ -1,9 +1,10 @@
-"""Actions whose discrete and continuous controls all apply at once."""
+"""The layout of actions whose discrete and continuous controls all apply at once."""
 
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -19,13 +20,16 @@ from rollick.spaces.actions import (
     read_leaf,
     reading_an_action,
 )
+from rollick.spaces.layout import Layout
 from rollick.spaces.logged import LoggedMixture
 
 LARGEST_EXACT = 2**24  # of the whole numbers that float32 holds
 
+Part = TypeVar("Part")
 
-def _sides(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
-    """The leaves that are chosen among, and the Boxes. Those of whole numbers are rounded."""
+
+def _split_space(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
+    """Return the leaves that are choices, and the Boxes. A Box of whole numbers is rounded."""
     space = space.parts if isinstance(space, LoggedMixture) else space
     leaves = [leaf for _, leaf in structure.leaves(space)]
     return (
@@ -35,22 +39,20 @@ def _sides(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
 
 
 def is_mixed(space: spaces.Space) -> bool:
-    choices, boxes = _sides(space)
+    choices, boxes = _split_space(space)
     return bool(fitting_kind(choices, ["choices"])) and any(np.prod(x.shape or 1) for x in boxes)
 
 
 @dataclass(frozen=True)
-class MixedLayout:
+class MixedLayout(Layout):
     """An agent's action is the index of each choice, and then every number, in [-1, 1]."""
 
-    outline: Any
+    outline: structure.Outline
     is_box: tuple[bool, ...]  # for each leaf
     choices: ActionLayout
     numbers: ActionLayout
-    # From a table. Its leaves are then single numbers, and an action is one row of them.
+    # True if the space was inferred from a table. An action is then one row of single numbers.
     inferred: bool | None = None
-
-    takes_mask = True
 
     @staticmethod
     def of(
@@ -62,7 +64,7 @@ class MixedLayout:
             return replace(
                 MixedLayout.of(space.parts, bounds, ordered), outline=None, inferred=True
             )
-        found, (choices, boxes) = list(structure.leaves(space)), _sides(space)
+        found, (choices, boxes) = list(structure.leaves(space)), _split_space(space)
         # Read here, so that a refusal names a Box by its place in the whole space.
         leaves = tuple(read_leaf(at, x, bounds) for at, x in found if isinstance(x, spaces.Box))
         return MixedLayout(
@@ -73,7 +75,7 @@ class MixedLayout:
         )
 
     def fits(self, space: spaces.Space) -> bool:
-        choices, boxes = _sides(space)
+        choices, boxes = _split_space(space)
         is_box = tuple(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
         is_alike = (structure.outline(space), is_box) == (self.outline, self.is_box)
         return is_alike and self.choices.fits(choices) and self.numbers.fits(boxes)
@@ -81,7 +83,22 @@ class MixedLayout:
     @property
     def leaves(self) -> tuple[ActionLeaf, ...]:
         """The choices' leaves and the Boxes', in the order of the space."""
-        return tuple(self._interleaved(self.choices.leaves, self.numbers.leaves))
+        return tuple(self._interleave(self.choices.leaves, self.numbers.leaves))
+
+    @property
+    def controls(self) -> "MixedLayout":
+        return self
+
+    @property
+    def shapes(self) -> dict[structure.Path, tuple[int, ...]]:
+        """The shape of each array of an action."""
+        if self.inferred:
+            return {(): (len(self.leaves),)}
+        pairs = zip(structure.paths_in(self.outline), self.leaves, strict=True)
+        return {path: leaf.shape for path, leaf in pairs}
+
+    def is_choice(self, leaf: spaces.Space) -> bool:
+        return not isinstance(leaf, spaces.Box)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -102,22 +119,24 @@ class MixedLayout:
     def mask_size(self) -> int:
         return self.choices.mask_size
 
-    def decode(self, action: Array, xp: Any = np) -> Any:
+    def decode(self, action: Array, xp: ModuleType = np) -> Any:
         count = len(self.sizes)
         choices = self.choices.decode(action[..., :count], xp)
-        return self._assembled(choices, self.numbers.decode(action[..., count:], xp), xp)
+        return self._assemble(choices, self.numbers.decode(action[..., count:], xp), xp)
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
         choices = self.choices.decode_each(actions[:, : len(self.sizes)])
         numbers = self.numbers.decode_each(actions[:, len(self.sizes) :])
-        return list(map(self._assembled, choices, numbers))
+        return list(map(self._assemble, choices, numbers))
 
-    def _interleaved(self, choices: Iterable[Any], numbers: Iterable[Any]) -> Iterator[Any]:
+    def _interleave(self, choices: Iterable[Part], numbers: Iterable[Part]) -> Iterator[Part]:
         sides = iter(choices), iter(numbers)
         return (next(sides[is_box]) for is_box in self.is_box)
 
-    def _assembled(self, choices: Any, numbers: Any, xp: Any = np) -> Any:
-        parts = self._interleaved(choices, numbers)
+    def _assemble(
+        self, choices: Iterable[Array], numbers: Iterable[Array], xp: ModuleType = np
+    ) -> object:
+        parts = self._interleave(choices, numbers)
         if not self.inferred:
             return structure.assemble(self.outline, parts)
         bounds = [leaf.bounds for leaf in self.choices.leaves]
@@ -128,7 +147,7 @@ class MixedLayout:
             )
         return xp.stack([part.astype(float if xp is np else np.float32) for part in parts], -1)
 
-    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
         with reading_an_action():
             if self.inferred:
                 parts = list(np.unstack(np.asarray(action, float), axis=-1))
@@ -139,13 +158,20 @@ class MixedLayout:
         numbers = self.numbers.encode([x for x, is_box in pairs if is_box], batch)
         return np.concatenate([choices, numbers], -1, dtype=np.float32)
 
-    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
-        """From the choices' flags. As in a team, each number has one too, which is always true."""
+    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+        """Encode the choices' flags. As in a team, each number has one too, which is true."""
         free = np.ones((*batch, len(self.numbers.sizes)), bool)
         return xp.concatenate([self.choices.encode_mask(mask, batch, xp), free], -1)
 
-    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+    def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         return self.choices.has_a_move(mask[..., : self.mask_size], xp)
+
+    def encode_mask_with_a_move(self, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+        return self.encode_mask(self.choices.encode_mask_with_a_move(mask, batch), batch)
 
     def __str__(self) -> str:
         return f"{self.choices} and {self.numbers}, all at once"
+
+
+# The layouts of one agent's numbers and choices that all apply at once.
+Controls = ActionLayout | MixedLayout

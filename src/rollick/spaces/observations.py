@@ -1,4 +1,4 @@
-"""Turns an observation of any ordinary space into a `Frame`."""
+"""An observation layout turns an observation of any ordinary space into a `Frame`."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from rollick.core import MASK, Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conformed
-from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, lists_in, name_of
+from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, name_of, read_list
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
@@ -43,16 +44,16 @@ class ObservedLeaf:
 
     @functools.cached_property
     def blank(self) -> np.ndarray:
-        """What stands for a value that is absent."""
+        """The value that stands for one that is absent."""
         return np.broadcast_to(self.starts or False, self.size).reshape(self.shape)
 
     @property
     def width(self) -> int:
-        """How many of a frame's numbers it makes."""
+        """The count of a frame's numbers that this leaf makes."""
         return self.size * (self.codes or 1) if self.kind == "numbers" else 0
 
-    def read(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """The value in its declared shape. Raises `Unreadable` if using it would change it."""
+    def read(self, value: Array, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """Return the value in its declared shape, or raise `Unreadable` if that would change it."""
         if self.kind == "categories":
             # A lone Discrete is usual, and NumPy is slow on scalars.
             is_lone = isinstance(value, int | np.integer) and len(self.sizes) == 1 and not batch
@@ -76,7 +77,7 @@ class ObservedLeaf:
         least = np.reshape(self.starts, self.shape)
         return least, least + np.reshape(self.sizes, self.shape) - 1
 
-    def as_numbers(self, value: Array, batch: tuple[int, ...], xp: Any) -> Array:
+    def as_numbers(self, value: Array, batch: tuple[int, ...], xp: ModuleType) -> Array:
         numbers = xp.array(value, np.float32).reshape(*batch, self.size)
         if self.codes is None:
             return numbers
@@ -95,13 +96,11 @@ class ObservedLeaf:
     def picture(self) -> ImageSpec:
         return ImageSpec(self.as_image(np.zeros(self.shape, self.dtype), np).shape, self.brightest)
 
-    def as_image(self, value: Array, xp: Any) -> Array:
-        value = images.channels_last(value, self.shape, self.kind == "channels-first", xp)
-        return (
-            images.reduced(value, self.grey, self.resized, xp)
-            if self.grey or self.resized
-            else value
-        )
+    def as_image(self, value: Array, xp: ModuleType) -> Array:
+        value = images.put_channels_last(value, self.shape, self.kind == "channels-first", xp)
+        if self.grey or self.resized:
+            return images.reduce_image(value, self.grey, self.resized, xp)
+        return value
 
 
 @dataclass(frozen=True)
@@ -113,8 +112,8 @@ class ObservationLayout:
     @staticmethod
     def of(space: spaces.Space, options: SpaceOptions | None = None) -> "ObservationLayout":
         found, options = dict(structure.leaves(space)), options or SpaceOptions()
-        paths = _chosen(list(found), options.observe)
-        lists = _lists({path: found[path] for path in paths}, options)
+        paths = _select_paths(list(found), options.observe)
+        lists = _read_lists({path: found[path] for path in paths}, options)
         listed = {each.path for each in lists}
         leaves = [_read(path, found[path], options) for path in paths if path not in listed]
         leaves = [leaf for leaf in leaves if leaf.size]
@@ -142,8 +141,10 @@ class ObservationLayout:
     def pictures(self) -> tuple[ImageSpec, ...]:
         return tuple(leaf.picture for leaf in self.leaves if leaf.is_image)
 
-    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
-        """A frame without its mask. It shares no memory with the observation, which may be reused.
+    def encode(
+        self, observation: object, batch: tuple[int, ...] = (), xp: ModuleType = np
+    ) -> Frame:
+        """Return a frame without its mask. It shares no memory with the observation.
 
         `xp` is NumPy or jax.numpy. With NumPy, it raises for whatever `fault` would name.
         """
@@ -168,22 +169,24 @@ class ObservationLayout:
             else:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 pictures.append(leaf.as_image(value, xp))
-        frame = Frame(_joined(numbers, xp), _joined(categories, xp), tuple(pictures), None)
+        frame = Frame(
+            _concatenate(numbers, xp), _concatenate(categories, xp), tuple(pictures), None
+        )
         if not self.lists:
             return frame
         lists = (each.encode(self.list_at(observation, each), batch, xp) for each in self.lists)
         return frame._replace(lists=tuple(lists))
 
-    def list_at(self, observation: Any, leaf: ListLeaf) -> Any:
+    def list_at(self, observation: object, leaf: ListLeaf) -> object:
         if (value := structure.at(observation, leaf.path)) is None:
             raise Unreadable("is None", "give an empty list")
         return value
 
-    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
+    def value_at(self, observation: object, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Array:
         return structure.at(observation, leaf.path)
 
-    def mask_in(self, observation: Any) -> Any:
-        """The mask as it is given, if it is a part of the observation."""
+    def mask_in(self, observation: object) -> Any:
+        """Return the mask as it is given, if it is a part of the observation."""
         return self.mask_path and structure.at(observation, self.mask_path)
 
     @functools.cached_property
@@ -196,7 +199,7 @@ class ObservationLayout:
         return (leaf.size,) if is_lone else None
 
     def fits(self, space: spaces.Space) -> bool:
-        """Whether observations from this space have every leaf that is read, in the same form."""
+        """Return True if the space has every leaf that is read, in the same form."""
         found = dict(structure.leaves(space))
         for leaf in self.leaves:
             if leaf.path not in found or found[leaf.path].shape != leaf.shape:
@@ -210,21 +213,21 @@ class ObservationLayout:
             part = found.get(own.path)
             if part is None or is_list(part) == (own.kind == "table"):
                 return False
-            if not any(map(own.is_like, lists_in(own.path, part, _read_item))):
+            if not any(map(own.is_like, read_list(own.path, part, _read_item))):
                 return False
         return True
 
-    def batch_shape(self, observation: Any) -> tuple[int, ...]:
-        """() for one observation, and (n,) for n of them along a leading axis."""
+    def batch_shape(self, observation: object) -> tuple[int, ...]:
+        """Return () for one observation, and (n,) for n of them along a leading axis."""
         if self.lists and not self.leaves:
-            value = self.list_at(observation, self.lists[0])
+            value: Array = self.list_at(observation, self.lists[0])
             return (len(value),) if self.lists[0].is_batch(value) else ()
         leaf = self.leaves[0]
         shape = np.shape(structure.at(observation, leaf.path))
         return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
 
-    def fault(self, observation: Any, batch: tuple[int, ...] = ()) -> str | None:
-        """What makes this observation unusable, and in which leaf. It is slow."""
+    def fault(self, observation: object, batch: tuple[int, ...] = ()) -> str | None:
+        """Say what makes this observation unusable, and in which leaf. This is slow."""
         for leaf in self.leaves:
             try:
                 leaf.read(self.value_at(observation, leaf, batch), batch)
@@ -238,7 +241,7 @@ class ObservationLayout:
         return None
 
     def fault_in_list(
-        self, observation: Any, leaf: ListLeaf, batch: tuple[int, ...] = ()
+        self, observation: object, leaf: ListLeaf, batch: tuple[int, ...] = ()
     ) -> Unreadable | None:
         """Find what is wrong with one list, in words that begin with the name of that part."""
         try:
@@ -261,12 +264,12 @@ class ObservationLayout:
                 size = "x".join(map(str, leaf.shape))
                 seen = "x".join(map(str, leaf.picture.shape))
                 layout = f"read as {leaf.kind} (--image-layout changes that)"
-                parts.append(f"a {size} image {layout} and seen as {seen}{_unseen(leaf)}")
+                parts.append(f"a {size} image {layout} and seen as {seen}{_describe_crop(leaf)}")
         return ", ".join([*parts, *map(str, self.lists or ())])
 
 
 def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
-    """Those that rollick can read, even beside one that it cannot."""
+    """Return the leaves that rollick can read, even beside one that it cannot."""
     found = []
     for path, part in structure.leaves(space):
         with contextlib.suppress(Refused):
@@ -275,23 +278,23 @@ def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
 
 
 def declared_whole(leaves: Iterable[ObservedLeaf], space: spaces.Space) -> list[ObservedLeaf]:
-    """Those that are read as floats though their space is of integers. A fraction there is kept."""
+    """Return the leaves that are declared as integers and read as floats, which keep a fraction."""
     found = dict(structure.leaves(space))
     floats = (x for x in leaves if x.kind != "categories" and x.dtype == "float32")
     return [x for x in floats if x.path in found and np.dtype(found[x.path].dtype).kind in "iub"]
 
 
-def _unseen(leaf: ObservedLeaf) -> str:
+def _describe_crop(leaf: ObservedLeaf) -> str:
     sides = leaf.picture.shape[:2]
-    rows, columns = (side - images.covered(side, min(sides)) for side in sides)
+    rows, columns = (side - images.count_covered(side, min(sides)) for side in sides)
     return f", less its last {rows} rows and {columns} columns" if rows or columns else ""
 
 
-def _joined(parts: list[Array], xp: Any) -> Array | None:
+def _concatenate(parts: list[Array], xp: ModuleType) -> Array | None:
     return xp.concatenate(parts, -1) if len(parts) > 1 else parts[0] if parts else None
 
 
-def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
+def _select_paths(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
     if observe is None:
         return paths
     names = {path: {structure.dotted(path[: n + 1]) for n in range(len(path))} for path in paths}
@@ -303,15 +306,16 @@ def _chosen(paths: list[Path], observe: tuple[str, ...] | None) -> list[Path]:
     return [path for path in paths if names[path].intersection(observe)]
 
 
-def _lists(found: dict[Path, spaces.Space], options: SpaceOptions) -> tuple[ListLeaf, ...]:
+def _read_lists(found: dict[Path, spaces.Space], options: SpaceOptions) -> tuple[ListLeaf, ...]:
     names, tables = [name_of(path) for path in found], options.tables or ()
-    for name in {*tables} - {*names}:
+    if unknown := [name for name in tables if name not in names]:
+        name = unknown[0]
         raise Refused(
             f"--tables names {name}, which is no leaf of the observation.{nearest(name, names)} "
             f"It has: {', '.join(names)}."
         )
     listed = (pair for pair in found.items() if is_list(pair[1]) or name_of(pair[0]) in tables)
-    lists = [each for pair in listed for each in lists_in(*pair, _read_item)]
+    lists = [each for pair in listed for each in read_list(*pair, _read_item)]
     varying = [index for index, each in enumerate(lists) if each.kind != "table"]
     if rows := options.most_items:
         if len(rows) not in (1, len(varying)):
@@ -359,7 +363,7 @@ def _read_image(path: Path, space: spaces.Box, options: SpaceOptions) -> Observe
     leaf = ObservedLeaf(
         path,
         space.shape,
-        images.channel_side(space.shape) if layout in ("auto", "flat") else layout,
+        images.find_channel_side(space.shape) if layout in ("auto", "flat") else layout,
         dtype="uint8" if in_bytes else "float32",
         brightest=brightest if 0 < brightest < 1e6 else 1.0,
     )

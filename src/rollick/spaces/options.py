@@ -12,7 +12,7 @@ from rollick.spaces.lists import MOST_ITEMS
 
 @dataclass(frozen=True, kw_only=True)
 class SpaceOptions(Settings):
-    """How an observation is read. A layout keeps what it makes of them."""
+    """These settings say how an observation is read. A layout keeps what it makes of them."""
 
     observe: tuple[str, ...] | None = setting(
         None, "Use only these leaves of the observation, such as image or arm.0.", fixed=True
@@ -56,7 +56,7 @@ class SpaceOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyOptions(Settings):
-    """What a policy is given, how it acts and how it is scored. Its file keeps these."""
+    """A policy's file keeps these settings of what it sees, how it acts and how it is scored."""
 
     action_repeat: int = setting(
         1, "Hold each action for this many frames; they count as one step.", least=1, fixed=True
@@ -71,5 +71,5 @@ class PolicyOptions(Settings):
 
     @property
     def limits(self) -> dict[str, float]:
-        """By name, in the order that costs have everywhere."""
+        """The limits by name, in the order that costs have everywhere."""
         return {name: float(most) for name, most in self.limit or ()}

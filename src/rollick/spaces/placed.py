@@ -1,10 +1,11 @@
-"""A policy that learned from a table alone, fitted to the spaces of an environment."""
+"""These layouts fit a policy that learned from a table alone to an environment's spaces."""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,45 +15,42 @@ from rollick.core import MASK, Actions, Array, Frame
 from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, ActionLeaf
-from rollick.spaces.mixed import MixedLayout
+from rollick.spaces.layout import Layout
+from rollick.spaces.mixed import Controls
 from rollick.spaces.names import match_names
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.rows import Shapes, columns_for, names_in, split_columns
 
-TableLayout = ActionLayout | MixedLayout
+TableLayout = Controls
 
 
-def shapes_in(space: spaces.Space) -> Shapes:
+def find_shapes(space: spaces.Space) -> Shapes:
     """Return the shape of each array of a space."""
     leaves = structure.leaves(space)
     return {path: leaf.shape or () for path, leaf in leaves if isinstance(leaf, structure.ARRAYS)}
 
 
-def action_shapes(layout: TableLayout) -> Shapes:
-    """Return the shape of each array of a layout's actions."""
-    if isinstance(layout, MixedLayout) and layout.inferred:
-        return {(): (len(layout.leaves),)}
-    pairs = zip(structure.paths_in(layout.outline), layout.leaves, strict=True)
-    return {path: leaf.shape for path, leaf in pairs}
+def action_shapes(layout: Controls) -> Shapes:
+    return layout.shapes
 
 
-def as_action(table: np.ndarray, columns: Sequence[str], layout: TableLayout) -> Any:
+def as_action(table: np.ndarray, columns: Sequence[str], layout: Controls) -> Any:
     """Return a table's rows as a batch of a layout's actions."""
-    shapes = action_shapes(layout)
+    shapes = layout.shapes
     order = columns_for(shapes, columns)
     if order is None:
         raise Refused(f"the {len(columns)} columns do not match the actions {layout}.")
     return structure.assemble(layout.outline, iter(split_columns(table, shapes, order)))
 
 
-def as_columns(actions: Any, columns: Sequence[str], layout: TableLayout) -> np.ndarray:
+def as_columns(actions: object, columns: Sequence[str], layout: Controls) -> np.ndarray:
     """Return a batch of a layout's actions as a table. This is the reverse of `as_action`."""
     parts = structure.taken_apart(layout.outline, actions)
     table = np.hstack([np.reshape(part, (len(part), -1)) for part in parts])
-    return table[:, np.argsort(columns_for(action_shapes(layout), columns) or ())]
+    return table[:, np.argsort(columns_for(layout.shapes, columns) or ())]
 
 
-def have_like_ranges(one: TableLayout, other: TableLayout) -> bool:
+def have_like_ranges(one: Controls, other: Controls) -> bool:
     """Return True if both have the same options, and ranges that differ by no more than 5%."""
     options = ([x and list(x) for leaf in own.leaves for x in leaf.options] for own in (one, other))
     if next(options) != next(options):
@@ -63,7 +61,7 @@ def have_like_ranges(one: TableLayout, other: TableLayout) -> bool:
 
 @dataclass(frozen=True)
 class PlacedObservations(ObservationLayout):
-    """Reads an environment's arrays, and gives their numbers in the order of a policy's columns."""
+    """This layout puts the numbers of an environment's arrays in a policy's order of columns."""
 
     order: tuple[int, ...]
 
@@ -72,7 +70,7 @@ class PlacedObservations(ObservationLayout):
         layout: ObservationLayout, columns: Sequence[str], space: spaces.Space
     ) -> ObservationLayout:
         """Return the layout for this space, or the same one if the space lacks its columns."""
-        shapes, (leaf,) = shapes_in(space), layout.leaves
+        shapes, (leaf,) = find_shapes(space), layout.leaves
         if list(shapes) == [()]:
             if math.prod(shapes[()]) != leaf.size:
                 return layout
@@ -89,24 +87,24 @@ class PlacedObservations(ObservationLayout):
     def numbers(self) -> int:
         return len(self.order)
 
-    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
+    def encode(
+        self, observation: object, batch: tuple[int, ...] = (), xp: ModuleType = np
+    ) -> Frame:
         frame = super().encode(observation, batch, xp)
         assert frame.numbers is not None
         return frame._replace(numbers=frame.numbers[..., np.array(self.order)])
 
 
 @dataclass(frozen=True, eq=False)
-class PlacedActions:
-    """Gives a policy's row of action columns in the shapes and types of an environment's space."""
+class PlacedActions(Layout):
+    """This layout gives a policy's action columns the shapes and types of an environment's."""
 
-    inner: TableLayout
+    inner: Controls
     space: spaces.Space
     order: tuple[int, ...]  # the column that fills each number of the space
 
     @staticmethod
-    def in_space(
-        layout: TableLayout, columns: Sequence[str], space: spaces.Space
-    ) -> "PlacedActions | TableLayout":
+    def in_space(layout: Controls, columns: Sequence[str], space: spaces.Space) -> Layout:
         """Return the layout for this space, or the same one if the space lacks some action."""
         bounds = [bound for leaf in layout.leaves for bound in zip(*leaf.bounds, strict=True)]
         leaves = [leaf for _, leaf in structure.leaves(space)]
@@ -115,7 +113,7 @@ class PlacedActions:
         # The first policy files have no names, and fit only a lone array.
         if not columns and structure.outline(space) is not None:
             return layout
-        order = columns_for(shapes_in(space), columns or [""] * len(bounds))
+        order = columns_for(find_shapes(space), columns or [""] * len(bounds))
         if order is None or len(order) != len(bounds):
             return layout
         low, high = np.array(bounds)[list(order)].T
@@ -131,34 +129,46 @@ class PlacedActions:
     def takes_mask(self) -> bool:
         return self.inner.takes_mask
 
+    @property
+    def mask_size(self) -> int:
+        return self._mask_places[0].mask_size if self.takes_mask else 0
+
     def fits(self, space: spaces.Space) -> bool:
         return space == self.space
 
-    def decode(self, action: Array, xp: Any = np) -> Any:
-        return structure.assemble(self._outline, (part[()] for part in self._parts(action, xp)))
+    def decode(self, action: Array, xp: ModuleType = np) -> Any:
+        return structure.assemble(
+            self._outline, (part[()] for part in self._decode_leaves(action, xp))
+        )
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
-        rows = zip(*self._parts(actions, np), strict=True)
+        rows = zip(*self._decode_leaves(actions, np), strict=True)
         return [structure.assemble(self._outline, iter(row)) for row in rows]
 
-    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+        parts = structure.taken_apart(self._outline, action)
+        pairs = zip(parts, find_shapes(self.space).values(), strict=True)
+        table = np.hstack([np.reshape(part, (-1, math.prod(shape))) for part, shape in pairs])
+        return self.inner.encode(table[:, np.argsort(self.order)], batch)
+
+    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
         """Keep the environment's flags for those of its options that the policy has."""
         own, places = self._mask_places
         return self.inner.encode_mask(own.encode_mask(mask, batch, xp)[..., places], batch, xp)
 
-    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+    def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         return self.inner.has_a_move(mask, xp)
 
     def __str__(self) -> str:
         return str(self.inner)
 
     @functools.cached_property
-    def _outline(self) -> Any:
+    def _outline(self) -> structure.Outline:
         return structure.outline(self.space)
 
-    def _parts(self, action: Array, xp: Any) -> list[Array]:
+    def _decode_leaves(self, action: Array, xp: ModuleType) -> list[Array]:
         table = xp.asarray(self.inner.decode(action, xp)).reshape(*action.shape[:-1], -1)
-        parts, arrays = split_columns(table, shapes_in(self.space), self.order), []
+        parts, arrays = split_columns(table, find_shapes(self.space), self.order), []
         for part, (_, leaf) in zip(parts, structure.leaves(self.space), strict=True):
             is_whole = np.dtype(leaf.dtype).kind != "f"
             arrays.append((xp.round(part) if is_whole else part).astype(leaf.dtype))
@@ -168,7 +178,7 @@ class PlacedActions:
     def _mask_places(self) -> tuple[ActionLayout, np.ndarray]:
         """The layout that reads the environment's mask, and the policy's options within that."""
         leaves = [leaf for _, leaf in structure.leaves(self.space)]
-        columns, options = iter(self.order), _options_of(self.inner.leaves)
+        columns, options = iter(self.order), _list_options(self.inner.leaves)
         places, chosen, start = dict[int, np.ndarray](), [], 0
         for leaf in leaves:
             own = [next(columns) for _ in range(math.prod(leaf.shape or ()))]
@@ -182,6 +192,6 @@ class PlacedActions:
         return ActionLayout.of(spaces.Tuple(chosen), "choices"), flags
 
 
-def _options_of(leaves: Sequence[ActionLeaf]) -> list[np.ndarray]:
+def _list_options(leaves: Sequence[ActionLeaf]) -> list[np.ndarray]:
     """Return each column's options, of which a continuous one has none."""
     return [np.array(values or (), int) for leaf in leaves for values in leaf.options]

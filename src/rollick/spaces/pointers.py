@@ -1,28 +1,28 @@
-"""An action that picks one item of an observed list, however long that is."""
+"""A pointer is an action that picks one item of an observed list, however long that is."""
 
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.core import Frame, Pointing
+from rollick.core import Array, Frame, Pointing
 from rollick.errors import Refused, nearest
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.coercion import Unreadable
 from rollick.spaces.lists import MOST_ITEMS, name_of, with_rows
-from rollick.spaces.mixed import MixedLayout
+from rollick.spaces.mixed import Controls
 from rollick.spaces.observations import MASK
 
 
-def discretes(space: spaces.Space, actions: Any) -> dict[str, int]:
-    """The place among the layout's choices of each Discrete, by the name that --pointer takes."""
+def discretes(space: spaces.Space, actions: Controls) -> dict[str, int]:
+    """Return the place of each Discrete among the choices, by the name that --pointer takes."""
     found, choice = {}, 0
     for path, leaf in structure.leaves(space):
         if isinstance(leaf, spaces.Discrete):
             found[structure.dotted(path) or "action"] = choice
-        if not (isinstance(actions, MixedLayout) and isinstance(leaf, spaces.Box)):
+        if actions.is_choice(leaf):
             choice += int(np.prod(leaf.shape or ()))
     return found
 
@@ -30,20 +30,23 @@ def discretes(space: spaces.Space, actions: Any) -> dict[str, int]:
 def with_pointer(
     codec: SpaceCodec, space: spaces.Space, pointer: str, is_sized: bool
 ) -> SpaceCodec:
-    """Unless a list `is_sized` by --most-items or as a table, it has a row for each option."""
+    """Return the codec in which the Discrete that `pointer` names picks an item of a list.
+
+    The list gets a row for each option, unless it `is_sized` by --most-items or is a table.
+    """
     layout, lists = codec.observations, list(codec.observations.lists or ())
-    actions: Any = codec.actions
-    if not (lists and hasattr(actions, "with_pointing") and actions.takes_mask):
+    actions = codec.actions.controls
+    if not (lists and actions and actions.takes_mask):
         raise Refused(
             "--pointer is for one agent's Discrete, beside a Sequence, a Graph or one of --tables. "
-            f"This observes {layout}, and its actions are {actions}."
+            f"This observes {layout}, and its actions are {codec.actions}."
         )
     action, _, source = (word.strip() for word in pointer.partition("="))
     sources = {name_of(x.path): index for index, x in enumerate(lists) if x.kind != "edges"}
     if not source and len(sources) > 1:
         raise Refused(f"Say which list, as in --pointer {action}={min(sources)}.")
-    choice = _named(action, discretes(space, actions), "Discrete")
-    index = _named(source or min(sources), sources, "list")
+    choice = _look_up(action, discretes(space, actions), "Discrete")
+    index = _look_up(source or min(sources), sources, "list")
     options = actions.sizes[choice]
     rows = lists[index].rows if is_sized or lists[index].kind == "table" else options
     if not rows <= min(options, MOST_ITEMS):
@@ -60,7 +63,7 @@ def with_pointer(
     )
 
 
-def _named(name: str, known: dict[str, int], what: str) -> int:
+def _look_up(name: str, known: dict[str, int], what: str) -> int:
     if name not in known:
         raise Refused(
             f"--pointer names {name}, which is no {what} here.{nearest(name, known)} There is: "
@@ -69,10 +72,14 @@ def _named(name: str, known: dict[str, int], what: str) -> int:
     return known[name]
 
 
+def _get_pointer(codec: SpaceCodec) -> tuple[Controls, Pointing]:
+    assert codec.actions.controls and codec.pointing
+    return codec.actions.controls, codec.pointing
+
+
 def with_options(codec: SpaceCodec, options: int) -> SpaceCodec:
-    """For a task with this many options in all, the difference being rows of the list."""
-    actions: Any = codec.actions
-    pointing, lists = actions.pointing, list(codec.observations.lists or ())
+    """Return the codec with this many options in all, by adding or removing rows of the list."""
+    (actions, pointing), lists = _get_pointer(codec), list(codec.observations.lists or ())
     if not (more := options - actions.mask_size):
         return codec
     if not 1 <= (rows := pointing.rows + more) <= MOST_ITEMS:
@@ -85,20 +92,18 @@ def with_options(codec: SpaceCodec, options: int) -> SpaceCodec:
 
 
 def for_space(codec: SpaceCodec, space: spaces.Space) -> SpaceCodec:
-    """With as many rows as that action space points among, if the policy points."""
+    """Return the codec with as many rows as the action space points among, if the policy points."""
     if not codec.pointing:
         return codec
-    leaves = (leaf for _, leaf in structure.leaves(space))
-    if isinstance(codec.actions, MixedLayout):
-        leaves = (leaf for leaf in leaves if not isinstance(leaf, spaces.Box))
+    actions, _ = _get_pointer(codec)
+    leaves = (leaf for _, leaf in structure.leaves(space) if actions.is_choice(leaf))
     ranges = filter(None, map(structure.integer_range, leaves))
     return with_options(codec, sum(int(sizes.sum()) for _, sizes in ranges))
 
 
-def for_call(codec: SpaceCodec, frame: Frame, mask: Any, batch: int) -> SpaceCodec:
-    """With as many rows as the mask has flags for, or without one, as the list has."""
-    actions: Any = codec.actions
-    pointing = actions.pointing
+def for_call(codec: SpaceCodec, frame: Frame, mask: Array | None, batch: int) -> SpaceCodec:
+    """Return the codec with as many rows as the mask has flags for, or else as the list has."""
+    actions, pointing = _get_pointer(codec)
     if mask is not None:
         flags = sum(map(np.size, mask)) if isinstance(mask, tuple) else np.size(mask)
         return with_options(codec, flags // batch)
@@ -112,12 +117,12 @@ def for_call(codec: SpaceCodec, frame: Frame, mask: Any, batch: int) -> SpaceCod
     return with_options(codec, actions.mask_size + more)
 
 
-def pointed(codec: SpaceCodec, frame: Frame, xp: Any = np) -> Frame:
-    """With a row for each option that points, and a mask that allows only those with an item."""
+def pointed(codec: SpaceCodec, frame: Frame, xp: ModuleType = np) -> Frame:
+    """Give a frame a row for each option that points, and mask the options that have no item."""
     if not (pointing := codec.pointing):
         return frame
-    actions: Any = codec.actions
-    lists = list(frame.lists)
+    actions, lists = codec.actions.controls, list(frame.lists)
+    assert actions
     if lists[pointing.source].shape[-2] != pointing.rows:
         if lists[pointing.source][..., pointing.rows :, 0].any():
             fault = f"has more items than the {pointing.rows} that the action can point at"

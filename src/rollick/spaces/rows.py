@@ -1,4 +1,4 @@
-"""A table's rows as observations, with each column put in its place by its name."""
+"""A table's rows are read as observations, with each column put in its place by its name."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.core import Array
 from rollick.errors import Refused, nearest
 from rollick.spaces import structure
 from rollick.spaces.names import find_names, is_numbered, match_names, plain_word, short_name
@@ -43,7 +44,7 @@ def observed_shapes(layout: ObservationLayout) -> Shapes:
     return shapes | {each.path: (each.rows, each.item[0].size) for each in tables}
 
 
-def split_columns(table: Any, shapes: Shapes, order: Sequence[int]) -> list[Any]:
+def split_columns(table: Array, shapes: Shapes, order: Sequence[int]) -> list[Array]:
     """Cut a table's last axis into arrays of these shapes, taking its columns in this order."""
     if list(order) != list(range(table.shape[-1])):
         table = table[..., np.array(order)]
@@ -57,7 +58,7 @@ def split_columns(table: Any, shapes: Shapes, order: Sequence[int]) -> list[Any]
 
 def as_observation(table: np.ndarray, columns: Sequence[str], layout: ObservationLayout) -> Any:
     """Return a table's rows as observations, in which dicts stand for tuples too."""
-    shapes, root = observed_shapes(layout), dict[Any, Any]()
+    shapes, root = observed_shapes(layout), dict[str | int | None, Any]()
     order = columns_for(shapes, columns)
     if order is None:
         raise Refused(f"the {len(columns)} columns do not match {layout}.")
@@ -85,19 +86,19 @@ class TableColumns:
             return None
         return TableColumns((*roles["observation"],), (*roles["action"],), about.get("words", {}))
 
-    def observation_from(self, given: Any, layout: ObservationLayout) -> Any:
+    def observation_from(self, given: object, layout: ObservationLayout) -> object:
         """Return the observation for a row, or rows, given by name. Anything else is left alone."""
-        cells = _cells_by_name(given, layout, self.observation)
+        cells = _read_cells(given, layout, self.observation)
         if cells is None:
             return given
         if not all(name in cells for name in self.observation):
-            cells = self._spelled_as_columns(cells)
-        columns = [self._numbers(name, cells[name]) for name in self.observation]
+            cells = self._spell_as_columns(cells)
+        columns = [self._read_numbers(name, cells[name]) for name in self.observation]
         if len({column.shape for column in columns}) > 1 or columns[0].ndim > 1:
             raise Refused("Give one value for each column, or as many values for each.")
         return as_observation(np.stack(columns, -1), self.observation, layout)
 
-    def _spelled_as_columns(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+    def _spell_as_columns(self, cells: Mapping[str, Any]) -> dict[str, object]:
         flat = dict(cells)
         widths: dict[str, int] = {}
         for name in self.observation:
@@ -106,7 +107,7 @@ class TableColumns:
                 widths[stem] = widths.get(stem, 0) + 1
         for name, value in cells.items():
             if short_name(name) in widths:
-                flat |= _array_cells(name, flat.pop(name), widths[short_name(name)])
+                flat |= _split_array(name, flat.pop(name), widths[short_name(name)])
             elif np.shape(value) == (1,) and not hasattr(value, "to_numpy"):
                 # An environment gives a lone number as an array of one.
                 flat[name] = value[0]
@@ -123,10 +124,10 @@ class TableColumns:
             spelled[column] = values[place]
         return spelled
 
-    def _numbers(self, name: str, value: Any) -> np.ndarray:
+    def _read_numbers(self, name: str, value: object) -> np.ndarray:
         array = np.asarray(value)
         if name in self.words:
-            return self._word_numbers(name, array)
+            return self._read_words(name, array)
         if array.dtype.kind not in "fiub":
             cells = [FLAG_WORDS.get(plain_word(cell), cell) for cell in array.flat]
             try:
@@ -137,7 +138,7 @@ class TableColumns:
             raise Refused(f"{name} has no value, or an infinite one. Give it a number.")
         return array.astype(float)
 
-    def _word_numbers(self, name: str, array: np.ndarray) -> np.ndarray:
+    def _read_words(self, name: str, array: np.ndarray) -> np.ndarray:
         numbers = {plain_word(word): number for number, word in enumerate(self.words[name])}
         # A label such as 3 is read back from a DataFrame as 3.0.
         cells = (
@@ -153,16 +154,16 @@ class TableColumns:
             ) from None
 
 
-def _cells_by_name(
+def _read_cells(
     given: Any, layout: ObservationLayout, columns: Sequence[str]
-) -> dict[str, Any] | None:
+) -> dict[str, object] | None:
     """Return the cells of a dict, a Series or a DataFrame, or None if it is given by position."""
     if isinstance(given, Mapping):
         paths = observed_shapes(layout)
         is_own_form = all(path and path[0] in given for path in paths)
         if is_own_form and not any(isinstance(given[path[0]], str) for path in paths):
             return None
-        return _flattened(given, "")
+        return _flatten(given, "")
     if not hasattr(given, "iloc"):
         return None
     cells = {str(name): value for name, value in given.items()}
@@ -172,15 +173,17 @@ def _cells_by_name(
     return None if is_flat and None in find_names(columns, list(cells)) else cells
 
 
-def _flattened(row: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
+def _flatten(row: Mapping[object, object], prefix: str) -> dict[str, object]:
+    cells: dict[str, object] = {}
     for key, value in row.items():
-        is_nested = isinstance(value, Mapping)
-        cells |= _flattened(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            cells |= _flatten(value, f"{prefix}{key}.")
+        else:
+            cells[f"{prefix}{key}"] = value
     return cells
 
 
-def _array_cells(name: str, value: Any, width: int) -> dict[str, Any]:
+def _split_array(name: str, value: Any, width: int) -> dict[str, np.ndarray]:
     """Return a cell for each number of an array, or of each array in a column of them."""
     try:
         array = np.array(list(value), float)

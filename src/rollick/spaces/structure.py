@@ -1,4 +1,4 @@
-"""Walking the nested Dicts and Tuples of a space, and of the values in it."""
+"""These functions walk the nested Dicts and Tuples of a space, and of the values in it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,6 +9,8 @@ from gymnasium import spaces
 from rollick.errors import Refused
 
 Path = tuple[str | int, ...]
+# A space's nesting alone: [key, outline] pairs under "dict" or "tuple", and None at a leaf.
+Outline = dict[str, list[list[Any]]] | None
 
 DEEPEST = 32
 ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
@@ -30,7 +32,7 @@ def dotted(path: Path) -> str:
 
 
 def describe(what: str, path: Path) -> str:
-    """Such as `observation['arm'][0]`, as the user's own code would spell it."""
+    """Return a name as the user's own code would spell it, such as `observation['arm'][0]`."""
     return what + "".join(f"[{key!r}]" for key in path)
 
 
@@ -40,8 +42,7 @@ def at(value: Any, path: Path) -> Any:
     return value
 
 
-def outline(space: spaces.Space) -> Any:
-    """The nesting alone: a list of [key, outline] pairs under "dict" or "tuple", None at a leaf."""
+def outline(space: spaces.Space) -> Outline:
     if isinstance(space, spaces.Dict):
         return {"dict": [[key, outline(part)] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -49,7 +50,7 @@ def outline(space: spaces.Space) -> Any:
     return None
 
 
-def paths_in(shape: Any, path: Path = ()) -> Iterator[Path]:
+def paths_in(shape: Outline, path: Path = ()) -> Iterator[Path]:
     """Yield the path to each leaf of an `outline`."""
     if shape is None:
         yield path
@@ -58,7 +59,7 @@ def paths_in(shape: Any, path: Path = ()) -> Iterator[Path]:
             yield from paths_in(part, (*path, key))
 
 
-def assemble(shape: Any, values: Iterator[Any]) -> Any:
+def assemble(shape: Outline, values: Iterator[object]) -> Any:
     """Put values, in the order of `leaves`, into the nesting of an `outline`."""
     if shape is None:
         return next(values)
@@ -67,8 +68,8 @@ def assemble(shape: Any, values: Iterator[Any]) -> Any:
     return tuple(assemble(part, values) for _, part in shape["tuple"])
 
 
-def taken_apart(shape: Any, value: Any) -> Iterator[Any]:
-    """The reverse of `assemble`."""
+def taken_apart(shape: Outline, value: Any) -> Iterator[Any]:
+    """Yield the leaves of a value. This is the reverse of `assemble`."""
     if shape is None:
         yield value
     else:
@@ -77,7 +78,7 @@ def taken_apart(shape: Any, value: Any) -> Iterator[Any]:
 
 
 def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each element's first value and number of values, if the space is of whole numbers."""
+    """Return each element's first value and number of values, if the space is of whole numbers."""
     if isinstance(space, spaces.Discrete):
         return np.array([space.start]), np.array([space.n])
     if isinstance(space, spaces.MultiDiscrete):
@@ -90,13 +91,17 @@ def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:
     return None
 
 
-def holds_range(arrays: Sequence[Any], low: np.ndarray, high: np.ndarray) -> bool:
+def find_bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the greatest value of each element of an array space."""
+    if whole := integer_range(space):
+        return whole[0], whole[0] + whole[1] - 1
+    assert isinstance(space, spaces.Box)
+    return space.low.ravel(), space.high.ravel()
+
+
+def holds_range(arrays: Sequence[spaces.Space], low: np.ndarray, high: np.ndarray) -> bool:
     """Return True if these spaces, laid end to end, reach from `low` to `high` in every number."""
-    lows, highs = [], []
-    for space in arrays:
-        whole = integer_range(space)
-        lows.append(whole[0] if whole else space.low.ravel())
-        highs.append(whole[0] + whole[1] - 1 if whole else space.high.ravel())
+    lows, highs = zip(*map(find_bounds, arrays), strict=True)
     # A bound that was rounded to float32 is still inside.
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))
     return bool((low >= np.hstack(lows) - slack).all() and (high <= np.hstack(highs) + slack).all())

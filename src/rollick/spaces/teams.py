@@ -1,12 +1,13 @@
-"""Every member's observation in one `Frame`, and every member's action in one row."""
+"""A team's layouts put every member's observation in one `Frame`, and every action in one row."""
 
 import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -25,17 +26,28 @@ from rollick.core import (
     View,
 )
 from rollick.spaces.actions import ActionLayout, Ordered, fitting_kind, reading_an_action
+from rollick.spaces.layout import Layout
 from rollick.spaces.lists import ListLeaf
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path
 
 Name = str | int
+Leaf = TypeVar("Leaf", bound=ObservedLeaf | ListLeaf)
+
+
+def _put_under(name: Name, leaves: Iterable[Leaf]) -> list[Leaf]:
+    return [dataclasses.replace(leaf, path=(name, *leaf.path)) for leaf in leaves]
+
+
+def _take_from(name: Name, leaves: Iterable[Leaf]) -> tuple[Leaf, ...]:
+    own = (leaf for leaf in leaves if leaf.path[0] == name)
+    return tuple(dataclasses.replace(leaf, path=leaf.path[1:]) for leaf in own)
 
 
 @dataclass(frozen=True)
 class TeamObservations(ObservationLayout):
-    """The members' leaves end to end, then the global state's. An absent member reads as zeros."""
+    """A frame has the members' leaves, then the global state's. An absent member reads as zeros."""
 
     agents: tuple[Name, ...]
     mask_paths: tuple[Path | None, ...]
@@ -53,13 +65,9 @@ class TeamObservations(ObservationLayout):
             and not (state := ObservationLayout.of(state_space, plain)).pictures
         ):
             parts[STATE] = state
-
-        def gathered(field: str) -> tuple[Any, ...]:
-            each = ((name, x) for name, part in parts.items() for x in getattr(part, field) or ())
-            return tuple(dataclasses.replace(x, path=(name, *x.path)) for name, x in each)
-
-        agents, lists = tuple(space.keys()), gathered("lists") or None
-        return TeamObservations(gathered("leaves"), None, agents, masks, lists=lists)
+        leaves = tuple(x for name, part in parts.items() for x in _put_under(name, part.leaves))
+        lists = tuple(x for name, part in parts.items() for x in _put_under(name, part.lists or ()))
+        return TeamObservations(leaves, None, tuple(space.keys()), masks, lists=lists or None)
 
     @functools.cached_property
     def has_state(self) -> bool:
@@ -67,28 +75,24 @@ class TeamObservations(ObservationLayout):
         return any(path[0] == STATE for path in paths)
 
     def of_member(self, agent: Name) -> ObservationLayout:
-        def own(leaves: Any) -> tuple[Any, ...]:
-            return tuple(
-                dataclasses.replace(x, path=x.path[1:]) for x in leaves if x.path[0] == agent
-            )
-
         mask_path = self.mask_paths[self.agents.index(agent)]
-        return ObservationLayout(own(self.leaves), mask_path, lists=own(self.lists or ()) or None)
+        lists = _take_from(agent, self.lists or ())
+        return ObservationLayout(_take_from(agent, self.leaves), mask_path, lists=lists or None)
 
-    def list_at(self, observation: Any, leaf: ListLeaf) -> Any:
+    def list_at(self, observation: Any, leaf: ListLeaf) -> object:
         return super().list_at(observation, leaf) if leaf.path[0] in observation else None
 
-    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Any:
+    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Array:
         if leaf.path[0] in observation:
             return super().value_at(observation, leaf, batch)
         return np.broadcast_to(leaf.blank, batch + leaf.shape) if batch else leaf.blank
 
-    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Frame:
+    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Frame:
         status = np.array([PLAYING if x in observation else GONE for x in self.agents], np.int32)
         frame = super().encode(observation, batch, xp)
         return frame._replace(status=xp.tile(status, (*batch, 1)) if batch else status)
 
-    def mask_in(self, observation: Any) -> Any:
+    def mask_in(self, observation: Any) -> dict[Name, object] | None:
         masked = (x for x, path in zip(self.agents, self.mask_paths, strict=True) if path)
         masks = {x: self.of_member(x).mask_in(observation[x]) for x in masked if x in observation}
         return masks or None
@@ -105,13 +109,14 @@ class TeamObservations(ObservationLayout):
         )
 
     def view(self, names: Collection[Name], frames: int) -> View:
-        """Where these members are in an `Observation`: per frame, numbers and then categories."""
+        """Find these members in an `Observation`, whose frames are numbers and then categories."""
         widths = [(leaf, leaf.width) for leaf in self.leaves if leaf.width]
         widths += [(leaf, sum(leaf.sizes)) for leaf in self.leaves if leaf.sizes]
         runs, start = [], 0
         for wanted, run in itertools.groupby(widths * frames, lambda x: x[0].path[0] in names):
             span = start, (start := start + sum(width for _, width in run))
-            runs += [span] * wanted
+            if wanted:
+                runs.append(span)
         pictures = (leaf for leaf in self.leaves if leaf.is_image)
         images = tuple(index for index, leaf in enumerate(pictures) if leaf.path[0] in names)
         lists = tuple(n for n, leaf in enumerate(self.lists or ()) if leaf.path[0] in names)
@@ -123,8 +128,10 @@ class TeamObservations(ObservationLayout):
         index = {agent: index for index, agent in enumerate(self.agents)}
         return tuple(index.get(x.path[0], -1) for x in self.leaves for _ in range(x.width))
 
-    def team(self, layout: Any, frames: int) -> Team:
-        actions: MixedActions = layout.mixed
+    def team(self, layout: Layout, frames: int) -> Team:
+        """Describe a team whose members each have their own actions."""
+        actions = layout.spec
+        assert isinstance(actions, MixedActions)
         members = tuple(
             Member(str(agent), index, self.view([agent], frames), part, *start)
             for index, (agent, part, start) in enumerate(
@@ -135,12 +142,12 @@ class TeamObservations(ObservationLayout):
 
     def __str__(self) -> str:
         state = "; a global state" if self.has_state else ""
-        return _summary(self.agents, lambda index: self.of_member(self.agents[index])) + state
+        return _summarise(self.agents, lambda index: self.of_member(self.agents[index])) + state
 
 
 @dataclass(frozen=True)
-class TeamActions:
-    """Each member's own action, or with `joint`, one controller's action for them all."""
+class TeamActions(Layout):
+    """A row holds each member's own action, or with `joint`, one controller's for them all."""
 
     agents: tuple[Name, ...]
     members: tuple[ActionLayout, ...]
@@ -156,7 +163,7 @@ class TeamActions:
         bounds: tuple[float, float] | None,
         ordered: Ordered | None = None,
     ) -> "TeamActions | None":
-        """None if an algorithm that takes the `accepted` kinds cannot act here."""
+        """Return None if an algorithm that takes the `accepted` kinds cannot act here."""
 
         def layout(part: spaces.Space, kinds: Collection[str]) -> ActionLayout | None:
             kind = fitting_kind(part, kinds, ordered)
@@ -169,6 +176,10 @@ class TeamActions:
         if len(members) < len(parts) or (joint and whole is None):
             return None
         return TeamActions(tuple(space.keys()), tuple(members), whole, same)
+
+    @property
+    def agent_names(self) -> tuple[Name, ...]:
+        return self.agents
 
     def fits(self, space: spaces.Space) -> bool:
         return (
@@ -193,13 +204,13 @@ class TeamActions:
     def mask_size(self) -> int:
         return sum(member.mask_size for member in self.members)
 
-    def decode(self, action: Array, xp: Any = np) -> dict[Name, Any]:
+    def decode(self, action: Array, xp: ModuleType = np) -> dict[Name, Any]:
         if self.joint and not self.same:
             return self.joint.decode(action, xp)
         return {x: layout.decode(part, xp) for x, layout, part in self._split(action)}
 
     def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """From a dict with every agent's action."""
+        """Encode a dict that has every agent's action."""
         with reading_an_action():
             own = [action[agent] for agent in self.agents]
         if self.joint:
@@ -224,8 +235,13 @@ class TeamActions:
             parts.append((agent, layout, part.astype(np.int32) if layout.takes_mask else part))
         return parts
 
-    def encode_mask(self, mask: Mapping, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
-        """From a dict by agent. Every move is legal for an agent that it leaves out."""
+    def split_mask(self, flags: Array, xp: ModuleType) -> dict[Name, Array]:
+        pairs = zip(self.agents, self.members, strict=True)
+        sizes = {agent: layout.mask_size for agent, layout in pairs if layout.takes_mask}
+        return dict(zip(sizes, xp.split(flags, np.cumsum([*sizes.values()])[:-1]), strict=True))
+
+    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+        """Encode a dict by agent. Every move is legal for an agent that it leaves out."""
         parts = [
             layout.encode_mask(mask[agent], batch, xp)
             if agent in mask and layout.takes_mask
@@ -235,7 +251,7 @@ class TeamActions:
         flags = xp.stack(parts).all(0) if self.same else xp.concatenate(parts, -1)
         return self.joint.encode_mask(flags, batch, xp) if self.joint else flags
 
-    def has_a_move(self, mask: Array, xp: Any = np) -> Array:
+    def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         if self.joint:
             return self.joint.has_a_move(mask, xp)
         if xp is np and mask.all():
@@ -248,13 +264,19 @@ class TeamActions:
         )
         return functools.reduce(operator.and_, answers)
 
+    def encode_mask_with_a_move(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        members = dict(zip(self.agents, self.members, strict=True))
+        choosing = (agent for agent in mask if members[agent].takes_mask)
+        own = {x: members[x].encode_mask_with_a_move(mask[x], batch) for x in choosing}
+        return super().encode_mask_with_a_move(own, batch)
+
     def __str__(self) -> str:
         how = "; one action for all" if self.same else "; one controller" if self.joint else ""
-        return _summary(self.agents, self.members.__getitem__) + how
+        return _summarise(self.agents, self.members.__getitem__) + how
 
 
-def _summary(agents: tuple[Name, ...], describe: Callable[[int], Any]) -> str:
-    """Such as `adversary_0: 8 numbers; agent_0 to agent_1: 10 numbers`."""
+def _summarise(agents: tuple[Name, ...], describe: Callable[[int], object]) -> str:
+    """Describe like agents together, as in `adversary_0: 8 numbers; agent_0 to agent_1: ...`."""
     parts = []
     for text, run in itertools.groupby(range(len(agents)), lambda index: str(describe(index))):
         first, *rest = (agents[index] for index in run)
