@@ -72,7 +72,7 @@ class Agent(AgentSettings, abc.ABC):
     needs_log: ClassVar[bool] = False  # and then it needs no environment
     goes_online: ClassVar[bool] = True  # it can learn from its own steps
     can_remember: ClassVar[bool] = True  # it works with the `memory` setting
-    can_point: ClassVar[bool] = False  # its heads take `Listed` features
+    can_point: ClassVar[bool] = False  # its heads take `ItemFeatures`
     keeps_limits: ClassVar[bool] = False  # it heeds a batch's `cost` and `multiplier`
 
     @abc.abstractmethod
