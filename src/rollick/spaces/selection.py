@@ -15,7 +15,8 @@ from rollick.spaces.parameterised import ParameterisedLayout, has_parameters, sh
 from rollick.spaces.teams import TeamActions
 
 
-@dataclass(frozen=True)
+# It is declared as `EnvOptions` is, so that its members are read-only, as a frozen class's are.
+@dataclass(frozen=True, kw_only=True)
 class ActionOptions(Protocol):
     """These are the settings of `EnvOptions` that bear on the layout of actions."""
 
