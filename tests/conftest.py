@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -32,3 +34,12 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def with_room_for_compiled_code():
+    """Each compiled kernel is mapped apart, and Linux ends a process at 65,530 mappings."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
