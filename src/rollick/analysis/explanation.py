@@ -112,9 +112,8 @@ class Situations:
 
     def __add__(self, other: "Situations") -> "Situations":
         masks = [each for each in (self.masks, other.masks) if each is not None]
-        return Situations(
-            np.vstack([self.inputs, other.inputs]), np.vstack(masks) if masks else None
-        )
+        inputs = np.vstack([self.inputs, other.inputs])
+        return Situations(inputs, np.vstack(masks) if masks else None)
 
     def with_column(self, column: int, values: np.ndarray | float) -> "Situations":
         inputs = self.inputs.copy()
@@ -164,9 +163,8 @@ class Student:
             places.append((moment.episode, len(seen[moment.episode])))
             seen[moment.episode].append(moment)
 
-        result = on(
-            player, dataclasses.replace(self.options, episodes=episodes, seed=seed), on_step=note
-        )
+        options = dataclasses.replace(self.options, episodes=episodes, seed=seed)
+        result = on(player, options, on_step=note)
         kept = [places[index] for index in self.random.permutation(len(places))[:STATES]]
         # An episode's first observation stands for those before it, as in a policy's stack.
         by_age = [

@@ -11,7 +11,7 @@ from rollick.core import MASK, SEEN
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
-from rollick.evaluation.player import Chance, Moves, PlayerState, Turn
+from rollick.evaluation.player import Chance, Moves, Player, PlayerState, Turn
 from rollick.evaluation.script import Playable, player_of
 from rollick.evaluation.table import PlayOptions, Seats, Table
 from rollick.spaces.teams import Name
@@ -26,14 +26,11 @@ class Quit(Exception):
 
 
 @dataclass(frozen=True)
-class Person:
+class Person(Player):
     """This player prints the game as one agent sees it, and reads a move from the terminal."""
 
     table: Table
     agent: Name
-
-    def start(self) -> PlayerState:
-        return None
 
     def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
         legal = {str(move): move for move in self.table.legal_moves(self.agent) or ()}

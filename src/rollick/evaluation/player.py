@@ -64,20 +64,18 @@ class Chance:
 class Player(Protocol):
     def start(self) -> PlayerState:
         """Return the state in which the player begins an episode."""
+        return None
 
     def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
         """Choose an action for each environment, and return the state for the next turn."""
 
 
 @dataclass(frozen=True)
-class PolicyPlayer:
+class PolicyPlayer(Player):
     """This player gives a policy one environment's observation, as a user's program would."""
 
     policy: Policy
     stochastic: bool
-
-    def start(self) -> PlayerState:
-        return None
 
     def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
         (observation,), (mask,), (first,) = turn.observations, turn.masks, turn.first
@@ -86,7 +84,7 @@ class PolicyPlayer:
         return state, [action]
 
 
-class FramePlayer:
+class FramePlayer(Player):
     """This player is a policy's quick path, from a batch of frames to encoded actions.
 
     `codec` is the policy's own, fitted to the environment. An environment usually repeats each
@@ -98,9 +96,6 @@ class FramePlayer:
     ) -> None:
         self.contents, self.spec = contents_of(policy), codec.actions.spec
         self.stochastic, self.repeat = stochastic, repeat
-
-    def start(self) -> PlayerState:
-        return None
 
     def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, np.ndarray]:
         frame, count = turn.frame, len(turn.first)

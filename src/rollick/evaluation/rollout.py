@@ -56,8 +56,9 @@ def play_rounds(
         else:
             turn = _raw_turn(envs[0], watched[0], first)
         state, actions = player.act(state, turn, chance)
-        is_encoded = isinstance(actions, np.ndarray)
-        steps = batch.step(np.asarray(actions)) if is_encoded else batch.step_decoded([*actions])
+        steps = (
+            batch.step(actions) if isinstance(actions, np.ndarray) else batch.step_decoded(actions)
+        )
         yield Round(actions, steps)
         first = [step.first_frame is not None for step in steps]
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rollick import importing
 from rollick.config.run import RANDOM
 from rollick.errors import Refused, warn
-from rollick.evaluation.player import Chance, Moves, PlayerState, Turn
+from rollick.evaluation.player import Chance, Moves, Player, PlayerState, Turn
 from rollick.evaluation.watching import snapshot
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
@@ -33,7 +33,7 @@ Playable = Callable[..., object] | str | os.PathLike[str]
 INTEGERS = int, np.integer
 
 
-class Script:
+class Script(Player):
     """This player calls a function, with `mask=` if it names one, and resets it if it can.
 
     With no function, it acts at random.
@@ -120,7 +120,8 @@ class Script:
         if isinstance(space, spaces.Box):
             # A policy is held to the bounds too, so the two are compared fairly.
             inside = np.minimum(np.maximum(array, space.low), space.high)
-            if not (self.has_warned or (inside == array).all() or np.allclose(inside, array)):
+            is_clipped = not self.has_warned and np.count_nonzero(inside != array)
+            if is_clipped and not np.allclose(inside, array):
                 self.has_warned = True
                 warn(f"The script {self.name} gave {array}, outside {space}, so it is clipped.")
             return np.array(inside, dtype)
@@ -131,7 +132,6 @@ class Script:
 
 # What a user hands over to be judged. A policy plays through one of the players that wrap it.
 Controller = Policy | Script
-Player = Controller
 
 
 def sample(space: spaces.Space, mask: Any) -> object:

@@ -73,10 +73,8 @@ class Table:
 
     def ask(self, agent: Name) -> object:
         """Return the move of the player in this agent's seat."""
-        player, turn = (
-            self.seats[agent],
-            Turn([False], [self.observations[agent]], [self.mask(agent)]),
-        )
+        player = self.seats[agent]
+        turn = Turn([False], [self.observations[agent]], [self.mask(agent)])
         self.states[agent], (move,) = player.act(self.states[agent], turn, self.chance)
         if isinstance(player, Script) and (legal := self.legal_moves(agent)) and move not in legal:
             raise Refused(
@@ -149,7 +147,7 @@ class Table:
         return dict.fromkeys(seats, SearchPlayer(controller, self.env, options))
 
 
-class SearchPlayer:
+class SearchPlayer(Player):
     """This player looks ahead from the game's own position, with a policy to guide it."""
 
     def __init__(self, policy: Policy, env: AsOne, options: PlayOptions) -> None:
@@ -163,9 +161,6 @@ class SearchPlayer:
             return ahead.search(model.policy_networks, options.simulations, noise, key).move[0]
 
         self.search = contents.compiled(search)
-
-    def start(self) -> PlayerState:
-        return None
 
     def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
         return None, [int(self.search(self.env.unwrapped.dealt.position, chance.draw_words()))]

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from rollick import importing, runtime
 from rollick.core import Frame
@@ -151,7 +151,7 @@ class Contents:
         return call
 
     @functools.cached_property
-    def act(self) -> Callable[..., tuple[Array, PyTree]]:
+    def act(self) -> Callable[..., tuple[Array, PolicyState | None]]:
         return self.compiled(Model.act)
 
     @functools.cached_property
@@ -200,6 +200,3 @@ def _compiled(
 ) -> Callable[..., Result]:
     """Compile over flat arrays, since flattening a model costs more than a small one's maths."""
     return jax.jit(lambda arrays, *args: method(structure_of_model.unflatten(arrays), *args))
-
-
-Past = PolicyState
