@@ -10,16 +10,17 @@ clipped nor Huber's unless asked; with memory, a critic reads its actor's and ha
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.common.costs import cost_terms, priced, value_head, without_costs
-from rollick.agents.common.ppo_loss import Sample, WithClipping
+from rollick.agents.common.costs import value_head
+from rollick.agents.common.ppo_loss import Sample
 from rollick.agents.common.team import WithTeam, by_member, means_where
-from rollick.agents.ppo import PPO
+from rollick.agents.ppo import WithClippedLoss
 from rollick.buffers.rollout import values_along
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition
 from rollick.maths.counting import Clock
@@ -36,8 +37,8 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TeamPPO(WithTeam, WithClipping):
-    keeps_limits = True
+class TeamPPO(WithTeam, WithClippedLoss):
+    """The loss and the update are PPO's, over one more axis for the members."""
 
     learning_rate: Schedule = 5e-4
     batch_size: int = 3200
@@ -49,18 +50,12 @@ class TeamPPO(WithTeam, WithClipping):
     share_actors: bool = True
     share_critics: bool = True
 
-    # The loss and the update are PPO's own functions, over one more axis: the members.
-    estimates = PPO.estimates
-    terms = PPO.terms
-    combined = PPO.combined
-    descend = PPO.descend
-
     def init(self, spec: Spec, key: Array) -> State:
         assert spec.team
         members, state = spec.team.members, spec.team.state
         actor_key, critic_key = jax.random.split(key)
 
-        def head(member: Member, inputs: int, key: Array) -> Any:
+        def head(member: Member, inputs: int, key: Array) -> eqx.Module:
             return value_head(self, inputs, spec, key)
 
         actors = self.actors(spec, lambda x, *rest: self.actor_head(x.actions, *rest), actor_key)
@@ -74,7 +69,7 @@ class TeamPPO(WithTeam, WithClipping):
         )
 
     def policy_networks(self, state: State) -> PolicyNetworks:
-        return PolicyNetworks(Whole(), state.actor.model, without_costs(state.critic.model))
+        return PolicyNetworks(Whole(), state.actor.model, self.unwrap_critic(state.critic.model))
 
     def act(
         self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
@@ -90,28 +85,23 @@ class TeamPPO(WithTeam, WithClipping):
         terminated = rollout.terminated[..., None] | (after == GONE)
         truncated = rollout.truncated[..., None] | (after == CUT)
         valid = rollout.valid[..., None] & (rollout.observation.status == PLAYING)
-        advantage, target = self.estimates(
-            rollout.reward, value, next_value, terminated, truncated, valid
-        )
+        ends = terminated, truncated, valid
+        advantage, target = self.estimates(rollout.reward, value, next_value, *ends)
         samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, valid
         )
-        if rollout.cost is not None:
-            # A cost is the whole team's, so every member answers for all of it.
-            costs = values_along(state.critic.model.costs, rollout)
-            cost, ends = rollout.cost[..., None, :], (terminated, truncated, valid)
-            samples = priced(self, samples, cost, rollout.multiplier, costs, ends)
+        samples = self.adjust_samples(samples, rollout, ends, state.critic.model, lambda x: x)
         return samples._replace(advantage=jax.vmap(standardised, -1, -1)(samples.advantage, valid))
 
     def total_loss(
         self, actor: TeamActor, critic: TeamValues, batch: Sample, clock: Clock
     ) -> tuple[Array, Metrics]:
-        observation: Any = batch.observation
+        observation = batch.observation
         log_probability, entropy = actor.distribution(observation, observation.mask).assess(
             batch.action
         )
         terms = self.terms(batch, log_probability, entropy, critic(observation), clock)
-        terms |= cost_terms(batch, lambda: critic.costs(observation))
+        terms |= self.wrapper_terms(critic, observation, batch)
         means = {name: means_where(term, batch.valid) for name, term in terms.items()}
         metrics = {name: each.mean() for name, each in means.items()}
         for name in ("actor_loss", "value_loss"):

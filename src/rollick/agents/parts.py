@@ -2,6 +2,8 @@
 
 from rollick.agents.base import Agent, Decision, Learned, Metrics
 from rollick.agents.common.costs import (
+    WithActionCritic,
+    WithStateCritic,
     cost_loss,
     cost_targets,
     cost_terms,
@@ -85,6 +87,7 @@ __all__ = [
     "Torso",
     "Trainable",
     "Transition",
+    "WithActionCritic",
     "WithAtariReplay",
     "WithClipping",
     "WithCritic",
@@ -93,6 +96,7 @@ __all__ = [
     "WithRegression",
     "WithReplay",
     "WithRollouts",
+    "WithStateCritic",
     "WithTemperature",
     "action_values",
     "advantages",

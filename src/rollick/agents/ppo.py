@@ -14,11 +14,11 @@ runs, and its stored probability keeps its ratio right.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.agents.parts import (
     Clock,
@@ -36,33 +36,104 @@ from rollick.agents.parts import (
     Torso,
     Trainable,
     Transition,
-    WithClipping,
+    WithStateCritic,
     advantages,
     clipped_surrogate,
-    cost_terms,
     estimated_kl,
     mean_where,
-    priced,
     setting,
     standardised,
     value_head,
     values_along,
-    without_costs,
 )
 
 
 class State(NamedTuple):
     actor: Trainable[Network]
-    critic: Trainable[Any]  # a `StateValue`, and with limits the costs' values too
-    magnet: Target[Network] | None = None  # a slow copy of the actor
+    critic: Trainable[PyTree]  # a `StateValue`, or a wrapper of one
+    magnet: Target[Network] | None = None  # a target network of the actor
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(WithClipping):
+class WithClippedLoss(WithStateCritic):
+    """The loss and the update suit any leading axes, so MAPPO uses them for a team's members."""
+
+    def estimates(
+        self, reward: Array, value: Array, next_value: Array, *ends: Array
+    ) -> tuple[Array, Array]:
+        """Return the advantages (equation 11) and the value targets."""
+        terminated, truncated, valid = ends
+
+        def estimate(gae_lambda: float) -> Array:
+            return advantages(
+                reward, value, next_value, terminated, truncated, valid, self.gamma, gae_lambda
+            )
+
+        advantage = estimate(self.gae_lambda)
+        return advantage, value + (advantage if self.value_target == "gae" else estimate(1.0))
+
+    def terms(
+        self,
+        batch: Sample,
+        log_probability: Array,
+        entropy: Array,
+        value: Array,
+        clock: Clock,
+    ) -> Metrics:
+        """Return the parts of the loss and the other metrics, for each sample.
+
+        A choice and its parameters have a ratio each, and their clipped losses are added.
+        """
+        log_ratio = (log_probability - batch.log_probability).reshape(*value.shape, -1)
+        advantage = jnp.broadcast_to(batch.advantage[..., None], log_ratio.shape)
+        ratio, clip_range = jnp.exp(log_ratio), clock.read(self.clip_range)
+        return {
+            # Equation 7: min(ratio * advantage, clip(ratio, 1 - range, 1 + range) * advantage).
+            "actor_loss": -clipped_surrogate(ratio, advantage, clip_range).sum(-1),
+            "value_loss": self.value_loss(batch.target - value),
+            "entropy": entropy,
+            "value": value,
+            "value_error": jnp.abs(batch.target - value),
+            "kl": estimated_kl(log_ratio).sum(-1),
+            "clip_fraction": (jnp.abs(ratio - 1) > clip_range).mean(-1),
+        }
+
+    def combined(self, means: Metrics, clock: Clock) -> Array:
+        """Return the whole loss, which is equation 9 negated."""
+        bonus = clock.read(self.entropy_coefficient) * means["entropy"]
+        return means["actor_loss"] + self.value_coefficient * self.critic_loss(means) - bonus
+
+    def descend(
+        self,
+        loss: Callable[[PyTree, PyTree, Sample, Clock], tuple[Array, Metrics]],
+        state: PyTree,
+        samples: Sample,
+        clock: Clock,
+        key: Array,
+    ) -> Learned:
+        """Descend `loss(actor, critic, minibatch, clock)` on each minibatch of each epoch.
+
+        `state` is a named tuple with an `actor` and a `critic`.
+        """
+
+        def update(state: PyTree, minibatch: Sample) -> tuple[PyTree, Metrics]:
+            differentiate = jax.grad(loss, argnums=(0, 1), has_aux=True)
+            gradients, metrics = differentiate(
+                state.actor.model, state.critic.model, minibatch, clock
+            )
+            actor = state.actor.descend(gradients[0], clock)
+            critic = state.critic.descend(gradients[1], clock)
+            return state._replace(actor=actor, critic=critic), metrics
+
+        return self.over_epochs(update, state, samples, key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(WithClippedLoss):
     """Proximal policy optimisation: clipped policy gradients on fresh rollouts."""
 
     accepts = ("choice", "choices", "continuous", "mixed", "parameterised")
-    can_point = keeps_limits = True
+    can_point = True
 
     learning_rate: Schedule = Linear(3e-4, 0)
     batch_size: int = 64
@@ -82,7 +153,7 @@ class PPO(WithClipping):
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, actor = state.actor.model
-        return PolicyNetworks(torso, actor, without_costs(state.critic.model))
+        return PolicyNetworks(torso, actor, self.unwrap_critic(state.critic.model))
 
     def act(
         self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
@@ -93,20 +164,6 @@ class PPO(WithClipping):
         action = distribution.sample(key)
         return Decision(action, extras=distribution.log_probability(action))
 
-    def estimates(
-        self: WithClipping, reward: Array, value: Array, next_value: Array, *ends: Array
-    ) -> tuple[Array, Array]:
-        """Advantages (equation 11) and value targets. `ends`: terminated, truncated and valid."""
-        terminated, truncated, valid = ends
-
-        def estimate(gae_lambda: float) -> Array:
-            return advantages(
-                reward, value, next_value, terminated, truncated, valid, self.gamma, gae_lambda
-            )
-
-        advantage = estimate(self.gae_lambda)
-        return advantage, value + (advantage if self.value_target == "gae" else estimate(1.0))
-
     def samples(self, state: State, rollout: Transition[Observation]) -> Sample:
         torso, critic = state.actor.model.torso, state.critic.model
         value, next_value = values_along(lambda observation: critic(torso(observation)), rollout)
@@ -115,77 +172,19 @@ class PPO(WithClipping):
         samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, rollout.valid
         )
-        if rollout.cost is not None:
-            costs = values_along(lambda observation: critic.costs(torso(observation)), rollout)
-            samples = priced(self, samples, rollout.cost, rollout.multiplier, costs, ends)
+        samples = self.adjust_samples(samples, rollout, ends, critic, torso)
         return samples._replace(advantage=standardised(samples.advantage, rollout.valid))
 
-    def terms(
-        self: WithClipping,
-        batch: Sample,
-        log_probability: Array,
-        entropy: Array,
-        value: Array,
-        clock: Clock,
-    ) -> Metrics:
-        """The parts of the loss and what is logged beside them, for each sample.
-
-        A choice and its parameters have a ratio each, and their clipped losses are added.
-        """
-        log_ratio = (log_probability - batch.log_probability).reshape(*value.shape, -1)
-        advantage = jnp.broadcast_to(batch.advantage[..., None], log_ratio.shape)
-        ratio, clip_range = jnp.exp(log_ratio), clock.read(self.clip_range)
-        return {
-            # Equation 7: min(ratio * advantage, clip(ratio, 1 - range, 1 + range) * advantage).
-            "actor_loss": -clipped_surrogate(ratio, advantage, clip_range).sum(-1),
-            "value_loss": self.value_loss(batch.target - value),
-            "entropy": entropy,
-            "value": value,
-            "value_error": jnp.abs(batch.target - value),
-            "kl": estimated_kl(log_ratio).sum(-1),
-            "clip_fraction": (jnp.abs(ratio - 1) > clip_range).mean(-1),
-        }
-
-    def combined(self: WithClipping, means: Metrics, clock: Clock) -> Array:
-        """Equation 9, negated."""
-        bonus = clock.read(self.entropy_coefficient) * means["entropy"]
-        value_loss = means["value_loss"] + means.get("cost_loss", 0)
-        return means["actor_loss"] + self.value_coefficient * value_loss - bonus
-
     def total_loss(
-        self, actor: Network, critic: Any, batch: Sample, clock: Clock
+        self, actor: Network, critic: PyTree, batch: Sample, clock: Clock
     ) -> tuple[Array, Metrics]:
         features = actor.torso(batch.observation)
         distribution = actor.head.distribution(features, batch.observation.mask)
         log_probability = distribution.log_probability(batch.action)
         terms = self.terms(batch, log_probability, distribution.entropy(), critic(features), clock)
-        terms |= cost_terms(batch, lambda: critic.costs(features))
+        terms |= self.wrapper_terms(critic, features, batch)
         means = {name: mean_where(term, batch.valid) for name, term in terms.items()}
         return self.combined(means, clock), means
-
-    def descend(
-        self: WithClipping,
-        loss: Callable[[Any, Any, Sample, Clock], tuple[Array, Metrics]],
-        state: Any,
-        samples: Sample,
-        clock: Clock,
-        key: Array,
-    ) -> Learned:
-        """Every epoch's minibatch updates of `loss(actor, critic, minibatch, clock)`.
-
-        `state` is a named tuple with an `actor` and a `critic`.
-        """
-
-        def update(state: Any, minibatch: Sample) -> tuple[Any, Metrics]:
-            differentiate = jax.grad(loss, argnums=(0, 1), has_aux=True)
-            gradients, metrics = differentiate(
-                state.actor.model, state.critic.model, minibatch, clock
-            )
-            actor = state.actor.descend(gradients[0], clock)
-            critic = state.critic.descend(gradients[1], clock)
-            return state._replace(actor=actor, critic=critic), metrics
-
-        return self.over_epochs(update, state, samples, key)
 
     def attracted(self, samples: Sample, magnet: Network) -> Sample:
         """Charge for the KL divergence from the magnet (Sokota et al. 2023, "A Unified Approach to

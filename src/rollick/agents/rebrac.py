@@ -18,17 +18,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import Learned
-from rollick.agents.common.critic import fit_critics
+from rollick.agents.base import Decision, Learned
+from rollick.agents.common.critic import create_critics, fit_critics
 from rollick.agents.common.from_logs import WithLog, size_of
 from rollick.agents.common.settings import WithCritic, WithNoise
-from rollick.agents.td3 import TD3, State
+from rollick.agents.td3 import State, create_actor
 from rollick.buffers.replay import ReplayBuffer
-from rollick.core import Batch, Spec
+from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.keys import normal
 from rollick.maths.noise import smoothed
-from rollick.networks.heads import DeterministicActor
+from rollick.networks.heads import DeterministicActor, PolicyNetworks
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -58,7 +58,21 @@ class ReBRAC(WithNoise, WithCritic, WithLog):
     def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> ReplayBuffer:
         return dataclasses.replace(super().buffer(spec, frames, most_steps), next_actions=True)
 
-    init, policy_networks, act = TD3.init, TD3.policy_networks, TD3.act
+    def init(self, spec: Spec, key: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        critic = create_critics(self, 2, spec, critic_key)
+        delayed = create_actor(self, self.target_of(critic), spec, actor_key)
+        return State(self.critic_optimiser.start(critic), delayed)
+
+    def policy_networks(self, state: State) -> PolicyNetworks:
+        torso, critics = state.critic.model
+        return PolicyNetworks(torso, state.delayed.actor.model, critics)
+
+    def act(
+        self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
+    ) -> Decision:
+        action = state.delayed.actor.model(state.critic.model.torso(observation))
+        return self.with_noise(action, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, key: Array) -> Float[Array, " batch"]:
         torso, critics = state.delayed.target_critic.model

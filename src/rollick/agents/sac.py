@@ -1,10 +1,10 @@
 """Soft actor-critic.
 
 Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications". The actor is paid for its
-entropy as well as for reward, at a price called the temperature, so it explores for as long as
-that costs little. Like TD3 it has two critics and trusts the lower. Unlike TD3 its actor is
-random, which smooths the targets by itself and needs no slow copy. The temperature is learned so
-that the entropy settles at `target_entropy`.
+entropy, weighted by the temperature, as well as for reward, so it explores for as long as that
+loses little. Like TD3 it has two critics and trusts the lower. Unlike TD3 its actor is stochastic,
+which smooths the targets by itself and needs no target actor. The temperature is learned so that
+the entropy settles at `target_entropy`.
 
 Departures from the paper: the temperature is learned through its logarithm, which keeps it
 positive and has the same fixed point. `noise` and `actor_every` are additions, off by default.
@@ -14,7 +14,7 @@ al. 2019, "Discrete and Continuous Action Representation for Practical RL in Vid
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,20 +33,14 @@ from rollick.agents.parts import (
     SquashedGaussianActor,
     Target,
     Trainable,
-    WithCritic,
-    WithReplay,
+    WithActionCritic,
     WithTemperature,
-    cost_loss,
-    cost_targets,
     create_critics,
     entropy_term,
-    less_costs,
     normal,
     once_in,
     wanted_entropy,
-    with_cost_critics,
     with_warm_choices,
-    without_costs,
 )
 
 
@@ -57,21 +51,22 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(WithTemperature, WithCritic, WithReplay):
+class SAC(WithTemperature, WithActionCritic):
     """Soft actor-critic: a random actor that is paid for its entropy too."""
 
     accepts = ("continuous", "mixed")
-    can_point = keeps_limits = True
+    can_point = True
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        critic = with_cost_critics(self, create_critics(self, 2, spec, critic_key), spec, key)
-        policy = self.first_policy(critic.torso.size, spec, actor_key)
-        return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
+        network = create_critics(self, 2, spec, critic_key)
+        critic, target_critic = self.start_critic(network, spec, key)
+        policy = self.first_policy(network.torso.size, spec, actor_key)
+        return State(critic, target_critic, policy)
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.policy.actor.model, without_costs(critics))
+        return PolicyNetworks(torso, state.policy.actor.model, self.unwrap_critic(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -81,7 +76,7 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, " batch"]:
-        """Equations 3 and 5, with a fresh action from the current actor."""
+        """Return the targets of equations 3 and 5, with a fresh action from the current actor."""
         torso, critics = state.target_critic.model
         features = torso(batch.next_observation)
         distribution = state.policy.actor.model.distribution(features, batch.next_observation.mask)
@@ -92,14 +87,14 @@ class SAC(WithTemperature, WithCritic, WithReplay):
     def improve(
         self,
         policy: ActorState,
-        critics: Callable[[Array, Any], Array],
+        critics: Callable[..., Array],
         features: Array,
         draw: Array,
         clock: Clock,
         mask: Array | None = None,
     ) -> ActorState:
         def loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
-            """Equation 9."""
+            """The actor's loss is equation 9."""
             action, log_probability = actor.distribution(features, mask).from_draw(draw)
             value = critics(features, action).min(0)
             each = entropy_term(self, policy, log_probability) - value
@@ -108,28 +103,19 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
     def update_actor_and_temperature(
-        self: WithTemperature,
+        self,
         policy: ActorState,
         loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
         size: int,
         clock: Clock,
     ) -> ActorState:
-        """A step of the actor, whose `loss` also gives its entropy, and one of the temperature."""
+        """Update the actor, whose `loss` also gives its entropy, and then the temperature."""
         actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
-        wanted = wanted_entropy(self, policy, size)
-
-        def temperature_loss(log_temperature: Array) -> tuple[Array, None]:
-            """Equation 18: with entropy to spare, its price falls."""
-            return jnp.sum(log_temperature * (entropy - wanted)), None
-
-        log_temperature = policy.log_temperature
-        if self.learn_temperature:
-            log_temperature, _, _ = log_temperature.minimise(temperature_loss, clock)
-            log_temperature = with_warm_choices(log_temperature)
+        log_temperature = update_temperature(self, policy, entropy, size, clock)
         return ActorState(actor, log_temperature, actor_loss, entropy)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Algorithm 1: the critics, the actor, the temperature, and then the slow copies."""
+        """Update the critics, the actor, the temperature and the target networks (algorithm 1)."""
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
         target = self.targets(state, batch, target_draw)
 
@@ -137,24 +123,17 @@ class SAC(WithTemperature, WithCritic, WithReplay):
             actor, mask = state.policy.actor.model, batch.next_observation.mask
             return actor.distribution(features, mask).from_draw(target_draw)[0]
 
-        costs = cost_targets(state.target_critic.model, batch, next_action)
-
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
-            """Equation 5: both critics regress on the one target."""
+            """Both critics regress on the one target, as in equation 5."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
-            loss = jnp.mean(batch.weight * self.value_loss(target - values))
-            return loss + cost_loss(network.head, features, batch, costs), (features, values)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
 
-        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        critic, value_loss, (features, values), critics = self.update_critic(
+            state.critic, state.target_critic, critic_loss, next_action, batch, clock
+        )
         errors = jnp.abs(target - values).mean(0)
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
-
-        def worth(features: Array, action: Any) -> Array:
-            head = critic.model.head
-            return less_costs(head(features, action), head, features, action, batch)
-
-        critics = critic.model.head if batch.cost is None else worth
         policy = once_in(
             self.actor_every,
             clock,
@@ -163,3 +142,17 @@ class SAC(WithTemperature, WithCritic, WithReplay):
         )
         state = State(critic, state.target_critic.following(critic.model), policy)
         return Learned(state, metrics | self.actor_metrics(policy), errors)
+
+
+def update_temperature(
+    agent: WithTemperature, policy: ActorState, entropy: Array, size: int, clock: Clock
+) -> Trainable[Array]:
+    """Descend equation 18: the temperature falls while the entropy is above its target."""
+    if not agent.learn_temperature:
+        return policy.log_temperature
+    target_entropy = wanted_entropy(agent, policy, size)
+
+    def loss(log_temperature: Array) -> tuple[Array, None]:
+        return jnp.sum(log_temperature * (entropy - target_entropy)), None
+
+    return with_warm_choices(policy.log_temperature.minimise(loss, clock)[0])

@@ -28,20 +28,16 @@ from rollick.agents.parts import (
     Observation,
     PolicyNetworks,
     Spec,
+    Target,
     Trainable,
-    WithCritic,
+    WithActionCritic,
     WithNoise,
     WithReplay,
-    cost_loss,
-    cost_targets,
     create_critics,
-    less_costs,
     normal,
     once_in,
     setting,
     smoothed,
-    with_cost_critics,
-    without_costs,
 )
 
 
@@ -50,12 +46,21 @@ class State(NamedTuple):
     delayed: Delayed
 
 
+def create_actor(
+    agent: WithReplay, target_critic: Target[Network], spec: Spec, key: Array
+) -> Delayed:
+    """Create the actor, together with the target networks that move when it does."""
+    inputs = target_critic.model.torso.size
+    actor = DeterministicActor(MLP.create(inputs, spec.actions.size, agent.architecture, key))
+    targets = agent.target_of(actor), target_critic
+    return Delayed(agent.optimiser.start(actor), *targets, jnp.float32(0))
+
+
 @dataclass(frozen=True, kw_only=True)
-class TD3(WithNoise, WithCritic, WithReplay):
+class TD3(WithNoise, WithActionCritic):
     """Twin delayed DDPG: two critics, a smoothed target and a slower actor."""
 
     accepts = ("continuous",)
-    keeps_limits = True
 
     learning_starts: int = 25_000
     actor_every: int = setting(2, "Critic updates for each of the actor's.", least=1, most=1000)
@@ -65,17 +70,13 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        critic = with_cost_critics(self, create_critics(self, 2, spec, critic_key), spec, key)
-        actor = DeterministicActor(
-            MLP.create(critic.torso.size, spec.actions.size, self.architecture, actor_key)
-        )
-        targets = self.target_of(actor), self.target_of(critic)
-        delayed = Delayed(self.optimiser.start(actor), *targets, jnp.float32(0))
-        return State(self.critic_optimiser.start(critic), delayed)
+        network = create_critics(self, 2, spec, critic_key)
+        critic, target_critic = self.start_critic(network, spec, key)
+        return State(critic, create_actor(self, target_critic, spec, actor_key))
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.delayed.actor.model, without_costs(critics))
+        return PolicyNetworks(torso, state.delayed.actor.model, self.unwrap_critic(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -84,7 +85,7 @@ class TD3(WithNoise, WithCritic, WithReplay):
         return self.with_noise(action, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, key: Array) -> Float[Array, " batch"]:
-        """Equations 10 and 14."""
+        """Return the targets of equations 10 and 14."""
         torso, critics = state.delayed.target_critic.model
         features = torso(batch.next_observation)
         action = state.delayed.target_actor.model(features)
@@ -94,29 +95,27 @@ class TD3(WithNoise, WithCritic, WithReplay):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch, key)
-        slow = state.delayed
-        costs = cost_targets(slow.target_critic.model, batch, slow.target_actor.model)
+        target_critic, target_actor = state.delayed.target_critic, state.delayed.target_actor.model
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
             """Both critics regress on the one target."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
-            loss = jnp.mean(batch.weight * self.value_loss(target - values))
-            return loss + cost_loss(network.head, features, batch, costs), (features, values)
+            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
 
-        critic, value_loss, (features, values) = state.critic.minimise(critic_loss, clock)
+        critic, value_loss, (features, values), critics = self.update_critic(
+            state.critic, target_critic, critic_loss, target_actor, batch, clock
+        )
         errors = jnp.abs(target - values).mean(0)
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
             action, square = actor.with_square(features)
-            first_critic = without_costs(critic.model.head).members[0]
-            values = first_critic(jnp.concatenate([features, action], -1))[:, 0]
-            value = less_costs(values, critic.model.head, features, action, batch).mean()
+            value = critics.first(features, action).mean()
             return self.output_penalty * square.mean() - value, -value
 
         def catch_up(old: Delayed) -> Delayed:
-            """The actor's step, after which both slow copies move toward their networks."""
+            """Update the actor, and then move both target networks toward their networks."""
             actor, _, actor_loss = old.actor.minimise(loss, clock)
             target_actor = old.target_actor.following(actor.model, self.actor_every)
             target_critic = old.target_critic.following(critic.model, self.actor_every)

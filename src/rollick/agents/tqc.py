@@ -6,6 +6,7 @@ all or nothing. Here each critic learns quantiles of the return. A target pools 
 the highest few, so `dropped_quantiles` sets how pessimistic it is. The actor climbs their mean.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,17 +15,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.common.costs import (
-    cost_loss,
-    cost_targets,
-    less_costs,
-    with_cost_critics,
-    without_costs,
-)
+from rollick.agents.common.costs import WithActionCritic
 from rollick.agents.common.critic import SUMMARY
-from rollick.agents.common.settings import WithCritic, WithReplay
 from rollick.agents.common.temperature import ActorState, WithTemperature
-from rollick.agents.sac import SAC
+from rollick.agents.sac import update_temperature
 from rollick.core import Batch, Observation, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
@@ -44,10 +38,8 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TQC(WithTemperature, WithCritic, WithReplay):
+class TQC(WithTemperature, WithActionCritic):
     """Truncated quantile critics: SAC with critics that learn the spread of returns."""
-
-    keeps_limits = True
 
     critic_hidden: tuple[int, ...] | None = (512, 512, 512)
     loss: Literal["huber"] = "huber"
@@ -69,13 +61,12 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         torso = Torso.create(spec, architecture, torso_key, SUMMARY)
         inputs = torso.size + spec.actions.size
         head = QuantileCritics.create(self.critics, inputs, self.quantiles, architecture, head_key)
-        critic = with_cost_critics(self, Network(torso, head), spec, key)
-        policy = self.first_policy(torso.size, spec, actor_key)
-        return State(self.critic_optimiser.start(critic), self.target_of(critic), policy)
+        critic, target_critic = self.start_critic(Network(torso, head), spec, key)
+        return State(critic, target_critic, self.first_policy(torso.size, spec, actor_key))
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         torso, critics = state.critic.model
-        return PolicyNetworks(torso, state.policy.actor.model, without_costs(critics))
+        return PolicyNetworks(torso, state.policy.actor.model, self.unwrap_critic(critics))
 
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
@@ -84,7 +75,7 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, "batch kept"]:
-        """The pooled quantiles at a fresh action, without the highest."""
+        """Return targets from the pooled quantiles at a fresh action, without the highest."""
         torso, critics = state.target_critic.model
         features = torso(batch.next_observation)
         action, log_probability = state.policy.actor.model.distribution(features).from_draw(draw)
@@ -93,7 +84,16 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         soft = kept - self.current_temperature(state.policy) * log_probability[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * soft
 
-    update_actor_and_temperature = SAC.update_actor_and_temperature
+    def update_actor_and_temperature(
+        self,
+        policy: ActorState,
+        loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
+        size: int,
+        clock: Clock,
+    ) -> ActorState:
+        actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
+        log_temperature = update_temperature(self, policy, entropy, size, clock)
+        return ActorState(actor, log_temperature, actor_loss, entropy)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))
@@ -102,26 +102,25 @@ class TQC(WithTemperature, WithCritic, WithReplay):
         def next_action(features: Array) -> Array:
             return state.policy.actor.model.distribution(features).from_draw(target_draw)[0]
 
-        costs = cost_targets(state.target_critic.model, batch, next_action)
         threshold = clock.read(self.huber_threshold)
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array, Array]]:
-            """Every quantile of every critic, against every target."""
+            """Every quantile of every critic regresses on every target."""
             features = network.torso(batch.observation)
             quantiles = network.head(features, batch.action).reshape(len(target), -1)
             fractions = jnp.tile(midpoints(self.quantiles), self.critics)
             each = quantile_huber(quantiles, fractions, target, threshold) / len(fractions)
-            loss = jnp.mean(batch.weight * each) + cost_loss(network.head, features, batch, costs)
-            return loss, (features, quantiles.mean(-1), each)
+            return jnp.mean(batch.weight * each), (features, quantiles.mean(-1), each)
 
-        critic, value_loss, (features, value, errors) = state.critic.minimise(critic_loss, clock)
+        critic, value_loss, (features, value, errors), critics = self.update_critic(
+            state.critic, state.target_critic, critic_loss, next_action, batch, clock
+        )
 
         def actor_loss(actor: SquashedGaussianActor) -> tuple[Array, Array]:
             """Nothing is dropped here: the targets have already been pessimistic once."""
             action, log_probability = actor.distribution(features).from_draw(actor_draw)
             bonus = -self.current_temperature(state.policy) * log_probability
-            mean = without_costs(critic.model.head).value(features, action)
-            soft = less_costs(mean, critic.model.head, features, action, batch) + bonus
+            soft = critics.value(features, action) + bonus
             return -soft.mean(), -log_probability.mean()
 
         size = batch.action.shape[-1]

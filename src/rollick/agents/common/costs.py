@@ -1,47 +1,127 @@
-"""Critics of the costs that have limits, and what an actor makes of them.
+"""The wrapper that turns an ordinary critic into one that keeps limits on costs.
 
-An actor climbs its value less each cost's, at the price that the batch gives. With no limits every
-function here leaves things as they were, so that an algorithm is written once.
+`WithCosts` puts a head for the costs beside the critic's own. The actor then climbs the Lagrangian:
+its value, less each cost's value times that cost's Lagrange multiplier. An algorithm reaches all
+this through `WithActionCritic` or `WithStateCritic`, which change nothing in a run without limits.
 """
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from rollick.agents.base import Metrics
 from rollick.agents.common.critic import critic_heads
 from rollick.agents.common.ppo_loss import Sample, WithClipping
-from rollick.agents.common.settings import WithCritic
-from rollick.core import Batch, Spec
+from rollick.agents.common.settings import WithCritic, WithReplay
+from rollick.buffers.rollout import values_along
+from rollick.core import Batch, Observation, Spec, Transition
+from rollick.maths.counting import Clock
+from rollick.maths.mixed import Blend
 from rollick.maths.returns import advantages
 from rollick.networks.heads import Network, StateValue
 from rollick.networks.layers import MLP
+from rollick.networks.optimiser import Target, Trainable
+from rollick.networks.teams import TeamValues
+
+# What a critic's loss keeps beside its value. The batch's features come first.
+Outputs = TypeVar("Outputs", bound=tuple[Array, ...])
 
 
 class WithCosts(eqx.Module):
-    """A head with one for the costs beside it. Both share its torso, optimiser and target."""
+    """The wrapper's two heads share one torso, one optimiser and one target network."""
 
-    reward: Any
-    costs: Any
+    reward: PyTree
+    costs: PyTree
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Array | Blend) -> Array:
         return self.reward(*inputs)
 
 
-def without_costs(tree: Any) -> Any:
-    """The same networks with their reward heads alone, as a policy keeps them."""
+def without_costs(tree: PyTree) -> PyTree:
+    """Return the same networks with their reward heads alone, as a saved policy has them."""
 
-    def is_pair(node: Any) -> bool:
+    def is_wrapper(node: object) -> bool:
         return isinstance(node, WithCosts)
 
-    return jax.tree.map(lambda x: x.reward if is_pair(x) else x, tree, is_leaf=is_pair)
+    return jax.tree.map(lambda x: x.reward if is_wrapper(x) else x, tree, is_leaf=is_wrapper)
 
 
 # From replay: one Q(s, a) for each cost. The lower of two would be optimistic about a cost.
+
+
+class PenalisedCritics(NamedTuple):
+    """These stand in for the critics, and take the costs off every value that they give."""
+
+    head: WithCosts
+    batch: Batch
+
+    def __call__(self, features: Array, action: Array | Blend) -> Array:
+        return self._penalise(self.head.reward, features, action)
+
+    def value(self, features: Array, action: Array) -> Array:
+        return self._penalise(self.head.reward.value, features, action)
+
+    def first(self, features: Array, action: Array) -> Array:
+        return self._penalise(self.head.reward.first, features, action)
+
+    def _penalise(
+        self, read: Callable[..., Array], features: Array, action: Array | Blend
+    ) -> Array:
+        return less_costs(read(features, action), self.head, features, action, self.batch)
+
+
+class CriticUpdate(NamedTuple, Generic[Outputs]):
+    critic: Trainable[Network]
+    loss: Array
+    outputs: Outputs
+    for_actor: PyTree  # the updated critics, as the actor is to climb them
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithActionCritic(WithCritic, WithReplay):
+    """An algorithm with this base has a critic Q(s, a), which is wrapped if the run has limits."""
+
+    keeps_limits = True
+
+    def start_critic(
+        self, network: Network, spec: Spec, key: Array
+    ) -> tuple[Trainable[Network], Target[Network]]:
+        """Return the critic with its optimiser, and its target network."""
+        network = with_cost_critics(self, network, spec, key)
+        return self.critic_optimiser.start(network), self.target_of(network)
+
+    def update_critic(
+        self,
+        critic: Trainable[Network],
+        target: Target[Network],
+        loss: Callable[[Network], tuple[Array, Outputs]],
+        next_action: Callable[[Array], Array | Blend],
+        batch: Batch,
+        clock: Clock,
+    ) -> CriticUpdate[Outputs]:
+        """Take one step down `loss`, whose outputs begin with the batch's features.
+
+        `next_action` is the policy that the critic evaluates, as a function of the next features.
+        """
+        targets = cost_targets(target.model, batch, next_action)
+
+        def total_loss(network: Network) -> tuple[Array, Outputs]:
+            value, outputs = loss(network)
+            return value + cost_loss(network.head, outputs[0], batch, targets), outputs
+
+        critic, value, outputs = critic.minimise(total_loss, clock)
+        head = critic.model.head
+        for_actor = head if batch.cost is None else PenalisedCritics(head, batch)
+        return CriticUpdate(critic, value, outputs, for_actor)
+
+    def unwrap_critic(self, head: PyTree) -> PyTree:
+        """Return the part of the critic's head that a saved policy keeps."""
+        return without_costs(head)
 
 
 def with_cost_critics(agent: WithCritic, critic: Network, spec: Spec, key: Array) -> Network:
@@ -52,23 +132,25 @@ def with_cost_critics(agent: WithCritic, critic: Network, spec: Spec, key: Array
 
 
 def cost_targets(
-    target: Network, batch: Batch, act: Callable[[Array], Any]
+    target: Network, batch: Batch, act: Callable[[Array], Array | Blend]
 ) -> Float[Array, "cost batch"] | None:
-    """`act` gives the next action, from the features of the next observation."""
+    """Return each cost's target. `act` gives the next action from the next features."""
     if batch.cost is None:
         return None
     features = target.torso(batch.next_observation)
     return batch.cost.T + batch.discount * target.head.costs(features, act(features))
 
 
-def cost_loss(head: Any, features: Array, batch: Batch, targets: Array | None) -> Any:
+def cost_loss(head: WithCosts, features: Array, batch: Batch, targets: Array | None) -> Array | int:
     if targets is None:
         return 0
     return jnp.mean(batch.weight * (targets - head.costs(features, batch.action)) ** 2)
 
 
-def less_costs(value: Array, head: Any, features: Array, action: Any, batch: Batch) -> Array:
-    """Divided so that a high price does not make the actor's gradient any larger."""
+def less_costs(
+    value: Array, head: WithCosts, features: Array, action: Array | Blend, batch: Batch
+) -> Array:
+    """Return the Lagrangian, divided so that a large multiplier does not enlarge its gradient."""
     if batch.multiplier is None:
         return value
     return (value - batch.multiplier @ head.costs(features, action)) / (1 + batch.multiplier.sum())
@@ -77,7 +159,50 @@ def less_costs(value: Array, head: Any, features: Array, action: Any, batch: Bat
 # From rollouts: one V(s) for each cost.
 
 
-def value_head(agent: WithCritic, inputs: int, spec: Spec, key: Array) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class WithStateCritic(WithClipping):
+    """An algorithm with this base has a critic V(s), which is wrapped if the run has limits."""
+
+    keeps_limits = True
+
+    def adjust_samples(
+        self,
+        samples: Sample,
+        rollout: Transition[Observation],
+        ends: tuple[Array, Array, Array],
+        critic: PyTree,
+        encode: Callable[[Observation], Array | Observation],
+    ) -> Sample:
+        """Let the wrapper adjust the advantages. `encode` gives the critic's input."""
+        if rollout.cost is None:
+            return samples
+        values = values_along(
+            lambda observation: _cost_values(critic, encode(observation)), rollout
+        )
+        # A cost is the whole team's, so every member answers for all of it.
+        cost = rollout.cost[..., None, :] if isinstance(critic, TeamValues) else rollout.cost
+        return priced(self, samples, cost, rollout.multiplier, values, ends)
+
+    def wrapper_terms(self, critic: PyTree, inputs: Array | Observation, batch: Sample) -> Metrics:
+        """Return the wrapper's own losses for each sample, by name."""
+        return cost_terms(batch, lambda: _cost_values(critic, inputs))
+
+    def critic_loss(self, means: Metrics) -> Array:
+        """Return the value loss together with the wrapper's."""
+        return means["value_loss"] + means.get("cost_loss", 0)
+
+    def unwrap_critic(self, head: PyTree) -> PyTree:
+        """Return the part of the critic's head that a saved policy keeps."""
+        return without_costs(head)
+
+
+def _cost_values(critic: PyTree, inputs: Array | Observation) -> Float[Array, "*step cost"]:
+    if isinstance(inputs, Observation):
+        return jnp.stack(critic.critics.each(lambda head, x: head.costs(x), inputs), -2)
+    return critic.costs(inputs)
+
+
+def value_head(agent: WithCritic, inputs: int, spec: Spec, key: Array) -> StateValue | WithCosts:
     head = StateValue(MLP.create(inputs, 1, agent.critic_architecture, key))
     if not spec.costs:
         return head
@@ -89,14 +214,16 @@ def priced(
     agent: WithClipping,
     samples: Sample,
     cost: Float[Array, "*step cost"],
-    multiplier: Any,
+    multiplier: Array | None,
     values: tuple[Array, Array],
     ends: tuple[Array, Array, Array],
 ) -> Sample:
-    """With targets for the cost critic, and each cost's advantage taken from the reward's.
+    """Add targets for the cost critic, and take each cost's advantage from the reward's.
 
-    `values` are the costs' at each observation and the next; `ends` as `advantages` takes them.
+    `values` are the costs' values at each observation and the next. `ends` are the flags
+    terminated, truncated and valid.
     """
+    assert multiplier is not None
     terminated, truncated, valid = (jnp.broadcast_to(x[..., None], values[0].shape) for x in ends)
     cost = jnp.broadcast_to(cost, values[0].shape)
     own = advantages(cost, *values, terminated, truncated, valid, agent.gamma, agent.gae_lambda)
