@@ -22,7 +22,7 @@ from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import HostEnv, in_process
-from rollick.loop.lagrangian import Lagrangian
+from rollick.loop.lagrangian import Multipliers
 from rollick.maths.counting import Clock
 from rollick.networks.preprocessor import Preprocessor
 from rollick.spaces.actions import ActionLayout
@@ -161,7 +161,7 @@ def steered(cost_at, limit, greedy_only=False):
         state = state.after(timestep, [limit], 0.9, clock._replace(steps=clock.steps.plus(number)))
         return state, state.multiplier[0]
 
-    return np.array(jax.lax.scan(step, Lagrangian.starting(1, 1), jnp.arange(1, 2000))[1])
+    return np.array(jax.lax.scan(step, Multipliers.starting(1, 1), jnp.arange(1, 2000))[1])
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
@@ -192,7 +192,7 @@ def test_two_limits_are_kept_and_used_up(algorithm):
 def test_costs_are_brought_to_the_size_of_the_scaled_rewards():
     yes = jnp.ones(1, bool)
     step = Timestep(None, jnp.float32([8]), yes, ~yes, yes, yes, yes, None, jnp.float32([[1e-3]]))
-    state = jax.jit(lambda: Lagrangian.starting(1, 1).after(step, [1], 0.9, Clock.at()))()
+    state = jax.jit(lambda: Multipliers.starting(1, 1).after(step, [1], 0.9, Clock.at()))()
     assert 1e-3 * float(state.cost_scale(0.5)[0]) == approx(0.5 * 8)
 
 

@@ -2,19 +2,22 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.agents.common.agent_settings import AgentSettings
 from rollick.buffers.base import Buffer
-from rollick.core import Observation, Spec, Timestep
+from rollick.core import Batch, Observation, Spec, Timestep, Transition
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
 from rollick.networks.heads import PolicyNetworks
 from rollick.schedules import Schedule
 
 Metrics = dict[str, Array]
+AgentState: TypeAlias = PyTree  # an algorithm's own record of its networks and optimisers
+# What `learn` is given: a sample of replay, or a rollout.
+Experience = Batch | Transition[Observation]
 
 # "choice" is one index; "choices" is several at once; "branches" is several only where they have
 # too many combinations for one; "mixed" is choices beside numbers; "team" is an action a member;

@@ -1,14 +1,15 @@
 """Where experience waits to be learned from: a ring to sample, or a rollout to use once."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeAlias
 
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
 
 Preprocess = Callable[[Frame], Observation]
+BufferState: TypeAlias = PyTree  # what a buffer's `init` gives
 
 
 class Buffer(Protocol):

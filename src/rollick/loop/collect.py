@@ -12,9 +12,8 @@ from jaxtyping import Array
 from rollick.agents.base import Agent, Decision
 from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
-from rollick.loop.random_actions import Hold, at_rate
+from rollick.loop.extension import Extension, Turn
 from rollick.loop.state import Purpose, RunState
-from rollick.maths.noise import uniform_action
 from rollick.maths.sharding import spread_off_cpu
 from rollick.maths.trees import where_env
 from rollick.networks.observer import Observer
@@ -25,7 +24,7 @@ class Collector:
     agent: Agent
     spec: Spec
     buffer: Buffer
-    limits: tuple[float, ...] = ()
+    extensions: tuple[Extension, ...]
 
     def begin(self, state: RunState, frame: Frame) -> RunState:
         """Start a new episode in every environment, cutting short any that was in progress."""
@@ -33,7 +32,9 @@ class Collector:
         state = state._replace(
             buffer=self.buffer.cut(state.buffer),
             agent=self.agent.after_interruption(state.agent),
-            lagrangian=state.lagrangian and state.lagrangian.restarted(),
+            extensions={
+                x.name: x.on_interruption(state.extensions[x.name]) for x in self.extensions
+            },
         )
         observer = state.observer.after(frame, ~everywhere, frame, everywhere)
         return self._choose(state, observer, everywhere, everywhere)
@@ -43,14 +44,12 @@ class Collector:
         return self.record(state.counting(timestep), timestep, timestep.valid | timestep.first)
 
     def record(self, state: RunState, timestep: Timestep, new: Array) -> RunState:
-        """The same, once the clock has moved on. `new` flags those with a frame to act on."""
+        """Collect a step that the clock has counted. `new` flags those with a frame to act on."""
         valid, first, observer, clock = timestep.valid, timestep.first, state.observer, state.clock
         transition = observer.transition(state.decision.action, timestep, state.decision.extras)
-        if lagrangian := state.lagrangian:
-            if self.buffer.is_on_policy:
-                # A greedy action is no sample of the policy, which is what a rollout is of.
-                transition = transition._replace(valid=valid & ~lagrangian.is_greedy)
-            lagrangian = lagrangian.after(timestep, self.limits, self.agent.gamma, clock)
+        own = dict(state.extensions)
+        for each in self.extensions:
+            own[each.name], transition = each.on_step(own[each.name], state, timestep, transition)
         buffer, due = self.buffer.add(state.buffer, transition, observer.preprocessor, clock)
         key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
         if normaliser := state.reward_normaliser:
@@ -60,7 +59,7 @@ class Collector:
             agent=self.agent.observe(state.agent, timestep, key),
             buffer=buffer,
             reward_normaliser=normaliser,
-            lagrangian=lagrangian,
+            extensions=own,
             pending_batches=state.pending_batches + due,
         )
         observer = observer.after(timestep.next_frame, valid, timestep.first_frame, first)
@@ -73,36 +72,17 @@ class Collector:
         observation = spread_off_cpu(observer.observation())
         carry = where_env(first, agent.carry(self.spec), state.decision.carry)
         chosen = agent.act(state.agent, observation, carry, state.clock, key)
-        action, hold = self._or_random(state, chosen.action, observation.mask, first)
-        networks = agent.policy_networks(state.agent)
-        if state.lagrangian:
-            best = networks.actor.distribution(networks.torso(observation), observation.mask).mode()
-            is_greedy = state.lagrangian.is_greedy & (state.clock.steps.capped() >= agent.warm_up())
-            action = where_env(is_greedy, best, action)
+        turn, action, own = Turn(observation, first, new), chosen.action, dict(state.extensions)
+        for each in self.extensions:
+            own[each.name], action = each.on_action(own[each.name], state, turn, action)
+        recurrent_part = agent.policy_networks(state.agent).recurrent_part
         return state._replace(
             rounds=state.rounds.plus(1),
-            observer=observer.having_seen(observation, networks.recurrent_part),
+            observer=observer.having_seen(observation, recurrent_part),
             decision=_where_new(new, chosen._replace(action=action), state.decision),
-            hold=where_env(new, hold, state.hold),
+            extensions=own,
             reward_normaliser=state.reward_normaliser and state.reward_normaliser.restarted(first),
         )
-
-    def _or_random(
-        self, state: RunState, action: Array, mask: Array | None, first: Array
-    ) -> tuple[Array, Hold | None]:
-        agent, spec, clock, hold = self.agent, self.spec, state.clock, state.hold
-        warm_up, rate = agent.warm_up(), agent.exploration_rate()
-        if not (warm_up or rate):
-            return action, hold
-        key, instead = state.key(Purpose.WARM_UP, state.rounds), clock.steps.capped() < warm_up
-        if hold:
-            share = jnp.where(instead, 1.0, clock.read(rate))
-            hold = hold.after(first, share, agent.longest_hold(), key)
-            return jnp.where(hold.left[:, None] > 0, hold.action(spec, mask), action), hold
-        if rate:
-            instead |= at_rate(spec, clock.read(rate), key)
-        random = uniform_action(spec.actions, spec.num_envs, mask, key)
-        return jnp.where(instead, random, action), None
 
 
 def _where_new(new: Array, chosen: Decision, before: Decision) -> Decision:

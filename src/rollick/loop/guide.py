@@ -1,61 +1,69 @@
 """Going online without forgetting: a pull toward the policy that a run began with, which fades.
 
-A critic that is new, or that has seen only a log, misleads its actor at first. So after each update
-the policy takes one more step, toward what its first self would do in that batch. That step has an
-optimiser of its own, so neither the algorithm's loss nor the units of its rewards bear on it.
+A critic that is new, or that has seen only offline data, misleads its actor at first. So after each
+update the policy takes one more step, toward what the first policy would do in that batch. That
+step has its own optimiser, so neither the algorithm's loss nor the units of its rewards affect it.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from rollick.agents.base import Agent
+from rollick.agents.base import Agent, AgentState, Experience
 from rollick.agents.bc import cloning_loss, options_of
 from rollick.core import Batch
-from rollick.maths.counting import Clock
+from rollick.loop.extension import Extension
+from rollick.loop.state import RunState
 from rollick.maths.trees import with_replaced
 from rollick.networks.heads import Network
 from rollick.networks.optimiser import Optimiser, Trainable
-from rollick.schedules import Schedule
 
-STRENGTH = 2  # times the algorithm's own highest rate
+STRENGTH = 2  # times the algorithm's own highest learning rate
 
 
-class Guide(NamedTuple):
+class GuideState(NamedTuple):
     first: Network
-    adam: Any
+    adam: optax.OptState
     steps: Array  # by which the pull has gone
 
-    @staticmethod
-    def of(agent: Agent, state: Any, steps: int) -> "Guide":
-        network = jax.tree.map(jnp.array, acting(agent, state))
-        return Guide(network, Optimiser(0.0).start(network).adam, jnp.float32(steps))
 
-    def pulling(self, agent: Agent, state: Any, batch: Batch, clock: Clock) -> tuple["Guide", Any]:
-        """Itself and the agent's state after one step."""
-        network, share = acting(agent, state), 1 - clock.steps.roughly() / self.steps
+@dataclass(frozen=True)
+class Guide(Extension[GuideState]):
+    name = "guide"
 
-        def pulled() -> tuple[Network, Any]:
-            taught = batch._replace(action=options_of(self.first, batch.observation).mode())
-            before = Trainable(
-                network, self.adam, Optimiser(STRENGTH * _highest(agent.learning_rate))
+    agent: Agent
+    steps: int
+
+    def init(self, run: RunState) -> GuideState:
+        network = jax.tree.map(jnp.array, acting(self.agent, run.agent))
+        return GuideState(network, Optimiser(0.0).start(network).adam, jnp.float32(self.steps))
+
+    def on_update(
+        self, own: GuideState, run: RunState, batch: Experience
+    ) -> tuple[GuideState, AgentState]:
+        assert isinstance(batch, Batch)
+        network, share = acting(self.agent, run.agent), 1 - run.clock.steps.roughly() / own.steps
+        rate = self.agent.learning_rate
+        optimiser = Optimiser(
+            STRENGTH * (rate if isinstance(rate, float | int) else max(rate.levels))
+        )
+
+        def pull() -> tuple[Network, optax.OptState]:
+            taught = batch._replace(action=options_of(own.first, batch.observation).mode())
+            after, _, _ = Trainable(network, own.adam, optimiser).minimise(
+                lambda x: (cloning_loss(x, taught, gently=True), None), run.clock
             )
-            after = before.minimise(lambda x: (cloning_loss(x, taught, gently=True), None), clock)[
-                0
-            ]
             return optax.incremental_update(after.model, network, share), after.adam
 
-        moved, adam = jax.lax.cond(share > 0, pulled, lambda: (network, self.adam))
-        return self._replace(adam=adam), with_replaced(state, network, moved)
+        moved, adam = jax.lax.cond(share > 0, pull, lambda: (network, own.adam))
+        return own._replace(adam=adam), with_replaced(run.agent, network, moved)
 
 
-def acting(agent: Agent, state: Any) -> Network:
+def acting(agent: Agent, state: AgentState) -> Network:
+    """Return the torso and the actor, which are all that acting needs."""
     networks = agent.policy_networks(state)
     return Network(networks.torso, networks.actor)
-
-
-def _highest(rate: Schedule) -> float:
-    return rate if isinstance(rate, float | int) else max(rate.levels)

@@ -3,16 +3,28 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from rollick.agents.base import Agent, Learned
-from rollick.buffers.base import Buffer
+from rollick.agents.base import Agent, AgentState, Experience, Learned
+from rollick.buffers.base import Buffer, BufferState
 from rollick.core import Spec
-from rollick.loop.state import MetricSums, Purpose, RunState
+from rollick.loop.extension import Extension
+from rollick.loop.state import ExtensionStates, MetricSums, Purpose, RunState
+from rollick.maths.counting import Clock, Count
 from rollick.maths.sharding import whole
+from rollick.networks.preprocessor import Preprocessor
+
+# All that learning changes.
+Carry = tuple[AgentState, BufferState, Count, MetricSums, ExtensionStates]
+
+
+class Update(NamedTuple):
+    learned: Learned
+    batch: Experience
+    origin: PyTree  # where in the buffer the batch came from
 
 
 @dataclass(frozen=True)
@@ -20,63 +32,71 @@ class Learner:
     agent: Agent
     spec: Spec
     buffer: Buffer
+    extensions: tuple[Extension, ...]
 
     def learn(self, state: RunState, batches: Array) -> RunState:
         """Learn from `batches` of those pending. How they are split over calls changes nothing."""
         reward_scale = self.reward_scale(state)
 
-        def once(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            agent, buffer, updates, metric_sums, guide = carry
-            clock = state.clock._replace(updates=updates)
-            now = state._replace(agent=agent, buffer=buffer, clock=clock)
-            learned, batch, origin = self._update(now, reward_scale)
-            agent = learned.state
-            if guide:
-                guide, agent = guide.pulling(self.agent, agent, batch, clock)
-            buffer = self.buffer.update_priorities(buffer, *whole((origin, learned.errors)))
-            updates = updates.plus(self.agent.updates_per_batch(self.spec))
-            return whole((agent, buffer, updates, metric_sums.plus(learned.metrics), guide))
+        def with_carry(carry: Carry) -> RunState:
+            agent, buffer, updates, metric_sums, extensions = carry
+            return state._replace(
+                agent=agent,
+                buffer=buffer,
+                clock=state.clock._replace(updates=updates),
+                metric_sums=metric_sums,
+                extensions=extensions,
+            )
 
-        carry = state.agent, state.buffer, state.clock.updates, state.metric_sums, state.guide
-        agent, buffer, updates, metric_sums, guide = jax.lax.fori_loop(0, batches, once, carry)
-        return state._replace(
-            agent=agent,
-            buffer=buffer,
-            clock=state.clock._replace(updates=updates),
-            pending_batches=state.pending_batches - batches,
-            metric_sums=metric_sums,
-            guide=guide,
-        )
+        def learn_once(_: Array, carry: Carry) -> Carry:
+            run = with_carry(carry)
+            learned, batch, origin = self._update(run, reward_scale)
+            agent, own = learned.state, dict(run.extensions)
+            for each in self.extensions:
+                updated = run._replace(agent=agent)
+                own[each.name], agent = each.on_update(own[each.name], updated, batch)
+            buffer = self.buffer.update_priorities(run.buffer, *whole((origin, learned.errors)))
+            updates = run.clock.updates.plus(self.agent.updates_per_batch(self.spec))
+            return whole((agent, buffer, updates, run.metric_sums.plus(learned.metrics), own))
 
-    def _update(self, state: RunState, reward_scale: Any) -> tuple[Learned, Any, Any]:
-        """Also gives the batch, and where in the buffer it came from."""
+        carry = state.agent, state.buffer, state.clock.updates, state.metric_sums, state.extensions
+        carry = jax.lax.fori_loop(0, batches, learn_once, carry)
+        return with_carry(carry)._replace(pending_batches=state.pending_batches - batches)
+
+    def _update(self, state: RunState, reward_scale: Array | float) -> Update:
         clock, preprocessor = state.clock, state.observer.preprocessor
         keys = (state.key(purpose, clock.updates) for purpose in (Purpose.SAMPLE, Purpose.LEARN))
-        prices = None
-        if lagrangian := state.lagrangian:
-            prices = lagrangian.cost_scale(reward_scale), lagrangian.multiplier
-        return self._traced_once(
-            state.agent, state.buffer, preprocessor, clock, reward_scale, prices, *keys
+        return self._traced_update(
+            state.agent, state.buffer, state.extensions, preprocessor, clock, reward_scale, *keys
         )
 
     @functools.cached_property
-    def _traced_once(self) -> Callable[..., tuple[Learned, Any, Any]]:
-        """Tracing it takes as long as a short run does, and `empty_sums` needs it too."""
+    def _traced_update(self) -> Callable[..., Update]:
+        """The update is traced once for all callers, since that takes as long as a short run."""
 
-        def update(agent: Any, buffer: Any, preprocessor: Any, clock: Any, *rest: Any) -> Any:
-            reward_scale, prices, sample_key, key = rest
+        def update(
+            agent: AgentState,
+            buffer: BufferState,
+            own: ExtensionStates,
+            preprocessor: Preprocessor,
+            clock: Clock,
+            reward_scale: Array,
+            sample_key: Array,
+            key: Array,
+        ) -> Update:
             batch, origin = self.buffer.sample(buffer, preprocessor, clock, sample_key)
-            if prices:
-                batch = batch._replace(cost=prices[0] * batch.cost, multiplier=prices[1])
-            return self.agent.learn(agent, batch.scaled(reward_scale), clock, key), batch, origin
+            for each in self.extensions:
+                batch = each.on_batch(own[each.name], batch, reward_scale)
+            learned = self.agent.learn(agent, batch.scaled(reward_scale), clock, key)
+            return Update(learned, batch, origin)
 
         return jax.jit(update, inline=True)
 
     def empty_sums(self, state: RunState) -> MetricSums:
-        learned = jax.eval_shape(lambda: self._update(state, self.reward_scale(state))[0])
+        learned = jax.eval_shape(lambda: self._update(state, self.reward_scale(state)).learned)
         return MetricSums.empty(learned.metrics)
 
-    def reward_scale(self, state: RunState) -> Any:
+    def reward_scale(self, state: RunState) -> Array | float:
         normaliser = state.reward_normaliser
         return self.agent.reward_scale / (
             normaliser.size(self.agent.largest_return) if normaliser else 1

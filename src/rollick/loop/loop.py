@@ -16,9 +16,8 @@ from rollick.agents.base import Agent, Decision
 from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.loop.collect import Collector
-from rollick.loop.lagrangian import Lagrangian
+from rollick.loop.extension import Extension
 from rollick.loop.learn import Learner
-from rollick.loop.random_actions import Hold
 from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.loop.state import MetricSums, Purpose, RunState
 from rollick.maths.counting import Clock, Count
@@ -37,25 +36,25 @@ class Loop:
     buffer: Buffer
     category_sizes: tuple[int, ...]
     frames: int
-    limits: tuple[tuple[str, float], ...] = ()
+    extensions: tuple[Extension, ...]
     # Then `learn` is never traced, since it may read its values, and names its metrics as it goes.
     is_debugged: bool = False
 
     @functools.cached_property
     def collector(self) -> Collector:
-        return Collector(self.agent, self.spec, self.buffer, tuple(x for _, x in self.limits))
+        return Collector(self.agent, self.spec, self.buffer, self.extensions)
 
     @functools.cached_property
     def learner(self) -> Learner:
-        return Learner(self.agent, self.spec, self.buffer)
+        return Learner(self.agent, self.spec, self.buffer, self.extensions)
 
     @property
     def rewards(self) -> tuple[int, ...]:
-        """The shape of one step's, as the environments give them."""
+        """Return the shape of one step's rewards, as the environments give them."""
         return self.spec.rewards
 
     def init(self, seeds: Array, frame: Frame) -> RunState:
-        """A state of the right shape, from a frame of the right shape."""
+        """Create a state of the right shape, from a frame of the right shape."""
         agent, spec, key = self.agent, self.spec, key_from(seeds[Purpose.INIT])
         networks = agent.init(spec, key)
         recurrent_part = agent.policy_networks(networks).recurrent_part
@@ -79,14 +78,17 @@ class Loop:
             reward_normaliser=RewardNormaliser.empty(spec, agent.largest_return is not None)
             if agent.normalise_rewards
             else None,
-            hold=Hold.none(spec.num_envs) if agent.longest_hold() > 1 else None,
             pending_batches=jnp.int32(0),
             metric_sums=MetricSums.empty(()),
-            lagrangian=Lagrangian.starting(spec.num_envs, spec.costs) if spec.costs else None,
+            extensions={},
         )
+        state = self.start_extensions(state)
         if self.is_debugged:
             return state
         return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
+
+    def start_extensions(self, state: RunState) -> RunState:
+        return state._replace(extensions={x.name: x.init(state) for x in self.extensions})
 
     def _preprocessor(self, frame: Frame) -> Preprocessor:
         moments = sparsity = None
@@ -104,7 +106,7 @@ class Loop:
         return Preprocessor(moments, sizes, self.frames, own_floor, of_items, sparsity)
 
     def learns_little(self, state: RunState) -> bool:
-        """Whether one update is too little arithmetic to be worth sharing between threads."""
+        """Return True if one update is too little arithmetic to share between threads."""
         networks = self.agent.policy_networks(state.agent)
         weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
         return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 3e6
@@ -113,12 +115,12 @@ class Loop:
         """Return all the metrics of learning for one line of the log."""
         metrics = state.metric_sums.means() | self.buffer.report(state.buffer)
         metrics |= self.agent.report(state.agent)
-        if state.lagrangian:
-            metrics |= state.lagrangian.report([name for name, _ in self.limits])
+        for each in self.extensions:
+            metrics |= each.metrics(state.extensions[each.name])
         return metrics
 
     def model(self, state: RunState) -> Model:
-        """A copy of the policy's arrays, which later updates in place leave alone."""
+        """Copy the policy's arrays, so that later updates in place leave them alone."""
         scale = np.asarray(self.learner.reward_scale(state), np.float32)
         networks = self.agent.policy_networks(state.agent)
         return jax.tree.map(np.array, Model(state.observer.preprocessor, networks, scale))  # type: ignore[arg-type]

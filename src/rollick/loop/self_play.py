@@ -152,7 +152,7 @@ class GameLoop(Loop):
 
     @functools.cached_property
     def collector(self) -> Any:
-        ordinary = Collector(self.agent, self.spec, self.buffer)
+        ordinary = Collector(self.agent, self.spec, self.buffer, self.extensions)
         return SelfPlay(
             ordinary, self.seating, self.pool_epsilon, self._look_ahead if self.rules else None
         )

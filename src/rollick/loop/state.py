@@ -2,22 +2,22 @@
 
 import enum
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from rollick.agents.base import Decision, Metrics
+from rollick.agents.base import AgentState, Decision, Metrics
+from rollick.buffers.base import BufferState
 from rollick.core import Timestep
-from rollick.loop.guide import Guide
-from rollick.loop.lagrangian import Lagrangian
-from rollick.loop.random_actions import Hold
 from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.networks.observer import Observer
+
+ExtensionStates = dict[str, PyTree]  # each `Extension`'s own, by its name
 
 
 class Purpose(enum.IntEnum):
@@ -34,7 +34,7 @@ def seeds_from(seed: int) -> np.ndarray:
 
 
 class MetricSums(eqx.Module):
-    """What `learn` has reported since the last line of the log."""
+    """These are the sums of what `learn` has reported since the last line of the log."""
 
     values: Array  # the number of batches, and then each metric's sum
     names: tuple[str, ...] = eqx.field(static=True)
@@ -62,22 +62,20 @@ class RunState(NamedTuple):
     seeds: Array
     clock: Clock
     rounds: Count  # actions chosen for each environment
-    agent: Any
-    buffer: Any
+    agent: AgentState
+    buffer: BufferState
     observer: Observer  # what each environment shows now
     decision: Decision  # and what it is about to do
     reward_normaliser: RewardNormaliser | None
     pending_batches: Array  # that the buffer has made due, and `learn` has yet to take
     metric_sums: MetricSums
-    env: Any = None  # a compiled environment's state
-    hold: Hold | None = None  # if random actions are held
-    guide: Guide | None = None  # if it goes on from a policy and its log
-    lagrangian: Lagrangian | None = None  # if costs have limits
-    game: Any = None  # a `GameState`, in self-play
+    extensions: ExtensionStates
+    env: PyTree = None  # a compiled environment's state
+    game: PyTree = None  # a `GameState`, in self-play
 
     @property
     def action(self) -> Array:
-        """What the environments are to do next."""
+        """Return the actions that the environments are to take next."""
         return self.game.action if self.game else self.decision.action
 
     def counting(self, timestep: Timestep) -> "RunState":

@@ -14,6 +14,9 @@ PREFIXES = {
     "reward_normaliser.": "return_scale.",
     "pending_batches": "owed",
     "metric_sums.values": "tally",
+    "extensions.random_actions.": "hold.",
+    "extensions.lagrangian.": "lagrangian.",
+    "extensions.guide.": "guide.",
     "agent.evolution.queue.": "agent.evolution.rota.",
 }
 BUFFER, ENV, METRIC_SUMS = "experience.", "env.", "tally"

@@ -16,7 +16,7 @@ from rollick import importing
 from rollick.buffers.rollout import RolloutBuffer
 from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.config.config import Config
-from rollick.core import Frame
+from rollick.core import Frame, Spec
 from rollick.datasets.log import Log
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
@@ -31,8 +31,11 @@ from rollick.loop.drivers.base import Driver
 from rollick.loop.drivers.compiled import CompiledDriver
 from rollick.loop.drivers.host import HostDriver
 from rollick.loop.drivers.offline import OfflineDriver
+from rollick.loop.extension import Extension
 from rollick.loop.guide import Guide
+from rollick.loop.lagrangian import Lagrangian
 from rollick.loop.loop import Loop
+from rollick.loop.random_actions import RandomActions
 from rollick.loop.self_play import GameLoop
 from rollick.loop.state import RunState, seeds_from
 from rollick.maths.trees import firmly_typed
@@ -94,14 +97,10 @@ def build(
 
     driver_class: Any = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
     driver_class = OfflineDriver if config.is_offline else driver_class
-    is_guided = config.run.is_guided and not config.is_offline
 
     @jax.jit
     def blank(seeds: Any) -> RunState:
-        state, steps = driver_class.blank(loop, env, seeds), config.run.guide_steps
-        if is_guided and steps and not loop.buffer.is_on_policy:
-            state = state._replace(guide=Guide.of(loop.agent, state.agent, steps))
-        return firmly_typed(state)
+        return firmly_typed(driver_class.blank(loop, env, seeds))
 
     capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
     policy_file.check_storable(config.agent.policy_networks(shapes.agent))
@@ -111,7 +110,7 @@ def build(
         origin = policy_file.load(path, network=config.agent.network)
         misfit = warm_start.misfit(loop, shapes, origin, config.run.init_from)
         if misfit := misfit or misread(origin, config.codec, config.run.init_from):
-            if not (is_guided and logged):
+            if not (_goes_online(config) and logged):
                 raise misfit
             logged.check_can_teach(origin, config.run.init_from)
     return Built(
@@ -195,6 +194,21 @@ def _traced(env: Any, config: Config) -> CompiledEnv:
         ) from error
 
 
+def _goes_online(config: Config) -> bool:
+    return config.run.is_guided and not config.is_offline
+
+
+def _extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extension, ...]:
+    """The order matters: a greedy episode's actions replace any random ones."""
+    agent = config.agent
+    extensions: list[Extension] = [RandomActions(agent, spec)]
+    if spec.costs:
+        extensions.append(Lagrangian(agent, spec.num_envs, config.env.limits, is_on_policy))
+    if _goes_online(config) and config.run.guide_steps and not is_on_policy:
+        extensions.append(Guide(agent, config.run.guide_steps))
+    return tuple(extensions)
+
+
 def _loop(
     config: Config, inspected: Inspected, progress: Progress, opened: contextlib.ExitStack
 ) -> Loop:
@@ -210,8 +224,9 @@ def _loop(
         spec, frames, most_steps and most_steps + spec.num_envs * progress.preloaded
     )
     sizes, seating = config.codec.observations.category_sizes, config.seating
+    extensions = _extensions(config, spec, buffer.is_on_policy)
     if seating is None:
-        return Loop(agent, spec, buffer, sizes, frames, tuple(config.env.limits.items()))
+        return Loop(agent, spec, buffer, sizes, frames, extensions)
     if seating.turn > 1 and isinstance(buffer, RolloutBuffer):
         buffer = UnevenRolloutBuffer(buffer.length)
     game: Any = inspected.compiled
@@ -222,6 +237,7 @@ def _loop(
         buffer,
         sizes,
         frames,
+        extensions,
         seating=seating,
         pool_epsilon=config.run.pool_epsilon,
         rules=rules,

@@ -54,11 +54,11 @@ def _with_log(built: Built, logged: Logged, state: RunState, say: Say) -> RunSta
         state, loss = demonstrations.cloned(loop, state, logged, updates, teacher)
         what = f"{run.init_from} in " * bool(teacher)
         say(f"Cloned {what}{logged.log.steps:,} steps, down to a loss of {loss:.3g}.")
-    if state.guide is None:
+    if Guide.name not in state.extensions:
         return state
-    # The critic learns from the log before any step is taken, while the pull is at its strongest.
-    guide = Guide.of(loop.agent, state.agent, run.guide_steps)
-    return state._replace(guide=guide, pending_batches=jnp.int32(run.guide_steps // 2))
+    # The guide starts again, from the policy as it now is. The critic then learns from the log
+    # before any step is taken, while the pull is at its strongest.
+    return loop.start_extensions(state)._replace(pending_batches=jnp.int32(run.guide_steps // 2))
 
 
 def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say: Say) -> bool:
