@@ -333,7 +333,8 @@ class Spec:
         return new[:, None] & (_present(stack)[:, owners] | (owners < 0))
 
 
-def _present(stack: Any) -> Array:
+def _present(stack: Frame) -> Array:
+    assert stack.status is not None
     return stack.status[:, -1] == PLAYING
 
 

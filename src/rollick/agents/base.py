@@ -2,11 +2,12 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from jaxtyping import Array, PyTree
 
 from rollick.agents.common.agent_settings import AgentSettings
+from rollick.agents.common.search import Lookahead
 from rollick.buffers.base import Buffer
 from rollick.core import Batch, Observation, Spec, Timestep, Transition
 from rollick.errors import Refused
@@ -29,13 +30,15 @@ ActionKind = Literal[
 
 class Decision(NamedTuple):
     action: Array  # [env, ...]
-    carry: Any = None  # handed to the next `act`, and cleared for an environment whose episode ends
-    extras: Any = None  # stored with the transition
+    carry: PyTree = (
+        None  # handed to the next `act`, and cleared for an environment whose episode ends
+    )
+    extras: PyTree = None  # stored with the transition
     orders: Array | None = None  # [env] ACT, IDLE or a seed, from an agent that `controls_resets`
 
 
 class Learned(NamedTuple):
-    state: Any
+    state: AgentState
     metrics: Metrics  # scalars for the log
     errors: Array | None = None  # [batch] how wrong each sample was, for prioritised replay
 
@@ -51,21 +54,21 @@ class Agent(AgentSettings, abc.ABC):
     accepts: ClassVar[tuple[ActionKind, ...]]
 
     @abc.abstractmethod
-    def init(self, spec: Spec, key: Array) -> Any:
+    def init(self, spec: Spec, key: Array) -> AgentState:
         """The agent's state: networks, targets and optimisers."""
 
     @abc.abstractmethod
     def act(
-        self, state: Any, observation: Observation, carry: Any, clock: Clock, key: Array
+        self, state: AgentState, observation: Observation, carry: PyTree, clock: Clock, key: Array
     ) -> Decision:
         """An exploring action for every environment."""
 
     @abc.abstractmethod
-    def learn(self, state: Any, batch: Any, clock: Clock, key: Array) -> Learned:
+    def learn(self, state: AgentState, batch: PyTree, clock: Clock, key: Array) -> Learned:
         """Learn from one batch: a `Batch` from replay, or a rollout of `Transition`s."""
 
     @abc.abstractmethod
-    def policy_networks(self, state: Any) -> PolicyNetworks:
+    def policy_networks(self, state: AgentState) -> PolicyNetworks:
         """The networks to evaluate and to save."""
 
     # What it needs. These shape the run, and so depend on the settings and the `Spec` alone.
@@ -85,7 +88,7 @@ class Agent(AgentSettings, abc.ABC):
         `WithReplay` and `WithRollouts` each give one.
         """
 
-    def carry(self, spec: Spec) -> Any:
+    def carry(self, spec: Spec) -> PyTree:
         """What `act` carries from step to step, as it is at the start of an episode."""
         return None
 
@@ -117,27 +120,27 @@ class Agent(AgentSettings, abc.ABC):
         """The step at which learning begins."""
         return 0
 
-    def plan(self, state: Any, lookahead: Any, key: Array) -> Decision:
+    def plan(self, state: AgentState, lookahead: Lookahead, key: Array) -> Decision:
         """For one that accepts a "game": a decision in each position, which replaces `act`'s."""
         raise NotImplementedError
 
     # Events. Each is pure, and gives the state after something has happened.
 
-    def observe(self, state: Any, timestep: Timestep, key: Array) -> Any:
+    def observe(self, state: AgentState, timestep: Timestep, key: Array) -> AgentState:
         """The state after a step, if it keeps anything that outlives an episode."""
         return state
 
-    def after_interruption(self, state: Any) -> Any:
+    def after_interruption(self, state: AgentState) -> AgentState:
         """The state after every episode in progress has been abandoned."""
         return state
 
-    def after_warm_start(self, state: Any) -> Any:
+    def after_warm_start(self, state: AgentState) -> AgentState:
         """The state after its `policy_networks` have been replaced by another run's."""
         return state
 
     # Diagnostics. They are asked for the log, and change nothing that is learned.
 
-    def report(self, state: Any) -> dict[str, float]:
+    def report(self, state: AgentState) -> dict[str, float]:
         """Figures for the log, beside the metrics of `learn`."""
         return {}
 

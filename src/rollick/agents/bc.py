@@ -7,11 +7,10 @@ logger, and never a poor one. `clone` does the same to another algorithm's polic
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.agents.base import Learned
 from rollick.agents.common.from_logs import WithLog, random_actor
@@ -54,7 +53,7 @@ class BC(WithLog):
         return Learned(state, {"actor_loss": actor_loss})
 
 
-def options_of(network: Network, observation: Observation) -> Any:
+def options_of(network: Network, observation: Observation) -> PyTree:
     """The distribution of any policy's action. Values stand as logits."""
     features, actor = network.torso(observation), network.head
     if isinstance(actor, Greedy):

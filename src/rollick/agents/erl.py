@@ -13,7 +13,7 @@ slot gets one child of a crossing, not one of a pair; the critic is DDPG's or TD
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.agents.base import Agent, Decision, Learned
+from rollick.agents.base import Agent, AgentState, Decision, Learned
 from rollick.agents.common.episode_queue import EpisodeQueue
 from rollick.agents.common.settings import WithCritic, WithNoise, WithReplay
 from rollick.agents.ddpg import DDPG
@@ -49,7 +49,7 @@ class Evolution(NamedTuple):
 
 
 class State(NamedTuple):
-    learner: Any
+    learner: AgentState
     evolution: Evolution
 
 
@@ -112,7 +112,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
 
     @functools.cached_property
     def inner(self) -> Agent:
-        kind: Any = TD3 if self.learner == "td3" else DDPG
+        kind: type[Agent] = TD3 if self.learner == "td3" else DDPG
         return kind(**{k: v for k, v in self.values().items() if k in settings_of(kind)})
 
     def default_num_envs(self) -> int:
@@ -135,8 +135,8 @@ class ERL(WithNoise, WithCritic, WithReplay):
             EpisodeQueue.of(self.default_num_envs(), spec.num_envs),
             jnp.zeros(3, jnp.int32),
         )
-        figures = jnp.int32(0), jnp.zeros(3), nobody, nobody, counts
-        return State(learner, Evolution(population, member(population, 0), queue, *figures))
+        records = jnp.int32(0), jnp.zeros(3), nobody, nobody, counts
+        return State(learner, Evolution(population, member(population, 0), queue, *records))
 
     def policy_networks(self, state: State) -> PolicyNetworks:
         own = self.inner.policy_networks(state.learner)
@@ -223,11 +223,11 @@ class ERL(WithNoise, WithCritic, WithReplay):
 
     def report(self, state: State) -> dict[str, float]:
         evolution = state.evolution
-        figures: dict[str, float] = {"generations": int(evolution.generations)}
+        metrics: dict[str, float] = {"generations": int(evolution.generations)}
         if evolution.generations:
             names = ("best_fitness", "mean_fitness", "learner_fitness")[: 2 + self.learns]
-            figures |= zip(names, np.asarray(evolution.fitness).tolist(), strict=False)
+            metrics |= zip(names, np.asarray(evolution.fitness).tolist(), strict=False)
         if judged := (fates := np.asarray(evolution.fates)).sum():
             names = "synced_elite", "synced_selected", "synced_discarded"
-            figures |= zip(names, (fates / judged).tolist(), strict=True)
-        return figures
+            metrics |= zip(names, (fates / judged).tolist(), strict=True)
+        return metrics

@@ -11,7 +11,7 @@ discrete, or discrete and continuous at once.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,19 @@ from jaxtyping import Array, Float
 
 from rollick.agents.base import Learned
 from rollick.agents.common.critic import SUMMARY
-from rollick.agents.common.from_logs import WithLog, random_actor, size_of
+from rollick.agents.common.from_logs import StochasticActor, WithLog, random_actor, size_of
 from rollick.agents.common.settings import WithCritic
-from rollick.core import Batch, Spec
+from rollick.core import Batch, Choices, Spec
 from rollick.maths.counting import Clock
 from rollick.maths.losses import expectile_loss
-from rollick.networks.heads import Critics, Network, PolicyNetworks, SoftCritics, StateValue
+from rollick.networks.heads import (
+    Critics,
+    GaussianActor,
+    Network,
+    PolicyNetworks,
+    SoftCritics,
+    StateValue,
+)
 from rollick.networks.layers import MLP
 from rollick.networks.mixed import MixedActor
 from rollick.networks.optimiser import Target, Trainable
@@ -37,7 +44,7 @@ LARGEST_WEIGHT = 100
 class State(NamedTuple):
     critic: Trainable[Network]  # both Q and V
     target_critic: Target[Network]
-    actor: Trainable[Any]
+    actor: Trainable[StochasticActor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +80,10 @@ class IQL(WithCritic, WithLog):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Algorithm 1, with the two value losses in one step."""
         action = as_input(batch.action, state.actor.model)
-        slow, now = state.target_critic.model, state.critic.model
-        action_value = slow.head.critics(slow.torso(batch.observation), action).min(0)
+        target_critic, now = state.target_critic.model, state.critic.model
+        action_value = target_critic.head.critics(
+            target_critic.torso(batch.observation), action
+        ).min(0)
         following = now.head.state_value(now.torso(batch.next_observation))
         target = batch.reward + batch.discount * following
 
@@ -91,7 +100,7 @@ class IQL(WithCritic, WithLog):
         )
         weight = batch.weight * self.weights(advantage)
 
-        def actor_loss(actor: Any) -> tuple[Array, None]:
+        def actor_loss(actor: StochasticActor) -> tuple[Array, None]:
             """Equation 7."""
             options = actor.distribution(features, batch.observation.mask)
             return -jnp.mean(weight * options.log_probability(batch.action)), None
@@ -105,12 +114,12 @@ class IQL(WithCritic, WithLog):
         return jnp.minimum(jnp.exp(self.greed * advantage / size_of(advantage)), LARGEST_WEIGHT)
 
 
-def as_input(action: Array, actor: Any) -> Array:
+def as_input(action: Array, actor: StochasticActor | Choices) -> Array:
     """For a critic: an amount from -1 to 1, and any other choice one-hot."""
     if isinstance(actor, MixedActor):
         indices, numbers = jnp.split(action, [actor.choices.columns], -1)
         return jnp.hstack([as_input(indices.astype(int), actor.choices), numbers])
-    if not hasattr(actor, "sizes"):
+    if isinstance(actor, GaussianActor):
         return action
     ordered, parts = actor.ordered or (False,) * len(actor.sizes), []
     for index, size, is_amount in zip(action.T, actor.sizes, ordered, strict=True):

@@ -12,7 +12,7 @@ sample's gradient, and a target takes the likeliest; gradients are clipped over 
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,8 @@ from rollick.networks.pooled import POOLED, PooledCritics
 from rollick.networks.teams import Groups, TeamActor, TeamCritics, Whole, central, mask_of
 from rollick.schedules import Schedule
 from rollick.settings import setting
+
+MemberActor = CategoricalActor | DeterministicActor
 
 
 class State(NamedTuple):
@@ -85,7 +87,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         def is_central(member: Member) -> bool:
             return not (self.pooled_critics or member.index in local)
 
-        def actor_head(member: Member, inputs: int, key: Array) -> Any:
+        def actor_head(member: Member, inputs: int, key: Array) -> MemberActor:
             mlp = MLP.create(inputs, member.actions.size, self.architecture, key, 0.05)
             if isinstance(member.actions, Choices):
                 return CategoricalActor(mlp, member.actions.sizes)
@@ -137,7 +139,9 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         values = critic(following, critic.encode(action, there))  # type: ignore[arg-type]
         return batch.reward + batch.discount[:, None] * there * values
 
-    def proposal(self, head: Any, features: Array, mask: Any, key: Array) -> tuple[Array, Array]:
+    def proposal(
+        self, head: MemberActor, features: Array, mask: Array | None, key: Array
+    ) -> tuple[Array, Array]:
         """A member's action as its critic reads it, with a gradient; and its outputs' square."""
         if isinstance(head, DeterministicActor):
             return head.with_square(features)
@@ -148,7 +152,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         observation, target = batch.observation, self.targets(state, batch)
-        playing: Any = observation.status == PLAYING
+        playing = jnp.asarray(observation.status == PLAYING)
         taken = state.critic.model.encode(batch.action, playing)
         members = state.critic.model.critics.members
 

@@ -1,7 +1,7 @@
 """Where experience waits to be learned from: a ring to sample, or a rollout to use once."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 from jaxtyping import Array, PyTree
 
@@ -17,23 +17,29 @@ class Buffer(Protocol):
 
     is_on_policy: ClassVar[bool]  # a step is of use only if the current policy drew its action
 
-    def init(self, example: Transition[Frame], preprocess: Preprocess) -> Any: ...
+    def init(self, example: Transition[Frame], preprocess: Preprocess) -> BufferState: ...
 
     def add(
-        self, state: Any, transition: Transition[Frame], preprocess: Preprocess, clock: Clock
-    ) -> tuple[Any, Array]:
+        self,
+        state: BufferState,
+        transition: Transition[Frame],
+        preprocess: Preprocess,
+        clock: Clock,
+    ) -> tuple[BufferState, Array]:
         """Store a step of every environment. Gives the number of batches that it makes due."""
 
-    def cut(self, state: Any) -> Any:
+    def cut(self, state: BufferState) -> BufferState:
         """End every episode in progress, as a time limit would."""
 
     def sample(
-        self, state: Any, preprocess: Preprocess, clock: Clock, key: Array
-    ) -> tuple[Any, Any]:
+        self, state: BufferState, preprocess: Preprocess, clock: Clock, key: Array
+    ) -> tuple[PyTree, PyTree]:
         """A batch, and where it came from."""
 
-    def update_priorities(self, state: Any, origin: Any, errors: Array | None) -> Any:
+    def update_priorities(
+        self, state: BufferState, origin: PyTree, errors: Array | None
+    ) -> BufferState:
         """Take note of how wrong the agent was about that batch."""
 
-    def report(self, state: Any) -> dict[str, float]:
+    def report(self, state: BufferState) -> dict[str, float]:
         """Figures for the log."""

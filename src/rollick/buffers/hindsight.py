@@ -1,14 +1,14 @@
 """Pretending that what an episode achieved was its goal (Andrychowicz et al. 2017)."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.buffers.slots import ReplayState
-from rollick.core import Goals
+from rollick.buffers.slots import ReplayState, Slots
+from rollick.core import Frame, Goals
 
 
 class Aim(NamedTuple):
@@ -51,16 +51,19 @@ class Hindsight:
         desired = self._of(slots, row, env, goals.desired)
         reward, ends, did_end = goals.judge(achieved, self.goal(state, aim, row, env), desired)
         if not goals.knows_endings:
+            assert state.outlives_goals is not None
             ends, did_end = ((x == goals.prize) & ~state.outlives_goals for x in (reward, paid))
         # An end that had nothing to do with the goal, such as a fall, stays.
         ends |= ended & ~did_end
         return jnp.where(aim.relabelled, reward, paid), jnp.where(aim.relabelled, ends, ended)
 
-    def shown(self, stack: Any, goal: Array) -> Any:
+    def with_goal(self, stack: Frame, goal: Array) -> Frame:
         """[..., frame] with every frame's desired goal replaced."""
+        assert stack.numbers is not None
         numbers = stack.numbers.at[..., slice(*self.goals.desired)].set(goal[..., None, :])
         return stack._replace(numbers=numbers)
 
     @staticmethod
-    def _of(slots: Any, row: Array, env: Array, span: tuple[int, int]) -> Array:
+    def _of(slots: Slots, row: Array, env: Array, span: tuple[int, int]) -> Array:
+        assert slots.frame.numbers is not None
         return slots.frame.numbers[row, env][..., slice(*span)]

@@ -7,7 +7,7 @@ rebuilt when they are sampled. Each environment has its own cursor, since their 
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from rollick.core import Batch, Ending, Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return
-from rollick.maths.sharding import spread
+from rollick.maths.sharding import shard
 from rollick.schedules import Schedule
 
 # At least half of an environment's slots hold a step, so a draw almost never misses this often.
@@ -105,7 +105,7 @@ class ReplayBuffer:
                 (rows * len(valid) + envs).ravel(), fresh, jnp.tile(valid, 2)
             )
         schedule, due = self.schedule.advance(state.schedule, valid.sum(), ended.sum(), clock)
-        if self.hindsight:
+        if self.hindsight and state.outlives_goals is not None:
             went_on = (
                 valid & (transition.reward == self.hindsight.goals.prize) & ~transition.terminated
             )
@@ -150,7 +150,7 @@ class ReplayBuffer:
     def sample(
         self, state: ReplayState, preprocess: Preprocess, clock: Clock, key: Array
     ) -> tuple[Batch, Drawn]:
-        drawn = first = spread(self._draw(state, key))
+        drawn = first = shard(self._draw(state, key))
         weight = drawn.found.astype(jnp.float32)
         if self.prioritising and state.priorities:
             priority = state.priorities.of(drawn.row * len(state.size) + drawn.env)
@@ -193,14 +193,14 @@ class ReplayBuffer:
             batch = batch._replace(ending=ending)
         return batch, drawn
 
-    def _gamma(self, clock: Clock) -> Any:
+    def _gamma(self, clock: Clock) -> Array | float:
         """A short horizon is learned sooner (Schwarzer et al. 2023, "Bigger, Better, Faster")."""
         if self.horizon_share is None:
             return self.gamma
         return jnp.maximum(1 - (1 - self.gamma) / clock.read(self.horizon_share), 0)
 
     def _returns(
-        self, state: ReplayState, drawn: Drawn, aim: Aim | None, gamma: Any
+        self, state: ReplayState, drawn: Drawn, aim: Aim | None, gamma: Array | float
     ) -> tuple[Array, Array, Array]:
         """Each step's sum of up to `n_step` rewards, the discount after it, and its length."""
         slots, row, env = state.slots, drawn.row[:, None], drawn.env[:, None]
@@ -219,7 +219,7 @@ class ReplayBuffer:
         taken = jnp.cumsum(stops, axis=1) == 0
         return *summed(rewards, terminated, taken, gamma), taken.sum(1)
 
-    def _costs(self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Any) -> Array:
+    def _costs(self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float) -> Array:
         """Summed over the steps that the rewards were."""
         ahead, column = jnp.arange(self.n_step), state.slots.cost
         assert column is not None
@@ -245,7 +245,7 @@ class ReplayBuffer:
         rows = (row[..., None] - back) % self.rows
         stack = jax.tree.map(lambda column: column[rows, env[..., None]], slots.frame)
         if self.hindsight and aim:
-            stack = self.hindsight.shown(stack, self.hindsight.goal(state, aim, row, env))
+            stack = self.hindsight.with_goal(stack, self.hindsight.goal(state, aim, row, env))
         seen = preprocess(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stack))
         if not self.shift:
             return seen

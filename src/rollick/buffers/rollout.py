@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.buffers.base import Preprocess
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.packing import WORD, Packing
-from rollick.maths.sharding import spread, whole
+from rollick.maths.sharding import replicate, shard
 
 State = TypeVar("State")
 Samples = TypeVar("Samples")
@@ -61,7 +61,7 @@ class RolloutBuffer:
     def sample(
         self, state: RolloutState, preprocess: Preprocess, clock: Clock, key: Array
     ) -> tuple[Transition[Observation], None]:
-        return whole(state.packing.unpack(state.rows)), None
+        return replicate(state.packing.unpack(state.rows)), None
 
     def update_priorities(
         self, state: RolloutState, origin: None, errors: Array | None
@@ -88,7 +88,7 @@ def as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition
     stacks = transition.observation, transition.next_observation
     pairs = zip(stacks, transition.memory or (None, None), strict=True)
     now, following = (preprocess(stack)._replace(memory=memory) for stack, memory in pairs)
-    seen: Any = transition._replace(memory=None)
+    seen: Transition = transition._replace(memory=None)
     return seen._replace(observation=now, next_observation=following)
 
 
@@ -96,11 +96,11 @@ def values_along(
     value: Callable[[Observation], Array], rollout: Transition[Observation]
 ) -> tuple[Array, Array]:
     """The value of each observation, and of each next one."""
-    seen = spread((rollout.observation, rollout.next_observation), axis=1)
+    seen = shard((rollout.observation, rollout.next_observation), axis=1)
     if not (rollout.observation.images or rollout.observation.lists):
-        return whole((value(seen[0]), value(seen[1])))
+        return replicate((value(seen[0]), value(seen[1])))
     # A step at a time, since encoding a whole rollout at once can take gigabytes.
-    return whole(jax.lax.map(lambda pair: (value(pair[0]), value(pair[1])), seen))
+    return replicate(jax.lax.map(lambda pair: (value(pair[0]), value(pair[1])), seen))
 
 
 def minibatches(samples: int, batch_size: int) -> int:
@@ -125,21 +125,21 @@ def over_epochs(
     if remembers:
         batch_size = max(batch_size // steps, 1)
         samples = jax.tree.map(lambda x: x.reshape(-1, steps, *x.shape[1:]).swapaxes(1, 2), samples)
-    samples = whole(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples))
+    samples = replicate(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples))
     total = len(jax.tree.leaves(samples)[0])
     size = min(batch_size, total)
     orders = _shuffles(epochs, total, key)
-    indices = whole(orders[:, : minibatches(total, size) * size].reshape(-1, size))
+    indices = replicate(orders[:, : minibatches(total, size) * size].reshape(-1, size))
 
     def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
-        minibatch = jax.tree.map(lambda x: x[spread(index)], samples)
-        return whole(update(state, _as_sequences(minibatch, steps) if remembers else minibatch))
+        minibatch = jax.tree.map(lambda x: x[shard(index)], samples)
+        return replicate(update(state, _as_sequences(minibatch, steps) if remembers else minibatch))
 
     state, metrics = jax.lax.scan(on_minibatch, state, indices)
     return state, jax.tree.map(jnp.mean, metrics)
 
 
-def _as_sequences(minibatch: Any, steps: int) -> Any:
+def _as_sequences(minibatch: PyTree, steps: int) -> PyTree:
     """One flat batch, but for the [sequence, time] arrays that the torso runs along."""
     seen = minibatch.observation
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch)

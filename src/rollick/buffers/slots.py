@@ -1,6 +1,6 @@
 """What a ring holds, and a draw from it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxtyping import Array
 
@@ -28,7 +28,7 @@ class ReplayState(NamedTuple):
     schedule: UpdateScheduleState
     priorities: Priorities | None  # of the slots, numbered row by row
     endings: Endings | None = None
-    outlives_goals: Any = None  # for hindsight: a step has been seen to reach its goal and go on
+    outlives_goals: Array | None = None  # for hindsight: a step has reached its goal and gone on
 
 
 class Drawn(NamedTuple):

@@ -1,12 +1,12 @@
 """A rollout of players who take turns, and so do not all have a step to add at once."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.buffers.base import Preprocess
 from rollick.buffers.rollout import as_seen
@@ -60,7 +60,7 @@ class UnevenRolloutBuffer:
     def cut(self, state: UnevenState) -> UnevenState:
         return self._cut(state, True)
 
-    def _cut(self, state: UnevenState, lanes: Any) -> UnevenState:
+    def _cut(self, state: UnevenState, lanes: Array | bool) -> UnevenState:
         is_last = jnp.arange(self.length)[:, None] == state.cursor - 1
         return replace(state, truncated=state.truncated | (is_last & lanes))
 
@@ -84,6 +84,6 @@ class UnevenRolloutBuffer:
         return {}
 
 
-def _paired(step: Transition[Any]) -> Transition[Any]:
+def _paired(step: Transition[PyTree]) -> Transition[PyTree]:
     pair = jax.tree.map(lambda *x: jnp.stack(x, 1), step.observation, step.next_observation)
     return step._replace(observation=pair, next_observation=None, truncated=None, valid=None)

@@ -1,10 +1,10 @@
 """Refusing a run that cannot fit now, and not hours in when its replay has filled."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import psutil
+from jaxtyping import PyTree
 
 from rollick import runtime
 from rollick.config.config import Config
@@ -26,7 +26,7 @@ def available() -> int:
     return min([psutil.virtual_memory().available, *(int(x) - used for x in limits if x.isdigit())])
 
 
-def size_of(tree: Any) -> int:
+def size_of(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 

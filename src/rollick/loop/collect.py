@@ -14,7 +14,7 @@ from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.loop.extension import Extension, Turn
 from rollick.loop.state import Purpose, RunState
-from rollick.maths.sharding import spread_off_cpu
+from rollick.maths.sharding import shard_off_cpu
 from rollick.maths.trees import where_env
 from rollick.networks.observer import Observer
 
@@ -69,7 +69,7 @@ class Collector:
         """`first` flags the environments that begin an episode, and `new` any with a new frame."""
         agent, key = self.agent, state.key(Purpose.ACT, state.rounds)
         observer = observer.counting(self.spec.observed(new, observer.stack))
-        observation = spread_off_cpu(observer.observation())
+        observation = shard_off_cpu(observer.observation())
         carry = where_env(first, agent.carry(self.spec), state.decision.carry)
         chosen = agent.act(state.agent, observation, carry, state.clock, key)
         turn, action, own = Turn(observation, first, new), chosen.action, dict(state.extensions)

@@ -14,7 +14,7 @@ from rollick.core import Spec
 from rollick.loop.extension import Extension
 from rollick.loop.state import ExtensionStates, MetricSums, Purpose, RunState
 from rollick.maths.counting import Clock, Count
-from rollick.maths.sharding import whole
+from rollick.maths.sharding import replicate
 from rollick.networks.preprocessor import Preprocessor
 
 # All that learning changes.
@@ -55,9 +55,9 @@ class Learner:
             for each in self.extensions:
                 updated = run._replace(agent=agent)
                 own[each.name], agent = each.on_update(own[each.name], updated, batch)
-            buffer = self.buffer.update_priorities(run.buffer, *whole((origin, learned.errors)))
+            buffer = self.buffer.update_priorities(run.buffer, *replicate((origin, learned.errors)))
             updates = run.clock.updates.plus(self.agent.updates_per_batch(self.spec))
-            return whole((agent, buffer, updates, run.metric_sums.plus(learned.metrics), own))
+            return replicate((agent, buffer, updates, run.metric_sums.plus(learned.metrics), own))
 
         carry = state.agent, state.buffer, state.clock.updates, state.metric_sums, state.extensions
         carry = jax.lax.fori_loop(0, batches, learn_once, carry)

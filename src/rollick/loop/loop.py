@@ -6,6 +6,7 @@ environment, with the learner's `learn` whenever that leaves batches pending.
 
 import functools
 from dataclasses import dataclass
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,14 @@ from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 
 
+class Collects(Protocol):
+    """A driver collects through this, whether it is a `Collector` or a wrapper of one."""
+
+    def begin(self, state: RunState, frame: Frame) -> RunState: ...
+
+    def collect(self, state: RunState, timestep: Timestep) -> RunState: ...
+
+
 @dataclass(frozen=True)
 class Loop:
     agent: Agent
@@ -41,7 +50,7 @@ class Loop:
     is_debugged: bool = False
 
     @functools.cached_property
-    def collector(self) -> Collector:
+    def collector(self) -> Collects:
         return Collector(self.agent, self.spec, self.buffer, self.extensions)
 
     @functools.cached_property

@@ -7,20 +7,20 @@ begins with its move, and ends at its next turn or the game's end, with every re
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rollick.agents.common.search import Lookahead
+from rollick.agents.common.search import Lookahead, Rules
 from rollick.core import CUT, GONE, PLAYING, Frame, Timestep
 from rollick.loop.collect import Collector
 from rollick.loop.loop import Loop
 from rollick.loop.pool import Pool
 from rollick.loop.state import Purpose, RunState
 from rollick.maths.noise import uniform_action
-from rollick.maths.trees import where_env
+from rollick.maths.trees import Tree, where_env
 from rollick.networks.heads import PolicyNetworks
 from rollick.policy.model import Model
 from rollick.schedules import Schedule
@@ -88,7 +88,7 @@ class SelfPlay:
         )
         state = self.collector.begin(state, self.learners(frame))
         lanes = Lanes(shift, to_move, jnp.zeros(len(to_move), jnp.float32))
-        return self._replied(state, lanes, frame, to_move, to_move)
+        return self._add_replies(state, lanes, frame, to_move, to_move)
 
     def collect(self, state: RunState, timestep: Timestep) -> RunState:
         lanes, own, to_move = state.game.lanes.after(timestep, self._shift(state), self.seating)
@@ -97,14 +97,14 @@ class SelfPlay:
         # Waiting is no break in a player's sequence, which its memory learns along.
         observer = state.observer._replace(memory=where_env(new, state.observer.memory, memory))
         state = state._replace(observer=observer)
-        return self._replied(state, lanes, own.first_frame, own.first, to_move)
+        return self._add_replies(state, lanes, own.first_frame, own.first, to_move)
 
-    def _replied(
+    def _add_replies(
         self, state: RunState, lanes: Lanes, frame: Frame, first: Array, to_move: Array
     ) -> RunState:
         """With the pool's moves beside the learner's."""
         if self.look_ahead:
-            state = self._planned(state, self.look_ahead(state), self.learners(to_move))
+            state = self._plan(state, self.look_ahead(state), self.learners(to_move))
         pool, action = state.game.pool, state.decision.action
         if pool:
             frame, first, to_move = self.opponents((frame, first, to_move))
@@ -119,7 +119,7 @@ class SelfPlay:
         action = self.seating.joined(action, lanes.shift, jnp)
         return state._replace(game=GameState(lanes, pool, action))
 
-    def _planned(self, state: RunState, lookahead: Lookahead, to_move: Array) -> RunState:
+    def _plan(self, state: RunState, lookahead: Lookahead, to_move: Array) -> RunState:
         """There is one search for each game, whoever's turn it is there."""
         plan = self.collector.agent.plan(state.agent, lookahead, self._key(state, SEARCH))
         own = jax.tree.map(lambda x: x[self.learners(self.seating.places[0])], plan)
@@ -130,10 +130,10 @@ class SelfPlay:
         acting = PolicyNetworks(networks.torso, networks.actor)
         return Model(state.observer.preprocessor, acting, jnp.float32(1))
 
-    def learners(self, by_lane: Any) -> Any:
+    def learners(self, by_lane: Tree) -> Tree:
         return jax.tree.map(lambda x: x[: self.seating.learners], by_lane)
 
-    def opponents(self, by_lane: Any) -> Any:
+    def opponents(self, by_lane: Tree) -> Tree:
         return jax.tree.map(lambda x: x[self.seating.learners :], by_lane)
 
     def _shift(self, state: RunState) -> Array:
@@ -148,16 +148,17 @@ class SelfPlay:
 class GameLoop(Loop):
     seating: Seating
     pool_epsilon: Schedule
-    rules: Any  # of a JAX game, for an agent that plans
+    rules: Rules | None  # of a JAX game, for an agent that plans
 
     @functools.cached_property
-    def collector(self) -> Any:
+    def collector(self) -> SelfPlay:
         ordinary = Collector(self.agent, self.spec, self.buffer, self.extensions)
         return SelfPlay(
             ordinary, self.seating, self.pool_epsilon, self._look_ahead if self.rules else None
         )
 
     def _look_ahead(self, state: RunState) -> Lookahead:
+        assert self.rules
         layout, scale = self.seating.codec.seat.observations, self.learner.reward_scale(state)
         positions = state.env.state.position
         return Lookahead(self.rules, positions, layout, state.observer.preprocessor, scale)

@@ -1,6 +1,6 @@
 """Counters that outlast 32 bits, without switching all of JAX to 64."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from rollick.schedules import Schedule, value_at
 
 
 class Count(NamedTuple):
-    words: Any  # uint32: low, high
+    words: Array  # uint32: low, high
 
     @staticmethod
     def of(number: int) -> "Count":

@@ -1,7 +1,7 @@
 """Distributions over actions. The last axis is the action's; any before it are a batch."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 from rollick.maths.keys import normal
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Distribution(Protocol):
+    def mode(self) -> Array: ...
+
+    def sample(self, key: Array) -> Array: ...
 
 
 class Certain(NamedTuple):

@@ -3,29 +3,31 @@
 A population is one network whose every array has a first axis for its members.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.maths.keys import normal
 
 ELITE, SELECTED, DISCARDED = range(3)
 TOURNAMENT = 3
 
+Model = TypeVar("Model")
+
 
 class Generation(NamedTuple):
-    population: Any
+    population: PyTree
     fates: Array  # [member] of the one before
     protected: Array  # [member] holds an unchanged copy of an elite
 
 
-def member(population: Any, index: Any) -> Any:
+def member(population: Model, index: Array | int | slice) -> Model:
     return jax.tree.map(lambda x: x[index], population)
 
 
-def with_member(population: Any, index: Any, network: Any) -> Any:
+def with_member(population: Model, index: Array | int | slice, network: Model) -> Model:
     return jax.tree.map(lambda x, new: x.at[index].set(new), population, network)
 
 
@@ -40,7 +42,7 @@ def fates_of(ranking: Array, elites: int, winning_ranks: Array) -> Array:
     return fates.at[ranking[:elites]].set(ELITE)
 
 
-def crossed(network: Any, other: Any, key: Array) -> Any:
+def crossed(network: Model, other: Model, key: Array) -> Model:
     """The network, with a random share of its units taken whole from the other."""
 
     def cross(own: Array, theirs: Array, key: Array) -> Array:
@@ -58,7 +60,7 @@ def mutation(weight: Array, kind: Array, draw: Array, strength: float) -> Array:
     return jnp.clip(jnp.where(kind >= 0.95, draw, moved), -1e6, 1e6)
 
 
-def mutated(network: Any, share: Array | float, strength: float, key: Array) -> Any:
+def mutated(network: Model, share: Array | float, strength: float, key: Array) -> Model:
     """Three matrices in four have up to `share` of their entries changed. Vectors have none."""
 
     def mutate(weight: Array, key: Array) -> Array:
@@ -74,7 +76,7 @@ def mutated(network: Any, share: Array | float, strength: float, key: Array) -> 
 
 
 def evolved(
-    population: Any,
+    population: PyTree,
     ranking: Array,
     elites: int,
     crossover: float,
@@ -99,7 +101,7 @@ def evolved(
     second = jnp.where((fates == SELECTED) & (crossing < crossover), winner, second)
     first, second = (parent.at[homes].set(ranking[:elites]) for parent in (first, second))
 
-    def child(first: Array, second: Array, mutates: Array, *keys: Array) -> Any:
+    def child(first: Array, second: Array, mutates: Array, *keys: Array) -> PyTree:
         network = crossed(member(population, first), member(population, second), keys[0])
         return mutated(network, mutates * mutate[1], mutate[2], keys[1])
 
@@ -108,6 +110,6 @@ def evolved(
     return Generation(jax.vmap(child)(first, second, mutates, *own_keys), fates, protected)
 
 
-def _keys_like(tree: Any, key: Array) -> Any:
+def _keys_like(tree: Model, key: Array) -> Model:
     leaves, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, list(jax.random.split(key, len(leaves))))

@@ -1,26 +1,25 @@
 """Random keys, and normal draws from them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 ANY_WORDS = np.zeros(2, np.uint32)
 
 
-def key_from(words: Any = ANY_WORDS) -> Array:
+def key_from(words: Array | np.ndarray = ANY_WORDS) -> Array:
     """A key made of two 32-bit words.
 
     Philox, because on a CPU each draw of JAX's default is a loop that costs more than a small
     network does. Keys that differ by a counter give independent streams, with no hashing first.
     """
-    return jax.random.wrap_key_data(words, impl="philox4x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: Array | np.ndarray | np.generic | jax.ShapeDtypeStruct) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
@@ -28,7 +27,7 @@ def unchanged(key: Array) -> Array:
     return key
 
 
-def keys_for(play: Callable[[Array], Any]) -> Callable[[Array], Array]:
+def keys_for(play: Callable[[Array], PyTree]) -> Callable[[Array], Array]:
     """From rollick's keys to those that a user's code is given, found by tracing `play(key)`.
 
     They are the same if it can take them, since they are quick. But `jax.random.poisson` takes

@@ -7,11 +7,12 @@ is more than a small network's whole forward pass.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from rollick.core import Array
 
@@ -26,22 +27,22 @@ def is_packable(array: Array) -> bool:
 class Packing:
     """Turns trees like one example into a list: the words, then each array that was left out."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     # For each leaf, its shape and type if it is packed.
     packed: tuple[tuple[tuple[int, ...], np.dtype] | None, ...]
 
     @staticmethod
-    def of(example: Any, wanted: Callable[[Array], bool] = lambda _: True) -> "Packing":
+    def of(example: PyTree, wanted: Callable[[Array], bool] = lambda _: True) -> "Packing":
         leaves, structure = jax.tree.flatten(example)
         forms = ((x.shape, x.dtype) if is_packable(x) and wanted(x) else None for x in leaves)
         return Packing(structure, tuple(forms))
 
-    def pack(self, tree: Any, xp: Any = jnp) -> list[Array]:
+    def pack(self, tree: PyTree, xp: ModuleType = jnp) -> list[Array]:
         """`xp` is NumPy or jax.numpy."""
         words, rest = self.pieces(tree, xp)
         return [xp.concatenate(words, dtype=WORD), *rest]
 
-    def pieces(self, tree: Any, xp: Any = jnp) -> tuple[list[Array], list[Array]]:
+    def pieces(self, tree: PyTree, xp: ModuleType = jnp) -> tuple[list[Array], list[Array]]:
         """The words of each packed leaf, and the other leaves."""
         words, rest = [], []
         for leaf, form in zip(jax.tree.leaves(tree), self.packed, strict=True):
@@ -52,7 +53,7 @@ class Packing:
                 words.append(flat if form[1] == BOOL else flat.view(WORD))
         return words, rest
 
-    def unpack(self, arrays: Sequence[Array]) -> Any:
+    def unpack(self, arrays: Sequence[Array]) -> PyTree:
         """Axes that were put in front of every array are kept."""
         words, rest, start, leaves = arrays[0], iter(arrays[1:]), 0, []
         for form in self.packed:

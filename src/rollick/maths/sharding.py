@@ -1,11 +1,12 @@
 """Marking where work may be split among a run's devices or cores. XLA works out the rest."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
+from jaxtyping import Array
 
 from rollick import runtime
 
@@ -15,12 +16,12 @@ AXIS, RUNS = "rollick_batch", "rollick_runs"
 WORTH_HALVING = 2**17  # entries of a batch
 
 
-def spread(tree: Tree, axis: int = 0) -> Tree:
+def shard(tree: Tree, axis: int = 0) -> Tree:
     """The same values, with each device holding a part of this axis. On one device, nothing."""
     if not (devices := jax.sharding.get_abstract_mesh().shape.get(AXIS)):
         return tree
 
-    def split(array: Any) -> Any:
+    def split(array: Array) -> Array:
         if array.ndim <= axis or array.shape[axis] < devices:
             return array
         return jax.lax.with_sharding_constraint(array, PartitionSpec(*[None] * axis, AXIS))
@@ -28,8 +29,8 @@ def spread(tree: Tree, axis: int = 0) -> Tree:
     return jax.tree.map(split, tree)
 
 
-def whole(tree: Tree) -> Tree:
-    """The same values, on every device. XLA would otherwise split all that a spread array touches,
+def replicate(tree: Tree) -> Tree:
+    """The same values, on every device. XLA would otherwise split all that a sharded array touches,
     down to the words of a key, and devices would meet dozens of times in a step.
     """
     if AXIS not in jax.sharding.get_abstract_mesh().shape:
@@ -37,24 +38,24 @@ def whole(tree: Tree) -> Tree:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec())
 
 
-def spread_off_cpu(tree: Tree) -> Tree:
+def shard_off_cpu(tree: Tree) -> Tree:
     """For work of microseconds. CPU devices meet by waking each other, which takes longer."""
-    return whole(tree) if runtime.device().platform == "cpu" else spread(tree)
+    return replicate(tree) if runtime.device().platform == "cpu" else shard(tree)
 
 
-def in_halves(function: Callable[[Any], Any], batch: Any) -> Any:
+def in_halves(function: Callable[[Array], Array], batch: Array) -> Array:
     """`function(batch)`, for one that treats each row by itself, as two that can run side by side.
 
     XLA shares little but matrix products among a CPU's cores, and they meet again after each.
     """
     has_cores = runtime.device().platform == "cpu" and runtime.threads() > 1
-    is_spread = AXIS in jax.sharding.get_abstract_mesh().shape
-    if is_spread or not has_cores or batch.size < WORTH_HALVING or len(batch) < 2:
+    is_sharded = AXIS in jax.sharding.get_abstract_mesh().shape
+    if is_sharded or not has_cores or batch.size < WORTH_HALVING or len(batch) < 2:
         return function(batch)
     return jnp.concatenate([function(half) for half in jnp.array_split(batch, 2)])
 
 
-def in_every_run(flag: Any) -> Any:
+def in_every_run(flag: Array) -> Array:
     """Where several runs are mapped as one program, whether it holds in them all.
 
     A loop whose condition differed among them would copy all that it carries at each turn.

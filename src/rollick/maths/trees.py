@@ -1,35 +1,36 @@
 """Operations on every array of a pytree."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, PyTree
 
 Tree = TypeVar("Tree")
 
 
-def where_env(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
+def where_env(condition: Array | np.ndarray, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` along the first axis of every array in two like trees."""
 
-    def select(chosen: Any, otherwise: Any) -> Array:
+    def select(chosen: Array | np.ndarray, otherwise: Array | np.ndarray) -> Array:
         return jnp.where(condition.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
 
     return jax.tree.map(select, chosen, otherwise)
 
 
-def named(tree: Any) -> dict[str, Any]:
+def named(tree: PyTree) -> dict[str, PyTree]:
     paths = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
 
 
-def with_replaced(tree: Tree, part: Any, new: Any) -> Tree:
+def with_replaced(tree: Tree, part: PyTree, new: PyTree) -> Tree:
     """With the arrays of `new` wherever the very arrays of `part` were."""
     pairs = zip(jax.tree.leaves(part), jax.tree.leaves(new), strict=True)
     replacements = {id(old): array for old, array in pairs}
     return jax.tree.map(lambda leaf: replacements.get(id(leaf), leaf), tree)
 
 
-def firmly_typed(tree: Any) -> Any:
+def firmly_typed(tree: Tree) -> Tree:
     """A weakly typed leaf, such as a Python number, would make every function compile twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 import xxhash
+from jaxtyping import Array, PyTree
 
 from rollick.errors import Refused, RunFailed
 from rollick.files import check_format, checksum, write_atomically
@@ -33,7 +35,9 @@ BLOCK_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
 OUTSIDE = "outside."
 
 
-def save(folder: Path, state: Any, outside: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+def save(
+    folder: Path, state: PyTree, outside: dict[str, np.ndarray], facts: dict[str, Any]
+) -> None:
     arrays = {stored(name): array for name, array in named(state).items()}
     arrays |= {OUTSIDE + name: array for name, array in outside.items()}
     blocks, written = [], []
@@ -62,7 +66,9 @@ def save(folder: Path, state: Any, outside: dict[str, np.ndarray], facts: dict[s
                 path.unlink()
 
 
-def _blocks(arrays: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:
+def _blocks(
+    arrays: dict[str, Array | np.ndarray],
+) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:
     """Small arrays whole, in one block. Large ones a run of rows at a time, with its first row."""
     large = {k for k, x in arrays.items() if isinstance(x, jax.Array) and x.nbytes > BLOCK_BYTES}
     yield None, {name: _plain(array) for name, array in arrays.items() if name not in large}
@@ -74,7 +80,7 @@ def _blocks(arrays: dict[str, Any]) -> Iterator[tuple[int | None, dict[str, np.n
             yield start, {name: _plain(part)}
 
 
-def _plain(array: Any) -> np.ndarray:
+def _plain(array: Array | np.ndarray) -> np.ndarray:
     if is_key(array):
         array = jax.random.key_data(array)
     # A copy: a view would stop JAX from reusing the buffer, and safetensors needs C order.
@@ -91,7 +97,7 @@ def _check_finite(block: dict[str, np.ndarray]) -> None:
 def _check_facts(facts: dict[str, Any]) -> None:
     """Format 1 has no checksum to vouch for them."""
     progress = facts["progress"]
-    kinds: dict[str, Any] = {
+    kinds: dict[str, type | UnionType] = {
         "seconds": int | float,
         "recent": list,
         "unlogged": list,
@@ -129,7 +135,7 @@ class Checkpoint:
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
 
-    def load_into(self, blank: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    def load_into(self, blank: PyTree) -> tuple[PyTree, dict[str, np.ndarray]]:
         """Fill a blank state in place, a block at a time. Also gives the arrays from outside it.
 
         An array may have more rows than were saved, as a replay does when its run is extended.
@@ -143,7 +149,7 @@ class Checkpoint:
                     continue
                 if name == METRIC_SUMS:
                     saved = self._metric_sums(saved, blank.metric_sums.names)
-                arrays[name] = self._filled(name, arrays.get(name), saved, start)
+                arrays[name] = self._fill(name, arrays.get(name), saved, start)
                 unfilled.discard(name)
         if unfilled:
             raise self.misfit(f"it has no {min(unfilled)}")
@@ -158,11 +164,11 @@ class Checkpoint:
         alike = tuple(self.facts.get("metrics", names)) == names and not saved[size:].any()
         return saved[:size] if alike else np.zeros(size, np.float32)
 
-    def _filled(self, name: str, array: Any, saved: Any, start: int | None) -> Any:
+    def _fill(self, name: str, array: Array | None, saved: np.ndarray, start: int | None) -> Array:
         if array is None:
             raise self.misfit(f"it holds {name}, which this run has no use for")
         if is_key(array):
-            return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(array))
+            return jax.random.wrap_key_data(jax.numpy.array(saved), impl=jax.random.key_impl(array))
         if (saved.shape, saved.dtype) == (array.shape, array.dtype):
             return jax.numpy.array(saved)
         may_be_part = start is not None or name.startswith(BUFFER)
@@ -188,7 +194,7 @@ class Checkpoint:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write_rows(array: Any, rows: Any, start: Any) -> Any:
+def _write_rows(array: Array, rows: Array, start: Array) -> Array:
     return jax.lax.dynamic_update_slice_in_dim(array, rows, start, axis=0)
 
 

@@ -10,9 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
+import numpy as np
+from jaxtyping import Array
 
 from rollick import importing
+from rollick.buffers.replay import ReplayBuffer
 from rollick.buffers.rollout import RolloutBuffer
 from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.config.config import Config
@@ -43,6 +47,7 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
 from rollick.resolve.rehearsal import check_costs
 from rollick.storage.progress import Progress
+from rollick.tasks.interface import JaxEnv
 from rollick.training import warm_start
 from rollick.training.demonstrations import Logged, misread
 from rollick.training.evaluators import open_evaluator, open_training_evaluator, renderer_for
@@ -55,7 +60,7 @@ class Built:
     loop: Loop
     env: HostEnv | CompiledEnv | Frame  # with a log alone, one of its frames
     driver_class: Callable[..., Driver]
-    blank: Callable[[Any], RunState]  # from the run's seeds
+    blank: Callable[[np.ndarray], RunState]  # from the run's seeds
     shapes: RunState  # of what that gives
     evaluator: Evaluator | None
     on_training_split: Evaluator | None  # if the `evaluator` has a validation split
@@ -79,7 +84,7 @@ def build(
         importing.load_function(function)
     notes, is_new = list[str](), not progress.steps
     logged = Logged.of(log, config, inspected.info) if log else None
-    env: Any
+    env: HostEnv | CompiledEnv | Frame
     env, envs = (
         (logged.frame, [])
         if logged and config.is_offline
@@ -95,11 +100,11 @@ def build(
     if logged and config.is_offline:
         loop, progress = _on_log_alone(loop, progress, logged)
 
-    driver_class: Any = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
+    driver_class: type[Driver] = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
     driver_class = OfflineDriver if config.is_offline else driver_class
 
     @jax.jit
-    def blank(seeds: Any) -> RunState:
+    def blank(seeds: Array) -> RunState:
         return firmly_typed(driver_class.blank(loop, env, seeds))
 
     capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
@@ -149,7 +154,8 @@ def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop,
             f"{logged.log.label}, or how it is read, has changed since this run began. Put it back "
             "as it was, or start a new run on it with --init-from."
         )
-    buffer: Any = loop.buffer
+    buffer = loop.buffer
+    assert isinstance(buffer, ReplayBuffer)
     buffer = dataclasses.replace(buffer, rows=logged.log.rows + loop.frames + buffer.n_step)
     progress.log_digest = logged.digest
     return dataclasses.replace(loop, buffer=buffer), progress
@@ -161,16 +167,16 @@ def _environments(
     opened: contextlib.ExitStack,
     notes: list[str],
     progress: Progress,
-) -> tuple[HostEnv | CompiledEnv, list[Any]]:
+) -> tuple[HostEnv | CompiledEnv, list[gymnasium.Env]]:
     """What training steps, and any of its environments that are open in this process."""
     num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
-    if inspected.trains_compiled(options, config.run.twin):
+    if inspected.compiled and inspected.trains_compiled(options, config.run.twin):
         if inspected.compiled is not inspected.instance:
             notes.append(
                 f"Training on a compiled twin of {config.factory.label} ({flag('no_twin')} "
                 "uses the real one, as evaluation always does)."
             )
-        return _traced(inspected.compiled, config), []
+        return _trace(inspected.compiled, config), []
     if inspected.compiled and config.run.twin:
         notes.append("Stepping from Python, since an option given needs it between steps.")
     if options.limit and not progress.steps:
@@ -183,7 +189,7 @@ def _environments(
     return HostEnv(in_process(envs, codec, options, plan), num_envs), envs
 
 
-def _traced(env: Any, config: Config) -> CompiledEnv:
+def _trace(env: JaxEnv, config: Config) -> CompiledEnv:
     try:
         return CompiledEnv.of(env, config.env_codec, config.env, config.run.num_envs)
     except Refused:

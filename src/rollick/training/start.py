@@ -1,7 +1,6 @@
 """A driver that is ready to advance: from the start of a run, or from its checkpoint."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +21,7 @@ Say = Callable[[str], None]
 
 def first_state(
     built: Built, saved: Checkpoint | None, say: Say
-) -> tuple[RunState, dict[str, Any]]:
+) -> tuple[RunState, dict[str, np.ndarray]]:
     """Also gives the checkpoint's arrays from outside that state."""
     seeds = seeds_from(built.config.run.seed)
     state, loop = built.blank(seeds), built.loop
@@ -61,7 +60,9 @@ def _with_log(built: Built, logged: Logged, state: RunState, say: Say) -> RunSta
     return loop.start_extensions(state)._replace(pending_batches=jnp.int32(run.guide_steps // 2))
 
 
-def begin(driver: Driver, saved: Checkpoint | None, outside: dict[str, Any], say: Say) -> bool:
+def begin(
+    driver: Driver, saved: Checkpoint | None, outside: dict[str, np.ndarray], say: Say
+) -> bool:
     """Start or restore the environments. Gives whether the run goes on exactly as it would have."""
     if not saved:
         driver.begin()

@@ -1,9 +1,9 @@
 """Starting a new run from another's weights."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.tree_util import KeyPath
+from jaxtyping import PyTree
 
 from rollick.errors import Refused
 from rollick.loop.loop import Loop
@@ -46,26 +46,26 @@ def adopt(
     agent = with_replaced(state.agent, loop.agent.policy_networks(state.agent), policy_networks)
     agent = loop.agent.after_warm_start(jax.tree.map(jnp.array, agent))
 
-    def is_holder(node: Any) -> bool:
+    def is_holder(node: object) -> bool:
         return isinstance(node, Trainable | Target)
 
     holders = jax.tree.leaves_with_path(agent, is_leaf=is_holder)
     online = {_role(path): x.model for path, x in holders if isinstance(x, Trainable)}
 
-    def caught_up(path: Any, node: Any) -> Any:
+    def catch_up(path: KeyPath, node: PyTree) -> PyTree:
         if not isinstance(node, Target):
             return node
-        form: Any = jax.tree.structure(node.model)
+        form: object = jax.tree.structure(node.model)
         alike = {role: x for role, x in online.items() if form == jax.tree.structure(x)}
         twin = alike.get(_role(path), [*alike.values()][-1])
         return Target(jax.tree.map(jnp.array, twin), node.waited, node.tau, node.period)
 
     return state._replace(
-        agent=jax.tree.map_with_path(caught_up, agent, is_leaf=is_holder),
+        agent=jax.tree.map_with_path(catch_up, agent, is_leaf=is_holder),
         observer=state.observer._replace(preprocessor=jax.tree.map(jnp.array, preprocessor)),
     )
 
 
-def _role(path: Any) -> str:
+def _role(path: KeyPath) -> str:
     """Among networks of one shape, `target_critic` follows the one called `critic`."""
     return jax.tree_util.keystr(path[-1:], simple=True).removeprefix("target_")

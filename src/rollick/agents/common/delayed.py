@@ -1,9 +1,9 @@
 """An actor and targets that move less often than the critic, as in TD3 and MADDPG."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.maths.counting import Clock
 from rollick.networks.optimiser import Target, Trainable, once_in
@@ -16,7 +16,11 @@ class Delayed(NamedTuple):
     actor_loss: Array  # in a team, each member's
 
     def every(
-        self, period: int, loss: Callable[[Any], tuple[Array, Array]], critic: Any, clock: Clock
+        self,
+        period: int,
+        loss: Callable[[PyTree], tuple[Array, Array]],
+        critic: PyTree,
+        clock: Clock,
     ) -> "Delayed":
         """Move at every `period`-th update. `loss` gives what to minimise, and what to log."""
 

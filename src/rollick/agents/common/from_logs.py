@@ -1,20 +1,21 @@
 """What the methods that learn from a log have in common."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from rollick.agents.base import Decision
+from rollick.agents.base import AgentState, Decision
 from rollick.agents.common.settings import WithReplay
-from rollick.core import Continuous, MixedActions, Observation
+from rollick.core import Actions, Choices, Continuous, MixedActions, Observation
 from rollick.maths.counting import Clock
 from rollick.networks.heads import CategoricalActor, GaussianActor
 from rollick.networks.layers import MLP, Architecture
 from rollick.networks.mixed import MixedActor
 
 FIRST_LOG_STD = -1.0
+
+StochasticActor = CategoricalActor | GaussianActor | MixedActor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class WithLog(WithReplay):
     variance_floor: float = 0.0
 
     def act(
-        self, state: Any, observation: Observation, carry: Any, clock: Clock, key: Array
+        self, state: AgentState, observation: Observation, carry: PyTree, clock: Clock, key: Array
     ) -> Decision:
         networks = self.policy_networks(state)
         options = networks.actor.distribution(networks.torso(observation), observation.mask)
@@ -38,12 +39,15 @@ class WithLog(WithReplay):
         return Decision(action.clip(-1, 1) if isinstance(networks.actor, GaussianActor) else action)
 
 
-def random_actor(inputs: int, actions: Any, architecture: Architecture, key: Array) -> Any:
+def random_actor(
+    inputs: int, actions: Actions, architecture: Architecture, key: Array
+) -> StochasticActor:
     if isinstance(actions, MixedActions):
         return MixedActor.create(inputs, actions, architecture, key, FIRST_LOG_STD)
     mlp = MLP.create(inputs, actions.outputs, architecture, key, output_gain=0.1)
     if isinstance(actions, Continuous):
         return GaussianActor(mlp, jnp.full(actions.size, FIRST_LOG_STD, jnp.float32))
+    assert isinstance(actions, Choices)
     return CategoricalActor(mlp, actions.sizes, actions.ordered)
 
 

@@ -1,13 +1,13 @@
 """PPO's settings and samples, which one agent and a team both use."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.common.settings import WithCritic, WithRollouts
-from rollick.core import Choices, MixedActions, Observation, Parameterised
+from rollick.core import Actions, Choices, MixedActions, Observation, Parameterised
 from rollick.networks.heads import CategoricalActor, GaussianActor
 from rollick.networks.layers import MLP, Activation, Initialisation
 from rollick.networks.lists import choice_network
@@ -46,7 +46,9 @@ class WithClipping(WithCritic, WithRollouts):
     entropy_coefficient: Schedule = setting(0.0, "Weight of the entropy bonus.", least=0)
     log_std: float = setting(0.0, "Starting log deviation of a continuous action.", fixed=True)
 
-    def actor_head(self, actions: Any, inputs: int, key: Array) -> Any:
+    def actor_head(
+        self, actions: Actions, inputs: int, key: Array
+    ) -> MixedActor | CategoricalActor | HybridActor | GaussianActor:
         if isinstance(actions, MixedActions):
             return MixedActor.create(inputs, actions, self.architecture, key, self.log_std)
         if isinstance(actions, Choices):

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rollick.agents.base import ActionKind, Decision, Learned
+from rollick.agents.base import ActionKind, AgentState, Decision, Learned
 from rollick.agents.common.settings import WithRandomActions, WithReplay
 from rollick.core import Batch, Observation, Spec
 from rollick.maths.counting import Clock
@@ -34,7 +35,7 @@ class WithEpsilon(WithRandomActions):
     )
 
     def value_network(
-        self, spec: Spec, outputs: int, head: Callable[[PerAction], Any], key: Array
+        self, spec: Spec, outputs: int, head: Callable[[PerAction], eqx.Module], key: Array
     ) -> Network:
         """A torso, under a head with this many outputs for each action."""
         torso_key, head_key = jax.random.split(key)
@@ -48,16 +49,16 @@ class WithEpsilon(WithRandomActions):
         """Only the loop can hold an action."""
         return self.epsilon if self.random_hold > 1 else 0.0
 
-    def online(self, state: Any) -> Network:
+    def online(self, state: AgentState) -> Network:
         """The network that acts."""
         return state.online.model
 
-    def policy_networks(self, state: Any) -> PolicyNetworks:
+    def policy_networks(self, state: AgentState) -> PolicyNetworks:
         torso, head = self.online(state)
         return PolicyNetworks(torso, Greedy(head))
 
     def act(
-        self, state: Any, observation: Observation, carry: None, clock: Clock, key: Array
+        self, state: AgentState, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:
         values = action_values(self.online(state), observation)
         epsilon = 0.0 if self.random_hold > 1 else clock.read(self.epsilon)

@@ -6,7 +6,7 @@ of the player to move, so it changes sign wherever the turn passes, which need n
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,20 @@ from rollick.spaces.observations import ObservationLayout
 DOUBT = 0.05
 
 
+class Positions(Protocol):
+    """These are the fields of Pgx's state that a search reads."""
+
+    observation: Array
+    legal_action_mask: Array
+    current_player: Array
+    rewards: Array
+    terminated: Array
+
+
+class Rules(Protocol):
+    def step(self, position: Positions, move: Array, key: Array) -> Positions: ...
+
+
 class Found(NamedTuple):
     move: Array
     policy: Array  # a better one than the network's
@@ -32,13 +46,13 @@ class Found(NamedTuple):
 class Lookahead:
     """A batch of positions, and the rules that lead on from them."""
 
-    rules: Any  # in Pgx's form
-    positions: Any
+    rules: Rules
+    positions: Positions
     layout: ObservationLayout
     preprocessor: Preprocessor
-    reward_scale: Any  # the factor that values are learned under
+    reward_scale: Array | float  # the factor that values are learned under
 
-    def observe(self, positions: Any) -> Observation:
+    def observe(self, positions: Positions) -> Observation:
         mask = positions.legal_action_mask.astype(bool)
         frame = self.layout.encode(
             {SEEN: positions.observation, MASK: mask}, mask.shape[:1], jnp
@@ -49,7 +63,7 @@ class Lookahead:
         """With a `noise` of 1 the moves are samples, and with 0 the best that were found."""
         import mctx
 
-        def judged(positions: Any) -> tuple[Array, Array]:
+        def judge(positions: Positions) -> tuple[Array, Array]:
             observation = self.observe(positions)
             features = networks.torso(observation)
             policy = networks.actor.distribution(features, observation.mask)
@@ -57,9 +71,11 @@ class Lookahead:
             doubt = jnp.log(DOUBT * legal / jnp.maximum(legal.sum(-1, keepdims=True), 1))
             return jnp.logaddexp(policy.log_probabilities[:, 0], doubt), networks.critic(features)
 
-        def expand(_: None, key: Array, move: Array, before: Any) -> tuple[Any, Any]:
+        def expand(
+            _: None, key: Array, move: Array, before: Positions
+        ) -> tuple[mctx.RecurrentFnOutput, Positions]:
             after = jax.vmap(self.rules.step)(before, move, jax.random.split(key, len(move)))
-            mover, (logits, value) = before.current_player, judged(after)
+            mover, (logits, value) = before.current_player, judge(after)
             reward = self.reward_scale * after.rewards[jnp.arange(len(move)), mover]
             sign = jnp.where(after.current_player == mover, 1.0, -1.0)
             goes_on = ~(before.terminated | after.terminated)
@@ -71,7 +87,7 @@ class Lookahead:
             )
             return outcome, after
 
-        logits, value = judged(self.positions)
+        logits, value = judge(self.positions)
         illegal = ~self.positions.legal_action_mask.astype(bool)
         root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=self.positions)
         # Stretching the values to [0, 1] would make a favourite of one among equal moves, and

@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from rollick.agents.base import Agent, Decision, Learned
+from rollick.agents.base import Agent, Decision, Learned, Metrics
 from rollick.buffers.hindsight import Hindsight
 from rollick.buffers.priorities import Prioritising
 from rollick.buffers.replay import ReplayBuffer
@@ -20,6 +21,7 @@ from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.core import Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
+from rollick.maths.distributions import Distribution
 from rollick.maths.keys import normal
 from rollick.maths.losses import huber
 from rollick.maths.mixed import Mixed
@@ -30,6 +32,8 @@ from rollick.schedules import Linear, Schedule
 from rollick.settings import setting
 
 Model = TypeVar("Model")
+State = TypeVar("State")
+Samples = TypeVar("Samples")
 Part = TypeVar("Part", Architecture, Optimiser)
 
 
@@ -183,7 +187,11 @@ class WithRollouts(Agent):
         return min(self.sequence_length, self.rollout_steps) if self.memory else 1
 
     def over_epochs(
-        self, update: Callable[[Any, Any], Any], state: Any, samples: Any, key: Array
+        self,
+        update: Callable[[State, Samples], tuple[State, Metrics]],
+        state: State,
+        samples: Samples,
+        key: Array,
     ) -> Learned:
         """`update(state, minibatch)` gives a new state and metrics. Samples are [time, env]."""
         return Learned(
@@ -279,7 +287,12 @@ class WithNoise(WithRandomActions):
         return jnp.zeros((spec.num_envs, spec.actions.columns), jnp.float32)
 
     def with_noise(
-        self, action: Array, noise: Array, clock: Clock, key: Array, spared: Any = None
+        self,
+        action: Array,
+        noise: Array,
+        clock: Clock,
+        key: Array,
+        spared: np.ndarray | None = None,
     ) -> Decision:
         """`spared` flags the columns that stand for a choice, which noise leaves alone."""
         theta = self.noise_theta if self.noise_kind == "ou" else 1.0
@@ -288,7 +301,12 @@ class WithNoise(WithRandomActions):
         return Decision(noisy if spared is None else jnp.where(spared, action, noisy), noise)
 
     def sample_with_noise(
-        self, distribution: Any, noise: Array, clock: Clock, key: Array, spared: Any = None
+        self,
+        distribution: Distribution,
+        noise: Array,
+        clock: Clock,
+        key: Array,
+        spared: np.ndarray | None = None,
     ) -> Decision:
         action_key, noise_key = jax.random.split(key)
         spared = distribution.is_choice if isinstance(distribution, Mixed) else spared

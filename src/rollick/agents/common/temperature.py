@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from rollick.settings import setting
 class ActorState(NamedTuple):
     """What the policy improvement step changes."""
 
-    actor: Trainable[SquashedGaussianActor]
+    actor: Trainable  # a `SquashedGaussianActor`, or with choices too a `MixedActor`
     log_temperature: Trainable[Array]
     actor_loss: Array
     entropy: Array
@@ -57,7 +57,7 @@ class WithTemperature(WithNoise):
     def first_policy(self, inputs: int, spec: Spec, key: Array) -> ActorState:
         """With choices beside the numbers there are two temperatures, and two entropies."""
         actions, architecture = spec.actions, self.architecture
-        actor: Any
+        actor: SquashedGaussianActor | MixedActor
         if isinstance(actions, MixedActions):
             actor, zero = MixedActor.create(inputs, actions, architecture, key), jnp.zeros(2)
         else:
@@ -90,9 +90,9 @@ def entropy_term(agent: WithTemperature, policy: ActorState, log_probability: Ar
     return term.sum(-1) if jnp.ndim(policy.entropy) else term
 
 
-def wanted_entropy(agent: WithTemperature, policy: ActorState, columns: int) -> Any:
+def wanted_entropy(agent: WithTemperature, policy: ActorState, columns: int) -> Array | float:
     """That of choices is measured from their own target, so 0 is wanted of it."""
-    actor: Any = policy.actor.model
+    actor = policy.actor.model
     size = actor.numbers if isinstance(actor, MixedActor) else columns
     wanted = -size if agent.target_entropy is None else agent.target_entropy
     return jnp.array([wanted, 0]) if isinstance(actor, MixedActor) else wanted

@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 import numpy as np
+from jaxtyping import Array
 
 from rollick.core import Finished
 from rollick.loop.drivers.packed_state import PackedState
@@ -32,7 +33,7 @@ class Driver(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def blank(loop: Loop, env: Any, seeds: Any) -> RunState:
+    def blank(loop: Loop, env: Any, seeds: Array) -> RunState:
         """A pure function that gives the state before `begin`."""
 
     @abc.abstractmethod
@@ -68,7 +69,7 @@ class Driver(abc.ABC):
         return None
 
 
-def resized(limit: int, done: int, seconds: float) -> int:
+def resize_slice(limit: int, done: int, seconds: float) -> int:
     """A limit on the work in one slice, after a slice that did this much in this time."""
     if seconds > 2 * SLICE_SECONDS:
         return max(limit // 2, 1)

@@ -1,7 +1,7 @@
 """Drives the loop inside one compiled function, for an environment written in JAX."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,13 @@ from jaxtyping import Array
 from rollick.core import Finished
 from rollick.envs.vector.compiled import FAULTS, CompiledEnv
 from rollick.errors import RunFailed
-from rollick.loop.drivers.base import Driver, resized
+from rollick.loop.drivers.base import Driver, resize_slice
 from rollick.loop.drivers.packed_state import PackedState
 from rollick.loop.loop import Loop
 from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Count
 from rollick.maths.keys import key_from
-from rollick.maths.sharding import in_every_run, spread, spread_off_cpu, whole
+from rollick.maths.sharding import in_every_run, replicate, shard, shard_off_cpu
 from rollick.maths.trees import firmly_typed
 
 # A slice ends once this many episodes have, so that their records always fit.
@@ -50,7 +50,7 @@ class CompiledDriver(Driver):
         self._begin = packed_state.in_place(self._start)
 
     @staticmethod
-    def blank(loop: Loop, env: CompiledEnv, seeds: Any) -> RunState:
+    def blank(loop: Loop, env: CompiledEnv, seeds: Array) -> RunState:
         shapes = jax.eval_shape(lambda: env.reset(key_from()))
         playing, frame = jax.tree.map(jnp.zeros_like, shapes)
         return loop.init(seeds, frame)._replace(env=playing)
@@ -66,7 +66,7 @@ class CompiledDriver(Driver):
         most_rounds, most_batches, most_episodes = limits
         room = MOST_EPISODES + self.env.num_envs
         # What resets slowly is a simulator, whose steps are slow too.
-        divided = spread if self.env.env.resets_slowly else spread_off_cpu
+        divided = shard if self.env.env.resets_slowly else shard_off_cpu
 
         def may_play(stats: SliceStats) -> Array:
             return in_every_run(
@@ -88,7 +88,7 @@ class CompiledDriver(Driver):
             )
             given = divided((state.env, action))
             playing, outcome = self.env.step(*given, step_key, reset_key, orders)
-            playing, outcome = divided(playing), whole(outcome)
+            playing, outcome = divided(playing), replicate(outcome)
             ended, steps = outcome.timestep.finished, stats.steps + outcome.timestep.valid.sum()
             rows = jnp.where(ended, stats.episodes + jnp.cumsum(ended) - 1, room)
             record = jnp.pad(outcome.record, ((0, 0), (1, 0)), constant_values=steps)
@@ -98,7 +98,7 @@ class CompiledDriver(Driver):
                 stats.rounds + 1, steps, stats.batches, episodes, records, outcome.faults
             )
             state = self.loop.collector.collect(state._replace(env=playing), outcome.timestep)
-            return whole(state._replace(env=None))._replace(env=playing), whole(stats)
+            return replicate(state._replace(env=None))._replace(env=playing), replicate(stats)
 
         def play_then_learn(carry: tuple[RunState, SliceStats]) -> tuple[RunState, SliceStats]:
             state, stats = jax.lax.while_loop(
@@ -140,8 +140,8 @@ class CompiledDriver(Driver):
             self.finished.append(Finished(start + int(when), self.env.episode(record)))
         # Steps and batches get a limit each, since one can cost a thousand of the other.
         seconds = time.monotonic() - started
-        self.most_rounds = resized(self.most_rounds, stats.rounds, seconds)
-        self.most_batches = resized(self.most_batches, stats.batches, seconds)
+        self.most_rounds = resize_slice(self.most_rounds, stats.rounds, seconds)
+        self.most_batches = resize_slice(self.most_batches, stats.batches, seconds)
 
     @property
     def is_sound(self) -> bool:

@@ -7,12 +7,12 @@ same for any number of them. The first host runs the trainer, and tells the othe
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
 
 from rollick import runtime
 from rollick.errors import Refused
@@ -39,13 +39,13 @@ class Devices:
         self.mesh = Mesh(np.array(chosen), (AXIS,), axis_types=(AxisType.Auto,))
         self.everywhere = NamedSharding(self.mesh, PartitionSpec())
         # Tells the other hosts that there is no more, in the form that they now wait for.
-        self.dismiss: Callable[[], Any] = functools.partial(text_of_first_host, "")
+        self.dismiss: Callable[[], object] = functools.partial(text_of_first_host, "")
 
-    def agreed(self, array: Any) -> Any:
+    def agreed(self, array: Array | np.ndarray) -> Array | np.ndarray:
         """The first host's. Every host must ask at once, with an array of that shape and type."""
         return array if self.hosts == 1 else _of_first_host(np.asarray(array))
 
-    def replicated(self, array: Any, agree: bool = False) -> Any:
+    def replicated(self, array: Array | np.ndarray, agree: bool = False) -> Array:
         """On every device. If the hosts must `agree`, it is the first one's."""
         if is_key(array):
             words = self.replicated(jax.random.key_data(array), agree)

@@ -54,9 +54,9 @@ class HostDriver(Driver):
             [step_in_room(x, self.room) for x in self.env.latest], self.costs
         )
 
-        def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Any]:
+        def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Array]:
             timestep = packed.opened(like, loop.rewards, self.costs)
-            return _answered(loop.collector.collect(state, timestep))
+            return _pack_answer(loop.collector.collect(state, timestep))
 
         def learn(state: RunState, batches: Array) -> tuple[RunState, None]:
             return loop.learner.learn(state, batches), None
@@ -64,7 +64,7 @@ class HostDriver(Driver):
         self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, main=True)
         self._step = packed_state.in_place(step, example, tiny=not like.images)
         self._begin = packed_state.in_place(
-            lambda state, x: _answered(loop.collector.begin(state, x)), like
+            lambda state, x: _pack_answer(loop.collector.begin(state, x)), like
         )
 
     def _make_room(self, frames: list[Frame]) -> None:
@@ -75,7 +75,7 @@ class HostDriver(Driver):
             self._compile(like)
 
     @staticmethod
-    def blank(loop: Loop, env: HostEnv, seeds: Any) -> RunState:
+    def blank(loop: Loop, env: HostEnv, seeds: Array) -> RunState:
         frame = in_room(env.frame, [each.rows for each in loop.spec.lists])
         return loop.init(seeds, jax.tree.map(np.zeros_like, frame))
 
@@ -135,8 +135,8 @@ class HostDriver(Driver):
                 self.finished.append(Finished(self.steps, step.episode))
         self._take(self._step(PackedTimestep.of(steps, self.costs)))
 
-    def _take(self, answer: Any) -> None:
-        answer = np.array(answer)
+    def _take(self, packed: Array) -> None:
+        answer = np.array(packed)
         self.action, self.pending_batches = answer[:, 1:], int(answer[0, 0])
         if self.orders is not None:
             self.action, self.orders = answer[:, 1:-1], answer[:, -1].astype(int).tolist()
@@ -169,7 +169,7 @@ def _worth_a_thread(loop: Loop, is_little: bool) -> float:
     return SLOW_ENV if is_little or runtime.threads() == 1 else 0
 
 
-def _answered(state: RunState) -> tuple[RunState, Any]:
+def _pack_answer(state: RunState) -> tuple[RunState, Array]:
     """One array: a column of the pending batches (-1 if an action is NaN), actions, any orders."""
     action, orders = state.action, state.decision.orders
     action = action if orders is None else jnp.column_stack([action, orders])

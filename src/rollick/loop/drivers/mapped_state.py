@@ -15,9 +15,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import xxhash
+from jaxtyping import PyTree
 
 from rollick.loop.drivers.arithmetic import SEPARATOR
-from rollick.loop.drivers.packed_state import PackedState
+from rollick.loop.drivers.packed_state import PackedState, Program
 from rollick.loop.state import RunState
 from rollick.maths.sharding import RUNS
 
@@ -26,8 +27,8 @@ class Group:
     def __init__(self, size: int) -> None:
         self.size = self.going = size
         self.turn = threading.Condition()
-        self.programs: dict[str, Callable[..., Any]] = {}
-        self.waiting = defaultdict[str, list[tuple[Any, Future[Any]]]](list)  # by program
+        self.programs: dict[str, Program] = {}
+        self.waiting = defaultdict[str, list[tuple[PyTree, Future[PyTree]]]](list)  # by program
 
     @contextlib.contextmanager
     def joined(self) -> Iterator[None]:
@@ -44,8 +45,8 @@ class Group:
             self.going -= 1
             self._serve()
 
-    def call(self, program: str, arguments: Any) -> Any:
-        answer = Future[Any]()
+    def call(self, program: str, arguments: PyTree) -> PyTree:
+        answer = Future[PyTree]()
         self.waiting[program].append((arguments, answer))
         self._serve()
         self.turn.wait_for(answer.done)
@@ -76,9 +77,7 @@ class MappedState(PackedState):
         super().__init__(state)
         self.group = group
 
-    def _main(
-        self, function: Callable[..., Any], examples: tuple[Any, ...], **options: Any
-    ) -> Callable[..., Any]:
+    def _main(self, function: Program, examples: tuple[PyTree, ...], **options: Any) -> Program:
         # Only runs with the very same program, constants and all, can share it.
         text = self._jit(function, **options).lower(*examples).as_text()
         program = xxhash.xxh3_128_hexdigest(text.encode())
@@ -93,10 +92,10 @@ class MappedState(PackedState):
         return "mapped seeds round in a way that depends on which of them are still going"
 
 
-def _mapped(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+def _mapped(function: Program) -> Callable[..., list[PyTree]]:
     """Each of its arguments has an entry for each run, and so does its result."""
 
-    def mapped(*arguments: Any) -> list[Any]:
+    def mapped(*arguments: PyTree) -> list[PyTree]:
         stacked = (jax.tree.map(lambda *x: jnp.stack(x), *each) for each in arguments)
         results = jax.vmap(function, axis_name=RUNS)(*stacked)
         return [jax.tree.map(lambda x, i=i: x[i], results) for i in range(len(arguments[0]))]

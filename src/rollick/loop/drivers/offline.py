@@ -1,7 +1,6 @@
 """Drives the loop with no environment. A step is then one update."""
 
 import time
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick.core import Frame
-from rollick.loop.drivers.base import Driver, resized
+from rollick.loop.drivers.base import Driver, resize_slice
 from rollick.loop.drivers.packed_state import PackedState
 from rollick.loop.loop import Loop
 from rollick.loop.state import RunState
@@ -26,7 +25,7 @@ class OfflineDriver(Driver):
         )
 
     @staticmethod
-    def blank(loop: Loop, frame: Frame, seeds: Any) -> RunState:
+    def blank(loop: Loop, frame: Frame, seeds: Array) -> RunState:
         return loop.init(seeds, jax.tree.map(np.zeros_like, frame))
 
     def begin(self) -> None:
@@ -44,4 +43,4 @@ class OfflineDriver(Driver):
         steps, started = min(until_step - self.steps, self.most_steps), time.monotonic()
         self._slice(np.int32(max(steps, 0)))
         self.read_counts()
-        self.most_steps = resized(self.most_steps, int(steps), time.monotonic() - started)
+        self.most_steps = resize_slice(self.most_steps, int(steps), time.monotonic() - started)

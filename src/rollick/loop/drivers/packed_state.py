@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PyTree
 
 from rollick import runtime
 from rollick.loop.drivers import arithmetic
@@ -23,7 +24,8 @@ from rollick.maths.trees import firmly_typed
 # Packed arrays are copied at every call, so only those with up to this many entries are.
 SMALL = 512
 
-Change = Callable[..., tuple[RunState, Any]]
+Change = Callable[..., tuple[RunState, PyTree]]
+Program = Callable[..., PyTree]  # a function of arrays, compiled or ready to be
 
 
 def is_debugging() -> bool:
@@ -36,7 +38,7 @@ class PackedState:
 
     def reshape(self, state: RunState) -> None:
         """Hold a state whose arrays have other shapes. Its functions must then be made again."""
-        self.arrays: list[Any] = []
+        self.arrays: list[Array] = []
         self._hold(state)
 
     def _hold(self, state: RunState) -> None:
@@ -63,33 +65,31 @@ class PackedState:
         """Return why sums may round otherwise than in a run that never stopped, or None."""
         return arithmetic.why_inexact(saved_under, self.arithmetic)
 
-    def _local(self) -> list[Any]:
+    def _local(self) -> list[Array]:
         return self.arrays
 
-    def _placed(self, arrays: list[Any]) -> list[Any]:
+    def _placed(self, arrays: list[Array]) -> list[Array]:
         return [jax.device_put(arrays[0], may_alias=False), *arrays[1:]]
 
-    def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
+    def _jit(self, function: Program, **options: Any) -> jax.stages.Wrapped:
         return jax.jit(function, **options)
 
-    def _main(
-        self, function: Callable[..., Any], examples: tuple[Any, ...], **options: Any
-    ) -> Callable[..., Any]:
+    def _main(self, function: Program, examples: tuple[PyTree, ...], **options: Any) -> Program:
         """With a core to spare it starts compiling now, beside all that precedes its first call."""
         jitted = self._jit(function, **options)
         if runtime.threads() == 1:
             return jitted
         compiling = ThreadPoolExecutor(1).submit(jitted.lower(*examples).compile)
 
-        def call(*args: Any) -> Any:
+        def call(*args: PyTree) -> PyTree:
             compiling.result()
             return jitted(*args)
 
         return call
 
     def in_place(
-        self, function: Change, *examples: Any, tiny: bool = False, main: bool = False
-    ) -> Callable[..., Any]:
+        self, function: Change, *examples: PyTree, tiny: bool = False, main: bool = False
+    ) -> Program:
         """From `function(state, *args) -> (state, result)`, make `call(*args) -> result`.
 
         The `main` one is where a run spends its time.
@@ -99,13 +99,13 @@ class PackedState:
         changed: list[int] = []
 
         @jax.jit
-        def whole(arrays: list[Any], *args: Any) -> tuple[list[Any], Any]:
+        def apply(arrays: list[Array], *args: PyTree) -> tuple[list[Array], PyTree]:
             state, result = function(self.packing.unpack(arrays), *args)
             new = self.packing.pack(state)
             changed[:] = [index for index, array in enumerate(new) if array is not arrays[index]]
             return firmly_typed([new[index] for index in changed]), result
 
-        jaxpr = whole.trace(self.arrays, *examples).jaxpr.jaxpr
+        jaxpr = apply.trace(self.arrays, *examples).jaxpr.jaxpr
         used = {id(var) for equation in jaxpr.eqns for var in equation.invars}
         used |= set(map(id, jaxpr.outvars))
         read = [
@@ -113,11 +113,13 @@ class PackedState:
         ]
         forms = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in self.arrays]
 
-        def trimmed(given: list[Any], lent: list[Any], *args: Any) -> tuple[list[Any], Any]:
+        def trimmed(
+            given: list[Array], lent: list[Array], *args: PyTree
+        ) -> tuple[list[Array], PyTree]:
             known = dict(zip(changed + read, given + lent, strict=True))
             # What stands in for an unread array is dropped when compiling.
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
-            return whole(arrays, *args)
+            return apply(arrays, *args)
 
         options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
         given = ([self.arrays[i] for i in indices] for indices in (changed, read))
@@ -127,7 +129,7 @@ class PackedState:
             else self._jit(trimmed, **options)
         )
 
-        def call(*args: Any) -> Any:
+        def call(*args: PyTree) -> PyTree:
             arrays = self.arrays
             new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
             for index, array in zip(changed, new, strict=True):
@@ -136,8 +138,8 @@ class PackedState:
 
         return call
 
-    def _directly(self, function: Change) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
+    def _directly(self, function: Change) -> Program:
+        def call(*args: PyTree) -> PyTree:
             state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
             self._hold(state)
             return result

@@ -8,26 +8,27 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
 from rollick.loop.drivers.arithmetic import SEPARATOR
 from rollick.loop.drivers.devices import Devices
-from rollick.loop.drivers.packed_state import Change, PackedState
+from rollick.loop.drivers.packed_state import Change, PackedState, Program
 from rollick.loop.state import RunState
 
 
 class SpreadState(PackedState):
     def __init__(self, state: RunState, devices: Devices) -> None:
-        self.devices, self.calls = devices, list[Callable[[], Any]]()
-        self.arrays, self.viewed = [], list[Any]()
+        self.devices, self.calls = devices, list[Callable[[], PyTree]]()
+        self.arrays, self.viewed = [], list[Array]()
         super().__init__(state)
         devices.dismiss = functools.partial(self._announce, 0)
 
-    def _local(self) -> list[Any]:
+    def _local(self) -> list[Array]:
         if any(map(operator.is_not, self.viewed, self.arrays)) or not self.viewed:
             self.viewed, self.views = [*self.arrays], [x.addressable_data(0) for x in self.arrays]
         return self.views
 
-    def _placed(self, arrays: list[Any]) -> list[Any]:
+    def _placed(self, arrays: list[Array]) -> list[Array]:
         """With several hosts, only the packed words may change once the run has started."""
         if not self.arrays:
             return [self.devices.replicated(array, agree=True) for array in arrays]
@@ -35,29 +36,29 @@ class SpreadState(PackedState):
         return [x if new is old else self.devices.replicated(new) for new, old, x in kept]
 
     def in_place(
-        self, function: Change, *examples: Any, tiny: bool = False, main: bool = False
-    ) -> Callable[..., Any]:
+        self, function: Change, *examples: PyTree, tiny: bool = False, main: bool = False
+    ) -> Program:
         mesh, number = self.devices.mesh.abstract_mesh, len(self.calls) + 1
 
-        def on_the_mesh(*args: Any) -> Any:
+        def on_the_mesh(*args: PyTree) -> PyTree:
             with jax.sharding.use_abstract_mesh(mesh):
                 return function(*args)
 
         # A CPU device is one core.
         compiled = super().in_place(on_the_mesh, *examples, tiny=True)
 
-        def agreed(*args: Any) -> Any:
+        def agreed(*args: PyTree) -> PyTree:
             with older_partitioner():
                 return compiled(*jax.tree.map(self.devices.agreed, args))
 
-        def call(*args: Any) -> Any:
+        def call(*args: PyTree) -> PyTree:
             self._announce(number)
             return agreed(*args)
 
         self.calls.append(functools.partial(agreed, *examples))
         return call
 
-    def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
+    def _jit(self, function: Program, **options: Any) -> jax.stages.Wrapped:
         return jax.jit(function, out_shardings=self.devices.everywhere, **options)
 
     def _announce(self, number: int) -> int:
