@@ -32,7 +32,7 @@ ACT, IDLE, SEEDS = -1, -2, 2**24
 
 
 class Frame(NamedTuple):
-    """One observation of any space as plain arrays, in the compact form that replay stores."""
+    """A frame is one observation of any space as plain arrays, in the form that replay stores."""
 
     numbers: Array | None  # float32 [..., number]
     categories: Array | None  # int32 [..., category], each counted from 0
@@ -43,7 +43,7 @@ class Frame(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """What a network sees: recent frames joined, numbers normalised, categories one-hot."""
+    """A network sees recent frames joined, with numbers normalised and categories one-hot."""
 
     vector: Array | None
     images: tuple[Array, ...]
@@ -54,7 +54,7 @@ class Observation(NamedTuple):
 
 
 class Timestep(NamedTuple):
-    """What every copy of an environment answers to one action. Auto-reset is already settled."""
+    """A timestep is every environment's answer to one action, after any automatic reset."""
 
     next_frame: Frame  # the true result of the action, even at an episode's end
     reward: Array  # [env], or for a team [env, member]
@@ -66,9 +66,16 @@ class Timestep(NamedTuple):
     first_frame: Frame
     cost: Array | None = None  # [env, cost], of each that has a limit
 
+    @staticmethod
+    def blank(frame: Frame, spec: "Spec") -> "Timestep":
+        """Create a timestep of the right shape, in which nothing happens."""
+        reward, no = np.zeros(spec.rewards, np.float32), np.zeros(spec.num_envs, bool)
+        cost = np.zeros((spec.num_envs, spec.costs), np.float32) if spec.costs else None
+        return Timestep(frame, reward, no, no, no, no, no, frame, cost)
+
 
 class Transition(NamedTuple, Generic[Seen]):
-    """One step of experience, with stacked frames or, once perceived, with observations."""
+    """A transition is one step of experience, with stacked frames or with observations."""
 
     observation: Seen
     action: Array
@@ -87,7 +94,7 @@ class Transition(NamedTuple, Generic[Seen]):
 
 
 class Ending(NamedTuple):
-    """The rest of a step's episode. Its return is reward + discount * value(observation)."""
+    """An ending is the rest of an episode, worth reward + discount * value(observation)."""
 
     reward: Array
     discount: Array
@@ -95,7 +102,7 @@ class Ending(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A sample of replay. Its target is always reward + discount * value(next_observation)."""
+    """A batch is a sample of replay. Its target is reward + discount * value(next_observation)."""
 
     observation: Observation
     action: Array
@@ -114,7 +121,7 @@ class Batch(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """A finished episode, in the environment's own reward units."""
+    """This records a finished episode, in the environment's own reward units."""
 
     score: float
     length: int
@@ -123,24 +130,24 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True)
 class Continuous:
-    """Actions as an agent sees them: `size` numbers, each in [-1, 1]."""
+    """The agent sees these actions as `size` numbers, each in [-1, 1]."""
 
     size: int
 
     @property
     def columns(self) -> int:
-        """The length of one action."""
+        """Return the length of one action."""
         return self.size
 
     @property
     def outputs(self) -> int:
-        """How many a network gives to make one: a number for each column, or for each option."""
+        """Return a network's outputs for an action: one for each column, or for each option."""
         return self.size
 
 
 @dataclass(frozen=True)
 class Pointing:
-    """A choice whose first options are the rows of a list. Any after those are ordinary."""
+    """This choice's first options are the rows of a list. Later options are ordinary ones."""
 
     choice: int
     source: int  # among a frame's lists
@@ -149,7 +156,7 @@ class Pointing:
 
 @dataclass(frozen=True)
 class Choices:
-    """Actions as an agent sees them: one index from 0 for each of `sizes`."""
+    """The agent sees these actions as one index from 0 for each of `sizes`."""
 
     sizes: tuple[int, ...]
     ordered: tuple[bool, ...] | None = None  # which are quantities, whose neighbours are alike
@@ -157,7 +164,7 @@ class Choices:
 
     @property
     def size(self) -> int:
-        """The number of options, over all the choices."""
+        """Return the number of options, over all the choices."""
         return sum(self.sizes)
 
     @property
@@ -166,7 +173,7 @@ class Choices:
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """An actor's outputs for each choice: one an option, or a quantity's centre and spread."""
+        """Count each choice's outputs: one for each option, or a quantity's centre and spread."""
         ordered = self.ordered or (False,) * len(self.sizes)
         return tuple(2 if x else size for size, x in zip(self.sizes, ordered, strict=True))
 
@@ -177,7 +184,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class MixedActions:
-    """Actions of either kind side by side, in one row of floats."""
+    """These actions have numbers and choices side by side, in one row of floats."""
 
     parts: tuple[Continuous | Choices, ...]
 
@@ -195,7 +202,7 @@ class MixedActions:
 
     @functools.cached_property
     def starts(self) -> tuple[tuple[int, int], ...]:
-        """Where each part begins in an action, and in a mask or among a network's outputs."""
+        """Return where each part begins in an action, and in a mask or a network's outputs."""
         columns = itertools.accumulate((part.columns for part in self.parts[:-1]), initial=0)
         options = itertools.accumulate((part.size for part in self.parts[:-1]), initial=0)
         return tuple(zip(columns, options, strict=True))
@@ -203,7 +210,7 @@ class MixedActions:
 
 @dataclass(frozen=True)
 class Parameterised:
-    """A score for each choice, of which the best is taken; then every parameter, in [-1, 1]."""
+    """This action is a score for each choice, of which the best is taken, then each parameter."""
 
     sizes: tuple[int, ...]  # how many parameters each choice has
 
@@ -225,7 +232,7 @@ Actions = Continuous | Choices | MixedActions | Parameterised
 
 @dataclass(frozen=True)
 class View:
-    """A part of a team's `Observation`."""
+    """A view is a part of a team's `Observation`."""
 
     runs: tuple[tuple[int, int], ...]  # of the vector, each from a start to a stop
     images: tuple[int, ...]
@@ -282,7 +289,7 @@ class ListSpec:
 
 @dataclass(frozen=True)
 class Goals:
-    """Where a frame's numbers hold the goals, and what the environment makes of other goals."""
+    """This says where a frame's numbers hold the goals, and how other goals would be rewarded."""
 
     achieved: tuple[int, int]
     desired: tuple[int, int]
@@ -294,7 +301,7 @@ class Goals:
 
 @dataclass(frozen=True)
 class Spec:
-    """All that an agent may know of its environment."""
+    """A spec is all that an agent may know of its environment."""
 
     vector: int  # the length of `Observation.vector`
     pictures: tuple[ImageSpec, ...]
@@ -308,7 +315,7 @@ class Spec:
 
     @property
     def pixels(self) -> int:
-        """The entries of one observation's images, over every channel."""
+        """Count the entries of one observation's images, over every channel."""
         return sum(math.prod(picture.shape) for picture in self.pictures)
 
     @property
@@ -318,15 +325,15 @@ class Spec:
 
     @property
     def rewards(self) -> tuple[int, ...]:
-        """The shape of one step's rewards."""
+        """Return the shape of one step's rewards."""
         return (self.num_envs, len(self.team.members)) if self.team else (self.num_envs,)
 
     def rewarded(self, stepped: Array, stack: Frame) -> Array:
-        """Which of a step's rewards count: those of whoever was there to take it."""
+        """Flag the rewards that count, which are those of whoever was there to take the step."""
         return stepped[:, None] & _present(stack) if self.team else stepped
 
     def observed(self, new: Array, stack: Frame) -> Array:
-        """Which of the newest frame's numbers count: not those that stand for an absent member."""
+        """Flag the newest frame's numbers that count, leaving out those of an absent member."""
         if self.owners is None:
             return new
         owners = np.array(self.owners, int)

@@ -89,19 +89,19 @@ class AlphaZero(WithRollouts):
     def act(
         self, state: State, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:
-        """The network's own move, which `plan` improves on."""
+        """Choose the network's own move, which `plan` improves on."""
         policy = state.model.actor.distribution(state.model.torso(observation), observation.mask)
         chances = jnp.exp(policy.log_probabilities[:, 0])
         return Decision(policy.sample(key), extras=(chances, jnp.zeros(len(chances))))
 
     def plan(self, state: State, lookahead: Lookahead, key: Array) -> Decision:
         """Random moves lead play to positions that good moves never would."""
-        search_key, slip_key, move_key = jax.random.split(key, 3)
+        search_key, coin_key, move_key = jax.random.split(key, 3)
         found = lookahead.search(state.model, self.simulations, 1.0, search_key)
         legal = lookahead.positions.legal_action_mask.astype(bool)
-        slips = jax.random.uniform(slip_key, (len(legal), 1)) < self.random_share
+        is_random = jax.random.uniform(coin_key, (len(legal), 1)) < self.random_share
         blunder = uniform_action(Choices(legal.shape[1:]), len(legal), legal, move_key)
-        move = jnp.where(slips, blunder, found.move[:, None])
+        move = jnp.where(is_random, blunder, found.move[:, None])
         return Decision(move, extras=(found.policy, found.value))
 
     def samples(self, networks: PolicyNetworks, rollout: Transition[Observation]) -> Sample:
@@ -115,7 +115,7 @@ class AlphaZero(WithRollouts):
         return Sample(rollout.observation, policy, target, rollout.valid)
 
     def loss(self, networks: PolicyNetworks, batch: Sample) -> tuple[Array, Metrics]:
-        """Silver et al., equation 1."""
+        """Return the loss of Silver et al., equation 1."""
         features = networks.torso(batch.observation)
         policy = networks.actor.distribution(features, batch.observation.mask)
         value = networks.critic(features)

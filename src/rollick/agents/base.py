@@ -45,7 +45,7 @@ class Learned(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Agent(AgentSettings, abc.ABC):
-    """Hyperparameters with pure methods. An agent never touches an environment, a file or a log.
+    """An agent is hyperparameters with pure methods. It touches no environment, file or log.
 
     An algorithm subclasses `WithReplay` or `WithRollouts`, and gives `accepts`, `init`, `act`,
     `learn` and `policy_networks`. Everything after those five is a hook that it may leave alone.
@@ -55,13 +55,13 @@ class Agent(AgentSettings, abc.ABC):
 
     @abc.abstractmethod
     def init(self, spec: Spec, key: Array) -> AgentState:
-        """The agent's state: networks, targets and optimisers."""
+        """Create the agent's state: its networks, target networks and optimisers."""
 
     @abc.abstractmethod
     def act(
         self, state: AgentState, observation: Observation, carry: PyTree, clock: Clock, key: Array
     ) -> Decision:
-        """An exploring action for every environment."""
+        """Choose an exploring action for every environment."""
 
     @abc.abstractmethod
     def learn(self, state: AgentState, batch: PyTree, clock: Clock, key: Array) -> Learned:
@@ -69,7 +69,7 @@ class Agent(AgentSettings, abc.ABC):
 
     @abc.abstractmethod
     def policy_networks(self, state: AgentState) -> PolicyNetworks:
-        """The networks to evaluate and to save."""
+        """Return the networks to evaluate and to save."""
 
     # What it needs. These shape the run, and so depend on the settings and the `Spec` alone.
 
@@ -83,69 +83,69 @@ class Agent(AgentSettings, abc.ABC):
 
     @abc.abstractmethod
     def buffer(self, spec: Spec, frames: int, most_steps: int | None) -> Buffer:
-        """Where `learn` gets its batches, for a run of at most `most_steps`.
+        """Create the buffer that `learn` samples, for a run of at most `most_steps`.
 
         `WithReplay` and `WithRollouts` each give one.
         """
 
     def carry(self, spec: Spec) -> PyTree:
-        """What `act` carries from step to step, as it is at the start of an episode."""
+        """Return what `act` carries from step to step, as it is at the start of an episode."""
         return None
 
     def reads_goals(self) -> bool:
-        """Whether its `Spec` must have the environment's goals."""
+        """Return True if the agent's `Spec` must have the environment's goals."""
         return False
 
     def default_num_envs(self) -> int:
-        """How many environments it has when nothing else says."""
+        """Return the number of environments to use when no setting gives one."""
         return 1
 
     def warm_up(self) -> int:
-        """Steps at the start of a run in which the loop acts at random instead."""
+        """Return the number of steps at the start of a run in which the loop acts at random."""
         return 0
 
     def exploration_rate(self) -> Schedule:
-        """The chance that the loop acts at random instead, at any later step."""
+        """Return the chance that the loop acts at random at any later step."""
         return 0.0
 
     def longest_hold(self) -> int:
-        """Steps for which the loop may hold one of those random actions."""
+        """Return the most steps for which the loop may hold one random action."""
         return 1
 
     def updates_per_batch(self, spec: Spec) -> int:
-        """How many gradient updates one call of `learn` counts as."""
+        """Return the number of gradient updates that one call of `learn` counts as."""
         return 1
 
     def first_update(self, spec: Spec) -> int:
-        """The step at which learning begins."""
+        """Return the step at which learning begins."""
         return 0
 
     def plan(self, state: AgentState, lookahead: Lookahead, key: Array) -> Decision:
-        """For one that accepts a "game": a decision in each position, which replaces `act`'s."""
+        """Choose a move in each position in place of `act`'s, if the agent accepts a "game"."""
         raise NotImplementedError
 
     # Events. Each is pure, and gives the state after something has happened.
 
     def observe(self, state: AgentState, timestep: Timestep, key: Array) -> AgentState:
-        """The state after a step, if it keeps anything that outlives an episode."""
+        """Return the state after a step, for an agent that keeps anything beyond an episode."""
         return state
 
     def after_interruption(self, state: AgentState) -> AgentState:
-        """The state after every episode in progress has been abandoned."""
+        """Return the state after every episode in progress has been abandoned."""
         return state
 
     def after_warm_start(self, state: AgentState) -> AgentState:
-        """The state after its `policy_networks` have been replaced by another run's."""
+        """Return the state after its `policy_networks` have been replaced by another run's."""
         return state
 
     # Diagnostics. They are asked for the log, and change nothing that is learned.
 
     def report(self, state: AgentState) -> dict[str, float]:
-        """Figures for the log, beside the metrics of `learn`."""
+        """Return more metrics for the log, beside those of `learn`."""
         return {}
 
     def advice(self, metrics: dict[str, float]) -> str | None:
-        """A warning for the user, if the means of its metrics call for one."""
+        """Return a warning for the user, if the means of the metrics call for one."""
         return None
 
     def __post_init__(self) -> None:

@@ -1,8 +1,8 @@
 """Behaviour cloning.
 
 Pomerleau 1988, "ALVINN". The policy is fitted to the logged actions by maximum likelihood, and
-rewards are never read. Its greedy action is the logger's usual one, so it often beats a noisy
-logger, and never a poor one. `clone` does the same to another algorithm's policy.
+rewards are never read. Its greedy action is the behaviour policy's usual one, so it often beats a
+noisy policy, and never a poor one. `clone` does the same to another algorithm's policy.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ class BC(WithLog):
 
 
 def options_of(network: Network, observation: Observation) -> PyTree:
-    """The distribution of any policy's action. Values stand as logits."""
+    """Return the distribution of any policy's action. Values stand as logits."""
     features, actor = network.torso(observation), network.head
     if isinstance(actor, Greedy):
         values = actor.head(features)
@@ -65,7 +65,7 @@ def options_of(network: Network, observation: Observation) -> PyTree:
 
 
 def cloning_loss(network: Network, batch: Batch, gently: bool = False) -> Array:
-    """Cross-entropy for a choice, and squared error otherwise.
+    """Return the cross-entropy for a choice, and the squared error otherwise.
 
     `gently` is for a policy that goes on learning. A Gaussian is then taught a small deviation. A
     value need only lead by a margin (Hester et al. 2018), since as a logit it would grow for ever.
@@ -96,7 +96,7 @@ def clone(
     key: Array,
     gently: bool = False,
 ) -> tuple[Network, Array]:
-    """The network after this many updates on sampled batches, and its last loss."""
+    """Train the network for this many updates on sampled batches, and give its last loss too."""
 
     def update(trainable: Trainable[Network], number: Array) -> tuple[Trainable[Network], Array]:
         clock = Clock.at()._replace(steps=Count.of(0).plus(number))

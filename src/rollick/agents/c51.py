@@ -53,7 +53,7 @@ class C51(WithEpsilon, WithAtariReplay):
         return State(self.optimiser.start(network), self.target_of(network))
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Algorithm 1."""
+        """Take one update of the paper's algorithm 1."""
         torso, head = state.target.model
         branches = branches_of(head)
         following = head.returns(torso(batch.next_observation))

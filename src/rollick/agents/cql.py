@@ -46,7 +46,7 @@ class CQL(WithEpsilon, WithRegression, WithLog):
         target = batch.reward + batch.discount * later
 
         def loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
-            """Equation 4. logsumexp(Q) - Q(a) is the cross-entropy of values taken as logits."""
+            """In equation 4, logsumexp(Q) - Q(a) is the cross-entropy of values taken as logits."""
             values = action_values(network, batch.observation)
             options = Categorical.of(values, values.shape[-1:], batch.observation.mask)
             gap, value = -options.log_probability(batch.action), pick(values, batch.action)

@@ -87,7 +87,7 @@ class DDPG(WithNoise, WithCritic, WithReplay):
         return self.with_noise(action, carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
-        """Equation 5, with both networks' slow copies."""
+        """Return the targets of equation 5, from both target networks."""
         torso, critic = state.target_critic.model
         features = torso(batch.next_observation)
         value = critic.value(features, state.target_actor.model(features))
@@ -97,7 +97,7 @@ class DDPG(WithNoise, WithCritic, WithReplay):
         target = self.targets(state, batch)
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
-            """Equation 4, on the action that replay holds."""
+            """The critic's loss is equation 4, on the action that replay holds."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
             return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
@@ -107,7 +107,7 @@ class DDPG(WithNoise, WithCritic, WithReplay):
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
 
         def loss(actor: DeterministicActor) -> tuple[Array, Array]:
-            """Its gradient is equation 6."""
+            """The gradient of the actor's loss is equation 6."""
             action, square = actor.with_square(features)
             value = critic.model.head.value(features, action).mean()
             return self.output_penalty * square.mean() - value, -value

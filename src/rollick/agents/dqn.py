@@ -1,10 +1,10 @@
 """Deep Q-learning.
 
 Mnih et al. 2015, "Human-level control through deep reinforcement learning". A network gives the
-value of every action. It is regressed on the reward plus the best value that a slow copy of
-itself sees in the next state, over transitions drawn from replay. With `double` (van Hasselt et
-al. 2016) the online network chooses that best action and the copy only values it, which removes
-most of the maximum's upward bias. `dueling`, `n_step` and `prioritised` combine with it freely.
+value of every action. It is regressed on the reward plus the best value that a target network sees
+in the next state, over transitions drawn from replay. With `double` (van Hasselt et al. 2016) the
+online network chooses that best action and the target network only values it, which removes most of
+the maximum's upward bias. `dueling`, `n_step` and `prioritised` combine with it freely.
 
 Departure from the paper: Adam replaces centred RMSProp, as in most later work.
 """
@@ -56,7 +56,7 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
         return State(self.optimiser.start(network), self.target_of(network))
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
-        """Algorithm 1."""
+        """Return the targets of the paper's algorithm 1."""
         values = action_values(state.target.model, batch.next_observation)
         best = self.next_action(state.online.model, values, batch.next_observation)
         return batch.reward + batch.discount * value_of(

@@ -187,7 +187,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
         return state._replace(evolution=evolution._replace(queue=evolution.queue.restarted()))
 
     def evolve(self, old: Evolution, actor: DeterministicActor, key: Array) -> Evolution:
-        """Algorithm 1, once every episode of a generation has been played."""
+        """Breed the next generation by algorithm 1, once all this one's episodes are played."""
         returns, generations = old.queue.returns, old.generations + 1
         fitness = returns[: self.population * self.fitness_episodes]
         fitness = fitness.reshape(self.population, -1).mean(-1)

@@ -70,14 +70,14 @@ class FQF(WithEpsilon, WithQuantiles):
         return state.whole
 
     def fraction_loss(self, logits: Array, gradient: Array, weight: Array) -> tuple[Array, Array]:
-        """A loss whose slope in each edge is the Wasserstein error's, less the entropy bonus."""
+        """This loss has the Wasserstein error's slope in each edge, less an entropy bonus."""
         widths = jax.nn.softmax(logits)
         entropy = -(widths * jax.nn.log_softmax(logits)).sum(-1)
         error = (gradient * edges_and_midpoints(widths)[0]).sum(-1)
         return jnp.mean(weight * (error - self.fraction_entropy * entropy)), entropy.mean()
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Algorithm 1."""
+        """Take one update of the paper's algorithm 1."""
         torso, function = state.target.model
         head, branches = ProposedValues(function, state.proposal.model), branches_of(function)
         following = head.returns(torso(batch.next_observation))

@@ -78,7 +78,7 @@ class IQL(WithCritic, WithLog):
         return PolicyNetworks(torso, state.actor.model, head.state_value)
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Algorithm 1, with the two value losses in one step."""
+        """Take one update of algorithm 1, with the two value losses in one step."""
         action = as_input(batch.action, state.actor.model)
         target_critic, now = state.target_critic.model, state.critic.model
         action_value = target_critic.head.critics(
@@ -88,7 +88,7 @@ class IQL(WithCritic, WithLog):
         target = batch.reward + batch.discount * following
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, ...]]:
-            """Equations 5 and 6."""
+            """The two value losses are equations 5 and 6."""
             features = network.torso(batch.observation)
             advantage = action_value - network.head.state_value(features)
             errors = target - network.head.critics(features, action)
@@ -101,7 +101,7 @@ class IQL(WithCritic, WithLog):
         weight = batch.weight * self.weights(advantage)
 
         def actor_loss(actor: StochasticActor) -> tuple[Array, None]:
-            """Equation 7."""
+            """The actor's loss is equation 7."""
             options = actor.distribution(features, batch.observation.mask)
             return -jnp.mean(weight * options.log_probability(batch.action)), None
 
@@ -115,7 +115,7 @@ class IQL(WithCritic, WithLog):
 
 
 def as_input(action: Array, actor: StochasticActor | Choices) -> Array:
-    """For a critic: an amount from -1 to 1, and any other choice one-hot."""
+    """Encode an action for a critic: an amount from -1 to 1, and any other choice one-hot."""
     if isinstance(actor, MixedActor):
         indices, numbers = jnp.split(action, [actor.choices.columns], -1)
         return jnp.hstack([as_input(indices.astype(int), actor.choices), numbers])

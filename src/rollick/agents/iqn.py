@@ -46,7 +46,7 @@ class IQN(WithEpsilon, WithQuantiles):
         return State(self.optimiser.start(network), self.target_of(network))
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Equations 2 and 3."""
+        """Take one update on the loss of equations 2 and 3."""
         shape = len(batch.reward), self.quantiles
         fractions, target_fractions = jax.random.uniform(key, (2, *shape))
         torso, head = state.target.model

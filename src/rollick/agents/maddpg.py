@@ -132,7 +132,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         return self.sample_with_noise(distribution, carry, clock, key, discrete)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, "batch member"]:
-        """Equation 6. A member that has terminated has no future, though the others play on."""
+        """Return equation 6. A member that has terminated has no future, though others play on."""
         following, critic = batch.next_observation, state.delayed.target_critic.model
         action = state.delayed.target_actor.model.distribution(following, following.mask).mode()
         there = following.status != GONE
@@ -142,7 +142,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
     def proposal(
         self, head: MemberActor, features: Array, mask: Array | None, key: Array
     ) -> tuple[Array, Array]:
-        """A member's action as its critic reads it, with a gradient; and its outputs' square."""
+        """Return a member's action for its critic, with a gradient, and its outputs' square."""
         if isinstance(head, DeterministicActor):
             return head.with_square(features)
         outputs = head.mlp(features)
@@ -164,7 +164,7 @@ class MADDPG(WithTeam, WithNoise, WithCritic, WithReplay):
         critic, _, (value_losses, values) = state.critic.minimise(critic_loss, clock)
 
         def actor_loss(actor: TeamActor) -> tuple[Array, Array]:
-            """Its gradient is equation 5: the others' actions are those in replay."""
+            """The gradient of this loss is equation 5. The others' actions are those in replay."""
             keys = jax.random.split(key, len(members))
             proposals = actor.actors.each(
                 self.proposal,

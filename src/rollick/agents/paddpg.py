@@ -72,7 +72,7 @@ class PADDPG(WithParameters):
         target = self.targets(state, batch)
 
         def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
-            """On the scores and all the parameters, as replay holds them."""
+            """The critic reads the scores and all the parameters, as replay holds them."""
             features = network.torso(batch.observation)
             values = network.head(features, batch.action)
             return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)

@@ -139,9 +139,9 @@ class PPO(WithClippedLoss):
     batch_size: int = 64
     max_grad_norm: float | None = 0.5
     magnet: float = setting(
-        0.0, "Pull toward a slow copy of the policy, which steadies self-play.", least=0, fixed=True
+        0.0, "Pull toward a target policy, which steadies self-play.", least=0, fixed=True
     )
-    magnet_tau: float = setting(0.03, "How far each rollout moves that copy.", above=0, most=1)
+    magnet_tau: float = setting(0.03, "How far each rollout moves that target.", above=0, most=1)
 
     def init(self, spec: Spec, key: Array) -> State:
         torso_key, actor_key, critic_key = jax.random.split(key, 3)

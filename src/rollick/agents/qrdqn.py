@@ -35,7 +35,7 @@ class QRDQN(WithEpsilon, WithQuantiles):
         return State(self.optimiser.start(network), self.target_of(network))
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
-        """Algorithm 1."""
+        """Take one update of the paper's algorithm 1."""
         torso, head = state.target.model
         branches = branches_of(head)
         following = head.net(torso(batch.next_observation))

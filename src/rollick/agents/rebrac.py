@@ -1,13 +1,13 @@
 """Revisited behaviour-regularised actor-critic.
 
 Tarasov et al. 2023, "Revisiting the Minimalist Approach to Offline Reinforcement Learning". It is
-TD3 with a price on straying from the logged action, in the actor's loss and in the critic's target,
-and with normalised layers in the critics. TD3+BC (Fujimoto and Gu 2021) is the case with no price
-in the target and no normalised layers.
+TD3 with a penalty for straying from the logged action, in the actor's loss and in the critic's
+target, and with normalised layers in the critics. TD3+BC (Fujimoto and Gu 2021) is the case with no
+penalty in the target and no normalised layers.
 
-Departures from the paper, whose two prices are tuned for each log: unless `actor_penalty` is given,
-the actor's is whatever keeps it `stray` times as far from the logger's usual action as the logger's
-own noise is; and the critic's is in units of the rewards' size.
+Departures from the paper, whose two penalties are tuned for each dataset: unless `actor_penalty` is
+given, the actor's is whatever keeps it `stray` times as far from the behaviour policy's usual
+action as that policy's own noise is; and the critic's is in units of the rewards' size.
 """
 
 import dataclasses
@@ -45,12 +45,12 @@ class ReBRAC(WithNoise, WithCritic, WithLog):
     learning_rate: Schedule = 1e-3
     normalise_rewards: bool = True
     stray: float = setting(
-        1.0, "How far the actor may go from the logger, in units of the logger's noise.", above=0
+        1.0, "How far the actor may go from the behaviour policy, in units of its noise.", above=0
     )
     actor_penalty: float | None = setting(
-        None, "A fixed price on the actor's squared distance, in place of that.", least=0
+        None, "A fixed penalty on the actor's squared distance, in place of that.", least=0
     )
-    critic_penalty: float = setting(0.003, "The price in a target, in typical rewards.", least=0)
+    critic_penalty: float = setting(0.003, "The penalty in a target, in typical rewards.", least=0)
     actor_every: int = setting(2, "Critic updates for each of the actor's.", least=1, most=1000)
     target_noise: float = setting(0.2, "Sigma of the noise on a target's action.", least=0)
     target_noise_clip: float = setting(0.5, "Largest size of that noise.", least=0)
@@ -80,13 +80,13 @@ class ReBRAC(WithNoise, WithCritic, WithLog):
         action = state.delayed.target_actor.model(features)
         draw = normal(key, action.shape)
         action = smoothed(action, draw, self.target_noise, self.target_noise_clip)
-        price = self.critic_penalty * jnp.abs(batch.reward).mean()
+        weight = self.critic_penalty * jnp.abs(batch.reward).mean()
         assert batch.next_action is not None
-        penalty = price * ((action - batch.next_action) ** 2).sum(-1)
+        penalty = weight * ((action - batch.next_action) ** 2).sum(-1)
         return batch.reward + batch.discount * (critics(features, action).min(0) - penalty)
 
     def ascent(self, value: Array, slope: Array, offset: Array) -> Array:
-        """Minus the loss's gradient in the action, from Q, its slope, and action - logged action.
+        """Return minus the loss's gradient in the action, from Q, its slope and action - logged.
 
         With both terms of size 1, they cancel where the mean offset d, beside noise of size n, has
         d / hypot(d, n) = stray / hypot(stray, 1), and so d = stray x n.

@@ -2,7 +2,7 @@
 
 Haarnoja et al. 2018, "Soft Actor-Critic: Off-Policy Maximum Entropy Deep Reinforcement Learning
 with a Stochastic Actor". A network V learns what a state is worth, entropy included. The critics
-regress on a slow copy of V, where the later SAC draws an action and asks slow copies of themselves.
+regress on V's target network, where the later SAC draws an action and asks their own targets.
 The temperature is fixed, so the size of the rewards decides how random the actor is.
 
 Departures from the paper: the actor climbs the lower critic, as the text says and the authors'
@@ -44,13 +44,13 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SACV(WithNoise, WithCritic, WithReplay):
-    """The first soft actor-critic: a value network, and a fixed price for entropy."""
+    """The first soft actor-critic: a value network, and a fixed temperature."""
 
     accepts = ("continuous",)
 
     reward_scale: float = 5.0
     noise: Schedule = 0.0
-    temperature: float = setting(1.0, "Price of entropy.", least=0)
+    temperature: float = setting(1.0, "Weight of entropy.", least=0)
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key, value_key = jax.random.split(key, 3)
@@ -76,7 +76,7 @@ class SACV(WithNoise, WithCritic, WithReplay):
         return self.sample_with_noise(distribution, carry, clock, key)
 
     def targets(self, state: State, batch: Batch) -> Float[Array, " batch"]:
-        """Equation 8."""
+        """Return the targets of equation 8."""
         features = state.critic.model.torso(batch.next_observation)
         return batch.reward + batch.discount * state.target_value.model(features)
 
@@ -86,7 +86,7 @@ class SACV(WithNoise, WithCritic, WithReplay):
         draw = normal(key, batch.action.shape)
 
         def actor_loss(actor: SquashedGaussianActor) -> tuple[Array, tuple[Array, Array]]:
-            """Equation 12."""
+            """The actor's loss is equation 12."""
             action, log_probability = actor.distribution(features).from_draw(draw)
             soft = critic.model.head(features, action).min(0) - self.temperature * log_probability
             return -soft.mean(), (soft, -log_probability.mean())
@@ -94,7 +94,7 @@ class SACV(WithNoise, WithCritic, WithReplay):
         actor, policy_loss, (soft, entropy) = state.actor.minimise(actor_loss, clock)
 
         def value_loss(value: StateValue) -> tuple[Array, None]:
-            """Equation 5, at the actions just drawn and not those in replay."""
+            """The value loss is equation 5, at the actions just drawn and not those in replay."""
             return jnp.mean(batch.weight * self.value_loss(soft - value(features))), None
 
         value, state_value_loss, _ = state.value.minimise(value_loss, clock)

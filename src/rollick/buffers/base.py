@@ -13,7 +13,7 @@ BufferState: TypeAlias = PyTree  # what a buffer's `init` gives
 
 
 class Buffer(Protocol):
-    """The loop's view of either store. Each method is pure, over the state that `init` gives."""
+    """A buffer is replay or a rollout. Each method is pure, over the state that `init` gives."""
 
     is_on_policy: ClassVar[bool]  # a step is of use only if the current policy drew its action
 
@@ -26,7 +26,7 @@ class Buffer(Protocol):
         preprocess: Preprocess,
         clock: Clock,
     ) -> tuple[BufferState, Array]:
-        """Store a step of every environment. Gives the number of batches that it makes due."""
+        """Store a step of every environment, and count the batches that it makes due."""
 
     def cut(self, state: BufferState) -> BufferState:
         """End every episode in progress, as a time limit would."""
@@ -34,7 +34,7 @@ class Buffer(Protocol):
     def sample(
         self, state: BufferState, preprocess: Preprocess, clock: Clock, key: Array
     ) -> tuple[PyTree, PyTree]:
-        """A batch, and where it came from."""
+        """Return a batch, and where in the buffer it came from."""
 
     def update_priorities(
         self, state: BufferState, origin: PyTree, errors: Array | None
@@ -42,4 +42,4 @@ class Buffer(Protocol):
         """Take note of how wrong the agent was about that batch."""
 
     def report(self, state: BufferState) -> dict[str, float]:
-        """Figures for the log."""
+        """Return the buffer's metrics for the log."""

@@ -12,7 +12,7 @@ from rollick.core import Frame, Goals
 
 
 class Aim(NamedTuple):
-    """What was drawn for each sample, or for each sequence."""
+    """An aim is the random part of relabelling one sample or one sequence."""
 
     row: Array  # [draw, 1] the first whose step is learned from
     relabelled: Array
@@ -30,7 +30,7 @@ class Hindsight:
         return Aim(row[:, None], coin < self.chance, share * (not self.final))
 
     def goal(self, state: ReplayState, aim: Aim, row: Array, env: Array) -> Array:
-        """The goal to show at each of these rows. In one draw, an episode has one goal."""
+        """Return the goal to show at each of these rows. In one draw, an episode has one goal."""
         assert state.endings is not None
         slots, rows = state.slots, len(state.slots.age)
         # An episode's last frame has no step, and goes with the step before it.
@@ -44,7 +44,7 @@ class Hindsight:
         return jnp.where(aim.relabelled[..., None], achieved, own)
 
     def outcomes(self, state: ReplayState, aim: Aim, row: Array, env: Array) -> tuple[Array, Array]:
-        """The reward of the step at each row, and whether it terminates, under its new goal."""
+        """Return each row's reward under its new goal, and whether that step terminates."""
         slots, goals = state.slots, self.goals
         paid, ended = slots.reward[row, env], slots.terminated[row, env]
         achieved = self._of(slots, (row + 1) % len(slots.age), env, goals.achieved)
@@ -58,7 +58,7 @@ class Hindsight:
         return jnp.where(aim.relabelled, reward, paid), jnp.where(aim.relabelled, ends, ended)
 
     def with_goal(self, stack: Frame, goal: Array) -> Frame:
-        """[..., frame] with every frame's desired goal replaced."""
+        """Replace the desired goal in every frame of a stack."""
         assert stack.numbers is not None
         numbers = stack.numbers.at[..., slice(*self.goals.desired)].set(goal[..., None, :])
         return stack._replace(numbers=numbers)

@@ -49,7 +49,7 @@ class Priorities(NamedTuple):
         return Priorities(tuple(levels), largest)
 
     def find(self, fractions: Array) -> Array:
-        """The slot at each fraction of the way through the total priority."""
+        """Find the slot at each fraction of the way through the total priority."""
         node, left = jnp.zeros(len(fractions), jnp.int32), fractions * self.levels[-1].sum()
         for level in reversed(self.levels):
             children = level[node]
@@ -63,6 +63,6 @@ class Priorities(NamedTuple):
 
 
 def importance(priorities: Array, beta: Array | float, valid: Array) -> Array:
-    """Weights that undo the bias of drawing by priority, scaled by the largest in the batch."""
+    """Return weights that undo the bias of drawing by priority, scaled by the batch's largest."""
     least = jnp.where(valid, priorities, jnp.inf).min()
     return jnp.where(valid, (least / priorities) ** beta, 0.0)

@@ -144,7 +144,7 @@ class ReplayBuffer:
         )
 
     def _held_back(self, state: ReplayState) -> Array:
-        """How many of each environment's newest rows may not be sampled yet."""
+        """Count each environment's newest rows that may not be sampled yet."""
         return state.age * (self.store_above is not None or self.whole_episodes)
 
     def sample(
@@ -163,7 +163,7 @@ class ReplayBuffer:
         aim = self.hindsight.aim(first.row, keys[3]) if self.hindsight else None
 
         def observation(ahead: Array | None, key: Array) -> Observation:
-            """What was seen this many steps after each that was drawn."""
+            """Return the observation this many steps after each step that was drawn."""
             row = (drawn.row if ahead is None else drawn.row + ahead)[:, None] % self.rows
             if not self.sequences:
                 return self._seen(state, preprocess, row, drawn.env[:, None], aim, key)
@@ -202,7 +202,7 @@ class ReplayBuffer:
     def _returns(
         self, state: ReplayState, drawn: Drawn, aim: Aim | None, gamma: Array | float
     ) -> tuple[Array, Array, Array]:
-        """Each step's sum of up to `n_step` rewards, the discount after it, and its length."""
+        """Return each step's sum of up to `n_step` rewards, its discount and its length."""
         slots, row, env = state.slots, drawn.row[:, None], drawn.env[:, None]
         window = (row + jnp.arange(self.n_step)) % self.rows
         rewards, terminated = slots.reward[window, env], slots.terminated[window, env]
@@ -220,7 +220,7 @@ class ReplayBuffer:
         return *summed(rewards, terminated, taken, gamma), taken.sum(1)
 
     def _costs(self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float) -> Array:
-        """Summed over the steps that the rewards were."""
+        """Sum the costs over the same steps as the rewards."""
         ahead, column = jnp.arange(self.n_step), state.slots.cost
         assert column is not None
         costs = column[(drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]]
@@ -235,7 +235,7 @@ class ReplayBuffer:
         aim: Aim | None,
         key: Array,
     ) -> Observation:
-        """The observations at the rows [draw, time], with their stacks rebuilt, as one batch."""
+        """Rebuild the stacked observations at the rows [draw, time], as one batch."""
         slots, back = state.slots, jnp.arange(self.frames)[::-1]
         if self.frames > 1:
             # An episode's last frame is one step older than the slot before it.
@@ -261,7 +261,7 @@ class ReplayBuffer:
         return state._replace(priorities=state.priorities.set(slots, priority, origin.found))
 
     def _draw(self, state: ReplayState, key: Array) -> Drawn:
-        """A draw that lands on no usable step is made again."""
+        """Draw a batch of steps. A draw that lands on no usable step is made again."""
 
         def redraw(carry: tuple[Array, Drawn]) -> tuple[Array, Drawn]:
             tries, old = carry
@@ -290,7 +290,7 @@ class ReplayBuffer:
         )
 
     def _propose(self, state: ReplayState, tries: Array, key: Array) -> tuple[Array, Array]:
-        """Rows and environments, uniformly or by priority."""
+        """Draw rows and environments, uniformly or by priority."""
         if state.priorities:
             # At first, one from each equal slice of the total priority.
             draws = jax.random.uniform(key, (self.draws,))

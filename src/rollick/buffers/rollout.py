@@ -30,7 +30,7 @@ class RolloutState(eqx.Module):
 
 @dataclass(frozen=True)
 class RolloutBuffer:
-    """Keeps observations as the agent saw them, so later statistics cannot change its ratios."""
+    """A rollout keeps observations as the agent saw them, so statistics cannot alter its ratios."""
 
     is_on_policy: ClassVar[bool] = True
 
@@ -95,7 +95,7 @@ def as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition
 def values_along(
     value: Callable[[Observation], Array], rollout: Transition[Observation]
 ) -> tuple[Array, Array]:
-    """The value of each observation, and of each next one."""
+    """Return the value of each observation, and of each next observation."""
     seen = shard((rollout.observation, rollout.next_observation), axis=1)
     if not (rollout.observation.images or rollout.observation.lists):
         return replicate((value(seen[0]), value(seen[1])))
@@ -140,7 +140,7 @@ def over_epochs(
 
 
 def _as_sequences(minibatch: PyTree, steps: int) -> PyTree:
-    """One flat batch, but for the [sequence, time] arrays that the torso runs along."""
+    """Flatten a minibatch, but for the [sequence, time] arrays that the torso runs along."""
     seen = minibatch.observation
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), minibatch)
     memory = replace(seen.memory, steps=steps)

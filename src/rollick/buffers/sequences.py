@@ -19,14 +19,14 @@ class Sequences:
     carried: int  # the width of a carry
 
     def each_step(self, first: Drawn, rows: int) -> Drawn:
-        """From the first step of every sequence, all of their steps in one flat batch."""
+        """List every step of the sequences that begin at these steps, as one flat batch."""
         row = (first.row[:, None] + jnp.arange(self.steps)) % rows
         return Drawn(row.ravel(), *(jnp.repeat(x, self.steps) for x in first[1:]))
 
     def window(
         self, state: ReplayState, first: Drawn, beyond: int, ahead: Array | None
     ) -> tuple[Array, RecurrentState]:
-        """The rows that the torso runs through, with `beyond` more after the last step."""
+        """Return the rows that the torso runs through, with `beyond` more after the last step."""
         rows, env = len(state.slots.age), first.env[:, None]
         row = (first.row[:, None] + jnp.arange(-self.burn_in, self.steps + beyond)) % rows
         # What lies before the oldest row belongs to the newest episode.

@@ -30,7 +30,7 @@ class UpdateSchedule:
     def advance(
         self, state: UpdateScheduleState, steps: Array, ends: Array, clock: Clock
     ) -> tuple[UpdateScheduleState, Array]:
-        """The updates due after `steps` more steps, which `clock` already counts."""
+        """Count the updates due after `steps` more steps, which `clock` already counts."""
         steps = jnp.clip(clock.steps.capped() - self.starts, 0, steps)
         ticks = state.ticks + (steps if self.unit == "steps" else ends * (steps > 0))
         paid = jnp.where(ticks >= self.every, state.steps + steps, 0)

@@ -66,7 +66,7 @@ class Collector:
         return self._choose(state, observer, first, new)
 
     def _choose(self, state: RunState, observer: Observer, first: Array, new: Array) -> RunState:
-        """`first` flags the environments that begin an episode, and `new` any with a new frame."""
+        """Choose actions. `first` flags where an episode begins, and `new` any new frame."""
         agent, key = self.agent, state.key(Purpose.ACT, state.rounds)
         observer = observer.counting(self.spec.observed(new, observer.stack))
         observation = shard_off_cpu(observer.observation())

@@ -72,9 +72,7 @@ class Loop:
             lambda: agent.act(networks, observer.observation(), agent.carry(spec), Clock.at(), key)
         )
         decision: Decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        reward, no = jnp.zeros(spec.rewards, jnp.float32), jnp.zeros(spec.num_envs, bool)
-        cost = jnp.zeros((spec.num_envs, spec.costs), jnp.float32) if spec.costs else None
-        timestep = Timestep(frame, reward, no, no, no, no, no, frame, cost)
+        timestep = jax.tree.map(jnp.asarray, Timestep.blank(frame, spec))
         example = observer.transition(decision.action, timestep, decision.extras)
         state = RunState(
             seeds=seeds,

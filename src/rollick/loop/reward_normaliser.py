@@ -24,7 +24,7 @@ class RewardNormaliser(NamedTuple):
     def after(
         self, reward: Array, gamma: float, valid: Array, rewarded: Array
     ) -> "RewardNormaliser":
-        """`valid` flags those that took a step, and `rewarded` the rewards that count."""
+        """Count a step. `valid` flags who took one, and `rewarded` the rewards that count."""
         discounted = where_env(valid, gamma * self.discounted + reward, self.discounted)
         largest = self.largest
         if largest is not None:
@@ -36,7 +36,7 @@ class RewardNormaliser(NamedTuple):
         return self._replace(discounted=discounted)
 
     def size(self, largest_return: float | None) -> Array:
-        """Not the deviation, which is 0 where every return is the same.
+        """Return the returns' root mean square. Their deviation would be 0 if all were equal.
 
         The bound is that of Lee et al. 2025, "Hyperspherical Normalization for Scalable Deep RL".
         """

@@ -38,7 +38,7 @@ class Lanes(NamedTuple):
     def after(
         self, step: Timestep, shift: Array, seating: Seating
     ) -> tuple["Lanes", Timestep, Array]:
-        """From the games' timestep to the lanes', and which lanes are now to move.
+        """Turn the games' timestep into the lanes', and flag the lanes that are now to move.
 
         `shift` is for the games that begin.
         """
@@ -73,7 +73,7 @@ class GameState(NamedTuple):
 
 @dataclass(frozen=True)
 class SelfPlay:
-    """Stands where a `Collector` does, and hands the learner's lanes on to one."""
+    """Self-play wraps a `Collector`, and hands the learner's lanes on to it."""
 
     collector: Collector
     seating: Seating
@@ -102,7 +102,7 @@ class SelfPlay:
     def _add_replies(
         self, state: RunState, lanes: Lanes, frame: Frame, first: Array, to_move: Array
     ) -> RunState:
-        """With the pool's moves beside the learner's."""
+        """Add the pool's moves to the learner's."""
         if self.look_ahead:
             state = self._plan(state, self.look_ahead(state), self.learners(to_move))
         pool, action = state.game.pool, state.decision.action

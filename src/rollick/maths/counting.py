@@ -21,15 +21,15 @@ class Count(NamedTuple):
         return Count(jnp.stack([low, self.words[1] + (low < self.words[0])]))
 
     def completes(self, period: int) -> Array:
-        """Whether one more would be a multiple of `period`."""
+        """Return True if one more would make the count a multiple of `period`."""
         return (self.words[0] + 1) % period == 0
 
     def roughly(self) -> Array:
-        """As a float32: good for a schedule, but not for counting."""
+        """Return the count as a float32, which is good for a schedule but not for counting."""
         return self.words[0].astype(jnp.float32) + 2.0**32 * self.words[1].astype(jnp.float32)
 
     def capped(self) -> Array:
-        """As an int32 that stops at its largest value: good for comparing with a setting."""
+        """Return the count as an int32 that stops at its largest, to compare with a setting."""
         largest = np.uint32(2**31 - 1)
         low = jnp.minimum(self.words[0], largest)
         return jnp.where(self.words[1] > 0, largest, low).astype(jnp.int32)
@@ -40,7 +40,7 @@ class Count(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """How far a run has come."""
+    """The clock says how far a run has come."""
 
     steps: Count  # real environment steps, summed over environments
     episodes: Count

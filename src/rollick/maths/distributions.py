@@ -20,7 +20,7 @@ class Distribution(Protocol):
 
 
 class Certain(NamedTuple):
-    """All the mass on one action."""
+    """This distribution has all its mass on one action."""
 
     action: Array
 
@@ -56,7 +56,7 @@ class Gaussian(NamedTuple):
 
 
 class SquashedGaussian(NamedTuple):
-    """A Gaussian passed through tanh."""
+    """This distribution is a Gaussian passed through tanh."""
 
     mean: Array
     log_std: Array
@@ -70,7 +70,7 @@ class SquashedGaussian(NamedTuple):
     def from_draw(
         self, draw: Float[Array, "*batch action"]
     ) -> tuple[Float[Array, "*batch action"], Float[Array, "*batch"]]:
-        """The action that a standard normal draw gives, and its log-probability.
+        """Return the action that a standard normal draw gives, and its log-probability.
 
         Haarnoja et al. 2018, appendix C. The slope of tanh is written out in full because
         log(1 - tanh^2) loses every digit once the action saturates.
@@ -82,7 +82,7 @@ class SquashedGaussian(NamedTuple):
 
 
 class Categorical(NamedTuple):
-    """Independent choices, as log-probabilities [..., choice, option] padded to one width."""
+    """Independent choices are kept as log-probabilities [..., choice, option], padded alike."""
 
     log_probabilities: Array
 
@@ -92,7 +92,7 @@ class Categorical(NamedTuple):
         sizes: tuple[int, ...],
         mask: Bool[Array, "*batch option"] | None,
     ) -> "Categorical":
-        """From the choices' logits laid end to end."""
+        """Create the distribution from the choices' logits, laid end to end."""
         # Finite, so that an impossible option adds 0 * log 0 = 0 to the entropy and not NaN.
         impossible = -1e9
         if mask is not None:
@@ -118,7 +118,7 @@ class Categorical(NamedTuple):
 
 
 def bell(outputs: Float[Array, "*batch 2"], size: int) -> Float[Array, "*batch option"]:
-    """Logits of a Gaussian over `size` points from -1 to 1, from its centre and log spread.
+    """Return a Gaussian's logits at `size` points from -1 to 1, from its centre and log spread.
 
     At a quarter of the points' spacing it is all but certain, so it need get no narrower.
     """
@@ -135,7 +135,7 @@ def gumbel_softmax(
     mask: Bool[Array, "*batch option"] | None,
     temperature: float,
 ) -> Float[Array, "*batch option"]:
-    """One-hot samples from Gumbel noise, with their softmax's gradient (Jang et al. 2017)."""
+    """Sample one-hot from Gumbel noise, with the softmax's gradient (Jang et al. 2017)."""
     soft = jnp.exp(Categorical.of((logits + noise) / temperature, sizes, mask).log_probabilities)
     hard = jax.nn.one_hot(soft.argmax(-1), max(sizes)) + soft - jax.lax.stop_gradient(soft)
     return jnp.concatenate([hard[..., index, :size] for index, size in enumerate(sizes)], -1)
@@ -144,5 +144,5 @@ def gumbel_softmax(
 def pick(
     values: Float[Array, "*batch option"], index: Int[Array, "*#batch 1"]
 ) -> Float[Array, "*batch"]:
-    """values[index] along the last axis, as a masked sum: a gather's gradient is slow."""
+    """Take values[index] along the last axis by a masked sum, since a gather's gradient is slow."""
     return jnp.where(jnp.arange(values.shape[-1]) == index, values, 0.0).sum(-1)

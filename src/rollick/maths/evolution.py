@@ -32,18 +32,18 @@ def with_member(population: Model, index: Array | int | slice, network: Model) -
 
 
 def tournaments(size: int, count: int, key: Array) -> Array:
-    """The rank that wins each, where 0 is the fittest."""
+    """Return the rank that wins each tournament, where 0 is the fittest."""
     return jax.random.randint(key, (count, TOURNAMENT), 0, size).min(-1)
 
 
 def fates_of(ranking: Array, elites: int, winning_ranks: Array) -> Array:
-    """`ranking` lists the members from the fittest down."""
+    """Return each member's fate. `ranking` lists the members from the fittest down."""
     fates = jnp.full(len(ranking), DISCARDED).at[ranking[winning_ranks]].set(SELECTED)
     return fates.at[ranking[:elites]].set(ELITE)
 
 
 def crossed(network: Model, other: Model, key: Array) -> Model:
-    """The network, with a random share of its units taken whole from the other."""
+    """Give the network a random share of the other's units, each taken whole."""
 
     def cross(own: Array, theirs: Array, key: Array) -> Array:
         # The chance that one of a uniform number of swaps picks a unit, in this direction.
@@ -55,13 +55,13 @@ def crossed(network: Model, other: Model, key: Array) -> Model:
 
 
 def mutation(weight: Array, kind: Array, draw: Array, strength: float) -> Array:
-    """By `kind`, uniform in [0, 1): mostly a nudge, and one time in twenty a jump or a reset."""
+    """Mutate by `kind`, uniform in [0, 1): mostly a nudge, and one time in 20 a jump or a reset."""
     moved = weight + jnp.where(kind < 0.05, 100, 1) * strength * jnp.abs(weight) * draw
     return jnp.clip(jnp.where(kind >= 0.95, draw, moved), -1e6, 1e6)
 
 
 def mutated(network: Model, share: Array | float, strength: float, key: Array) -> Model:
-    """Three matrices in four have up to `share` of their entries changed. Vectors have none."""
+    """Change up to `share` of the entries of three matrices in four. Vectors are left alone."""
 
     def mutate(weight: Array, key: Array) -> Array:
         if weight.ndim < 2:
@@ -83,7 +83,7 @@ def evolved(
     mutate: tuple[float, float, float],
     key: Array,
 ) -> Generation:
-    """`mutate` is a member's chance of mutating, and then the share and strength of `mutated`."""
+    """Breed a generation. `mutate` is a member's chance of mutating, the share and the strength."""
     size, keys = len(ranking), jax.random.split(key, 6)
     winning_ranks = tournaments(size, size - elites, keys[0])
     fates = fates_of(ranking, elites, winning_ranks)

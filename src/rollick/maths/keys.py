@@ -11,7 +11,7 @@ ANY_WORDS = np.zeros(2, np.uint32)
 
 
 def key_from(words: Array | np.ndarray = ANY_WORDS) -> Array:
-    """A key made of two 32-bit words.
+    """Make a key of two 32-bit words.
 
     Philox, because on a CPU each draw of JAX's default is a loop that costs more than a small
     network does. Keys that differ by a counter give independent streams, with no hashing first.
@@ -28,7 +28,7 @@ def unchanged(key: Array) -> Array:
 
 
 def keys_for(play: Callable[[Array], PyTree]) -> Callable[[Array], Array]:
-    """From rollick's keys to those that a user's code is given, found by tracing `play(key)`.
+    """Find how to turn rollick's keys into those that a user's code takes, by tracing `play`.
 
     They are the same if it can take them, since they are quick. But `jax.random.poisson` takes
     only JAX's default kind, and older code reads a key as two integers.
@@ -42,14 +42,14 @@ def keys_for(play: Callable[[Array], PyTree]) -> Callable[[Array], Array]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """By Box and Muller's method. JAX's own needs log1p, which XLA does not vectorise on a CPU."""
+    """Draw by Box and Muller's method. JAX's needs log1p, which XLA does not vectorise on a CPU."""
     radius, turn = jax.random.uniform(key, (2, *shape))
     # A quotient, which XLA keeps. It would work a product out anew for each use.
     return _cosine(turn) / jnp.abs(jax.lax.rsqrt(jnp.abs(2 * jnp.log(1 - radius))))
 
 
 def _cosine(turn: Array) -> Array:
-    """Of 0 to 1 turns, by the series of a sine, since XLA does not vectorise those either."""
+    """Compute the cosine of 0 to 1 turns by a series, since XLA does not vectorise it either."""
     angle, series = 2 * jnp.pi * (jnp.abs(turn - 0.5) - 0.25), jnp.ones_like(turn)
     for n in range(12, 0, -2):
         series = 1 - series * angle**2 * (1 / (n * (n + 1)))

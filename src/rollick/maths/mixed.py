@@ -14,7 +14,7 @@ CHOICE_ENTROPY = 0.15
 
 
 class Blend(NamedTuple):
-    """An action whose choices are left open, so that a critic can average over them exactly."""
+    """A blend is an action with its choices left open, so that a critic can average over them."""
 
     chances: Float[Array, "*batch choice option"]
     numbers: Float[Array, "*batch number"]  # or [*batch, combination, number]
@@ -28,7 +28,7 @@ class Blend(NamedTuple):
 def combinations(
     chances: Float[Array, "*batch choice option"], sizes: tuple[int, ...]
 ) -> Float[Array, "*batch combination"]:
-    """The chance of each, with the last choice varying fastest."""
+    """Return the chance of each combination, with the last choice varying fastest."""
     joint, *rest = (chances[..., index, :size] for index, size in enumerate(sizes))
     for own in rest:
         joint = jax.lax.collapse(joint[..., :, None] * own[..., None, :], -2)
@@ -48,7 +48,7 @@ class Mixed(NamedTuple):
 
     @property
     def is_choice(self) -> np.ndarray:
-        """For each column of an action."""
+        """Flag each column of an action that is a choice."""
         return np.arange(self.choices + self.numbers.mean.shape[-1]) < self.choices
 
     def numbers_with(self, indices: Array) -> Gaussian | SquashedGaussian:
@@ -78,7 +78,7 @@ class Mixed(NamedTuple):
         return self.choice.entropy() + self.numbers.entropy()
 
     def from_draw(self, draw: Array) -> tuple[Blend, Float[Array, "*batch 2"]]:
-        """For SAC (Delalleau et al. 2019): only the numbers are drawn.
+        """Draw the numbers alone and leave the choices open, for SAC (Delalleau et al. 2019).
 
         Beside their log-probability is the choices' expected one, plus the entropy that is wanted
         of them. So that is to be 0 however few options a mask leaves.

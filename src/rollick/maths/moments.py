@@ -17,7 +17,7 @@ class Moments(NamedTuple):
 
     @staticmethod
     def empty(shape: tuple[int, ...], apart: bool = False) -> "Moments":
-        """With `apart`, each entry has its own count, and so can be valid when others are not."""
+        """Create moments of no samples. With `apart`, each entry has a count of its own."""
         sample_count = Count(jnp.zeros((2, *shape), jnp.uint32)) if apart else Count.of(0)
         return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), sample_count)
 
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
         return self.blended(samples, valid, share)._replace(sample_count=sample_count)
 
     def blended(self, samples: Array, valid: Array, share: Array) -> "Moments":
-        """The same, with those rows making up this `share` of the whole. It counts nothing."""
+        """Merge in the valid rows as this `share` of the whole, and leave the count as it is."""
         weights = valid / jnp.maximum(valid.sum(0), 1)
         weights = weights.reshape(*valid.shape, *[1] * (samples.ndim - valid.ndim))
         offsets = samples - self.mean
@@ -42,7 +42,7 @@ class Moments(NamedTuple):
         return Moments(self.mean + share * shift, variance, self.sample_count)
 
     def standardise(self, samples: Array, floor: float = USUAL_FLOOR) -> Array:
-        """With no `floor`, what is added to a variance is only what rounding could account for."""
+        """Standardise values. With no `floor`, a variance gains only what rounding explains."""
         least = floor or (1e-5 * self.mean) ** 2 + 1e-30
         return jnp.clip((samples - self.mean) / jnp.sqrt(self.variance + least), -10, 10)
 
@@ -51,7 +51,7 @@ class Moments(NamedTuple):
 
 
 class Sparsity(NamedTuple):
-    """How often each number is away from the value that it began with, as a contact force is."""
+    """This counts how often each number is away from its first value, as a contact force is."""
 
     resting: Array
     share_away: Array
@@ -69,6 +69,6 @@ class Sparsity(NamedTuple):
         return Sparsity(resting, self.share_away + change / jnp.maximum(earlier + valid.sum(0), 1))
 
     def widened(self, moments: Moments) -> Moments:
-        """Standardised by these, a rare departure has a size near 1, and not one of many."""
+        """Widen the moments, so that a rare departure standardises to a size near 1."""
         share = jnp.where(self.share_away > 0, self.share_away, 1)
         return moments._replace(variance=moments.variance / share)

@@ -13,14 +13,14 @@ from rollick.maths.parameterised import demoted
 def ornstein_uhlenbeck(
     state: Float[Array, "*batch"], draw: Float[Array, "*batch"], theta: float
 ) -> Float[Array, "*batch"]:
-    """One step of the process with mean 0 and sigma 1. At theta 1 it is white Gaussian noise."""
+    """Take a step of the process with mean 0 and sigma 1. At theta 1 it is white Gaussian noise."""
     return (1 - theta) * state + draw
 
 
 def smoothed(
     action: Float[Array, "*batch"], draw: Float[Array, "*batch"], scale: float, limit: float
 ) -> Float[Array, "*batch"]:
-    """TD3's target action: clipped noise, added and then kept in bounds."""
+    """Add clipped noise to TD3's target action, and keep the result in bounds."""
     return jnp.clip(action + jnp.clip(scale * draw, -limit, limit), -1, 1)
 
 
@@ -46,7 +46,7 @@ def best_legal(
     mask: Bool[Array, "*batch option"] | None,
     branches: tuple[int, ...] | None = None,
 ) -> Int[Array, "*batch choice"]:
-    """With `branches`, the options are those of several choices of these sizes."""
+    """Choose the best legal option, or with `branches` one for each choice of these sizes."""
     legal = values if mask is None else jnp.where(mask, values, -jnp.inf)
     if branches is None:
         return legal.argmax(-1, keepdims=True)

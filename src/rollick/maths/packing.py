@@ -25,7 +25,7 @@ def is_packable(array: Array) -> bool:
 
 @dataclass(frozen=True)
 class Packing:
-    """Turns trees like one example into a list: the words, then each array that was left out."""
+    """A packing turns trees like its example into a list: the words, then each array left out."""
 
     structure: jax.tree_util.PyTreeDef
     # For each leaf, its shape and type if it is packed.
@@ -38,12 +38,12 @@ class Packing:
         return Packing(structure, tuple(forms))
 
     def pack(self, tree: PyTree, xp: ModuleType = jnp) -> list[Array]:
-        """`xp` is NumPy or jax.numpy."""
+        """Pack a tree with `xp`, which is NumPy or jax.numpy."""
         words, rest = self.pieces(tree, xp)
         return [xp.concatenate(words, dtype=WORD), *rest]
 
     def pieces(self, tree: PyTree, xp: ModuleType = jnp) -> tuple[list[Array], list[Array]]:
-        """The words of each packed leaf, and the other leaves."""
+        """Return the words of each packed leaf, and the other leaves."""
         words, rest = [], []
         for leaf, form in zip(jax.tree.leaves(tree), self.packed, strict=True):
             if form is None:
@@ -54,7 +54,7 @@ class Packing:
         return words, rest
 
     def unpack(self, arrays: Sequence[Array]) -> PyTree:
-        """Axes that were put in front of every array are kept."""
+        """Rebuild the tree, keeping any axes that were put in front of every array."""
         words, rest, start, leaves = arrays[0], iter(arrays[1:]), 0, []
         for form in self.packed:
             if form is None:

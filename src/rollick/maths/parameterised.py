@@ -11,13 +11,13 @@ from rollick.maths.distributions import Categorical, Gaussian
 
 
 def ownership(sizes: tuple[int, ...]) -> np.ndarray:
-    """[choice, parameter]: 1 where the parameter is that choice's."""
+    """Return a matrix [choice, parameter] that is 1 where the parameter is that choice's."""
     return np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=1)
 
 
 @jax.custom_vjp
 def inverting(outputs: Array) -> Array:
-    """The outputs as they are, under a gradient that keeps them in [-1, 1].
+    """Pass the outputs through, under a gradient that keeps them in [-1, 1].
 
     Hausknecht and Stone 2016, equation 11. A gradient shrinks as it nears the bound that it points
     to, and turns round beyond it. Unlike tanh, it is never lost on the way back from a bound.
@@ -34,14 +34,14 @@ inverting.defvjp(lambda outputs: (outputs, outputs), _inverted)
 
 
 def zeroing(outputs: Array) -> Array:
-    """The same paper's equation 10: no gradient beyond a bound, and so no way back."""
+    """Zero the gradient beyond a bound, which leaves no way back (the same paper, equation 10)."""
     return jnp.where(jnp.abs(outputs) < 1, outputs, jax.lax.stop_gradient(outputs))
 
 
 def demoted(
     scores: Float[Array, "*batch choice"], mask: Bool[Array, "*batch choice"] | None
 ) -> Float[Array, "*batch choice"]:
-    """With each illegal choice's score put just under all the others."""
+    """Put each illegal choice's score just under all the others."""
     if mask is None:
         return scores
     lowest = jax.lax.stop_gradient(jnp.minimum(scores.min(-1, keepdims=True), -1))
@@ -49,12 +49,12 @@ def demoted(
 
 
 def joined(choice: Array, choices: int, parameters: Array) -> Array:
-    """The action for a choice [..., 1], whose scores are one-hot."""
+    """Build the action for a choice [..., 1], whose scores are one-hot."""
     return jnp.concatenate([jax.nn.one_hot(choice[..., 0], choices), parameters], -1)
 
 
 class Hybrid(NamedTuple):
-    """A categorical choice, and a Gaussian over that choice's parameters (Fan et al. 2019)."""
+    """This is a categorical choice, with a Gaussian over its parameters (Fan et al. 2019)."""
 
     choice: Categorical
     parameters: Gaussian
@@ -70,14 +70,14 @@ class Hybrid(NamedTuple):
         )
 
     def log_probability(self, action: Array) -> Float[Array, "*batch 2"]:
-        """Of the choice, and of its parameters. The others were not used, so they do not count."""
+        """Return the log-probability of the choice and of its own parameters alone."""
         scores, parameters = jnp.split(action, [len(self.owners)], -1)
         each = self.parameters.log_densities(parameters)
         chosen = self.choice.log_probability(scores.argmax(-1, keepdims=True))
         return jnp.stack([chosen, (scores @ self.owners * each).sum(-1)], -1)
 
     def entropy(self) -> Array:
-        """A parameter's counts as often as it is used, and gives no reason to choose its owner."""
+        """A parameter's entropy counts as often as it is used, and does not favour its choice."""
         used = (
             jax.lax.stop_gradient(jnp.exp(self.choice.log_probabilities[..., 0, :])) @ self.owners
         )

@@ -32,7 +32,7 @@ def quantile_huber(
     threshold: Array | float,
     chances: Float[Array, "*batch sample"] | None = None,
 ) -> Float[Array, "*batch"]:
-    """Every quantile against every target (Dabney et al. 2018b, equation 3).
+    """Return the loss of every quantile against every target (Dabney et al. 2018b, equation 3).
 
     The targets are equally likely unless their `chances` are given.
     """
@@ -44,7 +44,7 @@ def quantile_huber(
 
 
 def lowest(values: Float[Array, "*batch sample"], count: int) -> Float[Array, "*batch kept"]:
-    """In rising order. By ranks, since on a CPU that is quicker than sorting so few."""
+    """Return the lowest values in rising order. Ranking so few is quicker than sorting on a CPU."""
     index, own, other = jnp.arange(values.shape[-1]), values[..., :, None], values[..., None, :]
     ranks = ((other < own) | ((other == own) & (index < index[:, None]))).sum(-1)
     return jnp.where(ranks[..., None, :] == index[:count, None], other, 0.0).sum(-1)
@@ -57,7 +57,7 @@ def cosines(fractions: Float[Array, "*batch"], count: int) -> Float[Array, "*bat
 def edges_and_midpoints(
     widths: Float[Array, "*batch fraction"],
 ) -> tuple[Float[Array, "*batch fraction-1"], Float[Array, "*batch fraction"]]:
-    """Where slices of these widths, laid from 0 to 1, meet, and the middle of each."""
+    """Return where slices of these widths meet, laid from 0 to 1, and the middle of each."""
     ends = jnp.cumsum(widths, -1)
     return ends[..., :-1], ends - widths / 2
 
@@ -65,5 +65,5 @@ def edges_and_midpoints(
 def wasserstein_gradient(
     at_edges: Float[Array, "*batch edge"], at_midpoints: Float[Array, "*batch edge+1"]
 ) -> Float[Array, "*batch edge"]:
-    """How the 1-Wasserstein error changes with each edge (Yang et al. 2019, proposition 1)."""
+    """Return the 1-Wasserstein error's slope in each edge (Yang et al. 2019, proposition 1)."""
     return 2 * at_edges - at_midpoints[..., 1:] - at_midpoints[..., :-1]

@@ -15,7 +15,7 @@ def advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Float[Array, "time *env"]:
-    """Generalised advantage estimates (Schulman et al. 2016, equation 16).
+    """Compute generalised advantage estimates (Schulman et al. 2016, equation 16).
 
     Adding `value` gives the lambda-return. A step that is not valid is passed over, unless it
     is a cut.
@@ -36,6 +36,6 @@ def n_step_return(
     taken: Bool[Array, "*batch time"],
     gamma: float | Array,
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
-    """The discounted sum over the steps `taken`, and the discount for the value after them."""
+    """Return the discounted sum over the steps `taken`, and the discount for the value after."""
     total = jnp.where(taken, reward * gamma ** jnp.arange(reward.shape[-1]), 0.0).sum(-1)
     return total, gamma ** taken.sum(-1) * ~(terminated & taken).any(-1)

@@ -17,7 +17,7 @@ WORTH_HALVING = 2**17  # entries of a batch
 
 
 def shard(tree: Tree, axis: int = 0) -> Tree:
-    """The same values, with each device holding a part of this axis. On one device, nothing."""
+    """Give each device a part of this axis. On one device this does nothing."""
     if not (devices := jax.sharding.get_abstract_mesh().shape.get(AXIS)):
         return tree
 
@@ -30,7 +30,7 @@ def shard(tree: Tree, axis: int = 0) -> Tree:
 
 
 def replicate(tree: Tree) -> Tree:
-    """The same values, on every device. XLA would otherwise split all that a sharded array touches,
+    """Put the values on every device. XLA would otherwise split all that a sharded array touches,
     down to the words of a key, and devices would meet dozens of times in a step.
     """
     if AXIS not in jax.sharding.get_abstract_mesh().shape:
@@ -39,12 +39,12 @@ def replicate(tree: Tree) -> Tree:
 
 
 def shard_off_cpu(tree: Tree) -> Tree:
-    """For work of microseconds. CPU devices meet by waking each other, which takes longer."""
+    """Shard brief work, except on a CPU, whose devices take longer to wake each other."""
     return replicate(tree) if runtime.device().platform == "cpu" else shard(tree)
 
 
 def in_halves(function: Callable[[Array], Array], batch: Array) -> Array:
-    """`function(batch)`, for one that treats each row by itself, as two that can run side by side.
+    """Apply a function that treats each row by itself to two halves, which can run side by side.
 
     XLA shares little but matrix products among a CPU's cores, and they meet again after each.
     """
@@ -56,7 +56,7 @@ def in_halves(function: Callable[[Array], Array], batch: Array) -> Array:
 
 
 def in_every_run(flag: Array) -> Array:
-    """Where several runs are mapped as one program, whether it holds in them all.
+    """Return whether a flag holds in all the runs that are mapped as one program.
 
     A loop whose condition differed among them would copy all that it carries at each turn.
     """

@@ -11,7 +11,7 @@ Tree = TypeVar("Tree")
 
 
 def where_env(condition: Array | np.ndarray, chosen: Tree, otherwise: Tree) -> Tree:
-    """`where` along the first axis of every array in two like trees."""
+    """Select between two like trees, along the first axis of every array."""
 
     def select(chosen: Array | np.ndarray, otherwise: Array | np.ndarray) -> Array:
         return jnp.where(condition.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
@@ -25,12 +25,12 @@ def named(tree: PyTree) -> dict[str, PyTree]:
 
 
 def with_replaced(tree: Tree, part: PyTree, new: PyTree) -> Tree:
-    """With the arrays of `new` wherever the very arrays of `part` were."""
+    """Put the arrays of `new` wherever the very arrays of `part` are in the tree."""
     pairs = zip(jax.tree.leaves(part), jax.tree.leaves(new), strict=True)
     replacements = {id(old): array for old, array in pairs}
     return jax.tree.map(lambda leaf: replacements.get(id(leaf), leaf), tree)
 
 
 def firmly_typed(tree: Tree) -> Tree:
-    """A weakly typed leaf, such as a Python number, would make every function compile twice."""
+    """Give each leaf a strong type, since a weak one would make every function compile twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -69,7 +69,7 @@ def save(
 def _blocks(
     arrays: dict[str, Array | np.ndarray],
 ) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:
-    """Small arrays whole, in one block. Large ones a run of rows at a time, with its first row."""
+    """Yield the small arrays as one block, and each large one in parts, with their first rows."""
     large = {k for k, x in arrays.items() if isinstance(x, jax.Array) and x.nbytes > BLOCK_BYTES}
     yield None, {name: _plain(array) for name, array in arrays.items() if name not in large}
     for name in sorted(large):
@@ -95,7 +95,7 @@ def _check_finite(block: dict[str, np.ndarray]) -> None:
 
 
 def _check_facts(facts: dict[str, Any]) -> None:
-    """Format 1 has no checksum to vouch for them."""
+    """Check the kinds of the facts, since format 1 has no checksum to vouch for them."""
     progress = facts["progress"]
     kinds: dict[str, type | UnionType] = {
         "seconds": int | float,
@@ -136,7 +136,7 @@ class Checkpoint:
             raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
 
     def load_into(self, blank: PyTree) -> tuple[PyTree, dict[str, np.ndarray]]:
-        """Fill a blank state in place, a block at a time. Also gives the arrays from outside it.
+        """Fill a blank state in place, a block at a time, and give the arrays from outside it too.
 
         An array may have more rows than were saved, as a replay does when its run is extended.
         """
@@ -156,7 +156,7 @@ class Checkpoint:
         return jax.tree.unflatten(jax.tree.structure(blank), arrays.values()), outside
 
     def _metric_sums(self, saved: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-        """They are dropped if the metrics have changed, which costs one line of the log its means.
+        """Drop the sums if the metrics have changed, so one line of the log has no means.
 
         Format 1 has no names: its sums are in the order of the sorted names, and then zeros.
         """

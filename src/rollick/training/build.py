@@ -148,7 +148,7 @@ def _plan_restoring(env: HostEnv, inspected: Inspected, shares_env: bool) -> Non
 
 
 def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop, Progress]:
-    """Replay is then the log, and no more."""
+    """Size replay to hold the dataset and no more."""
     if progress.log_digest not in (None, logged.digest):
         raise Refused(
             f"{logged.log.label}, or how it is read, has changed since this run began. Put it back "
@@ -168,7 +168,7 @@ def _environments(
     notes: list[str],
     progress: Progress,
 ) -> tuple[HostEnv | CompiledEnv, list[gymnasium.Env]]:
-    """What training steps, and any of its environments that are open in this process."""
+    """Open what training steps, and list any of its environments that are in this process."""
     num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
     if inspected.compiled and inspected.trains_compiled(options, config.run.twin):
         if inspected.compiled is not inspected.instance:

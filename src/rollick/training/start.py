@@ -22,7 +22,7 @@ Say = Callable[[str], None]
 def first_state(
     built: Built, saved: Checkpoint | None, say: Say
 ) -> tuple[RunState, dict[str, np.ndarray]]:
-    """Also gives the checkpoint's arrays from outside that state."""
+    """Create or load the run's state, and give the checkpoint's arrays from outside it too."""
     seeds = seeds_from(built.config.run.seed)
     state, loop = built.blank(seeds), built.loop
     if saved:
@@ -63,7 +63,7 @@ def _with_log(built: Built, logged: Logged, state: RunState, say: Say) -> RunSta
 def begin(
     driver: Driver, saved: Checkpoint | None, outside: dict[str, np.ndarray], say: Say
 ) -> bool:
-    """Start or restore the environments. Gives whether the run goes on exactly as it would have."""
+    """Start or restore the environments. Return True if the run goes on exactly as before."""
     if not saved:
         driver.begin()
         return True

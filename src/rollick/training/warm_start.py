@@ -16,7 +16,7 @@ from rollick.policy.policy import Policy, contents_of
 
 
 def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused | None:
-    """Why the policy's weights cannot be this run's, if they cannot."""
+    """Return the reason why the policy's weights cannot be this run's, or None if they can."""
     ours = shapes.observer.preprocessor, loop.agent.policy_networks(shapes.agent)
     model = contents_of(policy).model
     theirs = model.preprocessor, model.policy_networks
@@ -42,7 +42,7 @@ def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused
 def adopt(
     loop: Loop, state: RunState, preprocessor: Preprocessor, policy_networks: PolicyNetworks
 ) -> RunState:
-    """The state with these weights and normalisers. Optimisers and replay stay as they are."""
+    """Put these weights and normalisers into the state. Optimisers and replay stay as they are."""
     agent = with_replaced(state.agent, loop.agent.policy_networks(state.agent), policy_networks)
     agent = loop.agent.after_warm_start(jax.tree.map(jnp.array, agent))
 

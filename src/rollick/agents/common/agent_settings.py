@@ -13,7 +13,7 @@ from rollick.settings import Function, Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
-    """The discount, the networks and the optimiser."""
+    """These settings give the discount, the networks and the optimiser."""
 
     gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
     learning_rate: Schedule = setting(3e-4, "Adam's step size.", least=0)

@@ -55,7 +55,7 @@ def without_costs(tree: PyTree) -> PyTree:
 
 
 class PenalisedCritics(NamedTuple):
-    """These stand in for the critics, and take the costs off every value that they give."""
+    """This stands in for the critics, and takes the costs off every value that they give."""
 
     head: WithCosts
     batch: Batch

@@ -26,7 +26,7 @@ class EpisodeQueue(NamedTuple):
         return self.episode < len(self.returns)
 
     def orders(self, seeds: Array) -> Array:
-        """What each environment is to do, given the seed that each episode starts from."""
+        """Return each environment's order, given the seed that each episode starts from."""
         return jnp.where(self.is_busy, jnp.where(self.begun, ACT, seeds[self.episode]), IDLE)
 
     def after(self, timestep: Timestep) -> "EpisodeQueue":
@@ -36,6 +36,6 @@ class EpisodeQueue(NamedTuple):
         return EpisodeQueue(episode, ~done, self.handed_out + done.sum(), returns)
 
     def restarted(self) -> "EpisodeQueue":
-        """With every episode in progress to be played again from its start."""
+        """Return the queue with every episode in progress to be played again from its start."""
         returns = self.returns.at[self.episode].set(0, mode="drop")
         return self._replace(begun=jnp.zeros_like(self.begun), returns=returns)

@@ -1,4 +1,4 @@
-"""What the methods that learn from a log have in common."""
+"""What the offline methods have in common."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ StochasticActor = CategoricalActor | GaussianActor | MixedActor
 
 @dataclass(frozen=True, kw_only=True)
 class WithLog(WithReplay):
-    """Replay that starts as a log, and with no environment is never anything else."""
+    """Replay starts as the dataset, and with no environment nothing is ever added to it."""
 
     needs_log = True
 
@@ -52,6 +52,6 @@ def random_actor(
 
 
 def size_of(values: Array) -> Array:
-    """The root mean square, to divide by. No floor is in the values' own units."""
+    """Return the root mean square, to divide by. It has no floor, which would have units."""
     size = jnp.sqrt(jnp.mean(values**2))
     return size + (size == 0)

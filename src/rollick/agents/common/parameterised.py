@@ -66,7 +66,7 @@ class WithParameters(WithNoise, WithCritic, WithReplay):
         return dataclasses.replace(replay, whole_episodes=True) if self.monte_carlo else replay
 
     def start(self, spec: Spec, scores: int, critic: Network, key: Array) -> State:
-        """With an actor that gives this many scores, and then every parameter."""
+        """Create the state, with an actor that gives this many scores and then every parameter."""
         count, squash = spec.actions.columns - spec.actions.size, self.bounding == "squash"
         mlp = MLP.create(critic.torso.size, scores + count, self.architecture, key, 0.05)
         if (given := self.initial_parameters) is not None:
@@ -88,7 +88,7 @@ class WithParameters(WithNoise, WithCritic, WithReplay):
     def mixed_targets(
         self, batch: Batch, value: Callable[[Observation], Array]
     ) -> Float[Array, " batch"]:
-        """Hausknecht and Stone 2016b. An episode cut by a time limit is valued where it was cut."""
+        """Mix in returns (Hausknecht and Stone 2016b). A cut episode is valued where it was cut."""
         target = batch.reward + batch.discount * value(batch.next_observation)
         if (ending := batch.ending) is None:
             return target

@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class WithClipping(WithCritic, WithRollouts):
-    """Schulman et al. 2017, "Proximal Policy Optimization Algorithms"."""
+    """These are the settings of Schulman et al. 2017, "Proximal Policy Optimization Algorithms"."""
 
     hidden: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"

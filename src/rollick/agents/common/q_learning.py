@@ -24,7 +24,7 @@ from rollick.settings import setting
 
 @dataclass(frozen=True, kw_only=True)
 class WithEpsilon(WithRandomActions):
-    """Taking the action of best value, or now and then a random one."""
+    """The agent takes the action of best value, or now and then a random one."""
 
     accepts: ClassVar[tuple[ActionKind, ...]] = ("choice",)
 
@@ -37,7 +37,7 @@ class WithEpsilon(WithRandomActions):
     def value_network(
         self, spec: Spec, outputs: int, head: Callable[[PerAction], eqx.Module], key: Array
     ) -> Network:
-        """A torso, under a head with this many outputs for each action."""
+        """Create a torso, and a head with this many outputs for each action."""
         torso_key, head_key = jax.random.split(key)
         torso = Torso.create(spec, self.architecture, torso_key)
         net = PerAction.create(
@@ -46,11 +46,11 @@ class WithEpsilon(WithRandomActions):
         return Network(torso, head(net))
 
     def exploration_rate(self) -> Schedule:
-        """Only the loop can hold an action."""
+        """Leave exploring to the loop if actions are held, since only the loop can hold one."""
         return self.epsilon if self.random_hold > 1 else 0.0
 
     def online(self, state: AgentState) -> Network:
-        """The network that acts."""
+        """Return the online network, which is the one that acts."""
         return state.online.model
 
     def policy_networks(self, state: AgentState) -> PolicyNetworks:
@@ -68,7 +68,7 @@ class WithEpsilon(WithRandomActions):
 
 @dataclass(frozen=True, kw_only=True)
 class WithAtariReplay(WithReplay):
-    """Replay and targets as Mnih et al. 2015 set them, which the later papers kept."""
+    """Replay and targets are as Mnih et al. 2015 set them, which the later papers kept."""
 
     batch_size: int = 32
     learning_starts: int = 50_000
@@ -78,14 +78,14 @@ class WithAtariReplay(WithReplay):
     double: bool = setting(False, "Let the online network choose the next action in a target.")
 
     def next_action(self, online: Network, target_values: Array, following: Observation) -> Array:
-        """With `double`, as in van Hasselt et al. 2016, equation 4."""
+        """Choose the target's action: with `double`, as in van Hasselt et al. 2016, equation 4."""
         values = action_values(online, following) if self.double else target_values
         return best_legal(values, following.mask, branches_of(online.head))
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithQuantiles(WithAtariReplay):
-    """Returns learned by quantile regression."""
+    """The agent learns the distribution of returns by quantile regression."""
 
     learning_rate: Schedule = 5e-5
     adam_epsilon: float = 0.01 / 32
@@ -113,7 +113,7 @@ def fit(
     batch: Batch,
     clock: Clock,
 ) -> Learned:
-    """One update. `losses` gives each sample's loss, and its estimate of the mean `target`."""
+    """Take one update. `losses` gives each sample's loss and its estimate of the mean `target`."""
 
     def loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
         each, value = losses(network)

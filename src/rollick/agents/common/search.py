@@ -44,7 +44,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Lookahead:
-    """A batch of positions, and the rules that lead on from them."""
+    """A lookahead is a batch of positions, with the rules that lead on from them."""
 
     rules: Rules
     positions: Positions
@@ -60,7 +60,7 @@ class Lookahead:
         return self.preprocessor(self.preprocessor.filled(frame))
 
     def search(self, networks: PolicyNetworks, simulations: int, noise: float, key: Array) -> Found:
-        """With a `noise` of 1 the moves are samples, and with 0 the best that were found."""
+        """Search each position. With a `noise` of 1 the moves are samples, and with 0 the best."""
         import mctx
 
         def judge(positions: Positions) -> tuple[Array, Array]:

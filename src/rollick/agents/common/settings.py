@@ -39,7 +39,7 @@ Part = TypeVar("Part", Architecture, Optimiser)
 
 @dataclass(frozen=True, kw_only=True)
 class WithReplay(Agent):
-    """Learning from replay, toward target networks."""
+    """The agent learns from replay, toward target networks."""
 
     buffer_size: int = setting(
         1_000_000,
@@ -166,7 +166,7 @@ class WithReplay(Agent):
 
 @dataclass(frozen=True, kw_only=True)
 class WithRollouts(Agent):
-    """Learning from each fresh rollout for a few epochs."""
+    """The agent learns from each fresh rollout for a few epochs."""
 
     rollout_steps: int = setting(
         2048, "Steps of each environment in a rollout.", least=1, fixed=True, per_env=True
@@ -183,7 +183,7 @@ class WithRollouts(Agent):
 
     @property
     def together(self) -> int:
-        """How many consecutive steps stay together in a minibatch."""
+        """Return the number of consecutive steps that stay together in a minibatch."""
         return min(self.sequence_length, self.rollout_steps) if self.memory else 1
 
     def over_epochs(
@@ -193,7 +193,7 @@ class WithRollouts(Agent):
         samples: Samples,
         key: Array,
     ) -> Learned:
-        """`update(state, minibatch)` gives a new state and metrics. Samples are [time, env]."""
+        """Apply `update(state, minibatch)` over each epoch of these [time, env] samples."""
         return Learned(
             *over_epochs(update, state, samples, self.epochs, self.batch_size, self.together, key)
         )
@@ -208,7 +208,7 @@ class WithRollouts(Agent):
 
 @dataclass(frozen=True, kw_only=True)
 class WithRegression(Agent):
-    """Values that are single numbers, regressed on their targets."""
+    """The agent's values are single numbers, which regress on their targets."""
 
     loss: Literal["squared", "huber"] = setting("squared", "Loss on the error of a value.")
 
@@ -218,7 +218,7 @@ class WithRegression(Agent):
 
 @dataclass(frozen=True, kw_only=True)
 class WithCritic(WithRegression):
-    """A critic that is built and trained like the actor, except where one of these is set."""
+    """The critic is built and trained like the actor, except where one of these is set."""
 
     critic_learning_rate: Schedule | None = setting(
         None, "The critic's own learning_rate.", least=0
@@ -257,7 +257,7 @@ class WithCritic(WithRegression):
 
 @dataclass(frozen=True, kw_only=True)
 class WithRandomActions(Agent):
-    """Holding a random action, so that it gets somewhere (Dabney et al. 2021, "ez-greedy")."""
+    """A random action can be held, so that it gets somewhere (Dabney et al. 2021, "ez-greedy")."""
 
     random_hold: int = setting(
         1, "Hold each random action for up to this many steps.", least=1, most=10_000, fixed=True
@@ -269,7 +269,7 @@ class WithRandomActions(Agent):
 
 @dataclass(frozen=True, kw_only=True)
 class WithNoise(WithRandomActions):
-    """Exploring by adding noise to a continuous action."""
+    """The agent explores by adding noise to a continuous action."""
 
     noise: Schedule = setting(
         0.1, "Sigma of the exploration noise, where actions span -1 to 1.", least=0
@@ -294,7 +294,7 @@ class WithNoise(WithRandomActions):
         key: Array,
         spared: np.ndarray | None = None,
     ) -> Decision:
-        """`spared` flags the columns that stand for a choice, which noise leaves alone."""
+        """Add noise to an action. `spared` flags the columns of choices, which it leaves alone."""
         theta = self.noise_theta if self.noise_kind == "ou" else 1.0
         noise = ornstein_uhlenbeck(noise, normal(key, noise.shape), theta)
         noisy = jnp.clip(action + clock.read(self.noise) * noise, -1, 1)

@@ -16,7 +16,7 @@ from rollick.settings import setting
 
 @dataclass(frozen=True, kw_only=True)
 class WithTeam(Agent):
-    """An actor and a critic for each member. Members of a side that are alike may share them."""
+    """Each member has an actor and a critic. Members of a side that are alike may share them."""
 
     accepts = ("team",)
 
@@ -35,7 +35,7 @@ def means_where(values: Float[Array, "*batch member"], valid: Array) -> Float[Ar
 
 
 def by_member(name: str, values: Float[Array, " member"], members: Sequence[Member]) -> Metrics:
-    """A metric's mean, its value for each member, and its mean for each of several sides."""
+    """Return a metric's mean, its value for each member, and its mean for each of several sides."""
     sides = np.array([member.side for member in members])
     metrics = {f"{name}/{x}": values[sides == x].mean() for x in sides if len(set(sides)) > 1}
     return {name: values.mean()} | metrics | {f"{name}/{x.name}": values[x.index] for x in members}

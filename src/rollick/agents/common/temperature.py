@@ -1,4 +1,4 @@
-"""A random actor that is paid for its entropy at a learned price, as in SAC and TQC."""
+"""A stochastic actor that is paid for its entropy at a learned temperature, as in SAC and TQC."""
 
 import dataclasses
 import math
@@ -21,7 +21,7 @@ from rollick.settings import setting
 
 
 class ActorState(NamedTuple):
-    """What the policy improvement step changes."""
+    """This is the part of the state that the policy improvement step changes."""
 
     actor: Trainable  # a `SquashedGaussianActor`, or with choices too a `MixedActor`
     log_temperature: Trainable[Array]
@@ -31,13 +31,13 @@ class ActorState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class WithTemperature(WithNoise):
-    """Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications", section 5."""
+    """The temperature is learned as in Haarnoja et al. 2018, section 5."""
 
     accepts: ClassVar[tuple[ActionKind, ...]] = ("continuous",)
 
     noise: Schedule = 0.0
     temperature: float = setting(
-        1.0, "Price of entropy; only its starting value if it is learned.", least=0
+        1.0, "Weight of entropy; only its starting value if it is learned.", least=0
     )
     learn_temperature: bool = setting(True, "Move the temperature toward target_entropy.")
     target_entropy: float | None = setting(
@@ -55,7 +55,7 @@ class WithTemperature(WithNoise):
             object.__setattr__(self, "learn_temperature", False)
 
     def first_policy(self, inputs: int, spec: Spec, key: Array) -> ActorState:
-        """With choices beside the numbers there are two temperatures, and two entropies."""
+        """Create the actor and its temperature. Choices beside the numbers have a second one."""
         actions, architecture = spec.actions, self.architecture
         actor: SquashedGaussianActor | MixedActor
         if isinstance(actions, MixedActions):
@@ -85,13 +85,13 @@ class WithTemperature(WithNoise):
 
 
 def entropy_term(agent: WithTemperature, policy: ActorState, log_probability: Array) -> Array:
-    """The temperature times the log-probability, summed over the two if there are choices too."""
+    """Multiply the log-probability by the temperature, summing over both if there are two."""
     term = agent.current_temperature(policy) * log_probability
     return term.sum(-1) if jnp.ndim(policy.entropy) else term
 
 
 def wanted_entropy(agent: WithTemperature, policy: ActorState, columns: int) -> Array | float:
-    """That of choices is measured from their own target, so 0 is wanted of it."""
+    """Return the target entropy. The choices' is 0, since theirs is measured from its target."""
     actor = policy.actor.model
     size = actor.numbers if isinstance(actor, MixedActor) else columns
     wanted = -size if agent.target_entropy is None else agent.target_entropy
@@ -99,7 +99,7 @@ def wanted_entropy(agent: WithTemperature, policy: ActorState, columns: int) -> 
 
 
 def with_warm_choices(log_temperature: Trainable[Array]) -> Trainable[Array]:
-    """The choices' temperature is kept from falling below the numbers'.
+    """Keep the choices' temperature from falling below the numbers' temperature.
 
     Doubt in a few states can meet the choices' whole target. Their temperature would then fall for
     ever, and everywhere else the softmax would saturate, and never learn another choice.

@@ -23,7 +23,7 @@ class Driver(abc.ABC):
 
     @property
     def state(self) -> RunState:
-        """Its large arrays are good only until the next `advance`."""
+        """Return the run's state, whose large arrays are good only until the next `advance`."""
         return self.packed_state.state
 
     def read_counts(self) -> None:
@@ -34,7 +34,7 @@ class Driver(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def blank(loop: Loop, env: Any, seeds: Array) -> RunState:
-        """A pure function that gives the state before `begin`."""
+        """Create the state before `begin`, as a pure function."""
 
     @abc.abstractmethod
     def begin(self) -> None:
@@ -49,7 +49,7 @@ class Driver(abc.ABC):
 
     @property
     def is_sound(self) -> bool:
-        """Whether the state is free of anything that the environment got wrong."""
+        """Return True if the state is free of anything that the environment got wrong."""
         return True
 
     @property
@@ -61,16 +61,16 @@ class Driver(abc.ABC):
         return set()
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Whatever restoring the environment needs that the run's state does not hold."""
+        """Return whatever restoring the environment needs that the run's state does not hold."""
         return {}, {}
 
     def restore(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> str | None:
-        """Gives the reason if the environment could not be put back as it was."""
+        """Put the environment back as it was, or return the reason why that cannot be done."""
         return None
 
 
 def resize_slice(limit: int, done: int, seconds: float) -> int:
-    """A limit on the work in one slice, after a slice that did this much in this time."""
+    """Return the next limit on a slice's work, after one that did this much in this time."""
     if seconds > 2 * SLICE_SECONDS:
         return max(limit // 2, 1)
     return 2 * limit if seconds < SLICE_SECONDS / 2 and limit == done < 2**22 else limit

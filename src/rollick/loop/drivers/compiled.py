@@ -25,7 +25,7 @@ MOST_EPISODES = 2048
 
 
 class SliceStats(NamedTuple):
-    """What one slice has done."""
+    """These are the counts and the episodes of one slice of work."""
 
     rounds: Array
     steps: Array
@@ -62,8 +62,8 @@ class CompiledDriver(Driver):
         playing, frame = self.env.reset(state.key(Purpose.ENV_RESET, state.rounds))
         return self.loop.collector.begin(state._replace(env=firmly_typed(playing)), frame), None
 
-    def _work(self, state: RunState, limits: Array) -> tuple[RunState, SliceStats]:
-        most_rounds, most_batches, most_episodes = limits
+    def _work(self, state: RunState, bounds: Array) -> tuple[RunState, SliceStats]:
+        most_rounds, most_batches, most_episodes = bounds
         room = MOST_EPISODES + self.env.num_envs
         # What resets slowly is a simulator, whose steps are slow too.
         divided = shard if self.env.env.resets_slowly else shard_off_cpu

@@ -42,11 +42,11 @@ class Devices:
         self.dismiss: Callable[[], object] = functools.partial(text_of_first_host, "")
 
     def agreed(self, array: Array | np.ndarray) -> Array | np.ndarray:
-        """The first host's. Every host must ask at once, with an array of that shape and type."""
+        """Return the first host's array. Every host must ask at once, with one of that form."""
         return array if self.hosts == 1 else _of_first_host(np.asarray(array))
 
     def replicated(self, array: Array | np.ndarray, agree: bool = False) -> Array:
-        """On every device. If the hosts must `agree`, it is the first one's."""
+        """Put an array on every device. If the hosts must `agree`, it is the first host's."""
         if is_key(array):
             words = self.replicated(jax.random.key_data(array), agree)
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
@@ -71,7 +71,7 @@ def text_of_first_host(text: str = "") -> str:
 
 @contextlib.contextmanager
 def connected(coordinator: str, hosts: int, host: int) -> Iterator[None]:
-    """It waits for all of them. The first listens at the coordinator's address and no other."""
+    """Wait for every host. The first listens at the coordinator's address and at no other."""
     if runtime.has_started():
         raise Refused(
             "Hosts must connect before JAX computes anything. Train in a new process, as the "

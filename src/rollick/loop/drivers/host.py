@@ -159,7 +159,7 @@ class HostDriver(Driver):
 
 
 def _worth_a_thread(loop: Loop, is_little: bool) -> float:
-    """The seconds for a step from which learning goes on beside it."""
+    """Return how many seconds a step must take for learning to go on beside it."""
     if is_debugging():
         # Everything stays on this thread, where the breakpoints are.
         return math.inf
@@ -170,7 +170,7 @@ def _worth_a_thread(loop: Loop, is_little: bool) -> float:
 
 
 def _pack_answer(state: RunState) -> tuple[RunState, Array]:
-    """One array: a column of the pending batches (-1 if an action is NaN), actions, any orders."""
+    """Pack into one array the pending batches (-1 if an action is NaN), actions and any orders."""
     action, orders = state.action, state.decision.orders
     action = action if orders is None else jnp.column_stack([action, orders])
     pending_batches = jnp.where(jnp.isfinite(action).all(), state.pending_batches, -1)

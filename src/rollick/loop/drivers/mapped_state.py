@@ -93,7 +93,7 @@ class MappedState(PackedState):
 
 
 def _mapped(function: Program) -> Callable[..., list[PyTree]]:
-    """Each of its arguments has an entry for each run, and so does its result."""
+    """Map a function over the runs. Each argument has an entry for each, as the result does."""
 
     def mapped(*arguments: PyTree) -> list[PyTree]:
         stacked = (jax.tree.map(lambda *x: jnp.stack(x), *each) for each in arguments)

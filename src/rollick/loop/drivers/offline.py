@@ -15,7 +15,7 @@ from rollick.loop.state import RunState
 
 
 class OfflineDriver(Driver):
-    """In an environment's place it is given one frame of the log, for its shape."""
+    """In an environment's place, this driver is given one frame of the dataset for its shape."""
 
     def __init__(self, loop: Loop, packed_state: PackedState, frame: Frame) -> None:
         super().__init__(loop, packed_state)

@@ -49,7 +49,7 @@ class PackedState:
 
     @property
     def state(self) -> RunState:
-        """Its large arrays are good only until the next call that changes them."""
+        """Return the state, whose large arrays are good only until a call changes them."""
         words, *rest = self._local()
         return self.packing.unpack([np.array(words), *rest])
 
@@ -75,7 +75,7 @@ class PackedState:
         return jax.jit(function, **options)
 
     def _main(self, function: Program, examples: tuple[PyTree, ...], **options: Any) -> Program:
-        """With a core to spare it starts compiling now, beside all that precedes its first call."""
+        """Compile the main function. With a core to spare, that starts now on another thread."""
         jitted = self._jit(function, **options)
         if runtime.threads() == 1:
             return jitted

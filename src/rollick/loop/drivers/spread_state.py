@@ -69,7 +69,7 @@ class SpreadState(PackedState):
         return number
 
     def follow(self) -> None:
-        """On another host: make each call that the first one makes."""
+        """Make each call that the first host makes. This is for the other hosts."""
         while number := self._announce(0):
             self.calls[number - 1]()
 
