@@ -41,7 +41,7 @@ def play_rounds(
     `on_step` and `on_reset` hear of an environment's own answers at once, while it can still be
     rendered as it then was. `on_step` hears of every frame of a repeated action.
     """
-    reads_frames = isinstance(player, FramePlayer)
+    reads_frames, is_vector = isinstance(player, FramePlayer), isinstance(envs[0], VectorEnv)
     watched = []
     if on_step or on_reset or not reads_frames:
         watched = [Watched(x, n, plan.num_envs, on_step, on_reset) for n, x in enumerate(envs)]
@@ -51,7 +51,8 @@ def play_rounds(
     state, first = player.start(), [False] * plan.num_envs
     while True:
         if reads_frames:
-            is_new = [step.valid or step.first_frame is not None for step in steps]
+            # Outside a vector, an environment shows nothing new only when it has finished for good.
+            is_new = [x.valid or x.first_frame is not None for x in steps] if is_vector else ()
             turn = Turn(first, frame=stacked([step.current for step in steps]), is_new=is_new)
         else:
             turn = _raw_turn(envs[0], watched[0], first)
