@@ -30,7 +30,6 @@ from rollick.policy.policy import contents_of
 from rollick.settings import Settings, setting
 from rollick.spaces import structure
 from rollick.spaces.pointers import pointed
-from rollick.spaces.teams import TeamActions
 
 EPISODES, FINAL_EPISODES = 20, 100  # in a round, and to check a size's best tree
 STATES = 2048  # kept from a round, and on which inputs are changed
@@ -182,7 +181,6 @@ class Student:
             turn = Turn([False] * len(states), list(map(self.inputs.value, states.inputs)), masks)
             return self.actions.table(list(self.teacher.act(None, turn, self.chance)[1]))
         player, layout, parts = FramePlayer(self.teacher, self.codec), self.codec.actions, []
-        assert not isinstance(layout, TeamActions)
         for start in range(0, len(states), BATCH):
             part, state = states[np.arange(start, start + BATCH) % len(states)], player.start()
             for inputs in reversed(np.hsplit(part.inputs, self.frames)):

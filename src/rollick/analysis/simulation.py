@@ -17,7 +17,6 @@ from rollick.evaluation.script import Controller, Script
 from rollick.policy.following import Follower
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
-from rollick.spaces.placed import TableLayout
 
 # Takes the states and the numbers of the episodes that still run. Gives their actions, and flags
 # those where the player could not read the state.
@@ -103,7 +102,7 @@ def check_player(player: Controller, data: LoggedSteps) -> None:
     data.log.check_fits(
         codec, f"the policy reads {codec.observations} and gives {codec.actions} actions"
     )
-    if not isinstance(codec.actions, TableLayout) or contents.options.action_repeat > 1:
+    if codec.actions.controls is None or contents.options.action_repeat > 1:
         raise Refused(
             "An estimate is for a policy that acts at every step, with numbers and choices that "
             "all apply. Judge this one with `rollick eval`."
@@ -133,7 +132,6 @@ def _actor_of(player: Controller, data: LoggedSteps, size: int) -> Actor:
 def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:
     contents = contents_of(policy)
     codec, follower = contents.codec, Follower(contents, size)
-    assert isinstance(codec.actions, TableLayout)
     layout, coding = codec.actions, data.observation_coding
 
     def act(states: States, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,9 +23,7 @@ from rollick.spaces import structure
 from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.lists import MOST_ITEMS, ListLeaf, Padded
 from rollick.spaces.observations import MASK, ObservedLeaf
-from rollick.spaces.parameterised import ParameterisedLayout
 from rollick.spaces.pointers import pointed, with_options
-from rollick.spaces.teams import TeamActions
 
 
 @runtime.own_settings()
@@ -72,7 +70,7 @@ def export_onnx(
         frame = observations.encode(observation, (1,), jnp)
         if MASK in given:
             frame = frame._replace(
-                mask=actions.encode_mask(_split_mask(actions, given[MASK]), (1,), jnp)
+                mask=actions.encode_mask(actions.split_mask(given[MASK], jnp), (1,), jnp)
             )
         elif is_observed is not None and actions.takes_mask:
             legal = observations.mask_in(observation)
@@ -165,15 +163,6 @@ def _with_tuples(node: PyTree, path: structure.Path) -> PyTree:
     return tuple(parts.values()) if path[-1:] == (MASK,) else parts
 
 
-def _split_mask(actions: Layout, mask: Array) -> PyTree:
-    if not isinstance(actions, TeamActions):
-        return mask
-    sizes = {
-        k: x.mask_size for k, x in zip(actions.agents, actions.members, strict=True) if x.takes_mask
-    }
-    return dict(zip(sizes, jnp.split(mask, np.cumsum([*sizes.values()])[:-1]), strict=True))
-
-
 def _unpack(row: Array, blank: PolicyState) -> PolicyState:
     forms, tree = jax.tree.flatten(blank)
     parts = jnp.split(row, np.cumsum([math.prod(form.shape) for form in forms])[:-1])
@@ -182,11 +171,5 @@ def _unpack(row: Array, blank: PolicyState) -> PolicyState:
 
 
 def _decode(actions: Layout, action: Array) -> Iterator[tuple[str, Array]]:
-    if isinstance(actions, ParameterisedLayout) and actions.chooser is None and not actions.flat:
-        # A OneOf is its choice and that choice's parameters. A model gives every choice's.
-        choice, values = actions.parts(action, jnp)
-        decoded: PyTree = choice, dict(enumerate(values))
-    else:
-        decoded = actions.decode(action, jnp)
-    for path, value in jax.tree.leaves_with_path(decoded):
+    for path, value in jax.tree.leaves_with_path(actions.decode_for_export(action, jnp)):
         yield _name("action", [jax.tree_util.keystr((key,), simple=True) for key in path]), value

@@ -16,10 +16,8 @@ from rollick.networks.teams import TeamValues
 from rollick.networks.values import Distributional, Greedy
 from rollick.policy.model import Contents, Model, PolicyState
 from rollick.settings import settings_of
-from rollick.spaces.actions import ActionLayout
-from rollick.spaces.codec import Layout, SpaceCodec, with_a_move
+from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.coercion import Unreadable
-from rollick.spaces.mixed import MixedLayout
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 from rollick.spaces.pointers import for_call, pointed
@@ -120,9 +118,7 @@ class Policy:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
         frame, batch, actions = self._frame(observation, mask, state=self._state)
         chances = self._ask(Model.chances, frame)
-        sizes = chances.shape[-1:]
-        if isinstance(actions, ActionLayout | MixedLayout):
-            sizes = actions.sizes
+        sizes = actions.controls.sizes if actions.controls else chances.shape[-1:]
         if len(sizes) > chances.shape[1]:
             # Its options are every combination, so each choice's are the sums over the others.
             table, axes = chances.reshape(-1, *sizes), {*range(1, 1 + len(sizes))}
@@ -194,7 +190,7 @@ class Policy:
             raise Refused(f"This policy cannot read that mask: {error}") from None
         if not actions.has_a_move(flags).all():
             self._warn_once(NO_MOVE)
-            flags = with_a_move(actions, mask, batch)
+            flags = actions.encode_mask_with_a_move(mask, batch)
         return flags
 
     def _warn_once(self, text: str) -> None:

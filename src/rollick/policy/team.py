@@ -145,5 +145,5 @@ def policy_of(
     options: PolicyOptions,
     about: About,
 ) -> Policy:
-    kind = TeamPolicy if isinstance(actions, TeamActions) else Policy
+    kind = TeamPolicy if actions.agent_names else Policy
     return kind(model, observations, actions, options, about)
