@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rollick
-from rollick.evaluation.player import Chance, PolicyPlayer, Turn
+from rollick.evaluation.player import Chance, PlayerTurn, PolicyPlayer
 
 REMEMBERS = Path(__file__).with_name("fixtures") / "release/runs/ppo-gru"
 
@@ -20,7 +20,7 @@ def test_one_player_serves_clients_that_each_keep_a_state():
     histories = np.random.default_rng(0).normal(size=(2, 6, 4)).astype(np.float32)
     states, actions = [player.start(), player.start()], [[], []]
     for step, client in np.ndindex(6, 2):
-        turn = Turn([step == 0], [histories[client, step]], [None])
+        turn = PlayerTurn([step == 0], [histories[client, step]], [None])
         states[client], (action,) = player.act(states[client], turn, chance)
         actions[client].append(action)
     for history, state, served in zip(histories, states, actions, strict=True):

@@ -23,7 +23,7 @@ from rollick.analysis.numbers import WIDEST, Columns, size_of
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
 from rollick.evaluation.evaluate import EvalOptions, Evaluator, codec_of
-from rollick.evaluation.player import Chance, FramePlayer, Turn
+from rollick.evaluation.player import Chance, FramePlayer, PlayerTurn
 from rollick.evaluation.script import Controller, Script
 from rollick.evaluation.watching import Moment
 from rollick.policy.policy import contents_of
@@ -178,7 +178,9 @@ class Student:
         """Return what the teacher would do in each of these, as [row, column of the action]."""
         if isinstance(self.teacher, Script):
             masks = [None] * len(states) if states.masks is None else list(states.masks)
-            turn = Turn([False] * len(states), list(map(self.inputs.value, states.inputs)), masks)
+            turn = PlayerTurn(
+                [False] * len(states), list(map(self.inputs.value, states.inputs)), masks
+            )
             return self.actions.table(list(self.teacher.act(None, turn, self.chance)[1]))
         player, layout, parts = FramePlayer(self.teacher, self.codec), self.codec.actions, []
         for start in range(0, len(states), BATCH):
@@ -187,7 +189,7 @@ class Student:
                 frame = self.codec.observations.encode(self.inputs.value(inputs), (BATCH,))
                 if part.masks is not None and layout.takes_mask:
                     frame = frame._replace(mask=layout.encode_mask(part.masks, (BATCH,)))
-                turn = Turn([False] * BATCH, frame=pointed(self.codec, frame))
+                turn = PlayerTurn([False] * BATCH, frame=pointed(self.codec, frame))
                 state, actions = player.act(state, turn, self.chance)
             parts.append(self.actions.table_of_batch(layout.decode(actions)))
         return np.vstack(parts)[: len(states)]

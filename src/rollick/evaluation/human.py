@@ -11,7 +11,7 @@ from rollick.core import MASK, SEEN
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
-from rollick.evaluation.player import Chance, Moves, Player, PlayerState, Turn
+from rollick.evaluation.player import Chance, Moves, Player, PlayerState, PlayerTurn
 from rollick.evaluation.script import Playable, player_of
 from rollick.evaluation.table import PlayOptions, Seats, Table
 from rollick.spaces.teams import Name
@@ -32,7 +32,9 @@ class Person(Player):
     table: Table
     agent: Name
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, Moves]:
         legal = {str(move): move for move in self.table.legal_moves(self.agent) or ()}
         print(f"\n{_view(self.table, self.agent)}")
         while True:

@@ -23,7 +23,7 @@ PlayerState = PolicyState | None
 Moves = Sequence[object] | np.ndarray
 
 
-class Turn(NamedTuple):
+class PlayerTurn(NamedTuple):
     """A turn is what a batch of environments shows a player. Each field has an entry for each."""
 
     first: Sequence[bool]  # whether an episode has begun since the player's last turn
@@ -66,7 +66,9 @@ class Player(Protocol):
         """Return the state in which the player begins an episode."""
         return None
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, Moves]:
         """Choose an action for each environment, and return the state for the next turn."""
 
 
@@ -77,7 +79,9 @@ class PolicyPlayer(Player):
     policy: Policy
     stochastic: bool
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, Moves]:
         (observation,), (mask,), (first,) = turn.observations, turn.masks, turn.first
         words = key_words(int(chance.random.integers(2**63))) if self.stochastic else None
         state, action = act_from(self.policy, None if first else state, observation, mask, words)
@@ -97,7 +101,9 @@ class FramePlayer(Player):
         self.contents, self.spec = contents_of(policy), codec.actions.spec
         self.stochastic, self.repeat = stochastic, repeat
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, np.ndarray]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, np.ndarray]:
         frame, count = turn.frame, len(turn.first)
         assert frame is not None
         words = chance.draw_words() if self.stochastic else None

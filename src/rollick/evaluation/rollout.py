@@ -14,7 +14,7 @@ from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import in_process
 from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.stacking import stacked
-from rollick.evaluation.player import Chance, FramePlayer, Moves, Player, Turn
+from rollick.evaluation.player import Chance, FramePlayer, Moves, Player, PlayerTurn
 from rollick.evaluation.watching import OnReset, OnStep, Watched
 from rollick.spaces.codec import SpaceCodec
 
@@ -53,7 +53,7 @@ def play_rounds(
         if reads_frames:
             # Outside a vector, an environment shows nothing new only when it has finished for good.
             is_new = [x.valid or x.first_frame is not None for x in steps] if is_vector else ()
-            turn = Turn(first, frame=stacked([step.current for step in steps]), is_new=is_new)
+            turn = PlayerTurn(first, frame=stacked([step.current for step in steps]), is_new=is_new)
         else:
             turn = _raw_turn(envs[0], watched[0], first)
         state, actions = player.act(state, turn, chance)
@@ -64,12 +64,14 @@ def play_rounds(
         first = [step.first_frame is not None for step in steps]
 
 
-def _raw_turn(env: gymnasium.Env | VectorEnv, watched: Watched, first: list[bool]) -> Turn:
+def _raw_turn(env: gymnasium.Env | VectorEnv, watched: Watched, first: list[bool]) -> PlayerTurn:
     """Build the turn of one environment, one team or one vector, from what it last showed."""
     observation, mask = watched.shown
     if isinstance(env, AsOne):
-        return Turn(first, [{x: observation[x] for x in env.playing}], [mask], agents=env.playing)
+        return PlayerTurn(
+            first, [{x: observation[x] for x in env.playing}], [mask], agents=env.playing
+        )
     if isinstance(env, VectorEnv):
         masks = [None] * len(first) if mask is None else mask
-        return Turn(first, list(iterate(env.observation_space, observation)), masks)
-    return Turn(first, [observation], [mask])
+        return PlayerTurn(first, list(iterate(env.observation_space, observation)), masks)
+    return PlayerTurn(first, [observation], [mask])

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rollick import importing
 from rollick.config.run import RANDOM
 from rollick.errors import Refused, warn
-from rollick.evaluation.player import Chance, Moves, Player, PlayerState, Turn
+from rollick.evaluation.player import Chance, Moves, Player, PlayerState, PlayerTurn
 from rollick.evaluation.watching import snapshot
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
@@ -60,7 +60,9 @@ class Script(Player):
         self.reset()
         return None
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, Moves]:
         # One function plays all of a vector's environments, whose episodes begin apart.
         if len(turn.first) == 1 and turn.first[0]:
             self.reset()

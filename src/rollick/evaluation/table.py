@@ -13,7 +13,7 @@ from rollick.core import MASK, STATUS
 from rollick.envs.adapters.pettingzoo import AsOne
 from rollick.envs.info import info_of
 from rollick.errors import Refused, RunFailed
-from rollick.evaluation.player import Chance, Moves, Player, PlayerState, PolicyPlayer, Turn
+from rollick.evaluation.player import Chance, Moves, Player, PlayerState, PlayerTurn, PolicyPlayer
 from rollick.evaluation.script import Controller, Script, sample
 from rollick.maths.keys import key_from
 from rollick.policy.model import Model
@@ -74,7 +74,7 @@ class Table:
     def ask(self, agent: Name) -> object:
         """Return the move of the player in this agent's seat."""
         player = self.seats[agent]
-        turn = Turn([False], [self.observations[agent]], [self.mask(agent)])
+        turn = PlayerTurn([False], [self.observations[agent]], [self.mask(agent)])
         self.states[agent], (move,) = player.act(self.states[agent], turn, self.chance)
         if isinstance(player, Script) and (legal := self.legal_moves(agent)) and move not in legal:
             raise Refused(
@@ -162,5 +162,7 @@ class SearchPlayer(Player):
 
         self.search = contents.compiled(search)
 
-    def act(self, state: PlayerState, turn: Turn, chance: Chance) -> tuple[PlayerState, Moves]:
+    def act(
+        self, state: PlayerState, turn: PlayerTurn, chance: Chance
+    ) -> tuple[PlayerState, Moves]:
         return None, [int(self.search(self.env.unwrapped.dealt.position, chance.draw_words()))]
