@@ -1,4 +1,4 @@
-"""Environments written in JAX, which run inside the compiled loop.
+"""These environments are written in JAX, and run inside the compiled loop.
 
 Naming one imports nothing, so that `import rollick` never waits for JAX.
 """
@@ -33,11 +33,11 @@ def register() -> None:
         gymnasium.register(name, f"{__name__}:opened", kwargs={"task": task})
 
 
-def is_jax_env(env: Any) -> bool:
+def is_jax_env(env: object) -> bool:
     return is_jax_class(type(env))
 
 
-def is_jax_class(kind: Any) -> bool:
-    """Without importing JAX: nothing can be a `JaxEnv` before that class's module is loaded."""
+def is_jax_class(kind: object) -> bool:
+    """Test without importing JAX, since nothing is a `JaxEnv` before that module is loaded."""
     interface = sys.modules.get(f"{__name__}.interface")
     return interface is not None and isinstance(kind, type) and issubclass(kind, interface.JaxEnv)

@@ -3,15 +3,13 @@
 A twin takes its spaces and time limit from the real environment, so only the physics is here.
 """
 
-from typing import Any
-
 import gymnasium
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
-from rollick.tasks.interface import JaxEnv
-from rollick.tasks.plane import wrapped
+from rollick.tasks.interface import JaxEnv, StepResult
+from rollick.tasks.plane import wrap_angle
 
 
 class Twin(JaxEnv):
@@ -29,15 +27,15 @@ class Twin(JaxEnv):
         state = jax.random.uniform(key, low.shape, minval=low, maxval=high)
         return state, self.observe(state)
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Array, action: Array, key: Array) -> StepResult[Array]:
         state, reward, terminated = self.move(state, action)
         return state, self.observe(state), reward, terminated, False, {}
 
     def observe(self, state: Array) -> Array:
         return state
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
-        """Gives (state, reward, terminated)."""
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
+        """Return (state, reward, terminated)."""
         raise NotImplementedError
 
 
@@ -47,7 +45,7 @@ class CartPole(Twin):
     start = (-0.05,) * 4, (0.05,) * 4
     extent = (-2.5, -2.0, -0.22, -2.0), (2.5, 2.0, 0.22, 2.0)
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
         pole_mass, mass, half_length = 0.1, 1.1, 0.5
         _, speed, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
@@ -68,11 +66,11 @@ class Pendulum(Twin):
     def observe(self, state: Array) -> Array:
         return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
         (angle, spin), torque = state, jnp.clip(action[0], -2, 2)
-        cost = wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        cost = wrap_angle(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
         spin = jnp.clip(spin + 0.05 * (15 * jnp.sin(angle) + 3 * torque), -8, 8)
-        return jnp.stack([wrapped(angle + 0.05 * spin), spin]), -cost, False
+        return jnp.stack([wrap_angle(angle + 0.05 * spin), spin]), -cost, False
 
 
 class Acrobot(Twin):
@@ -97,7 +95,7 @@ class Acrobot(Twin):
         upper_turning = -(coupling * lower_turning + upper_load) / inertia
         return jnp.stack([upper_spin, lower_spin, upper_turning, lower_turning])
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
         def runge_kutta(slope: Array, reach: Array) -> tuple[Array, Array]:
             return (self.rates(state + reach * slope, action - 1.0),) * 2
 
@@ -105,7 +103,7 @@ class Acrobot(Twin):
         _, slopes = jax.lax.scan(runge_kutta, jnp.zeros(4), jnp.array([0.0, 0.1, 0.1, 0.2]))
         state = state + 0.2 / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
         fastest = jnp.pi * jnp.array([4.0, 9.0])
-        state = jnp.concatenate([wrapped(state[:2]), jnp.clip(state[2:], -fastest, fastest)])
+        state = jnp.concatenate([wrap_angle(state[:2]), jnp.clip(state[2:], -fastest, fastest)])
         reached = -jnp.cos(state[0]) - jnp.cos(state[0] + state[1]) > 1
         return state, reached - 1.0, reached
 
@@ -116,7 +114,7 @@ class MountainCar(Twin):
     start = (-0.6, 0.0), (-0.4, 0.0)
     extent = (-1.2, -0.07), (0.6, 0.07)
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
         state, reached = _drive(state, 0.001 * (action - 1), goal=0.5)
         return state, -1.0, reached
 
@@ -124,7 +122,7 @@ class MountainCar(Twin):
 class MountainCarContinuous(Twin):
     start, extent = MountainCar.start, MountainCar.extent
 
-    def move(self, state: Array, action: Array) -> tuple[Array, Any, Any]:
+    def move(self, state: Array, action: Array) -> tuple[Array, ArrayLike, ArrayLike]:
         state, reached = _drive(state, 0.0015 * jnp.clip(action[0], -1, 1), goal=0.45)
         return state, 100.0 * reached - 0.1 * action[0] ** 2, reached
 

@@ -5,7 +5,7 @@ those of gym_torcs. `xp` is NumPy or jax.numpy.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from gymnasium import spaces
@@ -38,7 +38,7 @@ CONTROLS = spaces.Box(
 )  # steer left, throttle, brake
 
 
-def observation(sensors: Sensors, xp: Any = np) -> Array:
+def observation(sensors: Sensors, xp: ModuleType = np) -> Array:
     parts = [sensors[name] / unit for name, (_, unit) in OBSERVED.items()]
     return xp.hstack(parts).astype(np.float32)
 
@@ -47,8 +47,10 @@ def gear(speed: Array) -> Array:
     return 1 + (speed > SHIFTS).sum()
 
 
-def outcome(sensors: Sensors, damaged: Any, ticks: Any, xp: Any = np) -> tuple[Array, Array, Array]:
-    """The reward; whether the car is off the track or turned round; whether it has stalled."""
+def outcome(
+    sensors: Sensors, damaged: bool | Array, ticks: int | Array, xp: ModuleType = np
+) -> tuple[Array, Array, Array]:
+    """Return the reward, whether the car is off the track or turned round, and if it stalled."""
     speed, angle, aside = sensors["speedX"], sensors["angle"], xp.abs(sensors["trackPos"])
     progress = speed * xp.cos(angle)
     reward = progress - xp.abs(speed * xp.sin(angle)) - speed * aside
@@ -57,8 +59,8 @@ def outcome(sensors: Sensors, damaged: Any, ticks: Any, xp: Any = np) -> tuple[A
     return xp.where(damaged | (aside > 1), -1.0, reward), lost, stalled
 
 
-def standing(sensors: Sensors, xp: Any = np) -> dict[str, Array]:
-    """An episode's metrics. It has a lap time once it has finished a lap."""
+def standing(sensors: Sensors, xp: ModuleType = np) -> dict[str, Array]:
+    """Return an episode's metrics. There is a lap time once the car has finished a lap."""
     lap_time = sensors["lastLapTime"]
     return {
         "position": sensors["racePos"],

@@ -1,4 +1,4 @@
-"""Playing a JAX game at random, to find out whether a search of it would be fair.
+"""Random play of a JAX game finds out whether a search of it would be fair.
 
 A search reads the whole position, and takes one player's gain for the other's loss. So a game must
 hide nothing that matters from the player to move, and the rewards of each move must sum to 0.
@@ -22,7 +22,7 @@ GAMES, MOST_MOVES = 256, 1000
 DEALS = 16
 
 
-class Turns(NamedTuple):
+class GameBatch(NamedTuple):
     """A batch of games, each of which is waiting for a move or is over."""
 
     state: PyTree
@@ -34,7 +34,7 @@ class Turns(NamedTuple):
     last_moves: Array  # by seat
 
 
-Pair = tuple[Turns, Turns]
+Pair = tuple[GameBatch, GameBatch]
 
 
 def find_unfairness(game: "JaxGame") -> str | None:
@@ -63,16 +63,18 @@ class RandomPlay:
     """Batches of one game, played with uniform legal moves."""
 
     def __init__(self, game: "JaxGame") -> None:
-        def describe(state: PyTree, *rest: Array) -> Turns:
+        def describe(state: PyTree, *rest: Array) -> GameBatch:
             seen, legal = state.position.observation, state.position.legal_action_mask
-            return Turns(state, game.mover(state), seen, legal.ravel() != 0, *rest)
+            return GameBatch(state, game.mover(state), seen, legal.ravel() != 0, *rest)
 
-        def deal(words: Array) -> Turns:
-            state, zeros = game.dealt(key_from(words)), jnp.zeros(game.players)
+        def deal(words: Array) -> GameBatch:
+            state, zeros = game.deal(key_from(words)), jnp.zeros(game.players)
             return describe(state, zeros, jnp.bool_(False), zeros.astype(jnp.int32))
 
-        def advance(turns: Turns, move: Array, words: Array) -> Turns:
-            state, rewards, terminated, truncated = game.moved(turns.state, move, key_from(words))
+        def advance(turns: GameBatch, move: Array, words: Array) -> GameBatch:
+            state, rewards, terminated, truncated = game.apply_move(
+                turns.state, move, key_from(words)
+            )
             rewards = jnp.where(turns.is_over, 0.0, rewards)
             is_over = turns.is_over | jnp.logical_or(terminated, truncated)
             return describe(state, rewards, is_over, turns.last_moves.at[turns.mover].set(move))
@@ -84,10 +86,12 @@ class RandomPlay:
         """Draw what fixes each game's next chance event and its next move."""
         return self.random.integers(2**32, size=(GAMES, 3), dtype=np.uint32)
 
-    def deal(self) -> Turns:
+    def deal(self) -> GameBatch:
         return _to_host(self._deal(self.draw_words()[:, :2]))
 
-    def play_out(self, turns: Turns, draw_words: Callable[[], np.ndarray]) -> Iterator[Turns]:
+    def play_out(
+        self, turns: GameBatch, draw_words: Callable[[], np.ndarray]
+    ) -> Iterator[GameBatch]:
         """Yield the games as they stand, and again after each move until all are over."""
         yield turns
         for _ in range(MOST_MOVES):
@@ -123,7 +127,7 @@ def _find_unbalanced(rewards: Array) -> str | None:
     return "{:g} and {:g}".format(*unbalanced[0]) if len(unbalanced) else None
 
 
-def _pair_up(views: np.ndarray, turns: Turns, most: int = 8) -> list[Pair]:
+def _pair_up(views: np.ndarray, turns: GameBatch, most: int = 8) -> list[Pair]:
     """Find games that look alike to the same player, although their states differ."""
     leaves = jax.tree.leaves(turns.state)
     states = _digest(*(jax.random.key_data(x) if is_key(x) else x for x in leaves))
@@ -142,15 +146,15 @@ def _digest(*batches: Array) -> np.ndarray:
     return np.array([hash(b"".join(part.tobytes() for part in row)) for row in rows], np.int64)
 
 
-def _to_host(turns: Turns) -> Turns:
+def _to_host(turns: GameBatch) -> GameBatch:
     return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.asarray(leaf), turns)
 
 
-def _select(turns: Turns, games: np.ndarray) -> Turns:
+def _select(turns: GameBatch, games: np.ndarray) -> GameBatch:
     return jax.tree.map(lambda leaf: leaf[games], turns)
 
 
-def _concatenate(batches: list[Turns]) -> Turns:
+def _concatenate(batches: list[GameBatch]) -> GameBatch:
     def join(*leaves: Array) -> Array:
         return (jnp if is_key(leaves[0]) else np).concatenate(leaves)  # type: ignore[return-value]
 

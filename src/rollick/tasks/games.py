@@ -1,4 +1,4 @@
-"""A turn-based game written in JAX, as a team that takes turns and as a PettingZoo AEC game.
+"""A turn-based game written in JAX is run as a team that takes turns, or as a PettingZoo AEC game.
 
 Its rules have Pgx's form: `num_players`, `init(key)` and `step(position, move, key)`. A position
 has `current_player`, that player's `observation` and `legal_action_mask`, the last move's `rewards`
@@ -6,19 +6,20 @@ by player, and `terminated`.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PyTree
 from pettingzoo import AECEnv
 
 from rollick.core import MASK, PLAYING, SEEN, STATUS, WAITING
 from rollick.errors import Refused
 from rollick.maths.keys import key_from, keys_for, unchanged
 from rollick.tasks.fair_search import find_unfairness
+from rollick.tasks.interface import StepResult
 from rollick.tasks.teams import JaxTeam
 
 FIELDS = "current_player", "observation", "legal_action_mask", "rewards", "terminated"
@@ -32,23 +33,29 @@ OPEN_GAMES = {
 }
 
 
+class GameRules(Protocol):
+    def init(self, key: Array, /) -> PyTree: ...
+
+    def step(self, position: PyTree, move: Array, key: Array, /) -> PyTree: ...
+
+
 class Dealt(NamedTuple):
-    position: Any
+    position: PyTree
     opener: Array  # Pgx draws who moves first, and that one is called player_0
 
 
-def _shown(position: Any) -> dict[str, Array]:
-    """What the player to move observes."""
+def _get_view(position: PyTree) -> dict[str, Array]:
+    """Return what the player to move observes."""
     return {SEEN: position.observation, MASK: position.legal_action_mask}
 
 
 class WithPlainKeys(NamedTuple):
-    rules: Any
+    rules: GameRules
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         return self.rules.init(jax.random.key_data(key))
 
-    def step(self, position: Any, move: Array, key: Array) -> Any:
+    def step(self, position: PyTree, move: Array, key: Array) -> PyTree:
         return self.rules.step(position, move, jax.random.key_data(key))
 
 
@@ -59,8 +66,8 @@ class JaxGame(JaxTeam):
         self.name, self.players = type(rules).__name__, int(rules.num_players)
         self.is_known_to_be_fair = type(rules).__module__ in OPEN_GAMES
         keys = keys_for(lambda key: rules.step(rules.init(key), jnp.int32(0), key))
-        self.rules = rules = rules if keys is unchanged else WithPlainKeys(rules)
-        position = jax.eval_shape(lambda: rules.init(key_from()))
+        self.rules: GameRules = rules if keys is unchanged else WithPlainKeys(rules)
+        position = jax.eval_shape(lambda: self.rules.init(key_from()))
         if lacking := [name for name in FIELDS if not hasattr(position, name)]:
             raise Refused(
                 f"A position of {self.name} has no {lacking[0]}. In a JAX game it has: "
@@ -102,47 +109,51 @@ class JaxGame(JaxTeam):
     def mover(self, state: Dealt) -> Array:
         return (state.position.current_player - state.opener) % self.players
 
-    def dealt(self, key: Array) -> Dealt:
+    def deal(self, key: Array) -> Dealt:
         position = self.rules.init(key)
         return Dealt(position, position.current_player)
 
-    def moved(self, state: Dealt, move: Array, key: Array) -> tuple[Dealt, Array, Any, Any]:
-        """Also gives the rewards by seat, terminated and truncated."""
+    def apply_move(
+        self, state: Dealt, move: Array, key: Array
+    ) -> tuple[Dealt, Array, Array, ArrayLike]:
+        """Return the next state, the rewards by seat, terminated and truncated."""
         position = self.rules.step(state.position, move, key)
         rewards = position.rewards[(np.arange(self.players) + state.opener) % self.players]
         ends = position.terminated, getattr(position, "truncated", False)
         return state._replace(position=position), rewards, *ends
 
-    def reset(self, key: Array) -> tuple[Dealt, Any]:
-        state = self.dealt(key)
+    def reset(self, key: Array) -> tuple[Dealt, dict[str, PyTree]]:
+        state = self.deal(key)
         return state, self._observe(state)
 
-    def step(self, state: Dealt, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Dealt, action: dict[str, Array], key: Array) -> StepResult[Dealt]:
         names = self.possible_agents
         move = jnp.stack([action[x] for x in names])[self.mover(state)]
-        state, rewards, *ends = self.moved(state, move, key)
+        state, rewards, terminated, truncated = self.apply_move(state, move, key)
         by_name = dict(zip(names, rewards, strict=True))
-        return state, self._observe(state), by_name, ends[0], ends[1], {}
+        return state, self._observe(state), by_name, terminated, truncated, {}
 
-    def _observe(self, state: Dealt) -> dict[str, Any]:
-        """Only the mover's is read, so it stands in for the others'."""
+    def _observe(self, state: Dealt) -> dict[str, PyTree]:
+        """Give every player the mover's observation, which is the only one that is read."""
         status = jnp.where(np.arange(self.players) == self.mover(state), PLAYING, WAITING)
-        return dict.fromkeys(self.possible_agents, _shown(state.position)) | {STATUS: status}
+        return dict.fromkeys(self.possible_agents, _get_view(state.position)) | {STATUS: status}
 
-    def ordinary(self) -> Any:
+    def ordinary(self) -> AECEnv:
         return AsAEC(self)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _opened(game: JaxGame, words: Array) -> tuple[Dealt, Any]:
-    state = game.dealt(key_from(words))
-    return state, _shown(state.position)
+def _reset_game(game: JaxGame, words: Array) -> tuple[Dealt, dict[str, PyTree]]:
+    state = game.deal(key_from(words))
+    return state, _get_view(state.position)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _played(game: JaxGame, state: Dealt, move: Array, words: Array) -> tuple[Dealt, Any, Array]:
-    state, rewards, *ends = game.moved(state, move, key_from(words))
-    return state, _shown(state.position), jnp.hstack([game.mover(state), *ends, rewards])
+def _step_game(
+    game: JaxGame, state: Dealt, move: Array, words: Array
+) -> tuple[Dealt, dict[str, PyTree], Array]:
+    state, rewards, *ends = game.apply_move(state, move, key_from(words))
+    return state, _get_view(state.position), jnp.hstack([game.mover(state), *ends, rewards])
 
 
 class AsAEC(AECEnv):
@@ -160,23 +171,24 @@ class AsAEC(AECEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.game.action_space[agent]
 
-    def _words(self) -> np.ndarray:
+    def _draw_key(self) -> np.ndarray:
         return self.random.integers(2**32, size=2, dtype=np.uint32)
 
-    def reset(self, seed: int | None = None, options: Any = None) -> None:
+    def reset(self, seed: int | None = None, options: object = None) -> None:
         self.random = self.random if seed is None else np.random.default_rng(seed)
-        self.dealt, self.seen = _opened(self.game, self._words())
+        self.dealt, self.seen = _reset_game(self.game, self._draw_key())
         self.agents, self.agent_selection = list(self.possible_agents), self.possible_agents[0]
         self.mover = self.agent_selection
         self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in range(2))
         self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
-        self.infos: dict[str, Any] = {agent: {} for agent in self.agents}
+        self.infos: dict[str, dict] = {agent: {} for agent in self.agents}
 
-    def step(self, action: Any) -> None:
+    def step(self, action: PyTree) -> None:
         agent = self.agent_selection
         if self.terminations[agent] or self.truncations[agent]:
             return self._was_dead_step(action)
-        self.dealt, self.seen, row = _played(self.game, self.dealt, np.int32(action), self._words())
+        move = np.int32(action)
+        self.dealt, self.seen, row = _step_game(self.game, self.dealt, move, self._draw_key())
         mover, terminated, truncated, *rewards = np.asarray(row).tolist()
         self.mover = self.agent_selection = self.agents[int(mover)]
         self.terminations = dict.fromkeys(self.agents, bool(terminated))
@@ -186,6 +198,7 @@ class AsAEC(AECEnv):
         return self._accumulate_rewards()
 
     def observe(self, agent: str) -> dict[str, np.ndarray]:
-        space: Any = self.observation_space(agent)
+        space = self.observation_space(agent)
+        assert isinstance(space, spaces.Dict)
         seen = {name: np.array(self.seen[name], part.dtype) for name, part in space.items()}
         return seen if agent == self.mover else {k: np.zeros_like(x) for k, x in seen.items()}

@@ -1,16 +1,16 @@
 """A striker against a keeper: a new implementation of Masson et al. 2016's Goal."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PyTree
 
 from rollick.tasks import canvas
-from rollick.tasks.interface import JaxEnv
-from rollick.tasks.plane import bearing, either, heading, length, unit, wrapped
+from rollick.tasks.interface import JaxEnv, StepResult
+from rollick.tasks.plane import bearing, heading, length, select_tree, unit, wrap_angle
 
 STRIKER, KEEPER, BALL = range(3)
 # By body.
@@ -28,7 +28,7 @@ class Play(NamedTuple):
     actions: Array  # taken so far
 
     def offset(self, body: int) -> Array:
-        """From that body to the ball."""
+        """Return the vector from that body to the ball."""
         return self.position[BALL] - self.position[body]
 
     @property
@@ -70,7 +70,7 @@ class Goal(JaxEnv):
         covered = jnp.clip(y + (LINE - x) * slope, -SIDE, SIDE)
         return jnp.hstack([*players, play.position[BALL], play.velocity[BALL], toward, covered])
 
-    def step(self, state: Play, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Play, action: PyTree, key: Array) -> StepResult[Play]:
         kind, (spot, *shots) = action[0], map(jnp.asarray, action[1])
         spot = spot[np.array([0, 0])] if self.original else spot
         shot = jnp.clip(jnp.where(kind == 1, *shots)[0], -POST, POST)
@@ -106,38 +106,40 @@ class Goal(JaxEnv):
 
 
 def tick(play: Play, target: Array, draws: Array) -> Play:
-    """`draws` [body, 3] are uniform in [-1, 1]."""
+    """Advance the play by one tick. `draws` [body, 3] are uniform in [-1, 1]."""
     to_ball, speed = play.offset(STRIKER), length(play.velocity[STRIKER])
-    aside, kicks = wrapped(bearing(to_ball) - play.facing[STRIKER]), length(to_ball) <= KICKABLE
+    aside, kicks = wrap_angle(bearing(to_ball) - play.facing[STRIKER]), length(to_ball) <= KICKABLE
     turns = ~kicks & (jnp.abs(aside) >= jnp.pi / 8)
     kick = 0.06 * (target - play.position[STRIKER]) - play.velocity[BALL]
     ease = 1 - jnp.abs(aside) / jnp.pi / 4 - length(to_ball) / KICKABLE / 4
     facing, strength = play.facing[STRIKER], jnp.minimum(length(kick), 2.7 * ease)
-    play = _pushed(play, STRIKER, ~kicks & ~turns, 0.06, facing, draws)
-    play = _pushed(play, BALL, kicks, strength, bearing(kick), draws)
+    play = _push(play, STRIKER, ~kicks & ~turns, 0.06, facing, draws)
+    play = _push(play, BALL, kicks, strength, bearing(kick), draws)
     # The keeper answers a kick in the tick that it is made.
-    keeper_angle, keeper_power = _keeping(play)
-    play = _pushed(play, KEEPER, True, 0.006 * keeper_power, keeper_angle, draws)
+    keeper_angle, keeper_power = _steer_keeper(play)
+    play = _push(play, KEEPER, True, 0.006 * keeper_power, keeper_angle, draws)
     position, velocity = play.position + play.velocity, DECAY[:, None] * play.velocity
 
     for pair in (STRIKER, KEEPER), (STRIKER, BALL), (KEEPER, BALL):
         apart, sides = position[pair[1]] - position[pair[0]], np.zeros((3, 1), np.float32)
         overlap, sides[pair, 0] = RADIUS[[*pair]].sum() - length(apart), (-1, 1)
         parted = position + sides * overlap / 2 * unit(apart), (1 - 2 * sides**2) * velocity
-        position, velocity = either(overlap > 0, parted, (position, velocity))
-    facing = wrapped(facing + turns * aside / (1 + 5 * speed))
+        position, velocity = select_tree(overlap > 0, parted, (position, velocity))
+    facing = wrap_angle(facing + turns * aside / (1 + 5 * speed))
     return Play(position, velocity, jnp.array([facing, keeper_angle]), play.actions)
 
 
-def _pushed(play: Play, body: int, wanted: Any, size: Any, angle: Array, draws: Array) -> Play:
+def _push(
+    play: Play, body: int, wanted: ArrayLike, size: ArrayLike, angle: Array, draws: Array
+) -> Play:
     old, noise, top = play.velocity[body], NOISE[body] * draws[body], TOP_SPEED[body]
     push = size * heading(angle * (1 + noise[0])) + length(old) * noise[1:]
     new = jnp.clip(old + jnp.clip(push, -top, top), -top, top)
     return play._replace(velocity=play.velocity.at[body].set(jnp.where(wanted, new, old)))
 
 
-def _keeping(play: Play) -> tuple[Array, Array]:
-    """The keeper's direction and power: hard across a shot, or else to where the ball stops."""
+def _steer_keeper(play: Play) -> tuple[Array, Array]:
+    """Return the keeper's direction and power: hard across a shot, or to where the ball stops."""
     ball, velocity = play.position[BALL], play.velocity[BALL]
     rest = ball + velocity / 0.06
     crossing = ball[1] + (LINE - ball[0]) * velocity[1] / jnp.maximum(velocity[0], 1e-9)

@@ -1,23 +1,27 @@
-"""The interface of a JAX environment, and an ordinary Gymnasium face for any of them."""
+"""The interface of a JAX environment, and a wrapper that makes one a Gymnasium environment."""
 
 import abc
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import gymnasium
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick import runtime
 from rollick.errors import Refused
 from rollick.maths.keys import is_key, key_from, keys_for
 
+State = TypeVar("State")
+# A step gives the state, the observation, the reward, terminated, truncated and the info.
+StepResult = tuple[State, PyTree, PyTree, PyTree, PyTree, dict[str, PyTree]]
+
 
 class JaxEnv(abc.ABC):
-    """One copy of an environment as two pure functions. rollick maps them over the copies.
+    """A single environment is two pure functions, which rollick maps over a batch of them.
 
     A state is any pytree of arrays. Resetting at an episode's end is rollick's job.
     """
@@ -30,7 +34,7 @@ class JaxEnv(abc.ABC):
     resets_slowly: bool = False  # so a reset is computed only at steps where some episode ends
 
     @classmethod
-    def made(cls, render_mode: str | None = None, **arguments: Any) -> Self:
+    def made(cls, render_mode: str | None = None, **arguments: object) -> Self:
         if render_mode not in (None, "rgb_array"):
             raise Refused(f"{cls.__name__} renders arrays only. Use render_mode='rgb_array'.")
         env = cls(**arguments)
@@ -44,24 +48,24 @@ class JaxEnv(abc.ABC):
         return None if self.keeps_own_time else self.max_episode_steps
 
     @abc.abstractmethod
-    def reset(self, key: Array) -> tuple[Any, Any]:
-        """Gives (state, observation)."""
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
+        """Return (state, observation)."""
 
     @abc.abstractmethod
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
-        """Gives (state, observation, reward, terminated, truncated, info)."""
+    def step(self, state: PyTree, action: PyTree, key: Array) -> StepResult[PyTree]:
+        """Return (state, observation, reward, terminated, truncated, info)."""
 
-    def render(self, state: Any) -> np.ndarray:
-        """A picture of a state, whose arrays are NumPy's, as bytes [height, width, 3]."""
+    def render(self, state: PyTree) -> np.ndarray:
+        """Draw a state, whose arrays are NumPy's, as bytes [height, width, 3]."""
         raise Refused(f"{type(self).__name__} cannot render. Give it a method render(self, state).")
 
     def ordinary(self) -> Any:
-        """The same environment, for Python to step."""
+        """Return the same environment for Python to step, with Gymnasium's API or PettingZoo's."""
         return AsGymnasium(self)
 
 
 class AsGymnasium(gymnasium.Env):
-    """A copy of one that has not been reset is another environment, with the same compiled code."""
+    """A `copy.copy` made before any reset is another environment with the same compiled code."""
 
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -81,14 +85,14 @@ class AsGymnasium(gymnasium.Env):
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
     @runtime.own_settings()
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[PyTree, dict]:
         super().reset(seed=seed)
         self.steps = 0
         self.state, observation = self._reset(self._key())
         return _to_host(observation), {}
 
     @runtime.own_settings()
-    def step(self, action: Any) -> Any:
+    def step(self, action: PyTree) -> tuple[PyTree, PyTree, bool, bool, dict[str, PyTree]]:
         self.steps += 1
         self.state, *answer = self._step(self.state, action, self._key())
         observation, reward, terminated, truncated, info = _to_host(answer)
@@ -100,11 +104,11 @@ class AsGymnasium(gymnasium.Env):
         return self.task.render(_to_host(self.state)) if self.render_mode else None
 
 
-def present(info: dict[str, Any]) -> dict[str, Any]:
-    """Compiled code cannot leave a number out, so it gives NaN, which Gymnasium's checks refuse."""
+def present(info: dict[str, PyTree]) -> dict[str, PyTree]:
+    """Drop each NaN, which compiled code gives for a missing number and Gymnasium refuses."""
     floats = float, np.floating
     return {name: x for name, x in info.items() if not (isinstance(x, floats) and np.isnan(x))}
 
 
-def _to_host(tree: Any) -> Any:
+def _to_host(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf)[()], tree)

@@ -1,18 +1,19 @@
 """Twins of two of mpe2's particle tasks (Lowe et al. 2017): the same equations, in float32."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PyTree
 
 from rollick.core import STATE
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
 from rollick.tasks import canvas
+from rollick.tasks.interface import StepResult
 from rollick.tasks.teams import JaxTeam
 
 RADIUS, STEP = 0.15, 0.1
@@ -28,7 +29,7 @@ class World(NamedTuple):
 
 
 class Particles(JaxTeam):
-    """Unit masses on a plane, each pushed along an axis or by a blend of the five pushes."""
+    """Each agent is a unit mass on a plane, pushed along an axis or by a blend of five pushes."""
 
     def __init__(self, agents: list[str], landmarks: int, steps: int, continuous: bool) -> None:
         if not 1 <= landmarks <= 100:
@@ -51,7 +52,7 @@ class Particles(JaxTeam):
         world = World(position, jnp.zeros_like(position), landmarks, target)
         return world, self.observe(world)
 
-    def step(self, state: World, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: World, action: dict[str, Array], key: Array) -> StepResult[World]:
         chosen = jnp.stack([action[agent] for agent in self.possible_agents])
         force = (chosen if self.continuous else jax.nn.one_hot(chosen, 5))[..., None] * PUSHES
         world = state._replace(
@@ -70,16 +71,16 @@ class Particles(JaxTeam):
         views = self.views(world, landmarks.reshape(count, -1), neighbours.reshape(count, -1))
         return dict(zip(self.possible_agents, views, strict=True)) | {STATE: jnp.hstack(views)}
 
-    def contact(self, world: World) -> Any:
+    def contact(self, world: World) -> ArrayLike:
         return 0.0
 
     @abc.abstractmethod
     def views(self, world: World, landmarks: Array, neighbours: Array) -> list[Array]:
-        """Each agent's observation, given its offsets to the landmarks and the other agents."""
+        """Return each agent's observation, from its offsets to the landmarks and the others."""
 
     @abc.abstractmethod
-    def judge(self, world: World) -> tuple[Any, dict[str, Array]]:
-        """Each agent's reward, and the info."""
+    def judge(self, world: World) -> tuple[Array | list[Array], dict[str, Array]]:
+        """Return each agent's reward, and the info."""
 
     def landmark_colour(self, world: World, index: int) -> str:
         return canvas.INK
@@ -111,10 +112,12 @@ class Spread(Particles):
         self.local_ratio, self.rows = local_ratio, rows
         super().__init__([f"agent_{i}" for i in range(N)], N, max_cycles, continuous_actions)
 
-    def observe(self, world: World) -> dict[str, Any]:
-        """With `rows`, the same numbers in parts, of which two have a row for each thing."""
-        seen: dict[str, Any] = super().observe(world)
-        for agent in self.possible_agents if self.rows else ():
+    def observe(self, world: World) -> dict[str, PyTree]:
+        """With `rows`, split each view into parts, of which two have a row for each thing."""
+        seen: dict[str, PyTree] = super().observe(world)
+        if not self.rows:
+            return seen
+        for agent in self.possible_agents:
             own, landmarks, others, _ = jnp.split(
                 seen[agent], [4, 4 + 2 * self.landmarks, 2 + 4 * self.landmarks]
             )

@@ -1,16 +1,16 @@
 """Run, hop and leap past two enemies: a new implementation of Masson et al. 2016's Platform."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.maths.keys import normal
 from rollick.tasks import canvas
-from rollick.tasks.interface import JaxEnv
+from rollick.tasks.interface import JaxEnv, StepResult
 
 RUN, HOP, LEAP = range(3)
 TICK, RUN_TICKS, GRAVITY = 0.05, 20, 9.8
@@ -61,7 +61,7 @@ class Platform(JaxEnv):
         theirs = course.enemies[enemy] / END, (course.paces[enemy] + 30) / 60
         return jnp.hstack([*own, *theirs, jnp.array(AHEAD)[(course.x >= LEFTS[1:]).sum()]])
 
-    def step(self, state: Course, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Course, action: PyTree, key: Array) -> StepResult[Course]:
         kind = action[0]
         power = jnp.clip(jnp.array(action[1]).ravel(), 0, jnp.array(STRONGEST))[kind]
 
@@ -89,7 +89,7 @@ class Platform(JaxEnv):
 
 
 def tick(course: Course, kind: Array, power: Array, draws: Array) -> Course:
-    """`draws` are standard normal."""
+    """Advance the course by one tick. `draws` are standard normal."""
     standing, losses, lift = course.is_standing, jnp.abs(draws), jnp.where(kind == HOP, 35, 25)
     jump = jnp.clip(power / (2 * lift / GRAVITY + 1) - course.speed - losses[0], -30, 30)
     speed = course.speed + standing * jnp.where(kind == RUN, power, jump) - 0.025 * losses[1]

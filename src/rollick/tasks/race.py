@@ -4,7 +4,7 @@ It is a new implementation, and has none of that game's physics. A track is a ci
 varies by a few random waves, so it always closes and never crosses itself.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 
 from rollick.errors import Refused
 from rollick.tasks import canvas, driving
-from rollick.tasks.interface import JaxEnv
-from rollick.tasks.plane import bearing, heading, length, unit, wrapped
+from rollick.tasks.interface import JaxEnv, StepResult
+from rollick.tasks.plane import bearing, heading, length, unit, wrap_angle
 
 RADIUS, HALF_WIDTH = 200, 6
 WAVES = np.arange(2, 7)  # how often each goes round
@@ -35,7 +35,7 @@ class Track(NamedTuple):
     sense: Array  # 1 for anticlockwise, or -1
 
     def at(self, place: Array) -> tuple[Array, Array]:
-        """The centre line's point at a place from 0 to 2 pi, and its rate of change there."""
+        """Return the centre line's point at a place from 0 to 2 pi, and its derivative there."""
         waves = WAVES * place[..., None] + self.phases
         radius = RADIUS * (1 + (self.heights * jnp.cos(waves)).sum(-1, keepdims=True))
         rise = -RADIUS * (WAVES * self.heights * jnp.sin(waves)).sum(-1, keepdims=True)
@@ -94,7 +94,7 @@ def tick(car: Car, controls: Array) -> Car:
 
 
 def ranges(car: Car) -> Array:
-    """How far each ray goes before it meets an edge."""
+    """Return how far each ray goes before it meets an edge."""
     rays = heading(car.yaw - np.radians(driving.RAYS))[:, None, None]
     corners = car.track.edges(car.place + IN_SIGHT) - car.position
     starts, sides = corners[:, :-1], jnp.diff(corners, axis=1)
@@ -104,12 +104,12 @@ def ranges(car: Car) -> Array:
     return jnp.minimum(jnp.where(meets, distance, driving.RANGE).min((1, 2)), driving.RANGE)
 
 
-def sensors(car: Car) -> dict[str, Any]:
-    """By the names and in the units of the SCR protocol."""
+def sensors(car: Car) -> dict[str, Array]:
+    """Return the car's sensors, by the names and in the units of the SCR protocol."""
     centre, slope = car.track.at(car.place)
     aside, speed = _cross(unit(slope), car.position - centre) / HALF_WIDTH, 3.6 * car.speed
     return {
-        "angle": wrapped(bearing(slope) - car.yaw),
+        "angle": wrap_angle(bearing(slope) - car.yaw),
         "track": jnp.where(jnp.abs(aside) > 1, -1, ranges(car)),
         "trackPos": aside,
         "speedX": speed,
@@ -126,8 +126,8 @@ def sensors(car: Car) -> dict[str, Any]:
 
 
 @jax.jit
-def _outlines(car: Car) -> tuple[Array, Array, Array]:
-    """The track's edges; and from the car, the ends of its rays and its nose."""
+def _find_outlines(car: Car) -> tuple[Array, Array, Array]:
+    """Return the track's edges, and the offsets from the car of its rays' ends and its nose."""
     rays = heading(car.yaw - np.radians(driving.RAYS)) * ranges(car)[:, None]
     return car.track.edges(jnp.linspace(0, 2 * np.pi, 257)), rays, 2.4 * heading(car.yaw)
 
@@ -151,7 +151,7 @@ class Race(JaxEnv):
         car = Car(track, position, bearing(slope), zero, zero, zero, zero, never, never, zero)
         return car, driving.observation(sensors(car), jnp)
 
-    def step(self, state: Car, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Car, action: Array, key: Array) -> StepResult[Car]:
         controls = jnp.clip(action, self.action_space.low, self.action_space.high)
         car = jax.lax.fori_loop(0, self.ticks, lambda _, car: tick(car, controls), state)
         sensed = sensors(car)
@@ -159,10 +159,10 @@ class Race(JaxEnv):
         return car, driving.observation(sensed, jnp), *outcome, driving.standing(sensed, jnp)
 
     def render(self, state: Car) -> np.ndarray:
-        """The car and its rays from above, with the whole track in a corner."""
+        """Draw the car and its rays from above, with the whole track in a corner."""
         x, y = state.position
         picture = canvas.Canvas((x - 80, x + 80), (y - 60, y + 60), 400)
-        (left, right), ends, nose = jax.device_get(_outlines(state))
+        (left, right), ends, nose = jax.device_get(_find_outlines(state))
         for corners in zip(left, left[1:], right[1:], right, strict=False):
             picture.polygon(corners, canvas.GREY)
         picture.line([left[0], right[0]], 1, canvas.INK)

@@ -3,7 +3,7 @@
 Each link is a unit vector, since its joint swings and does not twist. y points up.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from jaxtyping import Array
 
 from rollick.tasks import canvas
-from rollick.tasks.interface import JaxEnv
+from rollick.tasks.interface import JaxEnv, StepResult
 
 TICK, TICKS, GRAVITY = 0.02, 4, 9.81
 TORQUE, DRAG, FASTEST = 150, 0.05, 7.0  # the last is Unity's limit on a turn, in radians a second
@@ -35,20 +35,20 @@ class Arm(NamedTuple):
         return jnp.stack([ORBIT * jnp.cos(self.angle), -1, ORBIT * jnp.sin(self.angle)])
 
 
-def _mixed(weights: Any, vectors: Array) -> Array:
-    """weights @ vectors, written out because XLA calls a library even for so small a product."""
+def _combine(weights: np.ndarray, vectors: Array) -> Array:
+    """Return weights @ vectors, written out because XLA calls a library even for so small a one."""
     return (weights[..., None] * vectors).sum(-2)
 
 
 def tick(arm: Arm, torques: Array) -> Arm:
-    """Lagrange's equations, with a tension along each link that keeps its length."""
+    """Integrate Lagrange's equations, with a tension along each link that keeps its length."""
     links, swings = arm.links, arm.swings
     forces = jnp.cross(torques, links) - GRAVITY * CENTRES.sum(0)[:, None] * UP
-    free = _mixed(INVERSE_MASS, forces)
+    free = _combine(INVERSE_MASS, forces)
     stretch = (links * free).sum(-1) + (swings**2).sum(-1)
     (a, d), b = np.diag(INVERSE_MASS), INVERSE_MASS[0, 1] * (links[0] * links[1]).sum()
     tensions = (b * stretch[::-1] - np.array([d, a], np.float32) * stretch) / (a * d - b**2)
-    swings += TICK * (free + _mixed(INVERSE_MASS, tensions[:, None] * links) - DRAG * swings)
+    swings += TICK * (free + _combine(INVERSE_MASS, tensions[:, None] * links) - DRAG * swings)
     swings *= FASTEST / jnp.maximum(jnp.linalg.norm(swings, axis=-1, keepdims=True), FASTEST)
     links += TICK * swings
     links /= jnp.linalg.norm(links, axis=-1, keepdims=True)
@@ -70,17 +70,17 @@ class Reacher(JaxEnv):
         # The shortest turn from straight down, as a quaternion with its real part last.
         turns = jnp.hstack([jnp.cross(-UP, arm.links), 1 + 1e-6 - arm.links[:, 1:2]])
         turns /= jnp.linalg.norm(turns, axis=-1, keepdims=True)
-        places, speeds = _mixed(CENTRES, arm.links), _mixed(CENTRES, arm.swings)
+        places, speeds = _combine(CENTRES, arm.links), _combine(CENTRES, arm.swings)
         each = jnp.hstack([places, turns, jnp.cross(arm.links, arm.swings), speeds])
         return jnp.hstack([each.ravel(), arm.target, -UP, arm.rate])
 
-    def step(self, state: Arm, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Arm, action: Array, key: Array) -> StepResult[Arm]:
         about_x, about_z = TORQUE * jnp.clip(action, -1, 1).reshape(2, 2).T
         torques = jnp.stack([about_x, jnp.zeros(2), about_z], -1)
 
         def once(arm: Arm, _: None) -> tuple[Arm, Array]:
             arm = tick(arm, torques)
-            gap = jnp.linalg.norm(_mixed(HAND, arm.links) - arm.target)
+            gap = jnp.linalg.norm(_combine(HAND, arm.links) - arm.target)
             return arm, gap < TARGET_RADIUS + HAND_RADIUS
 
         arm, touching = jax.lax.scan(once, state, length=TICKS)
@@ -88,7 +88,7 @@ class Reacher(JaxEnv):
         return arm, self.observe(arm), 0.01 * touching.sum(), no, no, {}
 
     def render(self, state: Arm) -> np.ndarray:
-        """From in front and above."""
+        """Draw the arm from in front and above."""
         view = np.array([[1, 0], [0, 0.85], [0, 0.5]])
         picture, turns = canvas.Canvas((-15, 15), (-14, 10), 400), np.linspace(0, 2 * np.pi, 65)
         orbit = np.stack([ORBIT * np.cos(turns), -np.ones(65), ORBIT * np.sin(turns)], -1)

@@ -3,18 +3,18 @@
 Lengths are in metres, time in cycles of 100 ms, and angles in radians except in an action.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PyTree
 
 from rollick.errors import Refused
 from rollick.tasks import canvas
-from rollick.tasks.interface import JaxEnv
-from rollick.tasks.plane import bearing, capped, either, heading, length, unit, wrapped
+from rollick.tasks.interface import JaxEnv, StepResult
+from rollick.tasks.plane import bearing, cap_length, heading, length, select_tree, unit, wrap_angle
 
 DASH, TURN, KICK = range(3)
 LINE, SIDE, POST_Y, POST_RADIUS, FAR = 52.5, 34.0, 7.01, 0.06, 85.91
@@ -39,10 +39,10 @@ class Body(NamedTuple):
     position: Array
     velocity: Array
 
-    def pushed(self, acceleration: Array, top_speed: float, wobble: Array) -> Array:
-        """The velocity that it moves with in this cycle. `wobble` is per unit of speed."""
+    def push(self, acceleration: Array, top_speed: float, wobble: Array) -> Array:
+        """Return the body's velocity in this cycle. `wobble` is per unit of speed."""
         velocity = self.velocity + acceleration
-        velocity = jnp.where(length(acceleration) > 0, capped(velocity, top_speed), velocity)
+        velocity = jnp.where(length(acceleration) > 0, cap_length(velocity, top_speed), velocity)
         return velocity + length(velocity) * wobble
 
 
@@ -92,12 +92,12 @@ class ScoreGoal(JaxEnv):
         ball = jnp.array([10.5 * draws[0], 27.2 * (2 * draws[1] - 1)])
         player = ball + 10.5 * (draws[2:4] + jnp.array(SQUARES)[(10 * draws[4]).astype(int)])
         player = jnp.clip(player, jnp.array([-0.1, -27.2]), jnp.array([LINE, 27.2]))
-        legs, facing = Legs(*jnp.array([STAMINA, 1, 1])), wrapped(2 * jnp.pi * draws[5])
+        legs, facing = Legs(*jnp.array([STAMINA, 1, 1])), wrap_angle(2 * jnp.pi * draws[5])
         bodies = Body(player, still), Body(ball, still)
         pitch = Pitch(*bodies, facing, legs, no, no, jnp.int32(0), no, no)
         return pitch, observe(pitch)
 
-    def step(self, state: Pitch, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: Pitch, action: PyTree, key: Array) -> StepResult[Pitch]:
         pitch = cycle(state, action, self.noise * jax.random.uniform(key, (8,)))
         (x, y), (old_x, old_y) = pitch.ball.position, state.ball.position
         crossed_at = old_y + (y - old_y) * (LINE - old_x) / jnp.maximum(x - old_x, 1e-9)
@@ -135,8 +135,8 @@ class ScoreGoal(JaxEnv):
         return picture.array()
 
 
-def cycle(pitch: Pitch, action: Any, draws: Array) -> Pitch:
-    """The physics. `draws` are uniform in [0, 1), and all zeros for no noise."""
+def cycle(pitch: Pitch, action: PyTree, draws: Array) -> Pitch:
+    """Advance the physics by one cycle. `draws` are uniform in [0, 1), or zeros for no noise."""
     kind, (dash, turn, kick) = action[0], map(jnp.asarray, action[1:])
     player, ball, facing, legs = pitch[:4]
     wobbles = draws[:3, None] * heading(2 * jnp.pi * draws[3:6])
@@ -144,35 +144,35 @@ def cycle(pitch: Pitch, action: Any, draws: Array) -> Pitch:
     power = (kind == DASH) * jnp.minimum(jnp.clip(dash[0], 0, 100), legs.stamina + 50)
     eighths = jnp.round(jnp.clip(dash[1], -180, 180) / 45)
     thrust = 0.006 * power * legs.effort * jnp.array(EFFICIENCY)[jnp.abs(eighths).astype(int)]
-    running = player.pushed(thrust * heading(facing + eighths * jnp.pi / 4), 1.05, 0.1 * wobbles[0])
+    running = player.push(thrust * heading(facing + eighths * jnp.pi / 4), 1.05, 0.1 * wobbles[0])
 
     share = ((kind == KICK) & (pitch.reach <= KICKABLE)) * jnp.clip(kick[0], 0, 100) / 100
-    aside = jnp.abs(wrapped(bearing(ball.position - player.position) - facing)) / jnp.pi
+    aside = jnp.abs(wrap_angle(bearing(ball.position - player.position) - facing)) / jnp.pi
     awkward = aside / 4 + (pitch.reach - TOUCHING) / 0.7 / 4
     aim = heading(facing + jnp.deg2rad(kick[1])) * 2.7 * (1 - awkward)
     slip = 0.1 * (1 + awkward + 0.5 * length(ball.velocity) / 2.82) * wobbles[1]
-    rolling = ball.pushed(capped(share * (aim + slip), 2.7), 3.0, 0.05 * wobbles[2])
+    rolling = ball.push(cap_length(share * (aim + slip), 2.7), 3.0, 0.05 * wobbles[2])
 
     moment = (kind == TURN) * jnp.deg2rad(jnp.clip(turn[0], -180, 180))
     moment *= (1 + 0.1 * draws[6] * jnp.sign(draws[7] - 0.5)) / (1 + 5 * length(player.velocity))
 
-    position, rolling = _off_the_posts(ball.position, rolling)
+    position, rolling = _bounce_off_posts(ball.position, rolling)
     player, ball = Body(player.position + running, 0.4 * running), Body(position, 0.94 * rolling)
     apart, middle = ball.position - player.position, (ball.position + player.position) / 2
     collided, half = length(apart) < TOUCHING, TOUCHING / 2 * unit(apart)
     parted = Body(middle - half, -0.1 * player.velocity), Body(middle + half, -0.1 * ball.velocity)
-    player, ball = either(collided, parted, (player, ball))
+    player, ball = select_tree(collided, parted, (player, ball))
     return pitch._replace(
         player=player,
         ball=ball,
-        facing=wrapped(facing + moment),
+        facing=wrap_angle(facing + moment),
         legs=legs.after(power),
         collided=collided,
     )
 
 
-def _off_the_posts(position: Array, velocity: Array) -> tuple[Array, Array]:
-    """Where the ball ends up, and its velocity. It stops for this cycle at a post that it hits."""
+def _bounce_off_posts(position: Array, velocity: Array) -> tuple[Array, Array]:
+    """Return the ball's position and velocity. It stops for this cycle at a post that it hits."""
     post = jnp.where(position[1] + velocity[1] / 2 < 0, POSTS[0], POSTS[1])
     along = ((post - position) * unit(velocity)).sum()
     room = (POST_RADIUS + BALL_RADIUS) ** 2 - (length(post - position) ** 2 - along**2)
@@ -181,22 +181,22 @@ def _off_the_posts(position: Array, velocity: Array) -> tuple[Array, Array]:
     contact = position + run * unit(velocity)
     normal = unit(contact - post)
     reflected = velocity - 2 * (velocity * normal).sum() * normal
-    return either(hits, (contact, reflected), (position + velocity, velocity))
+    return select_tree(hits, (contact, reflected), (position + velocity, velocity))
 
 
 def observe(pitch: Pitch) -> Array:
-    """HFO's 59 low-level features."""
+    """Return HFO's 59 low-level features."""
     player, ball, facing = pitch[:3]
 
-    def scaled(quantity: Any, limit: Any) -> Array:
+    def scale(quantity: Array, limit: ArrayLike) -> Array:
         return 2 * jnp.clip(quantity / limit, 0, 1) - 1
 
     def angle(radians: Array) -> Array:
         return heading(radians)[..., ::-1]
 
-    def sighted(points: Any) -> Array:
+    def sight(points: Array | np.ndarray) -> Array:
         offsets = points - player.position
-        near = -scaled(length(offsets), FAR)
+        near = -scale(length(offsets), FAR)
         return jnp.concatenate([angle(bearing(offsets) - facing), near[..., None]], -1).ravel()
 
     x, y = player.position
@@ -209,12 +209,12 @@ def observe(pitch: Pitch) -> Array:
                 1,
                 1,
                 angle(facing - bearing(player.velocity)),
-                scaled(length(player.velocity), 0.46),
+                scale(length(player.velocity), 0.46),
             ),
-            *(angle(facing), scaled(pitch.legs.stamina, STAMINA), 2 * flags - 1),
-            *(sighted(LANDMARKS), -scaled(lines, np.array([57.75, 57.75, 71.4, 71.4]))),
-            *(1, sighted(ball.position)),
-            *(1, scaled(length(ball.velocity), 5), angle(bearing(ball.velocity)), 1),
+            *(angle(facing), scale(pitch.legs.stamina, STAMINA), 2 * flags - 1),
+            *(sight(LANDMARKS), -scale(lines, np.array([57.75, 57.75, 71.4, 71.4]))),
+            *(1, sight(ball.position)),
+            *(1, scale(length(ball.velocity), 5), angle(bearing(ball.velocity)), 1),
         ],
         dtype=jnp.float32,
     )

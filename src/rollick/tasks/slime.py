@@ -5,16 +5,16 @@ reset here, where the real one's carries over.
 """
 
 import importlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
-from rollick.tasks.interface import JaxEnv
-from rollick.tasks.plane import capped, either, length, unit
+from rollick.tasks.interface import JaxEnv, StepResult
+from rollick.tasks.plane import cap_length, length, select_tree, unit
 from rollick.tasks.teams import JaxTeam
 
 TICK, GRAVITY, NUDGE = 1 / 30, 29.4, 0.1
@@ -46,22 +46,26 @@ class Game(NamedTuple):
         return self.lives.min() == 0, self.steps >= STEPS
 
 
+# The game, and the memory of the built-in opponent.
+VolleyState = tuple[Game, Array]
+
+
 class SlimeVolley(JaxEnv):
-    """Against the built-in opponent, a recurrent layer whose first three units are its buttons."""
+    """The built-in opponent is a recurrent layer whose first three units are its buttons."""
 
     def __init__(self) -> None:
         self.observation_space, self.action_space = _spaces()
         opponent = importlib.import_module("slimevolleygym").BaselinePolicy()
         self.weight, self.bias = np.float32(opponent.weight), np.float32(opponent.bias)
 
-    def reset(self, key: Array) -> tuple[Any, Array]:
-        game = _opening(key)
+    def reset(self, key: Array) -> tuple[VolleyState, Array]:
+        game = _start(key)
         return (game, jnp.zeros_like(self.bias)), game.views[0]
 
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: VolleyState, action: Array, key: Array) -> StepResult[VolleyState]:
         game, memory = state
         memory = jnp.tanh((self.weight * jnp.append(game.views[1, :8], memory)).sum(1) + self.bias)
-        game, point = _played(game, jnp.stack([action > 0, memory[:3] > 0.75]), key)
+        game, point = _play(game, jnp.stack([action > 0, memory[:3] > 0.75]), key)
         return (game, memory), game.views[0], point, *game.ends, {}
 
 
@@ -72,11 +76,11 @@ class SlimeDuel(JaxTeam):
         )
 
     def reset(self, key: Array) -> tuple[Game, dict[str, Array]]:
-        game = _opening(key)
+        game = _start(key)
         return game, dict(zip(PLAYERS, game.views, strict=True))
 
-    def step(self, state: Game, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
-        game, point = _played(state, jnp.stack([action[x] > 0 for x in PLAYERS]), key)
+    def step(self, state: Game, action: dict[str, Array], key: Array) -> StepResult[Game]:
+        game, point = _play(state, jnp.stack([action[x] > 0 for x in PLAYERS]), key)
         views, rewards = (dict(zip(PLAYERS, x, strict=True)) for x in (game.views, (point, -point)))
         return game, views, rewards, *game.ends, {}
 
@@ -85,40 +89,40 @@ def _spaces() -> tuple[spaces.Space, spaces.Space]:
     return spaces.Box(-np.inf, np.inf, (12,)), spaces.MultiBinary(3)
 
 
-def _opening(key: Array) -> Game:
-    parts = jnp.array([[WALL / 2, GROUND]] * 2), jnp.zeros((2, 2)), _served(key)
-    return Game(*parts, jnp.full(2, LIVES), _views(*parts), jnp.int32(0))
+def _start(key: Array) -> Game:
+    parts = jnp.array([[WALL / 2, GROUND]] * 2), jnp.zeros((2, 2)), _serve(key)
+    return Game(*parts, jnp.full(2, LIVES), _observe(*parts), jnp.int32(0))
 
 
-def _served(key: Array) -> Ball:
+def _serve(key: Array) -> Ball:
     velocity = jax.random.uniform(key, (2,), minval=np.array([-20, 10]), maxval=np.array([20, 25]))
     return Ball(jnp.array([0, WALL / 2]), velocity, jnp.int32(PAUSE))
 
 
-def _views(slimes: Array, velocities: Array, ball: Ball) -> Array:
+def _observe(slimes: Array, velocities: Array, ball: Ball) -> Array:
     own = jnp.hstack([slimes, velocities])
     return jnp.hstack([own, MIRROR * ball.position, MIRROR * ball.velocity, own[::-1]]) / 10
 
 
-def _played(game: Game, buttons: Array, key: Array) -> tuple[Game, Array]:
-    """Also gives the right player's reward. The step that scores repeats the last one's views."""
-    slimes, velocities = _moved(game.slimes, game.velocities, buttons)
-    ball = _flown(game.ball)
+def _play(game: Game, buttons: Array, key: Array) -> tuple[Game, Array]:
+    """Return the game and the right player's reward. A step that scores repeats the last views."""
+    slimes, velocities = _move(game.slimes, game.velocities, buttons)
+    ball = _fly(game.ball)
     for player in (1, 0):
         slime, velocity = MIRROR[player] * slimes[player], MIRROR[player] * velocities[player]
-        ball = _bounced(ball, slime, velocity, SLIME_RADIUS)
-    ball = _bounced(ball, np.array([0, FENCE_TOP]), 0, FENCE_RADIUS)
+        ball = _bounce(ball, slime, velocity, SLIME_RADIUS)
+    ball = _bounce(ball, np.array([0, FENCE_TOP]), 0, FENCE_RADIUS)
     x, y = ball.position
     lost = (y <= GROUND + BALL_RADIUS) & jnp.array([x > 0, x <= 0])
-    ball = _kept_in(ball, game.ball.position[0])
-    ball, views = either(
-        lost.any(), (_served(key), game.views), (ball, _views(slimes, velocities, ball))
+    ball = _keep_in(ball, game.ball.position[0])
+    ball, views = select_tree(
+        lost.any(), (_serve(key), game.views), (ball, _observe(slimes, velocities, ball))
     )
     game = Game(slimes, velocities, ball, game.lives - lost, views, game.steps + 1)
     return game, 1.0 * lost[1] - lost[0]
 
 
-def _moved(slimes: Array, velocities: Array, buttons: Array) -> tuple[Array, Array]:
+def _move(slimes: Array, velocities: Array, buttons: Array) -> tuple[Array, Array]:
     forward, backward, jump = buttons.T.astype(jnp.float32)
     is_standing = slimes[:, 1] <= GROUND + NUDGE * TICK
     rise = jnp.where(is_standing, JUMP * jump, velocities[:, 1] - GRAVITY * TICK)
@@ -129,28 +133,28 @@ def _moved(slimes: Array, velocities: Array, buttons: Array) -> tuple[Array, Arr
     return slimes, velocities * ((low < slimes) & (slimes < high))
 
 
-def _flown(ball: Ball) -> Ball:
-    velocity = capped(ball.velocity - np.array([0, GRAVITY * TICK]), BALL_SPEED)
+def _fly(ball: Ball) -> Ball:
+    velocity = cap_length(ball.velocity - np.array([0, GRAVITY * TICK]), BALL_SPEED)
     flown = Ball(ball.position + TICK * velocity, velocity, ball.pause)
-    return either(ball.pause > 0, ball._replace(pause=ball.pause - 1), flown)
+    return select_tree(ball.pause > 0, ball._replace(pause=ball.pause - 1), flown)
 
 
-def _bounced(ball: Ball, centre: Any, velocity: Any, radius: float) -> Ball:
-    """Off a disc that it overlaps: moved out by whole nudges, and reflected in the disc's frame."""
+def _bounce(ball: Ball, centre: ArrayLike, velocity: ArrayLike, radius: float) -> Ball:
+    """Move the ball out of a disc by whole nudges, and reflect it in the disc's frame."""
     offset = ball.position - centre
     overlap, normal = radius + BALL_RADIUS - length(offset), unit(offset)
     bounced = ball._replace(
         position=ball.position + NUDGE * jnp.ceil(overlap / NUDGE) * normal,
         velocity=ball.velocity - 2 * ((ball.velocity - velocity) * normal).sum() * normal,
     )
-    return either(overlap > 0, bounced, ball)
+    return select_tree(overlap > 0, bounced, ball)
 
 
-def _kept_in(ball: Ball, x_before: Array) -> Ball:
-    """By the walls and the fence's sides. It is too slow ever to reach the ceiling."""
+def _keep_in(ball: Ball, x_before: Array) -> Ball:
+    """Turn the ball at the walls and the fence's sides. It is too slow to reach the ceiling."""
     (x, y), face, far = ball.position, FENCE_RADIUS + BALL_RADIUS, WALL - BALL_RADIUS
     side = jnp.sign(x_before)
     at_fence = (side * x_before > face) & (side * x <= face) & (y <= FENCE_TOP)
     x = side * jnp.where(at_fence, face + NUDGE * TICK, far - NUDGE * TICK)
     turned = ball._replace(position=jnp.array([x, y]), velocity=MIRROR[1] * ball.velocity)
-    return either(at_fence | (jnp.abs(ball.position[0]) >= far), turned, ball)
+    return select_tree(at_fence | (jnp.abs(ball.position[0]) >= far), turned, ball)

@@ -1,9 +1,10 @@
-"""The interface of a team's JAX environment, and an ordinary PettingZoo face for any of them."""
+"""The interface of a team's JAX environment, and a wrapper that gives one PettingZoo's API."""
 
 import copy
-from typing import Any
 
+import numpy as np
 from gymnasium import spaces
+from jaxtyping import PyTree
 from pettingzoo import ParallelEnv
 
 from rollick.core import STATE
@@ -11,7 +12,7 @@ from rollick.tasks.interface import AsGymnasium, JaxEnv
 
 
 class JaxTeam(JaxEnv):
-    """Its spaces are Dicts by agent, as are its observations, actions and rewards.
+    """A team's spaces are Dicts by agent, as are its observations, actions and rewards.
 
     The agents start and end together. With a `state_space`, the observation has the global state
     too, under the key `JaxTeam.STATE`.
@@ -27,7 +28,7 @@ class JaxTeam(JaxEnv):
     def possible_agents(self) -> list[str]:
         return list(self.action_space.keys())
 
-    def ordinary(self) -> Any:
+    def ordinary(self) -> ParallelEnv:
         return AsPettingZoo(self)
 
 
@@ -53,21 +54,21 @@ class AsPettingZoo(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
 
-    def reset(self, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[dict, dict]:
         observations, _ = self.env.reset(seed=seed)
         self.agents, self.global_state = list(self.possible_agents), observations.pop(STATE, None)
         return observations, {agent: {} for agent in self.agents}
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def step(self, actions: dict[str, PyTree]) -> tuple[dict, dict, dict, dict, dict]:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self.global_state = observations.pop(STATE, None)
-        shared = [dict.fromkeys(self.agents, each) for each in (terminated, truncated, info)]
+        ended, cut, infos = (dict.fromkeys(self.agents, x) for x in (terminated, truncated, info))
         if terminated or truncated:
             self.agents = []
-        return observations, rewards, *shared
+        return observations, rewards, ended, cut, infos
 
-    def state(self) -> Any:
+    def state(self) -> np.ndarray:
         return super().state() if self.global_state is None else self.global_state
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self.env.render()

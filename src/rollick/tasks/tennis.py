@@ -1,6 +1,6 @@
 """Two rackets keep a ball in the air: a new implementation of Unity ML-Agents 0.4's Tennis."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ from gymnasium import spaces
 from jaxtyping import Array
 
 from rollick.tasks import canvas
-from rollick.tasks.plane import either
+from rollick.tasks.interface import StepResult
+from rollick.tasks.plane import select_tree
 from rollick.tasks.teams import JaxTeam
 
 TICK, TICKS, GRAVITY = 0.02, 5, 9.81
@@ -30,10 +31,14 @@ class Court(NamedTuple):
     swings: Array  # their velocities
     ball: Array  # as player 0 sees it
     flight: Array  # its velocity
-    hitter: Array  # [player] flags the last to touch the ball, if either has
+    hitter: Array  # [player] flags the last to touch the ball, if select_tree has
     unpaid: Array  # whether that shot has yet to clear the net
     rewards: Array  # [player] so far in this step
     over: Array
+
+
+# The court, and each player's last three views of it.
+TennisState = tuple[Court, Array]
 
 
 class Tennis(JaxTeam):
@@ -43,29 +48,31 @@ class Tennis(JaxTeam):
         self.observation_space = spaces.Dict({x: spaces.Box(-40, 40, (24,)) for x in PLAYERS})
         self.action_space = spaces.Dict({x: spaces.Box(-1, 1, (2,)) for x in PLAYERS})
 
-    def reset(self, key: Array) -> tuple[Any, dict[str, Array]]:
+    def reset(self, key: Array) -> tuple[TennisState, dict[str, Array]]:
         draws, zeros, no = jax.random.uniform(key, (4,)), jnp.zeros(2), jnp.array(False)
         rackets = jnp.column_stack([-6 - 2 * draws[:2], jnp.full(2, -1.5)])
         ball = jnp.array([jnp.where(draws[3] < 0.5, -1, 1) * (6 + 2 * draws[2]), 6])
         court = Court(rackets, jnp.zeros((2, 2)), ball, zeros, zeros > 0, no, zeros, no)
         return self.observe(court, jnp.zeros((2, 24)))
 
-    def observe(self, court: Court, frames: Array) -> tuple[Any, dict[str, Array]]:
+    def observe(self, court: Court, frames: Array) -> tuple[TennisState, dict[str, Array]]:
         newest = court.rackets, court.swings, MIRROR * court.ball, MIRROR * court.flight
         frames = jnp.hstack([frames[:, 8:], *newest])
         return (court, frames), dict(zip(PLAYERS, frames, strict=True))
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(
+        self, state: TennisState, action: dict[str, Array], key: Array
+    ) -> StepResult[TennisState]:
         (court, frames), moves = state, jnp.clip(jnp.stack([action[x] for x in PLAYERS]), -1, 1)
 
-        def tick(_: Any, old: Court) -> Court:
-            return either(old.over, old, _judged(old.ball, _bounced(_moved(old, moves))))
+        def tick(_: Array, old: Court) -> Court:
+            return select_tree(old.over, old, _judge(old.ball, _bounce(_move(old, moves))))
 
         court = jax.lax.fori_loop(0, TICKS, tick, court._replace(rewards=jnp.zeros(2)))
         rewards = dict(zip(PLAYERS, court.rewards, strict=True))
         return *self.observe(court, frames), rewards, court.over, False, {}
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: TennisState) -> np.ndarray:
         court, picture = state[0], canvas.Canvas((-WALL, WALL), (GROUND - 0.75, 7))
         picture.box((-WALL, WALL), (GROUND - 0.75, GROUND), canvas.GREEN)
         picture.line([(0, GROUND), (0, NET_TOP)], 0.15, canvas.INK)
@@ -76,7 +83,7 @@ class Tennis(JaxTeam):
         return picture.array()
 
 
-def _moved(court: Court, moves: Array) -> Court:
+def _move(court: Court, moves: Array) -> Court:
     jumps = (moves[:, 1] > 0.5) & (court.rackets[:, 1] < -1.5)
     rise = jnp.where(jumps, 7.0, court.swings[:, 1]) - GRAVITY * TICK
     wanted = court.rackets + TICK * jnp.column_stack([30 * moves[:, 0], rise])
@@ -90,8 +97,8 @@ def _moved(court: Court, moves: Array) -> Court:
     )
 
 
-def _bounced(court: Court) -> Court:
-    """An elastic, frictionless collision with the nearest point of either racket."""
+def _bounce(court: Court) -> Court:
+    """Bounce the ball off the nearest point of each racket, elastically and without friction."""
     offset = ((MIRROR * court.ball - court.rackets)[:, None] * AXES).sum(-1)
     outside = offset - jnp.clip(offset, -HALF, HALF)
     gap = jnp.linalg.norm(outside, axis=-1, keepdims=True)
@@ -111,7 +118,7 @@ def _bounced(court: Court) -> Court:
     )
 
 
-def _judged(before: Array, court: Court) -> Court:
+def _judge(before: Array, court: Court) -> Court:
     x, y = court.ball
     side = MIRROR[:, 0] * x < 0
     grounded = y < GROUND + BALL_RADIUS

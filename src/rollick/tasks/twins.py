@@ -1,10 +1,11 @@
-"""Which outside environments have a compiled twin."""
+"""Some outside environments have a twin: the same task, written in JAX."""
 
 import inspect
 import pkgutil
 import re
 from collections.abc import Mapping
-from typing import Any
+
+import gymnasium
 
 from rollick.tasks.classic import TWINS
 from rollick.tasks.interface import JaxEnv
@@ -18,8 +19,8 @@ OTHERS = {
 }
 
 
-def twin_of(name: str, arguments: Mapping[str, Any], real: Any) -> JaxEnv | None:
-    """None if there is no twin, or if it does not know one of the arguments."""
+def twin_of(name: str, arguments: Mapping[str, object], real: gymnasium.Env) -> JaxEnv | None:
+    """Return an environment's twin, or None if it has none that knows all the arguments."""
     if name in TWINS and not arguments:
         return TWINS[name](real)
     for pattern, task in OTHERS.items():
