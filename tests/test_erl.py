@@ -35,7 +35,7 @@ FEW = {"population": 4, "fitness_episodes": 1, "critic_hidden": (32, 32)}
 
 
 def test_selection_sorts_a_population_into_elites_winners_and_the_rest():
-    fates = np.array(evolution.fates_of(RANKING, 2, jnp.array([0, 2, 2, 3, 0, 4, 1, 2])))
+    fates = np.array(evolution.decide_fates(RANKING, 2, jnp.array([0, 2, 2, 3, 0, 4, 1, 2])))
     members = [np.flatnonzero(fates == fate).tolist() for fate in (ELITE, SELECTED, DISCARDED)]
     assert members == [[1, 5], [3, 4, 8], [0, 2, 6, 7, 9]]
     wins = np.bincount(evolution.tournaments(10, 100_000, KEY)) / 100_000
@@ -48,7 +48,7 @@ def test_a_mutation_is_a_nudge_a_jump_or_a_reset_of_a_few_weights():
         np.array([0.55, 5.5, 1])
     )
     network = {"weight": jnp.ones((40, 50)), "bias": jnp.ones(50)}
-    mutate = jax.jit(jax.vmap(lambda key: evolution.mutated(network, 0.1, 0.1, key)))
+    mutate = jax.jit(jax.vmap(lambda key: evolution.mutate(network, 0.1, 0.1, key)))
     children = jax.tree.map(np.array, mutate(jax.random.split(KEY, 400)))
     shares = (children["weight"] != 1).mean((1, 2))
     assert (children["bias"] == 1).all() and shares.max() < 0.13
@@ -57,7 +57,7 @@ def test_a_mutation_is_a_nudge_a_jump_or_a_reset_of_a_few_weights():
 
 def test_a_crossing_takes_whole_units():
     zeros, ones = jnp.zeros((3, 200)), jnp.ones((3, 200))
-    child = np.array(evolution.crossed(zeros, ones, jax.random.key(1)))
+    child = np.array(evolution.cross(zeros, ones, jax.random.key(1)))
     assert (child == child[0]).all() and 0 < child.mean() < 0.7
 
 
@@ -66,7 +66,7 @@ def test_elites_are_copied_unchanged_and_the_discarded_leave_no_trace():
 
     def generations(mutation):
         one = jax.jit(
-            lambda x: evolution.evolved(population, RANKING, 2, 0.5, (mutation, 1.0, 0.1), x)
+            lambda x: evolution.breed(population, RANKING, 2, 0.5, (mutation, 1.0, 0.1), x)
         )
         return (map(np.array, one(key)) for key in jax.random.split(KEY, 30))
 
@@ -86,8 +86,8 @@ def test_copies_take_episodes_in_turn_and_steps_after_an_end_count_for_nothing()
     assert queue.orders(seeds).tolist() == [7, 8]
     queue = after(after(queue, [0, 0], [0, 0]), [1, 1], [0, 1])
     assert queue.orders(seeds).tolist() == [ACT, 7]
-    assert queue.restarted().orders(seeds).tolist() == [7, 7]
-    assert queue.restarted().returns.tolist() == [0, 10, 0]
+    assert queue.restart().orders(seeds).tolist() == [7, 7]
+    assert queue.restart().returns.tolist() == [0, 10, 0]
     queue = after(queue, [1, 0], [1, 0])
     assert queue.orders(seeds).tolist() == [IDLE, ACT]
     queue = after(after(queue, [0, 1], [0, 0]), [0, 1], [0, 1])

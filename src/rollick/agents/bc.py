@@ -46,14 +46,16 @@ class BC(WithLog):
 
     def learn(self, state: Trainable[Network], batch: Batch, clock: Clock, key: Array) -> Learned:
         def loss(network: Network) -> tuple[Array, None]:
-            likelihood = options_of(network, batch.observation).log_probability(batch.action)
+            likelihood = action_distribution(network, batch.observation).log_probability(
+                batch.action
+            )
             return -jnp.mean(batch.weight * likelihood), None
 
         state, actor_loss, _ = state.minimise(loss, clock)
         return Learned(state, {"actor_loss": actor_loss})
 
 
-def options_of(network: Network, observation: Observation) -> PyTree:
+def action_distribution(network: Network, observation: Observation) -> PyTree:
     """Return the distribution of any policy's action. Values stand as logits."""
     features, actor = network.torso(observation), network.head
     if isinstance(actor, Greedy):
@@ -70,7 +72,7 @@ def cloning_loss(network: Network, batch: Batch, gently: bool = False) -> Array:
     `gently` is for a policy that goes on learning. A Gaussian is then taught a small deviation. A
     value need only lead by a margin (Hester et al. 2018), since as a logit it would grow for ever.
     """
-    options = options_of(network, batch.observation)
+    options = action_distribution(network, batch.observation)
     if gently and isinstance(network.head, Greedy):
         values = options.log_probabilities
         is_other = jnp.arange(values.shape[-1]) != batch.action[..., None]

@@ -30,7 +30,7 @@ from rollick.buffers.replay import ReplayBuffer
 from rollick.core import SEEDS, Batch, Observation, Spec, Timestep
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
-from rollick.maths.evolution import evolved, member, with_member
+from rollick.maths.evolution import breed, member, with_member
 from rollick.networks.heads import DeterministicActor, PolicyNetworks
 from rollick.networks.layers import MLP, Activation
 from rollick.schedules import Schedule
@@ -184,7 +184,7 @@ class ERL(WithNoise, WithCritic, WithReplay):
 
     def after_interruption(self, state: State) -> State:
         evolution = state.evolution
-        return state._replace(evolution=evolution._replace(queue=evolution.queue.restarted()))
+        return state._replace(evolution=evolution._replace(queue=evolution.queue.restart()))
 
     def evolve(self, old: Evolution, actor: DeterministicActor, key: Array) -> Evolution:
         """Breed the next generation by algorithm 1, once all this one's episodes are played."""
@@ -196,9 +196,9 @@ class ERL(WithNoise, WithCritic, WithReplay):
         # A key that depends on `old` stays inside the loop of `observe`. XLA would lift the draws
         # of any other out of it, and make them at every step.
         key = jax.random.fold_in(key, generations)
-        mutate = self.mutation, self.mutation_share, self.mutation_strength
-        population, fates, protected = evolved(
-            old.population, ranking, self.elites, self.crossover, mutate, key
+        mutations = self.mutation, self.mutation_share, self.mutation_strength
+        population, fates, protected = breed(
+            old.population, ranking, self.elites, self.crossover, mutations, key
         )
         due = self.learns & (generations % self.sync_every == 0)
         weakest = jnp.where(protected, jnp.inf, fitness).argmin()

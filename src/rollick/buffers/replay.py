@@ -120,7 +120,7 @@ class ReplayBuffer:
             priorities=priorities,
         )
         state = self._close(state, ended)
-        return state, jnp.where((state.size > self._held_back(state)).any(), due, 0)
+        return state, jnp.where((state.size > self._count_held_back(state)).any(), due, 0)
 
     def cut(self, state: ReplayState) -> ReplayState:
         return self._close(state, state.age > 0)
@@ -143,7 +143,7 @@ class ReplayBuffer:
             score=jnp.where(ended, 0.0, state.score),
         )
 
-    def _held_back(self, state: ReplayState) -> Array:
+    def _count_held_back(self, state: ReplayState) -> Array:
         """Count each environment's newest rows that may not be sampled yet."""
         return state.age * (self.store_above is not None or self.whole_episodes)
 
@@ -166,23 +166,27 @@ class ReplayBuffer:
             """Return the observation this many steps after each step that was drawn."""
             row = (drawn.row if ahead is None else drawn.row + ahead)[:, None] % self.rows
             if not self.sequences:
-                return self._seen(state, preprocess, row, drawn.env[:, None], aim, key)
+                return self._rebuild_observations(
+                    state, preprocess, row, drawn.env[:, None], aim, key
+                )
             window, recurrent_state = self.sequences.window(
                 state, first, 0 if ahead is None else self.n_step, ahead
             )
-            seen = self._seen(state, preprocess, window, first.env[:, None], aim, key)
+            seen = self._rebuild_observations(
+                state, preprocess, window, first.env[:, None], aim, key
+            )
             seen = jax.tree.map(lambda x: x.reshape(*window.shape, *x.shape[1:]), seen)
             mask = state.slots.frame.mask
             return seen._replace(
                 mask=None if mask is None else mask[row[:, 0], drawn.env], memory=recurrent_state
             )
 
-        reward, discount, taken = self._returns(state, drawn, aim, self._gamma(clock))
+        reward, discount, taken = self._sum_rewards(state, drawn, aim, self._gamma(clock))
         action = state.slots.action[drawn.row, drawn.env]
         seen, following = observation(None, keys[0]), observation(taken, keys[1])
         batch = Batch(seen, action, reward, discount, following, weight)
         if state.slots.cost is not None:
-            batch = batch._replace(cost=self._costs(state, drawn, taken, self._gamma(clock)))
+            batch = batch._replace(cost=self._sum_costs(state, drawn, taken, self._gamma(clock)))
         if self.next_actions:
             then = state.slots.action[(drawn.row + taken) % self.rows, drawn.env]
             batch = batch._replace(next_action=then)
@@ -199,7 +203,7 @@ class ReplayBuffer:
             return self.gamma
         return jnp.maximum(1 - (1 - self.gamma) / clock.read(self.horizon_share), 0)
 
-    def _returns(
+    def _sum_rewards(
         self, state: ReplayState, drawn: Drawn, aim: Aim | None, gamma: Array | float
     ) -> tuple[Array, Array, Array]:
         """Return each step's sum of up to `n_step` rewards, its discount and its length."""
@@ -219,14 +223,16 @@ class ReplayBuffer:
         taken = jnp.cumsum(stops, axis=1) == 0
         return *summed(rewards, terminated, taken, gamma), taken.sum(1)
 
-    def _costs(self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float) -> Array:
+    def _sum_costs(
+        self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float
+    ) -> Array:
         """Sum the costs over the same steps as the rewards."""
         ahead, column = jnp.arange(self.n_step), state.slots.cost
         assert column is not None
         costs = column[(drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]]
         return (costs * (gamma**ahead * (ahead < taken[:, None]))[..., None]).sum(1)
 
-    def _seen(
+    def _rebuild_observations(
         self,
         state: ReplayState,
         preprocess: Preprocess,
@@ -281,7 +287,7 @@ class ReplayBuffer:
         behind, age = (state.cursor[env] - row) % self.rows, state.slots.age[row, env]
         # The frames stacked under a step must not have been overwritten either.
         is_kept = behind + jnp.minimum(age, self.frames - 1) <= state.size[env]
-        return (age >= 0) & (behind > self._held_back(state)[env]) & is_kept
+        return (age >= 0) & (behind > self._count_held_back(state)[env]) & is_kept
 
     @property
     def draws(self) -> int:
@@ -298,7 +304,7 @@ class ReplayBuffer:
             return jnp.divmod(
                 state.priorities.find(jnp.where(tries == 0, sliced, draws)), len(state.size)
             )
-        held_back = self._held_back(state)
+        held_back = self._count_held_back(state)
         ranges = jnp.stack([jnp.maximum((state.size - held_back).max(), 1), len(state.size)])
         bits = jax.random.bits(key, (2, self.draws))
         offset, env = (bits % ranges[:, None].astype(jnp.uint32)).astype(jnp.int32)

@@ -37,7 +37,7 @@ class RolloutBuffer:
     length: int
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> RolloutState:
-        seen = as_seen(example, preprocess)
+        seen = preprocess_transition(example, preprocess)
         packing = Packing.of(seen)
         rows = [jnp.zeros((self.length, *x.shape), x.dtype) for x in packing.pack(seen)]
         return RolloutState(rows, jnp.int32(0), packing)
@@ -49,14 +49,14 @@ class RolloutBuffer:
         preprocess: Preprocess,
         clock: Clock,
     ) -> tuple[RolloutState, Array]:
-        state = _written(state, as_seen(transition, preprocess), state.cursor)
+        state = _write(state, preprocess_transition(transition, preprocess), state.cursor)
         full = state.cursor + 1 == self.length
         return replace(state, cursor=jnp.where(full, 0, state.cursor + 1)), full.astype(jnp.int32)
 
     def cut(self, state: RolloutState) -> RolloutState:
         last = (state.cursor - 1) % self.length
         step = state.packing.unpack([rows[last] for rows in state.rows])
-        return _written(state, step._replace(truncated=jnp.ones_like(step.truncated)), last)
+        return _write(state, step._replace(truncated=jnp.ones_like(step.truncated)), last)
 
     def sample(
         self, state: RolloutState, preprocess: Preprocess, clock: Clock, key: Array
@@ -72,7 +72,7 @@ class RolloutBuffer:
         return {}
 
 
-def _written(state: RolloutState, step: Transition[Observation], time: Array) -> RolloutState:
+def _write(state: RolloutState, step: Transition[Observation], time: Array) -> RolloutState:
     (words, *others), (pieces, rest), start = state.rows, state.packing.pieces(step), 0
     # XLA joins arrays a word at a time, so a long one is written by itself.
     for is_long, run in itertools.groupby(pieces, lambda piece: piece.size > LONG):
@@ -84,7 +84,9 @@ def _written(state: RolloutState, step: Transition[Observation], time: Array) ->
     return replace(state, rows=[words, *others])
 
 
-def as_seen(transition: Transition[Frame], preprocess: Preprocess) -> Transition[Observation]:
+def preprocess_transition(
+    transition: Transition[Frame], preprocess: Preprocess
+) -> Transition[Observation]:
     stacks = transition.observation, transition.next_observation
     pairs = zip(stacks, transition.memory or (None, None), strict=True)
     now, following = (preprocess(stack)._replace(memory=memory) for stack, memory in pairs)
@@ -128,7 +130,7 @@ def over_epochs(
     samples = replicate(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples))
     total = len(jax.tree.leaves(samples)[0])
     size = min(batch_size, total)
-    orders = _shuffles(epochs, total, key)
+    orders = _shuffle(epochs, total, key)
     indices = replicate(orders[:, : minibatches(total, size) * size].reshape(-1, size))
 
     def on_minibatch(state: State, index: Array) -> tuple[State, dict[str, Array]]:
@@ -150,7 +152,7 @@ def _as_sequences(minibatch: PyTree, steps: int) -> PyTree:
     return flat._replace(observation=along)
 
 
-def _shuffles(count: int, total: int, key: Array) -> Array:
+def _shuffle(count: int, total: int, key: Array) -> Array:
     if total > 2**16:
         return jax.random.permutation(key, jnp.tile(jnp.arange(total), (count, 1)), 1, True)
     # Random high bits over an index: a CPU sorts plain integers ten times faster than pairs.

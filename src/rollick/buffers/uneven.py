@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from rollick.buffers.base import Preprocess
-from rollick.buffers.rollout import as_seen
+from rollick.buffers.rollout import preprocess_transition
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.packing import Packing
@@ -34,7 +34,7 @@ class UnevenRolloutBuffer:
     length: int
 
     def init(self, example: Transition[Frame], preprocess: Preprocess) -> UnevenState:
-        row, lanes = _paired(as_seen(example, preprocess)), len(example.valid)
+        row, lanes = _pair(preprocess_transition(example, preprocess)), len(example.valid)
         packing = Packing.of(jax.tree.map(lambda x: x[0], row))
         rows = [jnp.zeros((self.length, *x.shape), x.dtype) for x in jax.vmap(packing.pack)(row)]
         truncated = jnp.zeros((self.length, lanes), bool)
@@ -49,7 +49,7 @@ class UnevenRolloutBuffer:
     ) -> tuple[UnevenState, Array]:
         valid, was_full = transition.valid, (state.cursor == self.length).any()
         cursor, truncated = ~was_full * state.cursor, ~was_full & state.truncated
-        row = jax.vmap(state.packing.pack)(_paired(as_seen(transition, preprocess)))
+        row = jax.vmap(state.packing.pack)(_pair(preprocess_transition(transition, preprocess)))
         # A lane with no step writes past the last row, which drops the write.
         at = jnp.where(valid, cursor, self.length), jnp.arange(len(valid))
         rows = [old.at[at].set(x, mode="drop") for old, x in zip(state.rows, row, strict=True)]
@@ -84,6 +84,6 @@ class UnevenRolloutBuffer:
         return {}
 
 
-def _paired(step: Transition[PyTree]) -> Transition[PyTree]:
+def _pair(step: Transition[PyTree]) -> Transition[PyTree]:
     pair = jax.tree.map(lambda *x: jnp.stack(x, 1), step.observation, step.next_observation)
     return step._replace(observation=pair, next_observation=None, truncated=None, valid=None)

@@ -81,7 +81,7 @@ class Collector:
             observer=observer.having_seen(observation, recurrent_part),
             decision=_where_new(new, chosen._replace(action=action), state.decision),
             extensions=own,
-            reward_normaliser=state.reward_normaliser and state.reward_normaliser.restarted(first),
+            reward_normaliser=state.reward_normaliser and state.reward_normaliser.restart(first),
         )
 
 

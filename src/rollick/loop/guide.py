@@ -14,7 +14,7 @@ import optax
 from jaxtyping import Array
 
 from rollick.agents.base import Agent, AgentState, Experience
-from rollick.agents.bc import cloning_loss, options_of
+from rollick.agents.bc import action_distribution, cloning_loss
 from rollick.core import Batch
 from rollick.loop.extension import Extension
 from rollick.loop.state import RunState
@@ -53,7 +53,7 @@ class Guide(Extension[GuideState]):
         )
 
         def pull() -> tuple[Network, optax.OptState]:
-            taught = batch._replace(action=options_of(own.first, batch.observation).mode())
+            taught = batch._replace(action=action_distribution(own.first, batch.observation).mode())
             after, _, _ = Trainable(network, own.adam, optimiser).minimise(
                 lambda x: (cloning_loss(x, taught, gently=True), None), run.clock
             )

@@ -77,7 +77,7 @@ class Multipliers(NamedTuple):
         )._replace(
             episodes=(self.episodes + ended) % GREEDY_EVERY,
             totals=where_env(ended, jnp.zeros_like(totals), totals),
-            sizes=sizes.restarted(timestep.first),
+            sizes=sizes.restart(timestep.first),
         )
 
     def _steer(
@@ -93,7 +93,7 @@ class Multipliers(NamedTuple):
 
         forgetting = jnp.minimum(rate(FORGETTING, MOST_FORGETTING), 1)
         weight = self.weight + forgetting * (1 - self.weight)
-        recent = self.recent.blended(totals, measured, forgetting / jnp.maximum(weight, 1e-30))
+        recent = self.recent.blend(totals, measured, forgetting / jnp.maximum(weight, 1e-30))
         mean, spread = recent.mean[:-1], jnp.sqrt(recent.variance[:-1])
         peak = jnp.maximum(self.peak, jnp.abs(mean))
         # It aims under the limit by the standard error of a hundred episodes' mean.
@@ -149,7 +149,7 @@ class Lagrangian(Extension[Multipliers]):
         return batch._replace(cost=cost, multiplier=own.multiplier)
 
     def on_interruption(self, own: Multipliers) -> Multipliers:
-        sizes = own.sizes.restarted(jnp.ones(self.num_envs, bool))
+        sizes = own.sizes.restart(jnp.ones(self.num_envs, bool))
         return own._replace(totals=jnp.zeros_like(own.totals), sizes=sizes)
 
     def metrics(self, own: Multipliers) -> dict[str, float]:

@@ -67,7 +67,7 @@ class Loop:
         agent, spec, key = self.agent, self.spec, key_from(seeds[Purpose.INIT])
         networks = agent.init(spec, key)
         recurrent_part = agent.policy_networks(networks).recurrent_part
-        observer = Observer.starting(self._preprocessor(frame), frame, recurrent_part)
+        observer = Observer.starting(self._create_preprocessor(frame), frame, recurrent_part)
         shapes = jax.eval_shape(
             lambda: agent.act(networks, observer.observation(), agent.carry(spec), Clock.at(), key)
         )
@@ -97,7 +97,7 @@ class Loop:
     def start_extensions(self, state: RunState) -> RunState:
         return state._replace(extensions={x.name: x.init(state) for x in self.extensions})
 
-    def _preprocessor(self, frame: Frame) -> Preprocessor:
+    def _create_preprocessor(self, frame: Frame) -> Preprocessor:
         moments = sparsity = None
         if self.agent.normalise_observations and frame.numbers is not None:
             moments = Moments.empty(frame.numbers.shape[1:], apart=self.spec.owners is not None)

@@ -31,7 +31,7 @@ class RewardNormaliser(NamedTuple):
             largest = jnp.maximum(largest, jnp.abs(rewarded * discounted).max(0))
         return RewardNormaliser(discounted, self.moments.including(discounted, rewarded), largest)
 
-    def restarted(self, first: Array) -> "RewardNormaliser":
+    def restart(self, first: Array) -> "RewardNormaliser":
         discounted = where_env(first, jnp.zeros_like(self.discounted), self.discounted)
         return self._replace(discounted=discounted)
 

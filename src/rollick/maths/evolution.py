@@ -36,22 +36,22 @@ def tournaments(size: int, count: int, key: Array) -> Array:
     return jax.random.randint(key, (count, TOURNAMENT), 0, size).min(-1)
 
 
-def fates_of(ranking: Array, elites: int, winning_ranks: Array) -> Array:
+def decide_fates(ranking: Array, elites: int, winning_ranks: Array) -> Array:
     """Return each member's fate. `ranking` lists the members from the fittest down."""
     fates = jnp.full(len(ranking), DISCARDED).at[ranking[winning_ranks]].set(SELECTED)
     return fates.at[ranking[:elites]].set(ELITE)
 
 
-def crossed(network: Model, other: Model, key: Array) -> Model:
+def cross(network: Model, other: Model, key: Array) -> Model:
     """Give the network a random share of the other's units, each taken whole."""
 
-    def cross(own: Array, theirs: Array, key: Array) -> Array:
+    def cross_units(own: Array, theirs: Array, key: Array) -> Array:
         # The chance that one of a uniform number of swaps picks a unit, in this direction.
         units, draws = own.shape[-1], jax.random.uniform(key, (1 + own.shape[-1],))
         swaps = jnp.floor(draws[0] * own.ndim * units)
         return jnp.where(draws[1:] < 1 - (1 - 0.5 / units) ** swaps, theirs, own)
 
-    return jax.tree.map(cross, network, other, _keys_like(network, key))
+    return jax.tree.map(cross_units, network, other, _keys_like(network, key))
 
 
 def mutation(weight: Array, kind: Array, draw: Array, strength: float) -> Array:
@@ -60,10 +60,10 @@ def mutation(weight: Array, kind: Array, draw: Array, strength: float) -> Array:
     return jnp.clip(jnp.where(kind >= 0.95, draw, moved), -1e6, 1e6)
 
 
-def mutated(network: Model, share: Array | float, strength: float, key: Array) -> Model:
+def mutate(network: Model, share: Array | float, strength: float, key: Array) -> Model:
     """Change up to `share` of the entries of three matrices in four. Vectors are left alone."""
 
-    def mutate(weight: Array, key: Array) -> Array:
+    def mutate_matrix(weight: Array, key: Array) -> Array:
         if weight.ndim < 2:
             return weight
         keys = jax.random.split(key, 3)
@@ -72,21 +72,21 @@ def mutated(network: Model, share: Array | float, strength: float, key: Array) -
         changed = mutation(weight, kind, normal(keys[2], weight.shape), strength)
         return jnp.where((wanted < 0.75) & (chosen < amount * share), changed, weight)
 
-    return jax.tree.map(mutate, network, _keys_like(network, key))
+    return jax.tree.map(mutate_matrix, network, _keys_like(network, key))
 
 
-def evolved(
+def breed(
     population: PyTree,
     ranking: Array,
     elites: int,
     crossover: float,
-    mutate: tuple[float, float, float],
+    mutations: tuple[float, float, float],
     key: Array,
 ) -> Generation:
-    """Breed a generation. `mutate` is a member's chance of mutating, the share and the strength."""
+    """Breed a generation. `mutations` is a member's chance, the share and the strength."""
     size, keys = len(ranking), jax.random.split(key, 6)
     winning_ranks = tournaments(size, size - elites, keys[0])
-    fates = fates_of(ranking, elites, winning_ranks)
+    fates = decide_fates(ranking, elites, winning_ranks)
     # The elites' copies go where the least is lost: discarded slots first, from the weakest.
     weakest_first = ranking[::-1]
     homes = weakest_first[jnp.argsort(-fates[weakest_first], stable=True)][:elites]
@@ -102,10 +102,10 @@ def evolved(
     first, second = (parent.at[homes].set(ranking[:elites]) for parent in (first, second))
 
     def child(first: Array, second: Array, mutates: Array, *keys: Array) -> PyTree:
-        network = crossed(member(population, first), member(population, second), keys[0])
-        return mutated(network, mutates * mutate[1], mutate[2], keys[1])
+        network = cross(member(population, first), member(population, second), keys[0])
+        return mutate(network, mutates * mutations[1], mutations[2], keys[1])
 
-    mutates = (mutating < mutate[0]) & ~protected
+    mutates = (mutating < mutations[0]) & ~protected
     own_keys = (jax.random.split(key, size) for key in keys[4:])
     return Generation(jax.vmap(child)(first, second, mutates, *own_keys), fates, protected)
 

@@ -29,9 +29,9 @@ class Moments(NamedTuple):
         """
         sample_count = self.sample_count.plus(valid.sum(0))
         share = valid.sum(0) / jnp.maximum(sample_count.roughly(), 1)
-        return self.blended(samples, valid, share)._replace(sample_count=sample_count)
+        return self.blend(samples, valid, share)._replace(sample_count=sample_count)
 
-    def blended(self, samples: Array, valid: Array, share: Array) -> "Moments":
+    def blend(self, samples: Array, valid: Array, share: Array) -> "Moments":
         """Merge in the valid rows as this `share` of the whole, and leave the count as it is."""
         weights = valid / jnp.maximum(valid.sum(0), 1)
         weights = weights.reshape(*valid.shape, *[1] * (samples.ndim - valid.ndim))

@@ -42,7 +42,7 @@ def save(
     arrays |= {OUTSIDE + name: array for name, array in outside.items()}
     blocks, written = [], []
     try:
-        for start, block in _blocks(arrays):
+        for start, block in _split_into_blocks(arrays):
             content = safetensors.numpy.save(block)
             path = folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors"
             if not path.exists():
@@ -66,21 +66,21 @@ def save(
                 path.unlink()
 
 
-def _blocks(
+def _split_into_blocks(
     arrays: dict[str, Array | np.ndarray],
 ) -> Iterator[tuple[int | None, dict[str, np.ndarray]]]:
     """Yield the small arrays as one block, and each large one in parts, with their first rows."""
     large = {k for k, x in arrays.items() if isinstance(x, jax.Array) and x.nbytes > BLOCK_BYTES}
-    yield None, {name: _plain(array) for name, array in arrays.items() if name not in large}
+    yield None, {name: _to_numpy(array) for name, array in arrays.items() if name not in large}
     for name in sorted(large):
         array = arrays[name]
         rows = max(BLOCK_BYTES * len(array) // array.nbytes, 1)
         for start in range(0, len(array), rows):
             part = jax.lax.dynamic_slice_in_dim(array, start, min(rows, len(array) - start))
-            yield start, {name: _plain(part)}
+            yield start, {name: _to_numpy(part)}
 
 
-def _plain(array: Array | np.ndarray) -> np.ndarray:
+def _to_numpy(array: Array | np.ndarray) -> np.ndarray:
     if is_key(array):
         array = jax.random.key_data(array)
     # A copy: a view would stop JAX from reusing the buffer, and safetensors needs C order.
@@ -148,14 +148,14 @@ class Checkpoint:
                     outside[name.removeprefix(OUTSIDE)] = saved
                     continue
                 if name == METRIC_SUMS:
-                    saved = self._metric_sums(saved, blank.metric_sums.names)
+                    saved = self._load_metric_sums(saved, blank.metric_sums.names)
                 arrays[name] = self._fill(name, arrays.get(name), saved, start)
                 unfilled.discard(name)
         if unfilled:
             raise self.misfit(f"it has no {min(unfilled)}")
         return jax.tree.unflatten(jax.tree.structure(blank), arrays.values()), outside
 
-    def _metric_sums(self, saved: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    def _load_metric_sums(self, saved: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
         """Drop the sums if the metrics have changed, so one line of the log has no means.
 
         Format 1 has no names: its sums are in the order of the sorted names, and then zeros.

@@ -88,7 +88,7 @@ def build(
     env, envs = (
         (logged.frame, [])
         if logged and config.is_offline
-        else _environments(config, inspected, opened, notes, progress)
+        else _open_environments(config, inspected, opened, notes, progress)
     )
     evaluator = open_evaluator(config, inspected, envs, opened, notes)
     shares_env = bool(evaluator and envs and evaluator.envs[0].unwrapped is envs[0].unwrapped)
@@ -96,9 +96,9 @@ def build(
         _plan_restoring(env, inspected, shares_env)
     renderer = renderer_for(config, envs, opened)
     progress = progress.sized_for(config.run.steps, log.steps if log else 0)
-    loop = dataclasses.replace(_loop(config, inspected, progress, opened), is_debugged=debug)
+    loop = dataclasses.replace(_create_loop(config, inspected, progress, opened), is_debugged=debug)
     if logged and config.is_offline:
-        loop, progress = _on_log_alone(loop, progress, logged)
+        loop, progress = _fit_to_dataset(loop, progress, logged)
 
     driver_class: type[Driver] = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
     driver_class = OfflineDriver if config.is_offline else driver_class
@@ -147,7 +147,7 @@ def _plan_restoring(env: HostEnv, inspected: Inspected, shares_env: bool) -> Non
         env.keep_logs()
 
 
-def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop, Progress]:
+def _fit_to_dataset(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop, Progress]:
     """Size replay to hold the dataset and no more."""
     if progress.log_digest not in (None, logged.digest):
         raise Refused(
@@ -161,7 +161,7 @@ def _on_log_alone(loop: Loop, progress: Progress, logged: Logged) -> tuple[Loop,
     return dataclasses.replace(loop, buffer=buffer), progress
 
 
-def _environments(
+def _open_environments(
     config: Config,
     inspected: Inspected,
     opened: contextlib.ExitStack,
@@ -204,7 +204,7 @@ def _goes_online(config: Config) -> bool:
     return config.run.is_guided and not config.is_offline
 
 
-def _extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extension, ...]:
+def _create_extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extension, ...]:
     """The order matters: a greedy episode's actions replace any random ones."""
     agent = config.agent
     extensions: list[Extension] = [RandomActions(agent, spec)]
@@ -215,7 +215,7 @@ def _extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extensi
     return tuple(extensions)
 
 
-def _loop(
+def _create_loop(
     config: Config, inspected: Inspected, progress: Progress, opened: contextlib.ExitStack
 ) -> Loop:
     agent, spec, frames = config.agent, config.spec, config.env.frame_stack
@@ -230,7 +230,7 @@ def _loop(
         spec, frames, most_steps and most_steps + spec.num_envs * progress.preloaded
     )
     sizes, seating = config.codec.observations.category_sizes, config.seating
-    extensions = _extensions(config, spec, buffer.is_on_policy)
+    extensions = _create_extensions(config, spec, buffer.is_on_policy)
     if seating is None:
         return Loop(agent, spec, buffer, sizes, frames, extensions)
     if seating.turn > 1 and isinstance(buffer, RolloutBuffer):

@@ -38,10 +38,10 @@ def first_state(
     if built.origin and not built.copies_origin:
         model = contents_of(built.origin).model
         state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)
-    return _with_log(built, built.logged, state, say) if built.logged else state, {}
+    return _load_dataset(built, built.logged, state, say) if built.logged else state, {}
 
 
-def _with_log(built: Built, logged: Logged, state: RunState, say: Say) -> RunState:
+def _load_dataset(built: Built, logged: Logged, state: RunState, say: Say) -> RunState:
     loop, run, gamma = built.loop, built.config.run, built.config.agent.gamma
     if built.config.is_offline:
         return demonstrations.filled(state, logged, gamma)

@@ -35,7 +35,7 @@ class EpisodeQueue(NamedTuple):
         episode = jnp.where(done, self.handed_out + jnp.cumsum(done) - 1, self.episode)
         return EpisodeQueue(episode, ~done, self.handed_out + done.sum(), returns)
 
-    def restarted(self) -> "EpisodeQueue":
+    def restart(self) -> "EpisodeQueue":
         """Return the queue with every episode in progress to be played again from its start."""
         returns = self.returns.at[self.episode].set(0, mode="drop")
         return self._replace(begun=jnp.zeros_like(self.begun), returns=returns)

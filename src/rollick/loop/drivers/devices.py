@@ -43,12 +43,12 @@ class Devices:
 
     def agreed(self, array: Array | np.ndarray) -> Array | np.ndarray:
         """Return the first host's array. Every host must ask at once, with one of that form."""
-        return array if self.hosts == 1 else _of_first_host(np.asarray(array))
+        return array if self.hosts == 1 else _broadcast(np.asarray(array))
 
-    def replicated(self, array: Array | np.ndarray, agree: bool = False) -> Array:
+    def replicate(self, array: Array | np.ndarray, agree: bool = False) -> Array:
         """Put an array on every device. If the hosts must `agree`, it is the first host's."""
         if is_key(array):
-            words = self.replicated(jax.random.key_data(array), agree)
+            words = self.replicate(jax.random.key_data(array), agree)
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
         if self.hosts == 1:
             return jax.device_put(array, self.everywhere, may_alias=False)
@@ -56,7 +56,7 @@ class Devices:
         return jax.make_array_from_process_local_data(self.everywhere, own, own.shape)
 
 
-def _of_first_host(array: np.ndarray) -> np.ndarray:
+def _broadcast(array: np.ndarray) -> np.ndarray:
     # As bytes and by gathering, since JAX's broadcast is a sum, which loses the sign of a zero.
     own = np.frombuffer(array.tobytes(), np.uint8)
     first = multihost_utils.process_allgather(own)[0] if own.size else own
@@ -65,8 +65,8 @@ def _of_first_host(array: np.ndarray) -> np.ndarray:
 
 def text_of_first_host(text: str = "") -> str:
     own = np.frombuffer(text.encode(), np.uint8)
-    size = int(_of_first_host(np.array(own.size, np.int32)))
-    return _of_first_host(np.resize(own, size)).tobytes().decode()
+    size = int(_broadcast(np.array(own.size, np.int32)))
+    return _broadcast(np.resize(own, size)).tobytes().decode()
 
 
 @contextlib.contextmanager

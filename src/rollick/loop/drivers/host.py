@@ -42,7 +42,6 @@ class HostDriver(Driver):
         decision = packed_state.state.decision
         self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
-        self.costs = loop.spec.costs
         self.counts = jax.device_put([np.int32(count) for count in range(PIECE + 1)])
         self._compile(in_room(env.frame, room_of(packed_state.state.observer.stack)))
 
@@ -51,11 +50,11 @@ class HostDriver(Driver):
         loop, packed_state, self.room = self.loop, self.packed_state, room_of(like)
         is_little = loop.learns_little(packed_state.state)
         example = PackedTimestep.of(
-            [step_in_room(x, self.room) for x in self.env.latest], self.costs
+            [step_in_room(x, self.room) for x in self.env.latest], self.loop.spec
         )
 
         def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Array]:
-            timestep = packed.opened(like, loop.rewards, self.costs)
+            timestep = packed.opened(like, loop.rewards, self.loop.spec)
             return _pack_answer(loop.collector.collect(state, timestep))
 
         def learn(state: RunState, batches: Array) -> tuple[RunState, None]:
@@ -96,7 +95,7 @@ class HostDriver(Driver):
                 elif arrived:
                     return
                 else:
-                    self._play(self._meanwhile(learner) if self.pending_batches else None)
+                    self._play(self._learn_meanwhile(learner) if self.pending_batches else None)
 
     def _learn_piece(self) -> None:
         piece = min(self.pending_batches, PIECE)
@@ -105,7 +104,7 @@ class HostDriver(Driver):
         if self.pending_batches:
             jax.block_until_ready(self.packed_state.arrays)
 
-    def _meanwhile(self, learner: ThreadPoolExecutor) -> Future[None]:
+    def _learn_meanwhile(self, learner: ThreadPoolExecutor) -> Future[None]:
         """Learn on another thread. The action is already chosen, so the result is the same."""
         started = threading.Event()
 
@@ -133,7 +132,7 @@ class HostDriver(Driver):
             if step.episode:
                 self.episodes += 1
                 self.finished.append(Finished(self.steps, step.episode))
-        self._take(self._step(PackedTimestep.of(steps, self.costs)))
+        self._take(self._step(PackedTimestep.of(steps, self.loop.spec)))
 
     def _take(self, packed: Array) -> None:
         answer = np.array(packed)

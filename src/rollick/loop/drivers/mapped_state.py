@@ -77,7 +77,9 @@ class MappedState(PackedState):
         super().__init__(state)
         self.group = group
 
-    def _main(self, function: Program, examples: tuple[PyTree, ...], **options: Any) -> Program:
+    def _compile_main(
+        self, function: Program, examples: tuple[PyTree, ...], **options: Any
+    ) -> Program:
         # Only runs with the very same program, constants and all, can share it.
         text = self._jit(function, **options).lower(*examples).as_text()
         program = xxhash.xxh3_128_hexdigest(text.encode())

@@ -55,7 +55,7 @@ class PackedState:
 
     @state.setter
     def state(self, state: RunState) -> None:
-        self.arrays = self._placed(self.packing.pack(state, np))
+        self.arrays = self._place(self.packing.pack(state, np))
 
     @property
     def arithmetic(self) -> str:
@@ -68,13 +68,15 @@ class PackedState:
     def _local(self) -> list[Array]:
         return self.arrays
 
-    def _placed(self, arrays: list[Array]) -> list[Array]:
+    def _place(self, arrays: list[Array]) -> list[Array]:
         return [jax.device_put(arrays[0], may_alias=False), *arrays[1:]]
 
     def _jit(self, function: Program, **options: Any) -> jax.stages.Wrapped:
         return jax.jit(function, **options)
 
-    def _main(self, function: Program, examples: tuple[PyTree, ...], **options: Any) -> Program:
+    def _compile_main(
+        self, function: Program, examples: tuple[PyTree, ...], **options: Any
+    ) -> Program:
         """Compile the main function. With a core to spare, that starts now on another thread."""
         jitted = self._jit(function, **options)
         if runtime.threads() == 1:
@@ -95,7 +97,7 @@ class PackedState:
         The `main` one is where a run spends its time.
         """
         if is_debugging():
-            return self._directly(function)
+            return self._call_directly(function)
         changed: list[int] = []
 
         @jax.jit
@@ -124,7 +126,7 @@ class PackedState:
         options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
         given = ([self.arrays[i] for i in indices] for indices in (changed, read))
         compiled = (
-            self._main(trimmed, (*given, *examples), **options)
+            self._compile_main(trimmed, (*given, *examples), **options)
             if main
             else self._jit(trimmed, **options)
         )
@@ -138,7 +140,7 @@ class PackedState:
 
         return call
 
-    def _directly(self, function: Change) -> Program:
+    def _call_directly(self, function: Change) -> Program:
         def call(*args: PyTree) -> PyTree:
             state, result = function(*jax.tree.map(jnp.asarray, (self.state, *args)))
             self._hold(state)

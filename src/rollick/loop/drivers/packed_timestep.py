@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.core import Array, Frame, Timestep
+from rollick.core import Array, Frame, Spec, Timestep
 from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.stacking import stacked_images
 
@@ -21,7 +21,7 @@ class PackedTimestep(NamedTuple):
     first_images: tuple[Array, ...]
 
     @staticmethod
-    def of(steps: list[Step], costs: int = 0) -> "PackedTimestep":
+    def of(steps: list[Step], spec: Spec | None = None) -> "PackedTimestep":
         rewards, flags = [step.reward for step in steps], list[bool]()
         parts: list[Array] = [*rewards] if type(rewards[0]) is np.ndarray else [rewards]
         parts.append(flags)
@@ -38,7 +38,7 @@ class PackedTimestep(NamedTuple):
                 parts += frame.numbers, frame.categories, frame.mask, frame.status
                 if frame.lists:
                     parts += map(np.ravel, frame.lists)
-        if costs:
+        if costs := spec and spec.costs:
             parts += (np.zeros(costs) if step.cost is None else step.cost for step in steps)
         rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
         if not steps[0].next_frame.images:
@@ -48,11 +48,11 @@ class PackedTimestep(NamedTuple):
             return PackedTimestep(rows, images, images)
         return PackedTimestep(rows, images, stacked_images([step.current for step in steps]))
 
-    def opened(self, like: Frame, rewards: tuple[int, ...], costs: int = 0) -> Timestep:
+    def opened(self, like: Frame, rewards: tuple[int, ...], spec: Spec | None = None) -> Timestep:
         num_envs, paid = rewards[0], math.prod(rewards)
         reward, rest = self.rows[:paid].reshape(rewards), self.rows[paid:]
         cost = None
-        if costs:
+        if costs := spec and spec.costs:
             rest, cost = rest[: -costs * num_envs], rest[-costs * num_envs :].reshape(num_envs, -1)
         flags, rows = (
             x.reshape(num_envs, -1) for x in (rest[: 5 * num_envs], rest[5 * num_envs :])

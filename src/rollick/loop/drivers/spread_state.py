@@ -28,12 +28,12 @@ class SpreadState(PackedState):
             self.viewed, self.views = [*self.arrays], [x.addressable_data(0) for x in self.arrays]
         return self.views
 
-    def _placed(self, arrays: list[Array]) -> list[Array]:
+    def _place(self, arrays: list[Array]) -> list[Array]:
         """With several hosts, only the packed words may change once the run has started."""
         if not self.arrays:
-            return [self.devices.replicated(array, agree=True) for array in arrays]
+            return [self.devices.replicate(array, agree=True) for array in arrays]
         kept = zip(arrays, self._local(), self.arrays, strict=True)
-        return [x if new is old else self.devices.replicated(new) for new, old, x in kept]
+        return [x if new is old else self.devices.replicate(new) for new, old, x in kept]
 
     def in_place(
         self, function: Change, *examples: PyTree, tiny: bool = False, main: bool = False
@@ -65,7 +65,7 @@ class SpreadState(PackedState):
         """Agree on which call comes next, or 0 for none, and on the packed words."""
         if self.devices.hosts > 1:
             told = self.devices.agreed(np.append(np.array(self.arrays[0]), np.uint32(number)))
-            self.arrays[0], number = self.devices.replicated(told[:-1]), int(told[-1])
+            self.arrays[0], number = self.devices.replicate(told[:-1]), int(told[-1])
         return number
 
     def follow(self) -> None:
