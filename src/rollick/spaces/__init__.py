@@ -1,1 +1,1 @@
-"""Gymnasium's spaces to arrays, and back. Nothing here imports JAX, since workers need it all."""
+"""This package converts spaces to arrays and back. Workers need it, so it never imports JAX."""

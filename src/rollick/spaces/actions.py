@@ -1,4 +1,4 @@
-"""The layout of actions that an agent sees as all continuous, or as all discrete."""
+"""This layout is of actions that an agent sees as all continuous, or as all discrete."""
 
 import contextlib
 import functools
@@ -16,6 +16,7 @@ from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.layout import Layout
 from rollick.spaces.logged import LoggedChoices, LoggedMixture
+from rollick.spaces.structure import Shape, Shapes
 
 # "choice" numbers every combination of the space's choices, for methods that value each action.
 Kind = Literal["continuous", "choices", "choice"]
@@ -36,7 +37,7 @@ FEW = 32  # numbers, which Python handles faster than NumPy does
 class ActionLeaf:
     """A leaf is one array of an action space."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
@@ -100,7 +101,7 @@ class ActionLeaf:
             raise ValueError("it is none of the actions that the policy's log had")
         return np.stack([np.searchsorted(values, column) for column, values in columns], -1)
 
-    def encode(self, value: object, continuous: bool, batch: tuple[int, ...]) -> np.ndarray:
+    def encode(self, value: object, continuous: bool, batch: Shape) -> np.ndarray:
         low, high, middle, half = self.span
         given = np.asarray(value, float)
         if given.size not in (len(low), math.prod(batch) * len(low)):
@@ -166,7 +167,7 @@ class ActionLayout(Layout):
         return self
 
     @property
-    def shapes(self) -> dict[structure.Path, tuple[int, ...]]:
+    def shapes(self) -> Shapes:
         """The shape of each array of an action."""
         pairs = zip(structure.paths_in(self.outline), self.leaves, strict=True)
         return {path: leaf.shape for path, leaf in pairs}
@@ -205,7 +206,7 @@ class ActionLayout(Layout):
     def decode(self, action: Array, xp: ModuleType = np) -> Any:
         return structure.assemble(self.outline, (value[()] for value in self._values(action, xp)))
 
-    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
         with reading_an_action():
             pairs = zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
             row = np.concatenate(
@@ -259,7 +260,7 @@ class ActionLayout(Layout):
             values.append(leaf.decode(part, self.kind == "continuous", xp))
         return values
 
-    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: object, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Encode one flag for each option, given end to end or as an array for each choice."""
         if isinstance(mask, tuple | list) and np.ndim(mask[0]) > len(batch):
             mask = xp.concatenate([xp.asarray(part).reshape(*batch, -1) for part in mask], -1)
@@ -285,7 +286,7 @@ class ActionLayout(Layout):
         parts = xp.split(mask, np.cumsum(self.sizes)[:-1], axis=-1)
         return xp.stack([part.any(-1) for part in parts]).all(0)
 
-    def encode_mask_with_a_move(self, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
         flags = replace(self, kind="choices").encode_mask(mask, batch)
         parts = np.split(flags, np.cumsum(self.sizes)[:-1], -1)
         flags = np.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)

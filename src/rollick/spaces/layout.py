@@ -1,4 +1,4 @@
-"""The interface through which the rest of rollick handles every kind of action."""
+"""The rest of rollick handles every kind of action through this one interface."""
 
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.core import Actions, Array
+from rollick.spaces.structure import Shape
 
 if TYPE_CHECKING:
-    from rollick.spaces.mixed import Controls
+    from rollick.spaces.mixed import ControlLayout
 
 
 class Layout(Protocol):
@@ -31,7 +32,7 @@ class Layout(Protocol):
         return True
 
     @property
-    def controls(self) -> "Controls | None":
+    def controls(self) -> "ControlLayout | None":
         """The layout itself, if it is of one agent's numbers and choices that all apply at once.
 
         Only such actions can be the columns of a table, or point at the items of a list.
@@ -62,20 +63,20 @@ class Layout(Protocol):
         """Return the outputs of an exported model, whose shapes cannot depend on the action."""
         return self.decode(action, xp)
 
-    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
         """Reverse `decode`. One action may stand for a whole batch."""
 
     def split_mask(self, flags: Array, xp: ModuleType) -> object:
         """Return a row of `mask_size` flags in the form that `encode_mask` takes."""
         return flags
 
-    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: object, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Return an environment's mask as one flag for each option of `spec`."""
 
     def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         """Return True where an encoded mask leaves a legal option in every choice."""
 
-    def encode_mask_with_a_move(self, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
         """Encode a mask, and allow every option of a choice, or of an agent, that has none."""
         flags = self.encode_mask(mask, batch)
         return flags | ~self.has_a_move(flags)[..., None]

@@ -15,6 +15,7 @@ from rollick.core import Array, ListSpec
 from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.coercion import Unreadable, conformed
+from rollick.spaces.structure import Shape
 
 if TYPE_CHECKING:
     from rollick.spaces.observations import ObservedLeaf
@@ -35,7 +36,7 @@ class UnreadablePart(Unreadable):
 
 
 @contextlib.contextmanager
-def _attribute_faults_to(part: str) -> Iterator[None]:
+def _blame(part: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as reason:
@@ -71,7 +72,7 @@ class ListLeaf:
         part = f".{self.kind}" if self.kind in ("nodes", "edges") else ""
         return structure.describe("observation", self.path) + part
 
-    def encode(self, value: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode(self, value: Any, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Return the list's rows, more than `rows` if it needs them. None is an empty list."""
         if value is None:
             return xp.tile(self._encode_one(None), (*batch, 1, 1))
@@ -117,9 +118,7 @@ class ListLeaf:
             if not hasattr(value, "edge_links"):
                 raise Unreadable(f"is in a {type(value).__name__}", "give a GraphInstance")
             if spec.is_edges:
-                with _attribute_faults_to(
-                    structure.describe("observation", self.path) + ".edge_links"
-                ):
+                with _blame(structure.describe("observation", self.path) + ".edge_links"):
                     links = _read_links(value)
             value = getattr(value, self.kind)
         columns = [] if links is not None and not len(links) else self._columns(value)

@@ -1,4 +1,4 @@
-"""The action spaces that a table can show and Gymnasium has no class for."""
+"""A table can show these action spaces, for which Gymnasium has no class."""
 
 from collections.abc import Sequence
 from typing import Any

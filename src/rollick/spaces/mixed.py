@@ -1,4 +1,4 @@
-"""The layout of actions whose discrete and continuous controls all apply at once."""
+"""This layout is of actions whose discrete and continuous controls all apply at once."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,7 @@ from rollick.spaces.actions import (
 )
 from rollick.spaces.layout import Layout
 from rollick.spaces.logged import LoggedMixture
+from rollick.spaces.structure import Shape, Shapes
 
 LARGEST_EXACT = 2**24  # of the whole numbers that float32 holds
 
@@ -90,7 +91,7 @@ class MixedLayout(Layout):
         return self
 
     @property
-    def shapes(self) -> dict[structure.Path, tuple[int, ...]]:
+    def shapes(self) -> Shapes:
         """The shape of each array of an action."""
         if self.inferred:
             return {(): (len(self.leaves),)}
@@ -147,7 +148,7 @@ class MixedLayout(Layout):
             )
         return xp.stack([part.astype(float if xp is np else np.float32) for part in parts], -1)
 
-    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
         with reading_an_action():
             if self.inferred:
                 parts = list(np.unstack(np.asarray(action, float), axis=-1))
@@ -158,7 +159,7 @@ class MixedLayout(Layout):
         numbers = self.numbers.encode([x for x, is_box in pairs if is_box], batch)
         return np.concatenate([choices, numbers], -1, dtype=np.float32)
 
-    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: object, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Encode the choices' flags. As in a team, each number has one too, which is true."""
         free = np.ones((*batch, len(self.numbers.sizes)), bool)
         return xp.concatenate([self.choices.encode_mask(mask, batch, xp), free], -1)
@@ -166,7 +167,7 @@ class MixedLayout(Layout):
     def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         return self.choices.has_a_move(mask[..., : self.mask_size], xp)
 
-    def encode_mask_with_a_move(self, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
         return self.encode_mask(self.choices.encode_mask_with_a_move(mask, batch), batch)
 
     def __str__(self) -> str:
@@ -174,4 +175,4 @@ class MixedLayout(Layout):
 
 
 # The layouts of one agent's numbers and choices that all apply at once.
-Controls = ActionLayout | MixedLayout
+ControlLayout = ActionLayout | MixedLayout

@@ -1,4 +1,4 @@
-"""Comparing the names of columns, and pairing one list of them with another."""
+"""These functions compare the names of columns, and pair one list of them with another."""
 
 import functools
 import re

@@ -19,7 +19,7 @@ from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conformed
 from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, name_of, read_list
 from rollick.spaces.options import SpaceOptions
-from rollick.spaces.structure import Path
+from rollick.spaces.structure import Path, Shape
 
 MOST_CATEGORIES = 1_000_000
 SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Sequence and Graph, in any Dict or Tuple"
@@ -28,7 +28,7 @@ SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Sequence and Graph, in a
 @dataclass(frozen=True)
 class ObservedLeaf:
     path: Path
-    shape: tuple[int, ...]
+    shape: Shape
     kind: Literal["numbers", "categories", "channels-first", "channels-last"]
     starts: tuple[int, ...] = ()  # of categories
     sizes: tuple[int, ...] = ()
@@ -52,7 +52,7 @@ class ObservedLeaf:
         """The count of a frame's numbers that this leaf makes."""
         return self.size * (self.codes or 1) if self.kind == "numbers" else 0
 
-    def read(self, value: Array, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def read(self, value: Array, batch: Shape = ()) -> np.ndarray:
         """Return the value in its declared shape, or raise `Unreadable` if that would change it."""
         if self.kind == "categories":
             # A lone Discrete is usual, and NumPy is slow on scalars.
@@ -77,7 +77,7 @@ class ObservedLeaf:
         least = np.reshape(self.starts, self.shape)
         return least, least + np.reshape(self.sizes, self.shape) - 1
 
-    def as_numbers(self, value: Array, batch: tuple[int, ...], xp: ModuleType) -> Array:
+    def as_numbers(self, value: Array, batch: Shape, xp: ModuleType) -> Array:
         numbers = xp.array(value, np.float32).reshape(*batch, self.size)
         if self.codes is None:
             return numbers
@@ -141,9 +141,7 @@ class ObservationLayout:
     def pictures(self) -> tuple[ImageSpec, ...]:
         return tuple(leaf.picture for leaf in self.leaves if leaf.is_image)
 
-    def encode(
-        self, observation: object, batch: tuple[int, ...] = (), xp: ModuleType = np
-    ) -> Frame:
+    def encode(self, observation: object, batch: Shape = (), xp: ModuleType = np) -> Frame:
         """Return a frame without its mask. It shares no memory with the observation.
 
         `xp` is NumPy or jax.numpy. With NumPy, it raises for whatever `fault` would name.
@@ -169,9 +167,7 @@ class ObservationLayout:
             else:
                 value = xp.array(value, leaf.dtype).reshape(*batch, *leaf.shape)
                 pictures.append(leaf.as_image(value, xp))
-        frame = Frame(
-            _concatenate(numbers, xp), _concatenate(categories, xp), tuple(pictures), None
-        )
+        frame = Frame(_join(numbers, xp), _join(categories, xp), tuple(pictures), None)
         if not self.lists:
             return frame
         lists = (each.encode(self.list_at(observation, each), batch, xp) for each in self.lists)
@@ -182,7 +178,7 @@ class ObservationLayout:
             raise Unreadable("is None", "give an empty list")
         return value
 
-    def value_at(self, observation: object, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Array:
+    def value_at(self, observation: object, leaf: ObservedLeaf, batch: Shape) -> Array:
         return structure.at(observation, leaf.path)
 
     def mask_in(self, observation: object) -> Any:
@@ -217,7 +213,7 @@ class ObservationLayout:
                 return False
         return True
 
-    def batch_shape(self, observation: object) -> tuple[int, ...]:
+    def batch_shape(self, observation: object) -> Shape:
         """Return () for one observation, and (n,) for n of them along a leading axis."""
         if self.lists and not self.leaves:
             value: Array = self.list_at(observation, self.lists[0])
@@ -226,7 +222,7 @@ class ObservationLayout:
         shape = np.shape(structure.at(observation, leaf.path))
         return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
 
-    def fault(self, observation: object, batch: tuple[int, ...] = ()) -> str | None:
+    def fault(self, observation: object, batch: Shape = ()) -> str | None:
         """Say what makes this observation unusable, and in which leaf. This is slow."""
         for leaf in self.leaves:
             try:
@@ -241,7 +237,7 @@ class ObservationLayout:
         return None
 
     def fault_in_list(
-        self, observation: object, leaf: ListLeaf, batch: tuple[int, ...] = ()
+        self, observation: object, leaf: ListLeaf, batch: Shape = ()
     ) -> Unreadable | None:
         """Find what is wrong with one list, in words that begin with the name of that part."""
         try:
@@ -290,7 +286,7 @@ def _describe_crop(leaf: ObservedLeaf) -> str:
     return f", less its last {rows} rows and {columns} columns" if rows or columns else ""
 
 
-def _concatenate(parts: list[Array], xp: ModuleType) -> Array | None:
+def _join(parts: list[Array], xp: ModuleType) -> Array | None:
     return xp.concatenate(parts, -1) if len(parts) > 1 else parts[0] if parts else None
 
 

@@ -1,4 +1,4 @@
-"""The settings of an environment that a policy depends on too."""
+"""A policy depends on these settings of its environment."""
 
 from dataclasses import dataclass
 from typing import Literal

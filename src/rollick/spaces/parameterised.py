@@ -1,4 +1,4 @@
-"""The layout of actions that are a choice together with that choice's own continuous parameters."""
+"""This layout is of actions that are a choice with its own continuous parameters."""
 
 import functools
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, ActionLeaf, read_leaf, reading_an_action
 from rollick.spaces.layout import Layout
+from rollick.spaces.structure import Shape
 
 EXAMPLE = (
     "Tuple((Discrete(2), Box(0, 1, (2,)), Box(-1, 1, (1,)))): a Discrete, then one Box for each "
@@ -124,7 +125,7 @@ class ParameterisedLayout(Layout):
                 values.append(leaf.decode(part, True, xp))
         return choice, values
 
-    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: Any, batch: Shape = ()) -> np.ndarray:
         """Reverse `decode`, with a score of 1 for the choice and -1 for the others."""
         if self.flat or (self.chooser is None and batch):
             raise Refused("only a single OneOf action, or those of a Tuple or Dict, can be read.")
@@ -149,7 +150,7 @@ class ParameterisedLayout(Layout):
     def _choice(self) -> ActionLayout:
         return ActionLayout.of(spaces.Discrete(len(self.sizes)), "choice")
 
-    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: object, batch: Shape = (), xp: ModuleType = np) -> Array:
         return self._choice.encode_mask(mask, batch, xp)
 
     def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:

@@ -16,12 +16,13 @@ from rollick.errors import Refused
 from rollick.spaces import structure
 from rollick.spaces.actions import ActionLayout, ActionLeaf
 from rollick.spaces.layout import Layout
-from rollick.spaces.mixed import Controls
+from rollick.spaces.mixed import ControlLayout
 from rollick.spaces.names import match_names
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
-from rollick.spaces.rows import Shapes, columns_for, names_in, split_columns
+from rollick.spaces.rows import columns_for, names_in, split_columns
+from rollick.spaces.structure import Shape, Shapes
 
-TableLayout = Controls
+TableLayout = ControlLayout
 
 
 def find_shapes(space: spaces.Space) -> Shapes:
@@ -30,11 +31,11 @@ def find_shapes(space: spaces.Space) -> Shapes:
     return {path: leaf.shape or () for path, leaf in leaves if isinstance(leaf, structure.ARRAYS)}
 
 
-def action_shapes(layout: Controls) -> Shapes:
+def action_shapes(layout: ControlLayout) -> Shapes:
     return layout.shapes
 
 
-def as_action(table: np.ndarray, columns: Sequence[str], layout: Controls) -> Any:
+def as_action(table: np.ndarray, columns: Sequence[str], layout: ControlLayout) -> Any:
     """Return a table's rows as a batch of a layout's actions."""
     shapes = layout.shapes
     order = columns_for(shapes, columns)
@@ -43,14 +44,14 @@ def as_action(table: np.ndarray, columns: Sequence[str], layout: Controls) -> An
     return structure.assemble(layout.outline, iter(split_columns(table, shapes, order)))
 
 
-def as_columns(actions: object, columns: Sequence[str], layout: Controls) -> np.ndarray:
+def as_columns(actions: object, columns: Sequence[str], layout: ControlLayout) -> np.ndarray:
     """Return a batch of a layout's actions as a table. This is the reverse of `as_action`."""
     parts = structure.taken_apart(layout.outline, actions)
     table = np.hstack([np.reshape(part, (len(part), -1)) for part in parts])
     return table[:, np.argsort(columns_for(layout.shapes, columns) or ())]
 
 
-def have_like_ranges(one: Controls, other: Controls) -> bool:
+def have_like_ranges(one: ControlLayout, other: ControlLayout) -> bool:
     """Return True if both have the same options, and ranges that differ by no more than 5%."""
     options = ([x and list(x) for leaf in own.leaves for x in leaf.options] for own in (one, other))
     if next(options) != next(options):
@@ -87,9 +88,7 @@ class PlacedObservations(ObservationLayout):
     def numbers(self) -> int:
         return len(self.order)
 
-    def encode(
-        self, observation: object, batch: tuple[int, ...] = (), xp: ModuleType = np
-    ) -> Frame:
+    def encode(self, observation: object, batch: Shape = (), xp: ModuleType = np) -> Frame:
         frame = super().encode(observation, batch, xp)
         assert frame.numbers is not None
         return frame._replace(numbers=frame.numbers[..., np.array(self.order)])
@@ -99,12 +98,12 @@ class PlacedObservations(ObservationLayout):
 class PlacedActions(Layout):
     """This layout gives a policy's action columns the shapes and types of an environment's."""
 
-    inner: Controls
+    inner: ControlLayout
     space: spaces.Space
     order: tuple[int, ...]  # the column that fills each number of the space
 
     @staticmethod
-    def in_space(layout: Controls, columns: Sequence[str], space: spaces.Space) -> Layout:
+    def in_space(layout: ControlLayout, columns: Sequence[str], space: spaces.Space) -> Layout:
         """Return the layout for this space, or the same one if the space lacks some action."""
         bounds = [bound for leaf in layout.leaves for bound in zip(*leaf.bounds, strict=True)]
         leaves = [leaf for _, leaf in structure.leaves(space)]
@@ -137,21 +136,19 @@ class PlacedActions(Layout):
         return space == self.space
 
     def decode(self, action: Array, xp: ModuleType = np) -> Any:
-        return structure.assemble(
-            self._outline, (part[()] for part in self._decode_leaves(action, xp))
-        )
+        return structure.assemble(self._outline, (part[()] for part in self._split_row(action, xp)))
 
     def decode_each(self, actions: np.ndarray) -> list[Any]:
-        rows = zip(*self._decode_leaves(actions, np), strict=True)
+        rows = zip(*self._split_row(actions, np), strict=True)
         return [structure.assemble(self._outline, iter(row)) for row in rows]
 
-    def encode(self, action: object, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
         parts = structure.taken_apart(self._outline, action)
         pairs = zip(parts, find_shapes(self.space).values(), strict=True)
         table = np.hstack([np.reshape(part, (-1, math.prod(shape))) for part, shape in pairs])
         return self.inner.encode(table[:, np.argsort(self.order)], batch)
 
-    def encode_mask(self, mask: object, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: object, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Keep the environment's flags for those of its options that the policy has."""
         own, places = self._mask_places
         return self.inner.encode_mask(own.encode_mask(mask, batch, xp)[..., places], batch, xp)
@@ -166,7 +163,7 @@ class PlacedActions(Layout):
     def _outline(self) -> structure.Outline:
         return structure.outline(self.space)
 
-    def _decode_leaves(self, action: Array, xp: ModuleType) -> list[Array]:
+    def _split_row(self, action: Array, xp: ModuleType) -> list[Array]:
         table = xp.asarray(self.inner.decode(action, xp)).reshape(*action.shape[:-1], -1)
         parts, arrays = split_columns(table, find_shapes(self.space), self.order), []
         for part, (_, leaf) in zip(parts, structure.leaves(self.space), strict=True):

@@ -12,11 +12,11 @@ from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.coercion import Unreadable
 from rollick.spaces.lists import MOST_ITEMS, name_of, with_rows
-from rollick.spaces.mixed import Controls
+from rollick.spaces.mixed import ControlLayout
 from rollick.spaces.observations import MASK
 
 
-def discretes(space: spaces.Space, actions: Controls) -> dict[str, int]:
+def discretes(space: spaces.Space, actions: ControlLayout) -> dict[str, int]:
     """Return the place of each Discrete among the choices, by the name that --pointer takes."""
     found, choice = {}, 0
     for path, leaf in structure.leaves(space):
@@ -72,7 +72,7 @@ def _look_up(name: str, known: dict[str, int], what: str) -> int:
     return known[name]
 
 
-def _get_pointer(codec: SpaceCodec) -> tuple[Controls, Pointing]:
+def _get_pointer(codec: SpaceCodec) -> tuple[ControlLayout, Pointing]:
     assert codec.actions.controls and codec.pointing
     return codec.actions.controls, codec.pointing
 

@@ -12,8 +12,7 @@ from rollick.errors import Refused, nearest
 from rollick.spaces import structure
 from rollick.spaces.names import find_names, is_numbered, match_names, plain_word, short_name
 from rollick.spaces.observations import ObservationLayout
-
-Shapes = dict[structure.Path, tuple[int, ...]]  # of the arrays that a value is made of
+from rollick.spaces.structure import Shapes
 
 FLAG_WORDS = {"false": 0.0, "true": 1.0}
 
@@ -73,7 +72,7 @@ def as_observation(table: np.ndarray, columns: Sequence[str], layout: Observatio
 
 @dataclass(frozen=True)
 class TableColumns:
-    """The columns that a policy learned from, and the words that their numbers stand for."""
+    """These are the columns that a policy learned from, and the words that stand for numbers."""
 
     observation: tuple[str, ...]
     action: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""The table that gives the layout for an action space and the kinds that an algorithm accepts."""
+"""This is the one place that chooses a layout for an action space and an algorithm's `accepts`."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -38,7 +38,14 @@ def choose_layout(info: EnvInfo, accepts: Collection[str], options: ActionOption
     if "branches" in accepts and options.ordered == "all":
         return None
     if info.is_team:
-        return _try_team(space, accepts, options)
+        assert isinstance(space, spaces.Dict)
+        is_for_teams, same = "team" in accepts, options.same_action
+        # An algorithm for one agent drives a team of one without --joint.
+        joint = options.joint or same or (len(space) == 1 and not is_for_teams)
+        if joint == is_for_teams:
+            return None
+        ordered = _get_ordered(accepts, options)
+        return TeamActions.of(space, accepts, joint, same, options.action_bounds, ordered)
     layout = choose_agent_layout(space, accepts, options)
     if info.is_inferred and isinstance(layout, ActionLayout):
         return replace(layout, inferred=True)
@@ -48,11 +55,17 @@ def choose_layout(info: EnvInfo, accepts: Collection[str], options: ActionOption
 def choose_agent_layout(
     space: spaces.Space, accepts: Collection[str], options: ActionOptions
 ) -> Layout | None:
-    """Return the first layout in the table that suits one agent's action space, if any does."""
-    for build in AGENT_LAYOUTS:
-        if layout := build(space, accepts, options):
-            return layout
-    return None
+    """Return the layout for one agent: of one kind, or else with parameters, or else mixed."""
+    bounds, sizes, flat = options.action_bounds, options.parameter_sizes, options.flat_actions
+    ordered = _get_ordered(accepts, options)
+    if kind := fitting_kind(space, accepts, ordered):
+        return ActionLayout.of(space, kind, bounds, ordered)
+    can_mix = "mixed" in accepts and is_mixed(space) and not (sizes or flat)
+    if "parameterised" in accepts and has_parameters(space) and not options.simultaneous:
+        is_evident = shows_owners(space) and not options.pointer
+        if is_evident or not can_mix:
+            return ParameterisedLayout.of(space, bounds, sizes, flat)
+    return MixedLayout.of(space, bounds, ordered) if can_mix else None
 
 
 def can_act(info: EnvInfo, accepts: Collection[str], options: ActionOptions) -> bool:
@@ -64,51 +77,6 @@ def can_act(info: EnvInfo, accepts: Collection[str], options: ActionOptions) -> 
         return True
 
 
-def _ordered(accepts: Collection[str], options: ActionOptions) -> Ordered | None:
+def _get_ordered(accepts: Collection[str], options: ActionOptions) -> Ordered | None:
     # A method with branches learns a value for each option, whatever their order.
     return None if "branches" in accepts else options.ordered
-
-
-def _try_team(
-    space: spaces.Space, accepts: Collection[str], options: ActionOptions
-) -> Layout | None:
-    assert isinstance(space, spaces.Dict)
-    is_for_teams, same = "team" in accepts, options.same_action
-    # An algorithm for one agent drives a team of one without --joint.
-    joint = options.joint or same or (len(space) == 1 and not is_for_teams)
-    if joint == is_for_teams:
-        return None
-    ordered = _ordered(accepts, options)
-    return TeamActions.of(space, accepts, joint, same, options.action_bounds, ordered)
-
-
-def _try_one_kind(
-    space: spaces.Space, accepts: Collection[str], options: ActionOptions
-) -> Layout | None:
-    ordered = _ordered(accepts, options)
-    kind = fitting_kind(space, accepts, ordered)
-    return ActionLayout.of(space, kind, options.action_bounds, ordered) if kind else None
-
-
-def _try_parameterised(
-    space: spaces.Space, accepts: Collection[str], options: ActionOptions
-) -> Layout | None:
-    if "parameterised" not in accepts or options.simultaneous or not has_parameters(space):
-        return None
-    sizes, flat = options.parameter_sizes, options.flat_actions
-    is_declared = sizes or flat or (shows_owners(space) and not options.pointer)
-    if not is_declared and "mixed" in accepts and is_mixed(space):
-        return None
-    return ParameterisedLayout.of(space, options.action_bounds, sizes, flat)
-
-
-def _try_mixed(
-    space: spaces.Space, accepts: Collection[str], options: ActionOptions
-) -> Layout | None:
-    is_parameterised = options.parameter_sizes or options.flat_actions
-    if "mixed" not in accepts or is_parameterised or not is_mixed(space):
-        return None
-    return MixedLayout.of(space, options.action_bounds, _ordered(accepts, options))
-
-
-AGENT_LAYOUTS = _try_one_kind, _try_parameterised, _try_mixed

@@ -9,6 +9,8 @@ from gymnasium import spaces
 from rollick.errors import Refused
 
 Path = tuple[str | int, ...]
+Shape = tuple[int, ...]
+Shapes = dict[Path, Shape]  # of the arrays that a value is made of
 # A space's nesting alone: [key, outline] pairs under "dict" or "tuple", and None at a leaf.
 Outline = dict[str, list[list[Any]]] | None
 

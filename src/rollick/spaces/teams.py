@@ -30,7 +30,7 @@ from rollick.spaces.layout import Layout
 from rollick.spaces.lists import ListLeaf
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.options import SpaceOptions
-from rollick.spaces.structure import Path
+from rollick.spaces.structure import Path, Shape
 
 Name = str | int
 Leaf = TypeVar("Leaf", bound=ObservedLeaf | ListLeaf)
@@ -82,12 +82,12 @@ class TeamObservations(ObservationLayout):
     def list_at(self, observation: Any, leaf: ListLeaf) -> object:
         return super().list_at(observation, leaf) if leaf.path[0] in observation else None
 
-    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: tuple[int, ...]) -> Array:
+    def value_at(self, observation: Any, leaf: ObservedLeaf, batch: Shape) -> Array:
         if leaf.path[0] in observation:
             return super().value_at(observation, leaf, batch)
         return np.broadcast_to(leaf.blank, batch + leaf.shape) if batch else leaf.blank
 
-    def encode(self, observation: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Frame:
+    def encode(self, observation: Any, batch: Shape = (), xp: ModuleType = np) -> Frame:
         status = np.array([PLAYING if x in observation else GONE for x in self.agents], np.int32)
         frame = super().encode(observation, batch, xp)
         return frame._replace(status=xp.tile(status, (*batch, 1)) if batch else status)
@@ -97,7 +97,7 @@ class TeamObservations(ObservationLayout):
         masks = {x: self.of_member(x).mask_in(observation[x]) for x in masked if x in observation}
         return masks or None
 
-    def batch_shape(self, observation: Any) -> tuple[int, ...]:
+    def batch_shape(self, observation: Any) -> Shape:
         agent = next(agent for agent in self.agents if agent in observation)
         return self.of_member(agent).batch_shape(observation[agent])
 
@@ -209,7 +209,7 @@ class TeamActions(Layout):
             return self.joint.decode(action, xp)
         return {x: layout.decode(part, xp) for x, layout, part in self._split(action)}
 
-    def encode(self, action: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode(self, action: Any, batch: Shape = ()) -> np.ndarray:
         """Encode a dict that has every agent's action."""
         with reading_an_action():
             own = [action[agent] for agent in self.agents]
@@ -240,7 +240,7 @@ class TeamActions(Layout):
         sizes = {agent: layout.mask_size for agent, layout in pairs if layout.takes_mask}
         return dict(zip(sizes, xp.split(flags, np.cumsum([*sizes.values()])[:-1]), strict=True))
 
-    def encode_mask(self, mask: Any, batch: tuple[int, ...] = (), xp: ModuleType = np) -> Array:
+    def encode_mask(self, mask: Any, batch: Shape = (), xp: ModuleType = np) -> Array:
         """Encode a dict by agent. Every move is legal for an agent that it leaves out."""
         parts = [
             layout.encode_mask(mask[agent], batch, xp)
@@ -264,7 +264,7 @@ class TeamActions(Layout):
         )
         return functools.reduce(operator.and_, answers)
 
-    def encode_mask_with_a_move(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    def encode_mask_with_a_move(self, mask: Any, batch: Shape = ()) -> np.ndarray:
         members = dict(zip(self.agents, self.members, strict=True))
         choosing = (agent for agent in mask if members[agent].takes_mask)
         own = {x: members[x].encode_mask_with_a_move(mask[x], batch) for x in choosing}

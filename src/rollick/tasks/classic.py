@@ -1,4 +1,4 @@
-"""Twins of Gymnasium's classic-control tasks: the same equations, in float32.
+"""These twins of Gymnasium's classic-control tasks have the same equations, in float32.
 
 A twin takes its spaces and time limit from the real environment, so only the physics is here.
 """
@@ -13,7 +13,7 @@ from rollick.tasks.plane import wrap_angle
 
 
 class Twin(JaxEnv):
-    """A deterministic task whose state is a vector, drawn uniformly from `start` at a reset."""
+    """A twin is deterministic. Its state is a vector, drawn uniformly from `start` at a reset."""
 
     start: tuple[tuple[float, ...], tuple[float, ...]]
     extent: tuple[tuple[float, ...], tuple[float, ...]]  # of the states that play can reach

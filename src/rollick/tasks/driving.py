@@ -1,4 +1,4 @@
-"""The driving problem that TORCS and the built-in Race both pose, from the SCR sensors.
+"""TORCS and the built-in Race both pose this driving problem, from the SCR sensors.
 
 The observation and the reward are those of Lau's DDPG-Keras-Torcs, and the endings and the gears
 those of gym_torcs. `xp` is NumPy or jax.numpy.

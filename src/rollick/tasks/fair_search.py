@@ -23,7 +23,7 @@ DEALS = 16
 
 
 class GameBatch(NamedTuple):
-    """A batch of games, each of which is waiting for a move or is over."""
+    """Each game of the batch is waiting for a move or is over."""
 
     state: PyTree
     mover: Array
@@ -60,7 +60,7 @@ def find_unfairness(game: "JaxGame") -> str | None:
 
 
 class RandomPlay:
-    """Batches of one game, played with uniform legal moves."""
+    """This plays batches of one game with uniform legal moves."""
 
     def __init__(self, game: "JaxGame") -> None:
         def describe(state: PyTree, *rest: Array) -> GameBatch:

@@ -1,4 +1,4 @@
-"""A striker against a keeper: a new implementation of Masson et al. 2016's Goal."""
+"""A striker faces a keeper, in a new implementation of Masson et al. 2016's Goal."""
 
 from typing import NamedTuple
 

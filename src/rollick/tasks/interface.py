@@ -1,4 +1,4 @@
-"""The interface of a JAX environment, and a wrapper that makes one a Gymnasium environment."""
+"""`JaxEnv` is the interface of a JAX environment, and `AsGymnasium` gives one Gymnasium's API."""
 
 import abc
 import copy

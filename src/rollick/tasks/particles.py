@@ -1,4 +1,4 @@
-"""Twins of two of mpe2's particle tasks (Lowe et al. 2017): the same equations, in float32."""
+"""These twins of two of mpe2's tasks (Lowe et al. 2017) have the same equations, in float32."""
 
 import abc
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A simple car on a new track in every episode, with the sensors and controls of TORCS.
+"""A simple car drives a new track in every episode, with the sensors and controls of TORCS.
 
 It is a new implementation, and has none of that game's physics. A track is a circle whose radius
 varies by a few random waves, so it always closes and never crosses itself.

@@ -1,4 +1,4 @@
-"""One player and an empty goal: a new implementation of Half Field Offense's simplest task.
+"""One player faces an empty goal, in a new implementation of Half Field Offense's simplest task.
 
 Lengths are in metres, time in cycles of 100 ms, and angles in radians except in an action.
 """

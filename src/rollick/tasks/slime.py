@@ -1,4 +1,4 @@
-"""Twins of slimevolleygym's game (Ha 2020): the same rules, in float32.
+"""These twins of slimevolleygym's game (Ha 2020) have the same rules, in float32.
 
 The built-in opponent's weights are read from that package. Its memory is cleared at each
 reset here, where the real one's carries over.

@@ -1,4 +1,4 @@
-"""The interface of a team's JAX environment, and a wrapper that gives one PettingZoo's API."""
+"""`JaxTeam` is the interface of a JAX team, and `AsPettingZoo` gives one PettingZoo's API."""
 
 import copy
 
