@@ -234,7 +234,7 @@ def test_a_wrappers_statistics_are_said_to_stay_behind():
     for env in (gymnasium.wrappers.TimeLimit(wrapped(), 9), SyncVectorEnv([wrapped] * 2), vector):
         with contextlib.ExitStack() as opened:
             (note,) = info_of(EnvFactory.of(env).make(EnvOptions(), opened)).notes
-        assert "NormalizeObservation would not go with the policy" in note
+        assert "NormalizeObservation do not go with the policy" in note
     assert info_of(gymnasium.make("CartPole-v1")).notes == ()
 
 

@@ -1,5 +1,6 @@
 """Environments that touch what the whole process shares."""
 
+import contextlib
 import io
 import logging
 import os
@@ -18,6 +19,13 @@ from stepping import played
 
 import rollick
 from rollick.envs.check import check
+from rollick.envs.factory import EnvFactory
+from rollick.envs.options import EnvOptions
+from rollick.envs.vector.base import EpisodePlan
+from rollick.envs.vector.subproc import SubprocVecEnv
+from rollick.spaces.actions import ActionLayout
+from rollick.spaces.codec import SpaceCodec
+from rollick.spaces.observations import ObservationLayout
 
 
 class Drawing(probes.Probe):
@@ -190,15 +198,59 @@ class Task(probes.Chain):
 """
 
 
-def test_copies_that_share_a_simulation_are_named(capsys):
-    Path("task.py").write_text(
-        SIMULATION.format(reset="world['clock'] = 0", reward="world['clock']")
-    )
+SHARED = SIMULATION.format(reset="world['clock'] = 0", reward="world['clock']")
+CONFIRMED = r"both change world\['clock'\].*a second copy changed step.*--single-instance"
+
+
+def test_environments_that_share_a_simulation_stop_the_run(capsys):
+    Path("task.py").write_text(SHARED)
     played("task.py:Task", 9)
     assert not capsys.readouterr().err
-    played("task.py:Task", 9, 2)
-    assert "both change world['clock']" in capsys.readouterr().err
+    with pytest.raises(rollick.RunFailed, match=CONFIRMED):
+        played("task.py:Task", 9, 2)
     assert list(check("task.py:Task").faults) == ["shared"]
+
+
+def test_a_global_that_changes_no_answer_is_passed_in_silence(capsys):
+    Path("task.py").write_text(SIMULATION.format(reset="world['clock'] = 0", reward="1"))
+    assert len(played("task.py:Task", 9, 2)) == 9
+    assert not capsys.readouterr().err
+    assert check("task.py:Task").faults == {}
+
+
+def test_a_sign_of_sharing_that_cannot_be_refuted_stops_the_run():
+    noisy = "world['clock'] + np.random.default_rng().random()"
+    Path("task.py").write_text(SIMULATION.format(reset="world['clock'] = 0", reward=noisy))
+    with pytest.raises(rollick.RunFailed, match="does not repeat itself.*--single-instance"):
+        played("task.py:Task", 9, 2)
+
+
+def test_sharing_stops_an_evaluation_in_which_each_environment_plays_once():
+    Path("task.py").write_text(SHARED)
+    with pytest.raises(rollick.RunFailed, match=CONFIRMED):
+        played("task.py:Task", 9, 2, episodes=2)
+
+
+def step_in_a_worker(source, num_envs):
+    Path("task.py").write_text(source)
+    options = EnvOptions()
+    workers = SubprocVecEnv(EnvFactory.of("task.py:Task"), 1, options)
+    with contextlib.closing(workers):
+        seen, moves = workers.info.observation_space, workers.info.action_space
+        codec = SpaceCodec(ObservationLayout.of(seen), ActionLayout.of(moves, "choices"))
+        workers.start(codec, options, EpisodePlan(0, num_envs))
+        workers.reset([0] * num_envs)
+        return [workers.step(np.zeros((num_envs, 1), np.int32)) for _ in range(9)]
+
+
+def test_sharing_stops_a_worker():
+    with pytest.raises(rollick.RunFailed, match=CONFIRMED):
+        step_in_a_worker(SHARED, 2)
+
+
+def test_a_worker_imports_no_jax_without_a_sign_of_sharing():
+    source = SIMULATION.format(reset="pass", reward="float('jax' in __import__('sys').modules)")
+    assert {step.reward for steps in step_in_a_worker(source, 2) for step in steps} == {0}
 
 
 def test_a_global_count_of_steps_is_no_shared_simulation(capsys):

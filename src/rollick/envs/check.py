@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import itertools
 import re
 import textwrap
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,6 @@ import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rollick import importing
 from rollick.envs.adapters.pettingzoo import AsOne
@@ -24,6 +24,7 @@ from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
 from rollick.envs.notes import Fault
 from rollick.envs.options import EnvOptions
+from rollick.envs.protocols import AgentId, Arguments, Info, ResetAnswer, StepAnswer
 from rollick.envs.sharing import CURE
 from rollick.envs.vector import gymnasium as vectors
 from rollick.envs.vector.monitor import DEAD_END
@@ -48,14 +49,18 @@ from rollick.spaces.parameterised import NOTHING_FITS, ParameterisedLayout, has_
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
 STEPS_TO_REPEAT = 100
+STEPS_TO_COMPARE = 1000  # once there is a sign of sharing, since a clock may show only at the end
 OTHER_SEEDS = range(1, 9)  # enough that a small random start seldom repeats by chance
 BOUNDS = (0, "low"), (1, "high")  # a MultiBinary has none of its own
+
+# The start of an episode: the actions of each step and what they led to. A reset has no actions.
+Opening = list[tuple[list[object], object]]
 
 _uniform = jax.jit(uniform_action, static_argnums=(0, 1))
 
 
 @dataclass
-class Report:
+class CheckReport:
     label: str
     info: EnvInfo
     faults: dict[str, str] = field(default_factory=dict)  # by kind, so that each is told once
@@ -69,7 +74,7 @@ class Report:
         self.faults.setdefault(kind, f"- {fault}\n  Fix: {fix}")
 
     def text(self, fitting: list[str]) -> str:
-        """With the algorithms that fit it."""
+        """Write the report out, with the algorithms that fit the environment."""
         lines = [
             self.label,
             f"  observations  {_brief(self.info.observation_space)}",
@@ -89,28 +94,31 @@ def _brief(space: gymnasium.Space) -> str:
         return textwrap.shorten(str(space), 400, placeholder=" ...")
 
 
-def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
+def check(env: object, env_args: Arguments | None = None) -> CheckReport:
     factory = EnvFactory.of(env, env_args)
     with contextlib.ExitStack() as stack:
         (opened,) = factory.open(EnvOptions(), stack)
-        report = Report(factory.label, info_of(opened))
+        report = CheckReport(factory.label, info_of(opened))
         for note in report.info.notes:
             if isinstance(note, Fault):
                 cause, _, fix = note.partition(". ")
                 report.add(cause, f"{cause}.", fix)
-        copies = Several(opened) if isinstance(opened, VectorEnv) else One(opened)
-        player = Player(copies, report)
+        checker = Checker(opened, report)
         try:
-            opening = player.play()
-            repeats = player.check_seed(opening)
+            opening = checker.play()
+            repeats = checker.check_seed(opening)
             if repeats:
-                player.check_variety(opening)
+                checker.check_variety(opening)
             if repeats and _can_open_another(factory, report.info):
-                player.check_apart(opening, factory)
+                try:
+                    if evidence := checker.find_interference(opening, factory):
+                        checker.add_shared(evidence)
+                except RunFailed:
+                    report.notes["lone"] = "A second would not open: use --single-instance."
             elif not factory.is_instance:
                 for shared in job_of(stack).shared.values():
                     if shared.found:
-                        player.add_shared(f"step and reset both change the global {shared.found}")
+                        checker.add_shared(f"step and reset both change the global {shared.found}")
         except Misshapen as error:
             report.add("answer", f"At step {report.steps}, {error}", "return them in that form.")
         except BaseException as error:
@@ -119,40 +127,60 @@ def check(env: Any, env_args: Mapping[str, Any] | None = None) -> Report:
     return report
 
 
+def find_sharing(factory: EnvFactory) -> str | None:
+    """Describe how two fresh environments disturb each other, or return None if they do not."""
+    with contextlib.ExitStack() as stack:
+        try:
+            (opened,) = factory.open(EnvOptions(), stack)
+            checker = Checker(opened, CheckReport(factory.label, info_of(opened)))
+            opening = checker.play(STEPS_TO_COMPARE, is_one_episode=True)
+            if checker.check_seed(opening):
+                return checker.find_interference(opening, factory)
+            obstacle = "it does not repeat itself with the same seed and actions"
+        except Exception as error:
+            obstacle = f"trying two more raised {type(error).__name__}"
+    return f"that cannot be shown to be harmless, because {obstacle}"
+
+
 def _can_open_another(factory: EnvFactory, info: EnvInfo) -> bool:
     is_lone = factory.is_instance or factory.defaults().get("single_instance")
     return not (is_lone or info.is_vector or factory.is_harmless)
+
+
+def _repetitions(opening: Opening) -> range:
+    """Repeat a short opening several times, since it can come out the same by chance."""
+    return range(max(STEPS_TO_REPEAT // len(opening) // 5, 1))
 
 
 class Misshapen(Exception):
     """An answer that is in none of the forms that rollick reads."""
 
 
-class One:
+class SingleEnv:
     """A single environment, spoken to in lists as if it were several."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.ask_mask = env, mask_method(env)
 
-    def reset(self, seed: int | None, ended: Any = None) -> list[Any]:
+    def reset(self, seed: int | None, ended: np.ndarray | None = None) -> list[ResetAnswer]:
         return [self._checked(self.env.reset(seed=seed), "reset", "observation, info")]
 
-    def step(self, actions: list[Any]) -> list[Any]:
+    def step(self, actions: list[object]) -> list[StepAnswer]:
         parts = "observation, reward, terminated, truncated, info"
         answer = self._checked(self.env.step(*copy.deepcopy(actions)), "step", parts)
         if np.size(answer[2]) != 1 or np.size(answer[3]) != 1:
             raise Misshapen(f"terminated and truncated are {answer[2:4]}, and not one flag each.")
         return [answer]
 
-    def _checked(self, answer: Any, method: str, parts: str) -> tuple[Any, ...]:
-        is_whole = isinstance(answer, tuple | list) and len(answer) == parts.count(",") + 1
-        if not (is_whole and isinstance(answer[-1], Mapping | None)):
+    def _checked(self, answer: object, method: str, parts: str) -> tuple[Any, ...]:
+        values = answer if isinstance(answer, tuple | list) else ()
+        if len(values) != parts.count(",") + 1 or not isinstance(values[-1], Mapping | None):
             raise Misshapen(f"{method} did not return ({parts}), with info a dict.")
-        return *answer[:-1], answer[-1] or {}
+        return *values[:-1], values[-1] or {}
 
 
-class Several:
-    """The copies of a vector environment."""
+class BatchedEnv:
+    """The sub-environments of a vector environment, spoken to in lists."""
 
     ask_mask = None
 
@@ -160,24 +188,23 @@ class Several:
         vectors.check_vector(env)
         self.env, self.masked = env, vectors.has_masks(env)
 
-    def reset(self, seed: int | None, ended: Any = None) -> list[Any]:
-        """Gives nothing where the copies that have `ended` start again by themselves."""
+    def reset(self, seed: int | None, ended: np.ndarray | None = None) -> list[ResetAnswer]:
+        """Return nothing if the environments that have `ended` start again by themselves."""
         if ended is None:
             return vectors.reset_each(self.env, self.masked, seed=seed)
         if vectors.mode_of(self.env) is not AutoresetMode.DISABLED:
             return []
         return vectors.reset_each(self.env, self.masked, options={"reset_mask": ended})
 
-    def step(self, actions: list[Any]) -> list[Any]:
-        space = self.env.single_action_space
-        empty: Any = create_empty_array(space, len(actions))
-        batch = concatenate(space, actions, empty)
+    def step(self, actions: list[object]) -> list[StepAnswer]:
+        batch = vectors.batch_of(self.env.single_action_space, actions)
         return vectors.step_each(self.env, batch, self.masked)
 
 
-class Player:
-    def __init__(self, copies: One | Several, report: Report) -> None:
-        self.copies, self.report, self.is_team = copies, report, report.info.is_team
+class Checker:
+    def __init__(self, env: gymnasium.Env | VectorEnv, report: CheckReport) -> None:
+        self.envs = BatchedEnv(env) if isinstance(env, VectorEnv) else SingleEnv(env)
+        self.report, self.is_team = report, report.info.is_team
         self.random = np.random.default_rng(0)
         # The last arrays, and copies of them.
         self.held: list[tuple[str, np.ndarray, np.ndarray]] = []
@@ -186,7 +213,7 @@ class Player:
         self.whole = declared_whole(self.readable, report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
-        self.actions: dict[Any, ActionLayout | MixedLayout | ParameterisedLayout] = {}
+        self.actions: dict[AgentId | None, ActionLayout | MixedLayout | ParameterisedLayout] = {}
         space: Any = report.info.action_space
         self.spaces = dict(space) if self.is_team else {None: space}
         space.seed(0)
@@ -208,11 +235,11 @@ class Player:
         except Refused as reason:
             report.add("action space", "The action space cannot be used.", str(reason))
 
-    def play(self) -> list[tuple[Any, Any]]:
-        """Gives the start of the first episode, as pairs of actions and what they led to."""
+    def play(self, kept_steps: int = STEPS_TO_REPEAT, is_one_episode: bool = False) -> Opening:
+        """Play at random, note each fault, and return the start of the first episode."""
         report, deadline = self.report, time.monotonic() + MOST_SECONDS
-        latest = self.copies.reset(0)
-        opening = [(None, copy.deepcopy([seen for seen, _ in latest]))]
+        latest = self.envs.reset(0)
+        opening: Opening = [([], copy.deepcopy([seen for seen, _ in latest]))]
         self.inspect([seen for seen, _ in latest], "reset")
         ended, length, endings = np.zeros(len(latest), bool), 0, set()
         while (
@@ -220,18 +247,20 @@ class Player:
             and time.monotonic() < deadline
         ):
             stages = ["over" if x else "playing" if length else "start" for x in ended]
-            actions: Any = list(map(self.choose, *zip(*latest, strict=True), stages))
-            started, answers = time.perf_counter(), self.copies.step(actions)
+            actions = [self.choose(*x, stage) for x, stage in zip(latest, stages, strict=True)]
+            started, answers = time.perf_counter(), self.envs.step(actions)
             report.seconds += time.perf_counter() - started
             report.steps, length = report.steps + len(answers), length + 1
             latest = [(answer[0], answer[4]) for answer in answers]
             self.inspect_step(answers)
-            if not report.episodes and len(opening) <= STEPS_TO_REPEAT:
-                opening.append((actions, copy.deepcopy([answer[:2] for answer in answers])))
+            if not report.episodes and len(opening) <= kept_steps:
+                opening.append((actions, copy.deepcopy([answer[:4] for answer in answers])))
+            elif is_one_episode:
+                break
             if (ended := np.array([np.any(x[2]) or np.any(x[3]) for x in answers])).any():
                 report.episodes += int(ended.sum())
                 self.inspect_rewards_of_game()
-                if starts := self.copies.reset(None, ended):
+                if starts := self.envs.reset(None, ended):
                     endings.add((length, bool(np.any(answers[0][3]))))
                     latest, ended, length = starts, np.zeros_like(ended), 0
                     self.inspect([seen for seen, _ in latest], "reset")
@@ -240,7 +269,7 @@ class Player:
         return opening
 
     def inspect_rewards_of_game(self) -> None:
-        env = self.copies.env
+        env = self.envs.env
         if isinstance(env, Turns) and (difference := env.channels.find_disagreement()):
             self.report.add(
                 "two rewards",
@@ -252,7 +281,7 @@ class Player:
 
     def note_habits_of_team(self) -> None:
         """Note where a team or a game does other than it declares, and rollick follows that."""
-        env, notes = self.copies.env, self.report.notes
+        env, notes = self.envs.env, self.report.notes
         if isinstance(env, AsOne) and env.unseen_at_cut is not None:
             notes["unseen"] = (
                 f"There is no observation for {env.unseen_at_cut!r} at its time limit, so what "
@@ -272,7 +301,7 @@ class Player:
             notes["rewards"] = "Some rewards are only in last(), and rollick reads them there."
 
     def judge_endings(self, endings: set[tuple[int, bool]]) -> None:
-        """From each length that an episode had, and whether it was truncated."""
+        """Judge the time limit from each episode's length, and whether it was truncated."""
         report, cure = self.report, "return truncated=True at a time limit"
         if not report.episodes and not report.info.time_limit:
             seen = f"No episode ended in {report.steps:,} steps"
@@ -289,15 +318,15 @@ class Player:
                     "so that the agent values what would have followed."
                 )
 
-    def choose(self, observation: Any, info: dict[str, Any], stage: str) -> Any:
+    def choose(self, observation: object, info: Info, stage: str) -> object:
         if self.is_team:
             return {x: self.legal(x, info[MASK].get(x), stage) for x in self.spaces}
         mask = None
         if self.layout and stage != "over" and "unreadable" not in self.report.faults:
-            mask = find_mask(self.layout, observation, info, self.copies.ask_mask)
+            mask = find_mask(self.layout, observation, info, self.envs.ask_mask)
         return self.legal(None, mask, stage)
 
-    def legal(self, agent: Any, mask: Any, stage: str) -> Any:
+    def legal(self, agent: AgentId | None, mask: object, stage: str) -> object:
         if mask is not None and (actions := self.actions.get(agent)) and actions.takes_mask:
             try:
                 legal = actions.encode_mask(mask)
@@ -316,7 +345,7 @@ class Player:
                 self.report.notes["mask"] = f"At some steps {DEAD_END}."
         return self.spaces[agent].sample()
 
-    def inspect_step(self, answers: list[Any]) -> None:
+    def inspect_step(self, answers: list[StepAnswer]) -> None:
         # Nothing is valued after a termination, so its observation may be None.
         seen = [x[0] for x in answers if not (x[0] is None and np.any(x[2]))]
         self.inspect(seen, f"step {self.report.steps}")
@@ -324,7 +353,7 @@ class Player:
             for each in reward.values() if self.is_team else [reward]:
                 self.inspect_reward(each)
 
-    def inspect(self, observations: list[Any], when: str) -> None:
+    def inspect(self, observations: list[object], when: str) -> None:
         for name, array, as_it_was in self.held:
             if array.tobytes() != as_it_was.tobytes():
                 self.report.add(
@@ -337,17 +366,21 @@ class Player:
         for observation in observations:
             self.inspect_lists(observation, when)
             for leaf in self.readable:
-                if not self.is_team or leaf.path[0] in observation:
+                if self._is_due(leaf.path, observation):
                     self.inspect_leaf(leaf, observation, when)
 
-    def inspect_lists(self, observation: Any, when: str) -> None:
+    def _is_due(self, path: Sequence[object], observation: object) -> bool:
+        """Return False for a part that belongs to a member of a team who observed nothing."""
+        return path[0] in observation if self.is_team and isinstance(observation, Mapping) else True
+
+    def inspect_lists(self, observation: object, when: str) -> None:
         for leaf in (self.layout and self.layout.lists) or ():
-            if self.is_team and leaf.path[0] not in observation:
+            if not self._is_due(leaf.path, observation):
                 continue
             if self.layout and (fault := self.layout.fault_in_list(observation, leaf)):
                 self.report.add("unreadable", f"At {when}, {fault.fault}.", f"{fault.fix}.")
 
-    def inspect_leaf(self, leaf: ObservedLeaf, observation: Any, when: str) -> None:
+    def inspect_leaf(self, leaf: ObservedLeaf, observation: object, when: str) -> None:
         name, space, add = leaf.name, self.leaves[leaf.path], self.report.add
         try:
             array = leaf.read(value := structure.at(observation, leaf.path))
@@ -379,7 +412,7 @@ class Player:
                 add(f"outside {name}", fault, "widen the space, or clip the observation.")
         return None
 
-    def inspect_reward(self, reward: Any) -> None:
+    def inspect_reward(self, reward: object) -> None:
         array, when = np.asarray(reward), f"at step {self.report.steps}"
         if array.size != 1 or array.dtype.kind not in "fiub":
             self.report.add("reward", f"The reward {when} is {reward!r}.", "return one number.")
@@ -387,29 +420,45 @@ class Player:
             fault = f"The reward is NaN or infinite {when}."
             self.report.add("reward nan", fault, "look for a division by zero or an overflow.")
 
+    def wander(self) -> Iterator[None]:
+        """Reset or take a random step each time that it is advanced, whatever goes wrong."""
+        self.random = np.random.default_rng(1)
+        self.report.info.action_space.seed(1)
+        for seed in itertools.count(1):
+            with contextlib.suppress(Exception):
+                latest, is_over = self.envs.reset(seed), False
+                while not is_over:
+                    yield
+                    answers = self.envs.step([self.choose(*x, "playing") for x in latest])
+                    latest = [(answer[0], answer[4]) for answer in answers]
+                    is_over = any(np.any(answer[2:4]) for answer in answers)
+            yield
+
     def first_difference(
-        self, opening: list[tuple[Any, Any]], other: One | None = None, seed: int = 0
-    ) -> Any:
-        """The step at which the opening goes another way, with `other` played in between."""
+        self, opening: Opening, other: Iterator[None] | None = None, seed: int = 0
+    ) -> int | None:
+        """Find the step at which the opening goes another way, with `other` advanced in between."""
         for step, (actions, expected) in enumerate(opening):
-            if step:
-                result = [tuple(answer[:2]) for answer in self.copies.step(actions)]
-            else:
-                result = [seen for seen, _ in self.copies.reset(seed)]
+            try:
+                if step:
+                    result = [tuple(answer[:4]) for answer in self.envs.step(actions)]
+                else:
+                    result = [seen for seen, _ in self.envs.reset(seed)]
+            except Exception:
+                if other is None:
+                    raise
+                return step  # The same moves were legal when it played alone.
             if not data_equivalence(result, expected, exact=True):
                 return step
-            if other and not step:
-                other.reset(0)
-            if other and step + 1 < len(opening):
-                other.step(opening[step + 1][0])
+            if other:
+                next(other)
         return None
 
-    def check_seed(self, opening: list[tuple[Any, Any]]) -> bool:
-        """Whether it repeats itself."""
+    def check_seed(self, opening: Opening) -> bool:
+        """Return True if the environment repeats its opening, and otherwise report the fault."""
         if any("nan" in kind or "unreadable" in kind for kind in self.report.faults):
             return False  # NaN equals nothing, not even itself.
-        # More than once, since a small random start can come out the same by chance.
-        for _ in range(max(STEPS_TO_REPEAT // len(opening) // 5, 1)):
+        for _ in _repetitions(opening):
             if (step := self.first_difference(opening)) is not None:
                 self.report.add(
                     "seed",
@@ -422,7 +471,7 @@ class Player:
                 return False
         return True
 
-    def check_variety(self, opening: list[tuple[Any, Any]]) -> None:
+    def check_variety(self, opening: Opening) -> None:
         """Note an environment that plays the same history whatever its seed."""
         # The opening's moves need not be legal in another history.
         with contextlib.suppress(Exception):
@@ -434,22 +483,17 @@ class Player:
                     "--eval-env-args."
                 )
 
-    def check_apart(self, opening: list[tuple[Any, Any]], factory: EnvFactory) -> None:
+    def find_interference(self, opening: Opening, factory: EnvFactory) -> str | None:
+        """Describe how playing a second, fresh environment changes the opening, if it does."""
         with contextlib.ExitStack() as stack:
-            try:
-                (other,) = factory.open(EnvOptions(), stack)
-            except RunFailed:
-                self.report.notes["lone"] = "A second would not open: use --single-instance."
-                return
-            if other.unwrapped is self.copies.env.unwrapped:
-                return
-            try:
-                step = self.first_difference(opening, One(other))
-            except Exception:
-                # These moves need not be legal in a copy whose constructor drew another world.
-                return
-            if step is not None:
-                self.add_shared(f"playing a second copy changed step {step} of the first")
+            (second,) = factory.open(EnvOptions(), stack)
+            if second.unwrapped is self.envs.env.unwrapped:
+                return None
+            other = Checker(second, CheckReport(factory.label, info_of(second))).wander()
+            for _ in _repetitions(opening):
+                if (step := self.first_difference(opening, other)) is not None:
+                    return f"playing a second copy changed step {step} of the first"
+        return None
 
     def add_shared(self, sign: str) -> None:
         self.report.add("shared", f"Copies share one simulation: {sign}.", f"{CURE}.")

@@ -184,7 +184,16 @@ class EnvFactory:
             return env
         is_ported = isinstance(env, gymnasium.vector.VectorEnv | pettingzoo.AsOne | gym.Legacy)
         ported = env if is_ported else conventions.Ported(env, limit)
-        return isolation.Isolated(ported, own, job.shared_state(env))
+        isolated = isolation.Isolated(ported, own, job.shared_state(env, self._find_sharing))
+        if not self.is_instance:
+            opened.push(isolated.look_for_sharing)
+        return isolated
+
+    def _find_sharing(self) -> str | None:
+        # The checker imports JAX, which a worker is spared until there is a sign of sharing.
+        from rollick.envs.check import find_sharing
+
+        return None if self.is_instance else find_sharing(self)
 
     def _varied(self, values: Variations, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
         if self.is_instance or options.single_instance:

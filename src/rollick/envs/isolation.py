@@ -9,7 +9,7 @@ directory alone is always watched, because a run's files are found from it.
 import contextlib
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,10 +98,10 @@ class Job:
         self.copies += 1
         return Isolation(self.seed << 32 | self.copies, imported)
 
-    def shared_state(self, env: Any) -> SharedState:
+    def shared_state(self, env: object, find_evidence: Callable[[], str | None]) -> SharedState:
         kind = type(getattr(env, "unwrapped", env))
-        shared = self.shared.setdefault(kind, SharedState(kind))
-        shared.copies += 1
+        shared = self.shared.setdefault(kind, SharedState(kind, find_evidence))
+        shared.open_envs += 1
         return shared
 
 
@@ -154,6 +154,12 @@ class Isolated(Proxy):
             self.free_steps = iter(range(LOOK_EVERY))
         with self.isolation.entered(watching=False):
             return self.inner.step(action)
+
+    def look_for_sharing(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Reset before closing, if an evaluation of one episode each has left the sign unseen."""
+        if self.shared.awaits_reset and not failure:
+            with self.shared.resetting(), self.isolation.entered(), contextlib.suppress(Exception):
+                self.inner.reset()
 
     def render(self) -> Any:
         try:

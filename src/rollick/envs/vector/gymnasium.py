@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
@@ -63,10 +64,7 @@ class GymnasiumVecEnv:
 
     def step_decoded(self, actions: Sequence[object]) -> list[Step]:
         """Step with a member of the action space for each environment."""
-        space = self.env.single_action_space
-        batch = create_empty_array(space, len(actions))
-        assert batch is not None
-        return self._step(concatenate(space, actions, batch))
+        return self._step(batch_of(self.env.single_action_space, actions))
 
     def _step(self, batch: object) -> list[Step]:
         answers = self._ask(step_each, self.env, batch, self.has_masks)
@@ -141,6 +139,13 @@ class GymnasiumVecEnv:
             return method(*args, **kwargs)
         except BaseException as error:
             raise importing.blamed("The vector environment raised", error) from error
+
+
+def batch_of(space: gymnasium.Space, members: Sequence[object]) -> object:
+    """Join members of a space into the batch that a vector environment takes or gives."""
+    empty = create_empty_array(space, len(members))
+    assert empty is not None
+    return concatenate(space, members, empty)
 
 
 def check_vector(env: VectorEnv) -> None:
