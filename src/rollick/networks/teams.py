@@ -220,9 +220,6 @@ class TeamValues(eqx.Module):
     def value(self, observation: Observation, action: Array) -> Float[Array, "*batch member"]:
         return self(observation)
 
-    def costs(self, observation: Observation) -> Float[Array, "*batch member cost"]:
-        return jnp.stack(self.critics.each(lambda head, x: head.costs(x), observation), -2)
-
 
 class TeamCritics(eqx.Module):
     """These critics value everyone's action for each member, or a `local` member's own."""
