@@ -80,10 +80,8 @@ class IQL(WithCritic, WithLog):
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Take one update of algorithm 1, with the two value losses in one step."""
         action = as_input(batch.action, state.actor.model)
-        target_critic, now = state.target_critic.model, state.critic.model
-        action_value = target_critic.head.critics(
-            target_critic.torso(batch.observation), action
-        ).min(0)
+        (target_torso, target_head), now = state.target_critic.model, state.critic.model
+        action_value = target_head.critics(target_torso(batch.observation), action).min(0)
         following = now.head.state_value(now.torso(batch.next_observation))
         target = batch.reward + batch.discount * following
 

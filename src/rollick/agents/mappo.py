@@ -17,9 +17,9 @@ import jax
 from jaxtyping import Array
 
 from rollick.agents.base import Decision, Learned, Metrics
-from rollick.agents.common.costs import value_head
 from rollick.agents.common.ppo_loss import Sample
 from rollick.agents.common.team import WithTeam, by_member, means_where
+from rollick.agents.parts import value_head
 from rollick.agents.ppo import WithClippedLoss
 from rollick.buffers.rollout import values_along
 from rollick.core import CUT, GONE, PLAYING, Member, Observation, Spec, Transition

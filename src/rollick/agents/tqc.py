@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.common.costs import WithActionCritic
 from rollick.agents.common.critic import SUMMARY
 from rollick.agents.common.temperature import ActorState, WithTemperature
+from rollick.agents.parts import WithActionCritic
 from rollick.agents.sac import update_temperature
 from rollick.core import Batch, Observation, Spec
 from rollick.errors import Refused

@@ -40,6 +40,8 @@ class Buffer(Protocol):
         self, state: BufferState, origin: PyTree, errors: Array | None
     ) -> BufferState:
         """Take note of how wrong the agent was about that batch."""
+        return state
 
     def report(self, state: BufferState) -> dict[str, float]:
         """Return the buffer's metrics for the log."""
+        return {}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from rollick.buffers.base import Preprocess
+from rollick.buffers.base import Buffer, Preprocess
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.packing import WORD, Packing
@@ -29,7 +29,7 @@ class RolloutState(eqx.Module):
 
 
 @dataclass(frozen=True)
-class RolloutBuffer:
+class RolloutBuffer(Buffer):
     """A rollout keeps observations as the agent saw them, so statistics cannot alter its ratios."""
 
     is_on_policy: ClassVar[bool] = True
@@ -62,14 +62,6 @@ class RolloutBuffer:
         self, state: RolloutState, preprocess: Preprocess, clock: Clock, key: Array
     ) -> tuple[Transition[Observation], None]:
         return replicate(state.packing.unpack(state.rows)), None
-
-    def update_priorities(
-        self, state: RolloutState, origin: None, errors: Array | None
-    ) -> RolloutState:
-        return state
-
-    def report(self, state: RolloutState) -> dict[str, float]:
-        return {}
 
 
 def _write(state: RolloutState, step: Transition[Observation], time: Array) -> RolloutState:

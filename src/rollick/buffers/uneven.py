@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from rollick.buffers.base import Preprocess
+from rollick.buffers.base import Buffer, Preprocess
 from rollick.buffers.rollout import preprocess_transition
 from rollick.core import Frame, Observation, Transition
 from rollick.maths.counting import Clock
@@ -26,7 +26,7 @@ class UnevenState(eqx.Module):
 
 
 @dataclass(frozen=True)
-class UnevenRolloutBuffer:
+class UnevenRolloutBuffer(Buffer):
     """Each lane has its own cursor, so waiting takes no room. It is due when any lane is full."""
 
     is_on_policy: ClassVar[bool] = True
@@ -74,14 +74,6 @@ class UnevenRolloutBuffer:
         steps = steps._replace(observation=now, next_observation=following)
         valid = jnp.arange(self.length)[:, None] < state.cursor
         return steps._replace(truncated=state.truncated, valid=valid), None
-
-    def update_priorities(
-        self, state: UnevenState, origin: None, errors: Array | None
-    ) -> UnevenState:
-        return state
-
-    def report(self, state: UnevenState) -> dict[str, float]:
-        return {}
 
 
 def _pair(step: Transition[PyTree]) -> Transition[PyTree]:

@@ -205,7 +205,7 @@ def _goes_online(config: Config) -> bool:
 
 
 def _create_extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extension, ...]:
-    """The order matters: a greedy episode's actions replace any random ones."""
+    """List the run's extensions, in order: a greedy episode's actions replace any random ones."""
     agent = config.agent
     extensions: list[Extension] = [RandomActions(agent, spec)]
     if spec.costs:

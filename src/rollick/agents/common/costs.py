@@ -7,7 +7,7 @@ this through `WithActionCritic` or `WithStateCritic`, which change nothing in a 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -61,32 +61,28 @@ class PenalisedCritics(NamedTuple):
     batch: Batch
 
     def __call__(self, features: Array, action: Array | Blend) -> Array:
-        return self._penalise(self.head.reward, features, action)
+        return less_costs(self.head(features, action), self.head, features, action, self.batch)
 
     def value(self, features: Array, action: Array) -> Array:
-        return self._penalise(self.head.reward.value, features, action)
+        value = self.head.reward.value(features, action)
+        return less_costs(value, self.head, features, action, self.batch)
 
     def first(self, features: Array, action: Array) -> Array:
-        return self._penalise(self.head.reward.first, features, action)
-
-    def _penalise(
-        self, read: Callable[..., Array], features: Array, action: Array | Blend
-    ) -> Array:
-        return less_costs(read(features, action), self.head, features, action, self.batch)
+        value = self.head.reward.first(features, action)
+        return less_costs(value, self.head, features, action, self.batch)
 
 
-class CriticUpdate(NamedTuple, Generic[Outputs]):
-    critic: Trainable[Network]
-    loss: Array
-    outputs: Outputs
-    for_actor: PyTree  # the updated critics, as the actor is to climb them
+class WrapsCritic:
+    keeps_limits: ClassVar[bool] = True
+
+    def unwrap_critic(self, head: PyTree) -> PyTree:
+        """Return the part of the critic's head that a saved policy keeps."""
+        return without_costs(head)
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithActionCritic(WithCritic, WithReplay):
+class WithActionCritic(WrapsCritic, WithCritic, WithReplay):
     """An algorithm with this base has a critic Q(s, a), which is wrapped if the run has limits."""
-
-    keeps_limits = True
 
     def start_critic(
         self, network: Network, spec: Spec, key: Array
@@ -103,10 +99,11 @@ class WithActionCritic(WithCritic, WithReplay):
         next_action: Callable[[Array], Array | Blend],
         batch: Batch,
         clock: Clock,
-    ) -> CriticUpdate[Outputs]:
+    ) -> tuple[Trainable[Network], Array, Outputs, PyTree]:
         """Take one step down `loss`, whose outputs begin with the batch's features.
 
         `next_action` is the policy that the critic evaluates, as a function of the next features.
+        The result is that of `minimise`, and then the new critics as the actor is to climb them.
         """
         targets = cost_targets(target.model, batch, next_action)
 
@@ -116,12 +113,7 @@ class WithActionCritic(WithCritic, WithReplay):
 
         critic, value, outputs = critic.minimise(total_loss, clock)
         head = critic.model.head
-        for_actor = head if batch.cost is None else PenalisedCritics(head, batch)
-        return CriticUpdate(critic, value, outputs, for_actor)
-
-    def unwrap_critic(self, head: PyTree) -> PyTree:
-        """Return the part of the critic's head that a saved policy keeps."""
-        return without_costs(head)
+        return critic, value, outputs, head if batch.cost is None else PenalisedCritics(head, batch)
 
 
 def with_cost_critics(agent: WithCritic, critic: Network, spec: Spec, key: Array) -> Network:
@@ -160,10 +152,8 @@ def less_costs(
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithStateCritic(WithClipping):
+class WithStateCritic(WrapsCritic, WithClipping):
     """An algorithm with this base has a critic V(s), which is wrapped if the run has limits."""
-
-    keeps_limits = True
 
     def adjust_samples(
         self,
@@ -176,9 +166,7 @@ class WithStateCritic(WithClipping):
         """Let the wrapper adjust the advantages. `encode` gives the critic's input."""
         if rollout.cost is None:
             return samples
-        values = values_along(
-            lambda observation: _cost_values(critic, encode(observation)), rollout
-        )
+        values = values_along(lambda x: _cost_values(critic, encode(x)), rollout)
         # A cost is the whole team's, so every member answers for all of it.
         cost = rollout.cost[..., None, :] if isinstance(critic, TeamValues) else rollout.cost
         return priced(self, samples, cost, rollout.multiplier, values, ends)
@@ -190,10 +178,6 @@ class WithStateCritic(WithClipping):
     def critic_loss(self, means: Metrics) -> Array:
         """Return the value loss together with the wrapper's."""
         return means["value_loss"] + means.get("cost_loss", 0)
-
-    def unwrap_critic(self, head: PyTree) -> PyTree:
-        """Return the part of the critic's head that a saved policy keeps."""
-        return without_costs(head)
 
 
 def _cost_values(critic: PyTree, inputs: Array | Observation) -> Float[Array, "*step cost"]:
