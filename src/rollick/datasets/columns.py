@@ -4,7 +4,6 @@ import csv
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from rollick.errors import Refused, nearest
 from rollick.settings import Grouped
@@ -36,7 +35,10 @@ ROLES = {
         *("time_stamp", "datetime", "date_time", "date/time", "ts", "date", "tick"),
     ),
 }
+# All that release 0.1.0 found unasked of the roles that mark episodes. Its runs resume with these.
+FIRST_MARKS = {"episode": ("episode",), "terminated": ("terminated",), "time": ("step", "time")}
 FLAGS = "terminated", "truncated", "start"
+MARKS = "episode", "time", *FLAGS
 KINDS = "words", "amounts"  # which name columns that would be taken for the other kind
 CHOICES = {"decimal": ("point", "comma"), "gaps": ("refuse", "cut")}
 KEYS = (*ROLES, *KINDS, *CHOICES)
@@ -49,7 +51,7 @@ class Columns(Grouped):
     """Each group is a role and then the names of its columns, or a way to read them."""
 
     @staticmethod
-    def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
+    def from_words(words: list[str]) -> Iterable[tuple[str, list[str]]]:
         if "=" not in words[0] and words[0] in KEYS:
             return [(words[0], words[1:])]
         if not all("=" in word for word in words):
@@ -61,15 +63,17 @@ class Columns(Grouped):
         return [(role, next(csv.reader([names]), [])) for role, _, names in pairs]
 
     @staticmethod
-    def from_dict(given: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
+    def from_dict(given: Mapping[str, object]) -> Iterable[tuple[str, ...]]:
         for typed, value in given.items():
             if (role := str(typed).strip().lower()) not in KEYS:
                 raise Refused(
                     f"--columns has no role {typed}.{nearest(role, KEYS)} It has: "
                     f"{', '.join(KEYS)}."
                 )
-            is_lone = isinstance(value, str) or not isinstance(value, Iterable)
-            names = [str(x) for x in ([value] if is_lone else value) if x not in (None, "")]
+            several = (
+                value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+            )
+            names = [str(name) for name in several if name not in (None, "")]
             if role in CHOICES and (len(names) != 1 or names[0] not in CHOICES[role]):
                 raise Refused(f"--columns {role}= takes {' or '.join(CHOICES[role])}.")
             if (len(names) > 1 and role not in SEVERAL) or (not names and role in NEEDED):

@@ -71,7 +71,7 @@ class Gathered:
         for index, batch in enumerate(steps.columns_of(sheet, columns)):
             if places is None:
                 arrange = self._later_places if self.names else self._first_places
-                places = arrange(find_roles(columns, batch), batch)
+                places = arrange(find_roles(columns, batch, self.known), batch)
             batch = steps.steps_of(batch, places, is_first=index == 0)
             if not len(batch[0].rows):
                 continue

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollick.datasets.columns import Columns, Header
+from rollick.datasets.columns import FIRST_MARKS, MARKS, ROLES, Columns, Header
 from rollick.errors import Refused, nearest
 from rollick.spaces.actions import ActionLeaf
 from rollick.spaces.names import find_names, is_numbered, match_names
@@ -16,10 +16,22 @@ class Remembered:
     words: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
     # Those of a policy that is to go on learning, and must keep its actions as they are.
     actions: Sequence[ActionLeaf] = ()
+    is_resumed: bool = False  # its own table is read again, and must give the same episodes
 
     @staticmethod
     def of(about: Mapping[str, Any], actions: Sequence[ActionLeaf] = ()) -> "Remembered":
         return Remembered(about.get("columns", {}), about.get("words", {}), actions)
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Return True for a resumed run that began before policies remembered their columns."""
+        return self.is_resumed and not self.columns
+
+    def usual_names(self, role: str) -> Sequence[str]:
+        """Return the names that a role's column is looked for under, if none is given."""
+        if not self.is_resumed or role not in MARKS or role in self.columns:
+            return ROLES[role]
+        return FIRST_MARKS.get(role, ()) if self.is_from_first_release else ()
 
     def wanted(self, columns: Columns) -> Columns:
         """Return the columns that were given, and the policy's own for the other roles."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rollick.datasets.cells import Cells
 from rollick.datasets.columns import EXAMPLE, FLAGS, KINDS, NEEDED, ROLES, SEVERAL, Columns, Header
 from rollick.datasets.labels import holds_flags
+from rollick.datasets.memory import Remembered
 from rollick.datasets.times import Times, kind_of
 from rollick.errors import Refused
 from rollick.spaces.names import plain_name
@@ -18,7 +19,7 @@ Places = dict[str, list[int]]
 SAMPLE_ROWS = 2000
 
 
-def find_roles(columns: Columns, sample: Sequence[Cells]) -> Places:
+def find_roles(columns: Columns, sample: Sequence[Cells], known: Remembered) -> Places:
     """Return the places of each role's columns, among those of a table's first rows."""
     header = Header([cells.name for cells in sample], sample[0].label)
     sample, given = [cells.head(SAMPLE_ROWS) for cells in sample], columns.given
@@ -30,7 +31,7 @@ def find_roles(columns: Columns, sample: Sequence[Cells]) -> Places:
     taken = {place for role in ROLES for place in places.get(role, ())}
     for role in ROLES:
         if role not in places:
-            places[role] = _find_usual(role, header, sample, taken)
+            places[role] = _find_usual(role, known.usual_names(role), header, sample, taken)
             taken.update(places[role])
         names = [header.names[place] for place in places[role]]
         if not names and role in NEEDED:
@@ -52,21 +53,25 @@ def find_roles(columns: Columns, sample: Sequence[Cells]) -> Places:
             )
     unused = [cells for place, cells in enumerate(sample) if place not in taken]
     unused = [cells for cells in unused if not pa.types.is_nested(cells.values.type)]
+    if known.is_resumed:
+        unused = []  # nothing that the run did without is questioned now
     if "time" not in given and not places["time"]:
         _refuse_unnamed_time(unused)
     if "episode" not in given and not any(places[role] for role in ("episode", "time", *FLAGS)):
         _refuse_unnamed_episode(unused)
-    is_open = "episode" not in given and not places["episode"]
+    is_open = "episode" not in given and not (places["episode"] or known.is_from_first_release)
     places["next"] = _find_next(header, places["observation"]) if is_open else []
     return {kind: [] for kind in KINDS} | places
 
 
-def _find_usual(role: str, header: Header, sample: Sequence[Cells], taken: set[int]) -> list[int]:
+def _find_usual(
+    role: str, usual: Sequence[str], header: Header, sample: Sequence[Cells], taken: set[int]
+) -> list[int]:
     def free(name: str) -> list[int]:
         found = header.matching(name) if role in NEEDED else header.named(name)
         return [place for place in found if place not in taken]
 
-    for name in ROLES[role]:
+    for name in usual:
         if not (found := free(name)):
             continue
         # An airport has a terminal too, and a meal a time.
@@ -77,11 +82,11 @@ def _find_usual(role: str, header: Header, sample: Sequence[Cells], taken: set[i
         first = sample[found[0]].head(1)
         if first.is_text and not first.matching(r"\d").any():
             continue
-        if name == "time" and kind_of(first) == "clock":
+        if name == "time" and "date" in usual and kind_of(first) == "clock":
             return free("date") + found
         return found + (free("hour") or free("hr") if name == "date" else [])
     # In lower case only, since T is a temperature.
-    return [x for x in free("t") if header.names[x] == "t"] if role == "time" else []
+    return [x for x in free("t") if header.names[x] == "t"] if usual == ROLES["time"] else []
 
 
 def _find_next(header: Header, observed: Sequence[int]) -> list[int]:
