@@ -2,7 +2,7 @@ site_name: rollick
 site_description: Deep reinforcement learning in JAX
 use_directory_urls: false # so that the site also opens from disk
 exclude_docs: /hooks/
-hooks: [docs/hooks/reference.py, docs/hooks/pages.py]
+hooks: [docs/hooks/reference.py, docs/hooks/combinations.py, docs/hooks/pages.py]
 watch: [README.md, CONTRIBUTING.md]
 
 theme:
@@ -42,6 +42,7 @@ nav:
       - settings.md
       - resuming.md
       - machines.md
+      - combining.md
       - options.md
       - logs.md
       - comparing.md

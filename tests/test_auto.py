@@ -44,7 +44,7 @@ def decide(monkeypatch):
         monkeypatch.setattr(survey, "SHORTEST_PROBE", 60)
         monkeypatch.setattr(survey, "LONGEST_PROBE", 60)
         monkeypatch.setattr("rollick.resolve.probe.MOST_STEPS", 500)
-        return auto.decided(request_for(env, twin=False, **settings))
+        return auto.choose_algorithm(request_for(env, twin=False, **settings).draft)
 
     return decided
 

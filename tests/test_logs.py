@@ -106,7 +106,7 @@ def test_cloning_takes_words_a_data_frame_and_a_data_set(monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("sac --data log.csv", "sac needs an environment. From a log alone, use bc, iql"),
+        ("sac --data log.csv", "sac ENV --data LOG. From a log alone, use bc, iql"),
         ("iql CartPole-v1", "iql learns from a log"),
         ("bc CartPole-v1 --data log.csv", "add --eval-env"),
         ("rebrac --data log.csv", "Use bc or iql or cql"),

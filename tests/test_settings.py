@@ -11,7 +11,8 @@ from rollick import schedules
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
 from rollick.config import presets
-from rollick.config.request import Request, all_settings
+from rollick.config.layers import all_settings
+from rollick.config.request import Request
 from rollick.envs.factory import EnvFactory
 
 

@@ -26,6 +26,7 @@ import rollick
 from rollick import runtime
 from rollick.cli import main
 from rollick.config import file as config_file
+from rollick.config.layers import Layer, Origin
 from rollick.config.request import request_for
 from rollick.experiments import cluster, sweep, tune
 from rollick.experiments.processes import Processes
@@ -368,8 +369,9 @@ def test_a_sweep_may_have_a_log_in_place_of_an_environment():
 def test_a_timed_or_automatic_study_takes_up_its_own_trials():
     arguments = {"algorithm": "auto", "env": "CartPole-v1", "minutes": 1, "steps": 10**6}
     (trial,) = sweep.grid(Path("out"), ["AUTO"], ["CartPole-v1"], {}, [0], arguments)
-    request = request_for(**trial.arguments).choosing("dqn", {})
-    ended = request.also(minutes=1, steps=512, pace="piecewise 0:0 512:1")
+    draft = request_for(**trial.arguments).draft.choose("dqn", Layer(Origin.CHOICE, {}))
+    pace = {"minutes": 1, "steps": 512, "pace": "piecewise 0:0 512:1"}
+    ended = draft.add(Layer(Origin.PROBLEM, pace))
     config_file.write(ended.settings, trial.path)
     assert sweep.grid(Path("out"), ["auto"], ["CartPole-v1"], {}, [0], arguments)[0] == trial
     search = tune.Search(Path("search"), {"tau": ["0.1..0.2"]}, arguments)

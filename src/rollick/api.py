@@ -7,15 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
+from rollick import runtime
 from rollick.agents.base import Agent
 from rollick.callbacks.base import Callback, FunctionCallback, MetricsFunction
 from rollick.config import file as config_file
 from rollick.config.request import Request, factory_for, request_for
+from rollick.config.run import prepare_process
 from rollick.config.trust import check as check_trusted
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.resolve.compatibility import check_combination
 from rollick.storage import folder, run_config
 from rollick.training.launch import launch
 from rollick.training.resuming import Earlier, check_algorithm, check_changes
@@ -73,6 +76,10 @@ def train(  # type: ignore[misc]
     written = config_file.read(config) if config else None
     if written and written.path and folder.holds_results(written.path.parent):
         check_trusted(written, trust, _replaced(algorithm, env, env_args, settings))
+    if seeds is None:
+        prepare_process((written.settings if written else {}) | settings)
+    else:
+        runtime.tune()  # each seed's own process takes the threads and the devices
     arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
     arguments |= {"env_args": env_args, **settings}
     request = request_for(**arguments)
@@ -85,6 +92,7 @@ def train(  # type: ignore[misc]
     if debug or "seed" in settings:
         raise Refused("--seeds makes several runs, and goes with neither --seed nor --debug.")
     numbers = seed_runs.read(seeds)
+    check_combination(request.draft, will_check_again=True)
     path = folder.create(path, request.label, request.factory.label)
     paths = seed_runs.run(path, numbers, arguments, request, None, callbacks, quiet)
     return [_left_in(request, each) for each in paths]
@@ -119,6 +127,7 @@ def resume(
                 configs.append(run_config.read(each.parent).written)
         for written in configs:
             check_trusted(written, trust, replaced)
+        runtime.tune()
         # A seed that had not yet started takes the settings of one that had.
         model = seed_runs.model_in(path)
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
@@ -131,14 +140,14 @@ def resume(
     needed = {name for name, given in named.items() if given is None} | written.settings.keys()
     run_config.check_not_moved(written, needed - settings.keys())
     check_trusted(written, trust, replaced)
+    prepare_process(written.settings | settings)
     factory = factory_for(written, env, env_args, settings)
     # An edit of the file is a change like any other, so `before` is as the run was trained.
     as_trained = replace(factory, arguments=config.trained.env_args, name=config.trained.env)
-    before, edited = (
-        Request.of(algorithm or written.algorithm, own, False, each.saved_settings)
-        for own, each in ((as_trained, config.trained), (factory, written))
-    )
-    request = edited.also(**written.completed(settings))
+    algorithm = algorithm or written.algorithm
+    before = Request.of(algorithm, as_trained, False, config.trained.saved_settings)
+    changes = written.completed(settings)
+    request = Request.of(algorithm, factory, False, written.saved_settings, changes)
     with folder.locked(path):
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)

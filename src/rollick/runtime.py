@@ -23,6 +23,7 @@ from rollick.errors import Refused, warn
 THREADS = "PJRT_NPROC"
 NO_TUNING = "ROLLICK_NO_TUNING"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MOST_DEVICES = 256  # on one host. JAX starts threads for each that it makes of a CPU.
 KEPT_BYTES = 2**28, 2**25  # glibc refuses the first before its version 2.35
 CACHE_ENTRY = re.compile(r".+-[0-9a-f]+-cache")
 CHECKED = ".checked-by-rollick"  # its time is that of the last repair
@@ -152,7 +153,12 @@ def device() -> Any:
 
 
 def prepare(thread_count: int | None = None, device_count: int = 1) -> None:
-    """Settle what holds for good once JAX has started."""
+    """Set what holds for good once JAX has started."""
+    if device_count > MOST_DEVICES:
+        raise Refused(
+            f"--devices asks for {device_count:,} on one host, and the limit is {MOST_DEVICES}. "
+            "Ask for no more than it has cores or GPUs."
+        )
     if thread_count and thread_count != threads():
         if has_started():
             raise Refused(

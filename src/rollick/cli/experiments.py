@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+from rollick import runtime
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.cli.training import add_preset_flags, add_training_flags
 from rollick.errors import Refused, missing_extra
@@ -87,6 +88,7 @@ def _study(
     add_preset_flags(parser)
     add_training_flags(parser, words)
     given = parser.read(words)
+    runtime.tune()  # before an environment's import can start JAX, and take most of a GPU
     options = StudyOptions(**{x: given.pop(x) for x in settings_of(StudyOptions) if x in given})
     return (
         given,

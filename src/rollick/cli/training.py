@@ -9,8 +9,9 @@ from rollick.agents.base import Agent
 from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config import presets, trust
-from rollick.config.request import AUTO, algorithm_named, is_algorithm
-from rollick.config.run import RunOptions
+from rollick.config.layers import AUTO
+from rollick.config.request import algorithm_named, is_algorithm
+from rollick.config.run import RunOptions, prepare_process
 from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
@@ -113,7 +114,8 @@ def add_training_flags(parser: Parser, words: list[str]) -> None:
 
 
 def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
-    """A user's own, whose settings need flags: named first, or by a run or a config file."""
+    """Find a user's own algorithms, whose settings need flags: named first, or by a config."""
+    stored: dict[str, object] = {}
     names = words[0].split(",") if words else []
     configs = [Path(path) for flag, path in itertools.pairwise(words) if flag == "--config"]
     configs += [x for run in words[:1] for x in Path(run).glob(config_file.NAME)]
@@ -124,7 +126,11 @@ def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
             others = trust.code_in(written).keys() - {"algorithm"}
             trust.check(written, "--trust" in map(str.lower, words), others)
         names.append(str(written.algorithm))
-    own = (name for name in names if ":" in name and not Path(name).is_dir())
+        stored |= written.settings
+    own = [name for name in names if ":" in name and not Path(name).is_dir()]
+    if own:
+        pairs = itertools.pairwise(part for word in words for part in word.split("=", 1))
+        prepare_process(stored | {x[2:].lower(): value for x, value in pairs if x.startswith("--")})
     # A lone name may be the environment's.
     is_alone = len(words) < 2 or words[1].startswith("-")
     return {

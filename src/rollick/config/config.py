@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from rollick.spaces.games import Seating
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What config.toml holds."""
+    """The settings that config.toml holds."""
 
     algorithm: str
     factory: EnvFactory
@@ -39,7 +38,12 @@ class RunSettings:
     def is_offline(self) -> bool:
         return isinstance(self.factory, NoEnv)
 
-    def values(self) -> dict[str, Any]:
+    @property
+    def is_single_instance(self) -> bool:
+        """Return True if the environment can be opened only once."""
+        return self.factory.is_instance or self.env.single_instance
+
+    def values(self) -> dict[str, object]:
         return self.run.values() | self.env.values() | self.agent.values()
 
     def schedules(self) -> dict[str, Schedule]:
@@ -48,7 +52,7 @@ class RunSettings:
         return {k: v for k, v in values if declared[k].kind == Schedule and v is not None}
 
     def spent_rates(self, steps: int, episodes: int) -> list[str]:
-        """The learning rates that have fallen to zero by this point."""
+        """List the learning rates that have fallen to zero by this point."""
         rates = {
             k: v for k, v in self.schedules().items() if k.endswith("learning_rate") and v != 0
         }
@@ -58,7 +62,7 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class Config(RunSettings):
-    """Final: nothing changes it after `resolve`."""
+    """The final settings of a run, with the codec and the shapes that follow from them."""
 
     codec: SpaceCodec
     spec: Spec
@@ -71,7 +75,7 @@ class Config(RunSettings):
 
     @property
     def round_steps(self) -> int:
-        """The run's steps for each that every one of the agent's environments takes."""
+        """Count the run's steps in which each of the agent's environments takes one."""
         return self.run.num_envs * (self.seating.turn if self.seating else 1)
 
     @property

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ from rollick.schedules import Exponential, Linear, Piecewise
 FORMAT = 1
 NAME = "config.toml"
 LARGEST = 1_000_000
+DEEPEST = 100  # tables and arrays, one inside another
+# The time that tomllib takes over a dotted key grows with the square of its length.
+DEEP_KEY = re.compile(rf"^(?:[^=,.#\n]*\.){{{DEEPEST}}}", re.MULTILINE)
 PACKAGES = "rollick", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy"
 
 # Stands for a value that only the user can give again: a secret, or an object with no name.
@@ -123,12 +127,17 @@ def read(path: str | os.PathLike[str]) -> ConfigFile:
 
 
 def parsed(text: str, path: Path) -> ConfigFile:
+    too_deep = Refused(f"{path} nests values more than {DEEPEST} deep. Flatten them.")
+    if DEEP_KEY.search(text):
+        raise too_deep
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refused(
             f"{path} is not valid TOML: {error}. Each line reads name = value, with text in quotes."
         ) from None
+    if _is_too_deep(table):
+        raise too_deep
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")
@@ -162,6 +171,13 @@ def parsed(text: str, path: Path) -> ConfigFile:
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
     notes = {"versions": versions, "identities": identities, "given_to_auto": given_to_auto}
     return ConfigFile(path, settings, _restored(env_args), **notes, **heading)
+
+
+def _is_too_deep(value: object, depth: int = 0) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return depth >= DEEPEST or any(_is_too_deep(part, depth + 1) for part in parts)
 
 
 def write(config: RunSettings, folder: Path) -> None:
@@ -281,6 +297,9 @@ def _arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _argument(key: str, value: Any) -> Any:
+    # A tuple is written two deep, and the file must stay within what can be read again.
+    if _is_too_deep(value, DEEPEST // 2 + 1):
+        return NOT_SAVED
     try:
         return NOT_SAVED if secrets.is_secret(key, value) else _plain(value)
     except LookupError:

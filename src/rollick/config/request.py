@@ -1,15 +1,13 @@
-"""What was asked for, as layers of settings: the preset, a config file, then flags."""
+"""What the user asked for: an algorithm, something to learn from, a preset and settings."""
 
 import contextlib
 import dataclasses
 import functools
 import inspect
-import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rollick import importing
 from rollick.agents import ALGORITHMS
@@ -17,52 +15,55 @@ from rollick.agents.base import Agent
 from rollick.config import file as config_file
 from rollick.config import presets
 from rollick.config.config import RunSettings
+from rollick.config.layers import AUTO, Draft, Layer, Origin, all_settings, merge
 from rollick.config.run import RunOptions
 from rollick.datasets.reading import label_of
 from rollick.envs.factory import NO_ENV, EnvFactory, NoEnv
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag, nearest
 from rollick.policy import file as policy_file
-from rollick.settings import Setting, settings_of
+from rollick.settings import settings_of
 
-Layer = Mapping[str, Any]
-
-UNNAMED, AUTO = "<not saved>", "auto"
+UNNAMED = "<not saved>"
 # Those that an automatic choice prefers, if the settings that were given leave it several.
 USUAL = "ppo", "sac", "dqn", "pqn", "mappo", "maddpg", "mpdqn"
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request never changes. Whatever rollick adds to it goes into a `Draft`."""
+
     algorithm: str
-    kind: type[Agent]  # for AUTO, any that has the settings given, until one is chosen
+    kind: type[Agent]  # for AUTO, any that has the settings given
     factory: EnvFactory
     preset: str | None
-    layers: tuple[Layer, ...]  # lowest precedence first
-    chosen: Layer = dataclasses.field(default_factory=dict)  # automatically, over any preset
-    reasons: tuple[str, ...] = ()  # for that choice
-    given_to_auto: tuple[str, ...] | None = None  # as in `RunSettings`
+    layers: tuple[Layer, ...]
 
     @staticmethod
     def of(
-        algorithm: Any, factory: EnvFactory, preset: str | bool | None, *layers: Layer
+        algorithm: object,
+        factory: EnvFactory,
+        preset: str | bool | None,
+        *given: Mapping[str, object],
     ) -> "Request":
-        """A name takes its preset. An instance is used as it is."""
+        """Make a request in which later settings win. Only a named algorithm takes a preset."""
+        if isinstance(preset, str) and preset.lower() == "none":
+            preset = False
+        layers = tuple(Layer(Origin.USER, values) for values in given)
         if isinstance(algorithm, str) and algorithm.strip().lower() == AUTO:
-            if isinstance(preset, str) and preset.lower() != "none":
+            if isinstance(preset, str):
                 raise Refused("A preset is one algorithm's. Name that algorithm, or leave it out.")
-            names = {name for layer in layers for name in layer}
-            return Request(AUTO, ALGORITHMS[having(names)[0]], factory, None, layers)
+            kind = ALGORITHMS[having({name for values in given for name in values})[0]]
+            return Request(AUTO, kind, factory, None, layers)
         if isinstance(algorithm, type) and issubclass(algorithm, Agent):
             algorithm = algorithm()
         if isinstance(algorithm, Agent):
-            known = (k for k, kind in ALGORITHMS.items() if kind is type(algorithm))
-            kind, layers = type(algorithm), (algorithm.values(), *layers)
+            kind, layers = type(algorithm), (Layer(Origin.USER, algorithm.values()), *layers)
+            known = (name for name, each in ALGORITHMS.items() if each is kind)
             name = next(known, None) or importing.name_of(kind) or f"{UNNAMED}:{kind.__name__}"
         else:
             name, kind = algorithm_named(algorithm)
-        if isinstance(preset, str) and preset.lower() == "none":
-            preset = False
+        asked = merge(layers, name, kind)
         if isinstance(algorithm, Agent) or name not in ALGORITHMS:
             if isinstance(preset, str):
                 raise Refused("A preset goes with the name of one of rollick's own algorithms.")
@@ -70,81 +71,38 @@ class Request:
         elif isinstance(preset, str):
             table = presets.named(name, preset)
         else:
-            table = _fitting_preset(name, factory, layers) if preset else None
-        return Request(name, kind, factory, table, layers)._with_team()
+            table = _find_preset(name, factory, asked) if preset else None
+        is_team = "team" in kind.accepts or asked.get("joint") or asked.get("same_action")
+        if is_team or asked.get("opponent") is not None:
+            factory = factory.as_team()
+        return Request(name, kind, factory, table, layers)
 
-    def _with_team(self) -> "Request":
-        asked = self.asked
-        is_team = "team" in self.kind.accepts or asked.get("joint") or asked.get("same_action")
-        is_team = is_team or asked.get("opponent") is not None
-        return dataclasses.replace(self, factory=self.factory.as_team()) if is_team else self
+    @functools.cached_property
+    def draft(self) -> Draft:
+        return Draft(self.algorithm, self.kind, self.factory, self.preset, self.layers)
 
     @property
     def label(self) -> str:
-        return self.algorithm.rpartition(":")[2]
+        return self.draft.label
 
     @property
-    def is_offline(self) -> bool:
-        return isinstance(self.factory, NoEnv)
-
-    @property
-    def asked(self) -> dict[str, Any]:
-        """The settings that the user gave, as opposed to the preset."""
-        return _merged(self.layers, self.algorithm, self.kind)
-
-    def choosing(
-        self, algorithm: str, chosen: Layer, reasons: Sequence[str] = (), preset: str | None = None
-    ) -> "Request":
-        """With the choice that was left to rollick made. What was asked for still wins."""
-        kind = ALGORITHMS[algorithm]
-        own = {name: value for name, value in chosen.items() if name in all_settings(kind)}
-        given = tuple(self.asked) if self.algorithm == AUTO else self.given_to_auto
-        return Request(
-            algorithm, kind, self.factory, preset, self.layers, own, tuple(reasons), given
-        )
-
-    def also(self, **settings: Any) -> "Request":
-        return dataclasses.replace(self, layers=(*self.layers, settings))
-
-    @functools.cached_property
     def settings(self) -> RunSettings:
-        """As they stand before the environment is open. A bad value is refused here."""
-        known, asked = all_settings(self.kind), self.asked
-        tables = presets.layers(self.algorithm, self.preset) if self.preset else []
-        preset = _merged([*tables, self.chosen], self.algorithm, self.kind)
-        usual = self.factory.defaults((preset | asked).get("pixels", False))
-        values = _merged([usual, preset, asked], self.algorithm, self.kind)
-        tuned_num_envs = preset.get("num_envs", 1)
-        if values.get("clone_updates") and "random_steps" in known.keys() - asked.keys():
-            values["random_steps"] = 0
+        """Return the settings as they stand before the environment is open."""
+        return self.draft.settings
 
-        def group(kind: Any) -> Any:
-            return kind(**{name: values[name] for name in settings_of(kind) if name in values})
-
-        default_num_envs = preset.get("num_envs") or group(self.kind).default_num_envs()
-        values["num_envs"] = asked.get("num_envs") or max(
-            default_num_envs, values.get("workers", 0)
-        )
-        for name in preset.keys() - asked.keys():
-            if known[name].per_env and values["num_envs"] < tuned_num_envs:
-                values[name] = math.ceil(preset[name] * tuned_num_envs / values["num_envs"])
-        run: RunOptions = group(RunOptions)
-        config = RunSettings(
-            self.algorithm, self.factory, group(self.kind), run, group(EnvOptions), self.preset
-        )
-        config = dataclasses.replace(config, given_to_auto=self.given_to_auto)
-        pinned = {name: run.pinned(value) for name, value in config.schedules().items()}
-        return dataclasses.replace(config, agent=dataclasses.replace(config.agent, **pinned))
+    def choosing(self, algorithm: str, values: Mapping[str, object]) -> Draft:
+        return self.draft.choose(algorithm, Layer(Origin.CHOICE, values))
 
 
 def request_for(
-    algorithm: str | Agent | None = None,
-    env: Any = None,
+    algorithm: object = None,
+    env: object = None,
     config: str | os.PathLike[str] | None = None,
     preset: str | bool | None = True,
-    env_args: Mapping[str, Any] | None = None,
-    **settings: Any,
+    env_args: Mapping[str, object] | None = None,
+    **settings: object,
 ) -> Request:
+    """Turn the arguments of `train` into a request."""
     written = config_file.read(config) if config else config_file.ConfigFile(None, {}, {})
     if env is None and algorithm is not None and not is_algorithm(algorithm):
         algorithm, env = None, algorithm
@@ -159,9 +117,9 @@ def request_for(
 
 def factory_for(
     written: config_file.ConfigFile,
-    env: Any,
-    env_args: Mapping[str, Any] | None,
-    settings: dict[str, Any],
+    env: object,
+    env_args: Mapping[str, object] | None,
+    settings: dict[str, object],
 ) -> EnvFactory:
     given = dict(env_args or {})
     written.need(env, given, settings)
@@ -177,12 +135,11 @@ def factory_for(
     stored = {} if factory.is_instance else written.env_args
     factory = dataclasses.replace(factory, arguments=stored | given)
     num_envs = (written.settings | settings).get("num_envs")
-    return factory.holding(num_envs and settings_of(RunOptions)["num_envs"].read(num_envs))
+    return factory.holding(settings_of(RunOptions)["num_envs"].read(num_envs) if num_envs else None)
 
 
-def _fitting_preset(algorithm: str, factory: EnvFactory, layers: tuple[Layer, ...]) -> str:
-    """What suits a task's vectors does not suit its pixels."""
-    asked = _merged(layers, algorithm, ALGORITHMS[algorithm])
+def _find_preset(algorithm: str, factory: EnvFactory, asked: Mapping[str, object]) -> str:
+    """Find the environment's preset. One that suits a task's vectors does not suit its pixels."""
     if asked.get("pixels"):
         wanted = [f"pixels/{factory.id}", "pixels"]
     else:
@@ -194,8 +151,8 @@ def _fitting_preset(algorithm: str, factory: EnvFactory, layers: tuple[Layer, ..
     return next(filter(None, (presets.matching(algorithm, name) for name in wanted)), usual)
 
 
-def is_algorithm(thing: Any) -> bool:
-    """As opposed to an environment, which may be given alone in the algorithm's place."""
+def is_algorithm(thing: object) -> bool:
+    """Tell an algorithm from an environment, which may be given alone in its place."""
     if isinstance(thing, str) and ":" in thing:
         try:
             thing = importing.load_object(importing.absolute(thing.strip()))
@@ -207,22 +164,24 @@ def is_algorithm(thing: Any) -> bool:
 
 
 def having(settings: Collection[str]) -> list[str]:
-    """The algorithms that have all of these settings, the usual ones first."""
+    """List the algorithms that have all of these settings, the usual ones first."""
     names = dict.fromkeys([*USUAL, *ALGORITHMS])
     if able := [x for x in names if all_settings(ALGORITHMS[x]).keys() >= {*settings}]:
         return able
     known = {name for kind in ALGORITHMS.values() for name in all_settings(kind)}
-    for name in sorted({*settings} - known):
+    if unknown := {*settings} - known:
+        name = min(unknown)
         raise Refused(f"There is no setting {name} ({flag(name)}).{nearest(name, known)}")
-    own = sorted(map(flag, {*settings} - all_settings(Agent).keys()))  # type: ignore[type-abstract]
+    shared = settings_of(RunOptions) | settings_of(EnvOptions) | settings_of(Agent)
+    own = sorted(map(flag, {*settings} - shared.keys()))
     raise Refused(f"No algorithm has all of {', '.join(own)}. Leave some out, or name one.")
 
 
-def _keeps_units(asked: Layer) -> bool:
-    """Whether something was given in the rewards' own units, or learned in them."""
+def _keeps_units(asked: Mapping[str, object]) -> bool:
+    """Return True if something was given in the rewards' own units, or learned in them."""
     if asked.keys() & {"reward_scale", "support", "temperature"}:
         return True
-    if not (origin := asked.get("init_from")):
+    if not isinstance(origin := asked.get("init_from"), str):
         return False
     with contextlib.suppress(Refused, LookupError, TypeError):
         path = Path(origin, policy_file.LATEST) if Path(origin).is_dir() else Path(origin)
@@ -231,40 +190,23 @@ def _keeps_units(asked: Layer) -> bool:
     return False
 
 
-def algorithm_named(name: Any) -> tuple[str, type[Agent]]:
-    """One of rollick's, or a user's own as file.py:Name."""
-    if str(name).startswith(f"{UNNAMED}:"):
+def algorithm_named(given: object) -> tuple[str, type[Agent]]:
+    """Find one of rollick's algorithms, or a user's own that is named as file.py:Name."""
+    name = str(given).strip()
+    if name.startswith(f"{UNNAMED}:"):
         raise Refused(
             f"The algorithm {name.partition(':')[2]} has no importable name. Give its class again: "
             "rollick.resume(path, algorithm=...)."
         )
-    if ":" in str(name):
-        kind = importing.load_object(name := importing.absolute(str(name).strip()))
+    if ":" in name:
+        kind = importing.load_object(name := importing.absolute(name))
         if not (isinstance(kind, type) and issubclass(kind, Agent)) or inspect.isabstract(kind):
             raise Refused(f"{name} is no algorithm. Start from a copy of one in rollick/agents.")
         return name, kind
-    spelled = str(name).strip().lower()
+    spelled = name.lower()
     if spelled not in ALGORITHMS:
         raise Refused(
             f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
             f"The algorithms are: {AUTO}, {', '.join(ALGORITHMS)}, or your own as file.py:Name."
         )
     return spelled, ALGORITHMS[spelled]
-
-
-def all_settings(kind: type[Agent]) -> dict[str, Setting]:
-    return settings_of(RunOptions) | settings_of(EnvOptions) | settings_of(kind)
-
-
-def _merged(layers: Any, algorithm: str, kind: type[Agent]) -> dict[str, Any]:
-    known, values = all_settings(kind), dict[str, Any]()
-    for layer in layers:
-        for name, given in layer.items():
-            if name not in known:
-                owners = [other for other, each in ALGORITHMS.items() if name in settings_of(each)]
-                hint = f" It belongs to {', '.join(owners)}." if owners else nearest(name, known)
-                raise Refused(f"{algorithm} has no setting {name} ({flag(name)}).{hint}")
-            values[name] = known[name].read(given)
-            if values[name] is not None:
-                values |= {other: None for other in known[name].replaces if other not in layer}
-    return values

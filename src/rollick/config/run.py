@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from rollick import runtime
 from rollick.datasets.columns import Columns
 from rollick.datasets.sources import made_absolute
 from rollick.errors import Refused
 from rollick.schedules import Piecewise, Schedule, pin
-from rollick.settings import Settings, setting
+from rollick.settings import Settings, setting, settings_of
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
 EVALUATION = "max_steps", "epsilon", "stall_steps"
@@ -30,6 +32,19 @@ def opponent_named(given: Any) -> Any:
 def fixed_opponent(trained_against: Any) -> Any:
     """Whom to evaluate against, if nothing else says."""
     return RANDOM if trained_against == SELF else trained_against
+
+
+def prepare_process(given: Mapping[str, object]) -> None:
+    """Set JAX up for a run with these settings.
+
+    This comes before any environment or algorithm is imported, since an import may start JAX.
+    """
+    declared = settings_of(RunOptions)
+    threads, devices, hosts = (
+        declared[name].read(given.get(name, declared[name].default))
+        for name in ("threads", "devices", "hosts")
+    )
+    runtime.prepare(threads, devices // hosts)
 
 
 @dataclass(frozen=True, kw_only=True)

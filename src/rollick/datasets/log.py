@@ -17,7 +17,7 @@ from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.names import match_names
 from rollick.spaces.observations import MASK
-from rollick.spaces.placed import TableLayout, action_shapes, as_action, as_columns
+from rollick.spaces.placed import as_action, as_columns
 from rollick.spaces.rows import as_observation, columns_for, observed_shapes
 
 BLOCK_BYTES = 2**22
@@ -104,16 +104,18 @@ class Log:
                     "Record it again there."
                 )
             return
-        if not isinstance(actions, TableLayout):
+        if actions.controls is None:
             raise Refused(
-                f"A table's actions are numbers and choices that all apply, but {reader}."
+                f"A table's actions are numbers and choices that all apply, but {reader}. Give a "
+                "data set of Minari's, which `rollick record` writes, or use an algorithm that "
+                "takes mixed actions."
             )
         if any(each.kind != "table" for each in layout.lists or ()):
             raise Refused(
                 f"A table has as many numbers in every row, so it holds no list of varying length, "
                 f"but {reader}. Declare the list as a padded Box, and give --tables."
             )
-        sides = {"observation": observed_shapes(layout), "action": action_shapes(actions)}
+        sides = {"observation": observed_shapes(layout), "action": actions.controls.shapes}
         for role, shapes in sides.items():
             names, own = self.columns[role], self._names(role, codec)
             size = sum(map(math.prod, shapes.values()))
@@ -137,16 +139,16 @@ class Log:
 
     def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> Any:
         """Return rows of this table's action columns as a batch of a codec's actions."""
-        assert isinstance(codec.actions, TableLayout)
+        assert codec.actions.controls
         table = self._arranged(table, "action", codec)
-        return as_action(table, self._names("action", codec), codec.actions)
+        return as_action(table, self._names("action", codec), codec.actions.controls)
 
     def as_columns(self, actions: Any, codec: SpaceCodec) -> np.ndarray:
         """Return a batch of a codec's actions as rows of this table's action columns."""
-        assert isinstance(codec.actions, TableLayout)
+        assert codec.actions.controls
         names = self._names("action", codec)
         order = match_names(names, tuple(self.columns["action"])) or ()
-        return as_columns(actions, names, codec.actions)[:, np.argsort(order)]
+        return as_columns(actions, names, codec.actions.controls)[:, np.argsort(order)]
 
     def blocks(self, codec: SpaceCodec) -> Iterator[tuple[int, Slots]]:
         """As replay holds them, some rows at a time, each with the number of its first."""

@@ -12,7 +12,6 @@ from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
 from rollick.envs.twin_check import matches
 from rollick.envs.vector.subproc import SubprocVecEnv
-from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
 from rollick.tasks import is_jax_env
 from rollick.tasks.interface import JaxEnv
@@ -41,17 +40,12 @@ def inspect(
     allowance: SurveyAllowance | None = None,
     twin: bool | None = None,
 ) -> Inspected:
-    """`seed` fixes what constructors draw from the global generators.
+    """Open the environment, or its workers. `seed` fixes what its constructor draws at random.
 
-    A twin is offered if it is seen to match the environment, unless `twin` settles that.
+    A twin is offered if it is seen to match the environment, unless `twin` decides that.
     """
     job_of(opened).seed, allowance = seed, allowance or SurveyAllowance()
     if workers:
-        if factory.is_instance or options.single_instance:
-            raise Refused(
-                "--workers opens the environment again in each process, which a single instance "
-                "does not allow. Give a class or function that makes one, or leave out --workers."
-            )
         processes = SubprocVecEnv(factory, workers, options, seed)
         opened.callback(processes.close)
         return Inspected(processes.info, workers=processes, allowance=allowance)

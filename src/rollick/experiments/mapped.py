@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import rollick
 from rollick import runtime
 from rollick.callbacks import trackers
-from rollick.config.request import AUTO, Request
+from rollick.config.layers import AUTO
+from rollick.config.request import Request
 from rollick.config.run import SELF
 from rollick.envs.inspection import inspect
 from rollick.errors import Refused, RunFailed
@@ -25,7 +26,7 @@ def suits(request: Request, count: int) -> bool:
     is_timed = run.is_paced or request.algorithm == AUTO
     is_apart = is_timed or run.workers or run.watch_every or trackers.asked_for(run)
     is_apart = is_apart or env.single_instance or run.opponent not in (None, SELF)
-    if is_apart or request.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):
+    if is_apart or request.settings.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):
         return False
     runtime.prepare(run.threads)
     with contextlib.ExitStack() as opened:

@@ -10,12 +10,15 @@ from typing import Any
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
 from rollick.config import secrets, trust
-from rollick.config.request import AUTO, Request, request_for
+from rollick.config.layers import AUTO
+from rollick.config.request import Request, request_for
 from rollick.errors import Refused, flag, missing_extra
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial
+from rollick.resolve.compatibility import check_combination
 from rollick.settings import Settings, setting
 from rollick.storage import folder, run_config
+from rollick.tasks import is_jax_env
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +26,33 @@ class StudyOptions(Settings):
     jobs: int | None = setting(None, "Trials at once; one for each core if unset.", least=1)
     ray: str | None = setting(None, "Run on the Ray cluster at this address, such as auto.")
 
+    def count_jobs(self, request: Request) -> int | None:
+        """Run one trial at a time where the user says that there is only one environment.
+
+        A suite's own default of --single-instance means only one in each process.
+        """
+        is_object = request.factory.is_instance and not is_jax_env(request.factory.recipe)
+        if not (is_object or request.draft.asked.get("single_instance")):
+            return self.jobs
+        if self.ray is not None or (self.jobs or 1) > 1:
+            raise Refused(
+                "With --single-instance the trials take turns at the one environment, on this "
+                "machine. Leave out --jobs and --ray."
+            )
+        return 1
+
     @contextlib.contextmanager
-    def runner(self, threads: int | None) -> Iterator[Runner]:
+    def runner(self, request: Request) -> Iterator[Runner]:
+        """Give somewhere to run trials like this request."""
+        threads, jobs = request.settings.run.threads, self.count_jobs(request)
         if self.ray is None:
-            yield Processes(self.jobs, threads)
+            yield Processes(jobs, threads)
             return
         if importlib.util.find_spec("ray") is None:
             raise missing_extra("--ray", "cluster")
         from rollick.experiments.cluster import Cluster
 
-        with contextlib.closing(Cluster(self.ray, self.jobs, threads)) as cluster:
+        with contextlib.closing(Cluster(self.ray, jobs, threads)) as cluster:
             yield cluster
 
 
@@ -60,6 +80,7 @@ def planned(path: Path, arguments: dict[str, Any]) -> Trial:
     """Refuses settings that `train` would, and a folder that holds some other run."""
     request = request_for(**arguments)
     config = request.settings
+    check_combination(request.draft)
     if folder.holds_run(path):
         _check_same_run(path, request)
         trust.remember(config)  # the folder may have been copied from another machine
@@ -79,7 +100,7 @@ def _check_same_run(path: Path, request: Request) -> None:
             _check_same(path, name, written.arguments.get(name), given.get(name))
     values = config.values()
     there = Request.of(written.algorithm, config.factory, False, written.saved_settings).settings
-    names = (request.asked.keys() | trust.code_in(written).keys()) & values.keys()
+    names = (request.draft.asked.keys() | trust.code_in(written).keys()) & values.keys()
     names -= {*config_file.ARGUMENTS, *(written.settings.keys() - written.saved_settings.keys())}
     if config.run.minutes and there.run.pace:
         names.discard("steps")  # a timed run writes the steps that it has reached

@@ -13,6 +13,7 @@ from rollick.config.request import Request
 from rollick.config.run import RunOptions
 from rollick.errors import Refused
 from rollick.experiments import mapped
+from rollick.experiments.planning import StudyOptions
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.settings import settings_of
@@ -79,7 +80,8 @@ def run(
             folder.check_free(folder_of(group, seed))
     trials = [trial(seed) for seed in seeds]
     is_mapped = mapped.suits(request, len(trials))
-    runner: Runner = mapped.Mapped(trials) if is_mapped else Processes(None, options.threads)
+    jobs = StudyOptions().count_jobs(request)
+    runner: Runner = mapped.Mapped(trials) if is_mapped else Processes(jobs, options.threads)
     again = f"Continue with: rollick resume {group}"
     # Set around them all, so that the first run to end does not unset it for the others.
     with runtime.using(options.device) if is_mapped else contextlib.nullcontext():

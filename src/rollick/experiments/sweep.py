@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from rollick.agents import ALGORITHMS
-from rollick.config.request import AUTO, algorithm_named, all_settings
-from rollick.config.run import RunOptions
+from rollick.config.layers import AUTO, all_settings
+from rollick.config.request import algorithm_named, request_for
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
 from rollick.experiments import seeds
 from rollick.experiments.planning import StudyOptions, planned
 from rollick.experiments.trials import Trial, raise_failures, run_all
 from rollick.reports import records
-from rollick.settings import settings_of
 from rollick.storage import folder
 
 MOST_TRIALS = 10_000
@@ -60,12 +59,10 @@ def _with_its_settings(algorithm: str) -> tuple[str, set[str]]:
 
 
 def sweep(trials: Sequence[Trial], out: Path, options: StudyOptions, quiet: bool) -> None:
-    threads, show_env_args = (
-        settings_of(RunOptions)[name].read(trials[0].arguments.get(name, default))
-        for name, default in (("threads", None), ("show_env_args", False))
-    )
+    request = request_for(**trials[0].arguments)
+    show_env_args = request.settings.run.show_env_args
     records.check_outputs(page := out / records.PAGE, is_named=False)
-    with options.runner(threads) as runner:
+    with options.runner(request) as runner:
         failures = run_all(trials, len(trials), runner, quiet, "The same command continues them.")
     if any(records.run_folders(out)):
         records.write_report([out], page, is_named=False, show_env_args=show_env_args)

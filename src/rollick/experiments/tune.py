@@ -14,7 +14,8 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import TrialState
 
 from rollick.config import file as config_file
-from rollick.config.request import all_settings, request_for
+from rollick.config.layers import all_settings
+from rollick.config.request import request_for
 from rollick.envs.episodes import COST, is_within
 from rollick.errors import Refused, RunFailed
 from rollick.experiments.planning import StudyOptions, planned
@@ -22,6 +23,8 @@ from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.files import check_replaceable, write_output
 from rollick.reports import records
 from rollick.reports.report import Record
+from rollick.resolve.combinations import TUNED
+from rollick.resolve.compatibility import check_combination
 from rollick.settings import Setting
 from rollick.storage import folder
 
@@ -64,15 +67,10 @@ class Search:
     ) -> None:
         request = request_for(**common)
         self.out, self.common, self.options = out, common, request.settings.run
-        self.limits = request.settings.env.limits
+        self.request, self.limits = request, request.settings.env.limits
         if not axes:
             raise Refused("A search needs a --vary, as in --vary learning_rate 1e-4..1e-2.")
-        if not self.options.evaluates:
-            raise Refused("A search judges by evaluations. Set --eval-every above 0.")
-        if request.is_offline and self.options.eval_env is None:
-            raise Refused(
-                "A search judges by evaluations, which a log cannot give. Add --eval-env."
-            )
+        check_combination(request.draft, None, TUNED)
         self.space = {name: self._distribution(name, words) for name, words in axes.items()}
         self._check_outputs()
         folder.create(out)
@@ -94,7 +92,7 @@ class Search:
         for word in words[0].split("..") if len(words) == 1 and "/" not in words[0] else words:
             arguments: dict[str, Any] = self.common | {name: word}
             request = request_for(**arguments)
-            _ = request.settings
+            check_combination(request.draft, None, TUNED)
         return distribution(all_settings(request.kind)[name], words)
 
     def _check_outputs(self) -> None:
@@ -230,7 +228,7 @@ class Search:
 
 
 def tune(search: Search, count: int, options: StudyOptions, quiet: bool) -> None:
-    with folder.locked(search.out), options.runner(search.options.threads) as runner:
+    with folder.locked(search.out), options.runner(search.request) as runner:
         left = max(count - search.take_up(), 0)
         failures = run_all(search.trials(left), left, runner, quiet, AGAIN, search.ended)
         if len(failures) < count:

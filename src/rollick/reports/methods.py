@@ -10,7 +10,7 @@ from rollick.agents.base import Agent
 from rollick.config import file as config_file
 from rollick.config import secrets
 from rollick.config.file import NOT_SAVED, ConfigFile
-from rollick.config.request import all_settings
+from rollick.config.layers import all_settings
 from rollick.envs.factory import NO_ENV
 
 # Runs may differ in these and be seeds of one method. Any other setting, a new one included, is

@@ -1,29 +1,28 @@
 """Matching an algorithm to an environment's spaces, or saying why they do not match."""
 
 import dataclasses
-from typing import Any
+
+from gymnasium import spaces
 
 from rollick.agents import ALGORITHMS
 from rollick.config.config import RunSettings
+from rollick.config.layers import AUTO, Draft
 from rollick.core import Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
-from rollick.resolve import games
-from rollick.spaces.actions import ActionLayout, fitting_kind
-from rollick.spaces.codec import Layout, SpaceCodec
+from rollick.resolve import combinations, games
+from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.games import GameCodec, one_seat
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.mixed import MixedLayout, is_mixed
+from rollick.spaces.mixed import is_mixed
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.parameterised import (
     EXAMPLE,
     NOTHING_FITS,
-    ParameterisedLayout,
-    has_parameters,
-    shows_owners,
 )
 from rollick.spaces.pointers import with_pointer
-from rollick.spaces.teams import TeamActions, TeamObservations
+from rollick.spaces.selection import can_act, choose_layout
+from rollick.spaces.teams import TeamObservations
 
 NEEDS = {
     "continuous": "continuous actions",
@@ -33,92 +32,68 @@ NEEDS = {
 }
 
 
+def check_combination(
+    draft: Draft, info: EnvInfo | None = None, *facts: str, will_check_again: bool = False
+) -> None:
+    """Refuse a run that the table of combinations rules out, as far as it is known yet.
+
+    Until the spaces are known, no algorithm can be recommended with certainty. So a refusal that
+    recommends one is held back, if the caller `will_check_again`.
+    """
+    settings, features = draft.settings, combinations.find_features(draft, info) | {*facts}
+    kind = None if draft.algorithm == AUTO else draft.kind
+    is_misfit = kind and info and not can_act(info, kind.accepts, settings.env)
+    own = features | {combinations.MISFIT} if is_misfit else features
+    for conflict in combinations.find_conflicts(own, kind):
+        if conflict.reason is None or (will_check_again and "{others}" in conflict.reason):
+            continue
+        others = combinations.list_able(features)
+        if info and "{others}" in conflict.reason:
+            fitting = algorithms_for(info, settings.env, settings.is_offline)
+            others = [name for name in others if name in fitting]
+        words = {"algorithm": draft.label, "env": draft.factory.label}
+        raise Refused(
+            conflict.reason.format(**words, others=" or ".join(others) or "another action space")
+        )
+
+
 def algorithms_for(info: EnvInfo, options: EnvOptions, from_log: bool = False) -> list[str]:
+    """List the algorithms that fit these spaces, and can do what these options ask."""
     info = one_seat(info) if info.takes_turns else info
-    kinds = ((name, x) for name, x in ALGORITHMS.items() if x.needs_log == from_log)
-    able = ((name, x) for name, x in kinds if not _lacked(x, options))
-    return [name for name, kind in able if _fits(info, kind.accepts, options)]
-
-
-def _lacked(kind: Any, options: EnvOptions) -> str | None:
-    """What these settings need that the algorithm cannot do."""
-    if options.limit and not kind.keeps_limits:
-        return "keep a --limit"
-    return "point at an item (--pointer)" if options.pointer and not kind.can_point else None
-
-
-def _fits(info: EnvInfo, accepts: Any, options: EnvOptions) -> bool:
-    try:
-        return _actions(info, accepts, options) is not None
-    except Refused:
-        # The kind of action fits. What is wrong, such as a missing bound, has its own cure.
-        return True
-
-
-def _actions(info: EnvInfo, accepts: Any, options: EnvOptions) -> Layout | None:
-    space: Any = info.action_space
-    if "game" in accepts:
-        return ActionLayout.of(space, "choice") if info.searchable else None
-    bounds, ordered = options.action_bounds, options.ordered
-    if "branches" in accepts and ordered == "all":
-        return None
-    # Values are learned for each option apart, whatever their order.
-    ordered = None if "branches" in accepts else ordered
-    if info.is_team:
-        # A team of one needs no asking.
-        joint = options.joint or options.same_action or (len(space) == 1 and "team" not in accepts)
-        if joint == ("team" in accepts):
-            return None
-        return TeamActions.of(space, accepts, joint, options.same_action, bounds, ordered)
-    if kind := fitting_kind(space, accepts, ordered):
-        return ActionLayout.of(space, kind, bounds, ordered)
-    can_mix = "mixed" in accepts and is_mixed(space)
-    if "parameterised" in accepts and has_parameters(space) and not options.simultaneous:
-        sizes, flat = options.parameter_sizes, options.flat_actions
-        if sizes or flat or (shows_owners(space) and not options.pointer) or not can_mix:
-            return ParameterisedLayout.of(space, bounds, sizes, flat)
-    if can_mix and not (options.parameter_sizes or options.flat_actions):
-        return MixedLayout.of(space, bounds, ordered)
-    return None
+    features = options.changed(options.values())
+    features.append(combinations.LOG_ALONE if from_log else combinations.ENV)
+    able = combinations.list_able(features)
+    return [name for name in able if can_act(info, ALGORITHMS[name].accepts, options)]
 
 
 def codec_for(config: RunSettings, info: EnvInfo) -> SpaceCodec:
     if not games.is_self_play(config.run, info):
         return _codec(config, info)
-    games.check_self_play(config, info)
     return GameCodec.of(_codec(config, one_seat(info, config.factory.label)), info, config.env)
 
 
 def _codec(config: RunSettings, info: EnvInfo) -> SpaceCodec:
     options, label, space = config.env, config.factory.label, info.action_space
-    for name in ("joint", "same_action"):
-        if getattr(options, name) and not info.is_team:
-            raise Refused(f"{flag(name)} is for a team, and {label} has one agent. Leave it out.")
-    if options.same_action and any(x != y for x in space.values() for y in space.values()):  # type: ignore[attr-defined]
+    members = list(space.values()) if isinstance(space, spaces.Dict) else []
+    if options.same_action and any(member != members[0] for member in members):
         raise Refused(f"--same-action needs agents with one action space, and {label} has {space}.")
-    if lacked := _lacked(config.agent, options):
-        others = " or ".join(algorithms_for(info, options)) or "another action space"
-        raise Refused(f"{config.algorithm} cannot {lacked}. Use {others}.")
-    actions = _actions(info, config.agent.accepts, options)
+    actions = choose_layout(info, config.agent.accepts, options)
     if not actions:
         raise Refused(_mismatch(config, info))
     for name in ("parameter_sizes", "flat_actions"):
-        if getattr(options, name) and not isinstance(actions, ParameterisedLayout):
+        if getattr(options, name) and not actions.has_parameters:
             raise Refused(
                 f"{flag(name)} is for a choice with parameters, not {space}. Leave it out."
             )
     if options.simultaneous and not is_mixed(space):
         raise Refused(f"--simultaneous is for Boxes beside a choice, not {space}. Leave it out.")
-    if info.is_inferred and isinstance(actions, ActionLayout):
-        actions = dataclasses.replace(actions, inferred=True)
     if not info.is_team:
         codec = SpaceCodec(ObservationLayout.of(info.observation_space, options), actions)
         pointer, is_sized = options.pointer, bool(options.most_items)
         return with_pointer(codec, space, pointer, is_sized) if pointer else codec
-    if options.pointer:
-        raise Refused("The agents of a team cannot point at items. Leave out --pointer.")
     state = info.state_space if config.agent.reads_state and options.global_state else None
-    observed: Any = info.observation_space
+    observed = info.observation_space
+    assert isinstance(observed, spaces.Dict)
     return SpaceCodec(TeamObservations.by_agent(observed, state, options), actions)
 
 

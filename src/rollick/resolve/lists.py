@@ -1,15 +1,14 @@
 """What a few random steps show of an environment's lists: how long, and if an action points."""
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
-from rollick.config.request import Request
+from rollick.config.layers import Draft, Layer, Origin
 from rollick.envs.inspection import Inspected
+from rollick.envs.options import EnvOptions
 from rollick.errors import RunFailed
 from rollick.resolve.compatibility import codec_for
+from rollick.resolve.problem import Problem
 from rollick.resolve.rehearsal import rehearse
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
@@ -20,21 +19,21 @@ STEPS, FEWEST_ROWS = 500, 8
 UNPOINTED = "if an action picks one of the items, say which with --pointer"
 
 
-def with_lists_settled(request: Request, inspected: Inspected) -> Request:
-    """For a named algorithm, which takes no Box for a table unless it is told to."""
-    found, reasons = settled(request, inspected, finds_tables=False)
-    if not (found or reasons):
-        return request
-    notes = (f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
-    return dataclasses.replace(request.also(**found), reasons=(*request.reasons, *notes))
+def fit_lists(draft: Draft, problem: Problem) -> Layer | None:
+    """Size the lists of a named algorithm, which takes no Box for a table unless it is told to."""
+    if problem.factory is None:
+        return None
+    found, reasons = survey_lists(draft, problem.inspected, finds_tables=False)
+    sentences = tuple(f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
+    return Layer(Origin.PROBLEM, found, sentences)
 
 
-def settled(
-    request: Request, inspected: Inspected, finds_tables: bool
-) -> tuple[dict[str, Any], list[str]]:
-    """Those of `tables`, `pointer` and `most_items` that were left open, and the reasons."""
-    info, options = inspected.info, request.settings.env
-    given = request.asked.keys() | request.chosen.keys()
+def survey_lists(
+    draft: Draft, inspected: Inspected, finds_tables: bool
+) -> tuple[dict[str, object], list[str]]:
+    """Find those of `tables`, `pointer` and `most_items` that were left open, with the reasons."""
+    info, options = inspected.info, draft.settings.env
+    given = draft.asked.keys() | draft.chosen.keys()
     sizes = {int(x.n) for _, x in structure.leaves(info.action_space) if type(x) is spaces.Discrete}
     may_point = bool(sizes) and not (info.is_team or "pointer" in given)
     leaves = dict(structure.leaves(info.observation_space))
@@ -43,19 +42,22 @@ def settled(
         tables = tuple(name_of(at) for at, x in leaves.items() if _may_be_a_table(x, sizes)) or None
     if not (tables or any(map(is_list, (*leaves.values(), info.state_space)))):
         return {}, []
-    settings = request.also(tables=tables).settings
-    codec = codec_for(settings, info)
+    codec = codec_for(draft.add(Layer(Origin.PROBLEM, {"tables": tables})).settings, info)
     lists = codec.observations.lists or ()
     needs_room = not options.most_items and any(each.kind != "table" for each in lists)
-    may_point = may_point and bool(lists) and hasattr(codec.actions, "with_pointing")
+    may_point = may_point and bool(lists) and bool(codec.actions.controls)
     if not (needs_room or may_point):
         return {}, []
-    present, masks = _seen(request, inspected, codec, may_point)
+    present, masks = _watch_lists(draft, inspected, codec, may_point)
 
-    found, reasons, rows = dict[str, Any](), list[str](), [_room(each) for each in present]
+    found, reasons, rows = (
+        dict[str, object](),
+        list[str](),
+        [_choose_room(each) for each in present],
+    )
     if pointing := codec.pointing:
         rows[pointing.source] = pointing.rows
-    elif may_point and (match := _pointer(info.action_space, codec, present, masks, options)):
+    elif may_point and (match := _find_pointer(info.action_space, codec, present, masks, options)):
         action, source, rows[source] = match[0], match[1], match[2]
         name = name_of(lists[source].path)
         found["pointer"] = f"{action}={name}"
@@ -77,13 +79,13 @@ def _may_be_a_table(space: spaces.Space, sizes: set[int]) -> bool:
     return bool({rows, rows + 1} & sizes) and 1 < rows <= MOST_ITEMS and 0 < width <= WIDEST_ITEM
 
 
-def _seen(
-    request: Request, inspected: Inspected, codec: SpaceCodec, may_point: bool
+def _watch_lists(
+    draft: Draft, inspected: Inspected, codec: SpaceCodec, may_point: bool
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """For each list, [step, row] of where it had an item; and any masks, [step, option]."""
+    """Return where each list had an item, as [step, row], and any masks, as [step, option]."""
     flags, masks = [], []
     try:
-        for env in rehearse(request.factory, request.settings.env, inspected, codec, STEPS):
+        for env in rehearse(draft.factory, draft.settings.env, inspected, codec, STEPS):
             frame = env.frame
             flags.append([rows[..., 0] > 0 for rows in frame.lists])
             masks += [] if frame.mask is None else [frame.mask]
@@ -98,21 +100,26 @@ def _seen(
     return present, np.vstack(masks) if masks else None
 
 
-def _room(present: np.ndarray) -> int:
-    """Twice the longest or more, since learned play may differ, unless the length never varied."""
+def _choose_room(present: np.ndarray) -> int:
+    """Allow twice the longest list, since learned play may differ, unless no length varied."""
     lengths = present.sum(-1)
     longest = max(int(lengths.max()), 1)
     wanted = longest if lengths.min() == longest > FEWEST_ROWS else max(2 * longest, FEWEST_ROWS)
     return min(wanted + -wanted % FEWEST_ROWS, MOST_ITEMS)
 
 
-def _pointer(
-    space: spaces.Space, codec: SpaceCodec, present: list[np.ndarray], masks: Any, options: Any
+def _find_pointer(
+    space: spaces.Space,
+    codec: SpaceCodec,
+    present: list[np.ndarray],
+    masks: np.ndarray | None,
+    options: EnvOptions,
 ) -> tuple[str, int, int] | None:
-    """A Discrete, a list and its rows, such that only a row with an item was ever legal."""
-    actions: Any = codec.actions
+    """Find a Discrete, a list and its rows, such that only a row with an item was ever legal."""
+    actions = codec.actions.controls
     if (
         masks is None
+        or actions is None
         or masks.shape[1] < actions.mask_size
         or actions.spec.columns < len(actions.sizes)
     ):

@@ -2,14 +2,16 @@
 
 import math
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
+from jaxtyping import Array, PyTree
 
-from rollick.core import Episode, Parameterised
+from rollick.core import Actions, Episode, Parameterised
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
@@ -36,6 +38,31 @@ class Probe:
     informative: float  # the share of steps whose reward tells something of the state
     reach: float  # how many times further the observation wanders when actions are held
     brightest: list[float]  # the largest value in each image
+
+
+class RandomPlay:
+    """Random play on an environment, which the probe and every rehearsal go through."""
+
+    def __init__(self, env: HostEnv, spec: Actions, allowance: SurveyAllowance) -> None:
+        self.env, self.allowance = env, allowance
+        self.seconds = 0.0  # that the last step took, for one environment
+        self.draw = jax.jit(lambda mask, x: uniform_action(spec, env.num_envs, mask, key_from(x)))
+        self.draw(env.frame.mask, np.zeros(2, np.uint32))
+
+    def play(self, seeds: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Take a step for each seed, and give its actions.
+
+        A seed that comes again holds the action, or takes the next best if that is no longer legal.
+        """
+        env, previous = self.env, None
+        for seed in seeds:
+            if seed is not previous or env.frame.mask is not None:
+                actions, previous = np.array(self.draw(env.frame.mask, seed)), seed
+            started = time.perf_counter()
+            env.step(actions)
+            self.seconds = (time.perf_counter() - started) / env.num_envs
+            self.allowance.taken += env.num_envs
+            yield actions
 
 
 class _Limit(NamedTuple):
@@ -67,22 +94,19 @@ def probe(
     allowance: SurveyAllowance,
     patience: float = 0,
 ) -> Probe:
-    """Half the time with a new action at each step, and half with each held for a while.
+    """Play at random: half the time with a new action at each step, and half holding each.
 
     Where nothing says how long an episode is, it waits up to `patience` seconds for one to end.
     """
     if allowance.left < 2 * FEWEST_ROUNDS * env.num_envs:
         return unplayed(env, time_limit)
-    random, spec = np.random.default_rng(0), codec.actions.spec
-    draw = jax.jit(lambda mask, words: uniform_action(spec, env.num_envs, mask, key_from(words)))
-    draw(env.frame.mask, np.zeros(2, np.uint32))
+    random, player = np.random.default_rng(0), RandomPlay(env, codec.actions.spec, allowance)
     usual = _Limit(seconds / 2, min(MOST_STEPS, allowance.left / 2))
     spare = min(MOST_STEPS, allowance.share, allowance.left - FEWEST_ROUNDS * env.num_envs)
-    plain = _play(env, draw, 1, random, usual, _Limit(0 if time_limit else patience, spare))
-    allowance.taken += len(plain.seconds) * env.num_envs
+    until_an_end = _Limit(0 if time_limit else patience, spare)
+    plain = _play(player, _draw_seeds(random, 1), usual, until_an_end)
     rest = usual._replace(steps=min(usual.steps, allowance.left))
-    held = _play(env, draw, LONGEST_HOLD, random, rest, rest)
-    allowance.taken += len(held.seconds) * env.num_envs
+    held = _play(player, _draw_seeds(random, LONGEST_HOLD), rest, rest)
     episodes = plain.episodes + held.episodes
     lengths = {episode.length for episode, _ in episodes}
     cut = [episode.length for episode, was_cut in episodes if was_cut]
@@ -104,50 +128,45 @@ def probe(
     )
 
 
+def _draw_seeds(random: np.random.Generator, longest_hold: int) -> Iterator[np.ndarray]:
+    while True:
+        seed = random.integers(2**32, size=2, dtype=np.uint32)
+        yield from [seed] * int(longest_hold ** random.random())
+
+
 def _play(
-    env: HostEnv, draw: Any, hold: int, random: Any, usual: _Limit, until_an_end: _Limit
+    player: RandomPlay, seeds: Iterator[np.ndarray], usual: _Limit, until_an_end: _Limit
 ) -> _Play:
-    frame, began, left = env.reset(), time.monotonic(), 0
-    play = _Play([], [], [], [], np.zeros(len(frame.images)), [])
+    env, began = player.env, time.monotonic()
+    play = _Play([], [], [], [], np.zeros(len(env.reset().images)), [])
 
     def is_within(limit: _Limit) -> bool:
         steps = (len(play.seconds) + 1) * env.num_envs
         return time.monotonic() - began < limit.seconds and steps <= limit.steps
 
-    while (
-        len(play.seconds) < FEWEST_ROUNDS
-        or is_within(usual)
-        or (not play.episodes and is_within(until_an_end))
-    ):
-        if is_new := left == 0:
-            words, left = (
-                random.integers(2**32, size=2, dtype=np.uint32),
-                int(hold ** random.random()),
-            )
-        # The same key gives the same action, or the next best if that is no longer legal.
-        if is_new or frame.mask is not None:
-            actions = np.array(draw(frame.mask, words))
-        left, started = left - 1, time.perf_counter()
-        steps = env.step(actions)
-        play.seconds.append((time.perf_counter() - started) / env.num_envs)
+    for actions in player.play(seeds):
         frame = env.frame
+        play.seconds.append(player.seconds)
         play.numbers += [] if frame.numbers is None else [frame.numbers[0]]
         play.brightest = np.maximum(play.brightest, [image.max() for image in frame.images])
-        for action, step in zip(actions, steps, strict=True):
+        for action, step in zip(actions, env.latest, strict=True):
             if step.valid:
                 play.actions.append(action)
                 play.rewards.append(float(np.ravel(step.reward)[0]))
             if step.episode:
                 play.episodes.append((step.episode, step.truncated and not step.terminated))
+        is_waiting = not play.episodes and is_within(until_an_end)
+        if len(play.seconds) >= FEWEST_ROUNDS and not (is_within(usual) or is_waiting):
+            break
     return play
 
 
 def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) -> bool:
-    """Whether changing the parameters of the choices not taken changes what happens."""
+    """Return True if changing the parameters of the choices not taken changes what happens."""
     random, taken = np.random.default_rng(0), []
     owners = np.repeat(np.arange(actions.size), actions.sizes)
 
-    def outcome(rows: Any, count: int) -> Any:
+    def outcome(rows: list[np.ndarray] | np.ndarray, count: int) -> list[tuple[object, ...]]:
         logs = [(1, np.array(rows)[:count, index]) for index in range(env.num_envs)]
         ends = env.vec_env.replay(logs)
         env.replayed_steps += sum(len(actions) for _, actions in logs)
@@ -178,7 +197,7 @@ def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) 
 
 
 def informative(rewards: np.ndarray, actions: np.ndarray, terminations: int) -> float:
-    """The share of rewards that are neither the usual one nor just a charge for the action.
+    """Measure the share of rewards that are neither the usual one nor just a charge for the action.
 
     Where the usual one is not 0, a termination tells as much as a reward does.
     """
@@ -212,16 +231,16 @@ def _reach(plain: np.ndarray, held: np.ndarray) -> float:
 
 
 def compiled_step_seconds(env: CompiledEnv) -> float:
-    """For one environment of the batch, when stepped inside compiled code."""
+    """Time a step of one environment of the batch, inside compiled code."""
 
-    def step(_: Any, carry: Any) -> Any:
+    def step(_: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         state, key = carry
         key, *keys = jax.random.split(key, 4)
         action = uniform_action(env.codec.actions.spec, env.num_envs, None, keys[0])
         return env.step(state, action, keys[1], keys[2], None)[0], key
 
     @jax.jit
-    def play(rounds: int) -> Any:
+    def play(rounds: int) -> tuple[PyTree, Array]:
         shapes = jax.eval_shape(step, 0, start := (env.reset(key_from())[0], key_from()))
         start = jax.tree.map(lambda x, form: x.astype(form.dtype), start[0], shapes[0]), start[1]
         return jax.lax.fori_loop(0, rounds, step, start)

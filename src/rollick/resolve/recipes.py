@@ -5,7 +5,7 @@ Costs are counted in floating-point operations, Python's too, so that they hold 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
 
 
+Number = TypeVar("Number", int, float)
+
+
 class Budget(NamedTuple):
     seconds: float  # either of these two may be infinite
     steps: float
@@ -34,26 +37,18 @@ class Budget(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    settings: dict[str, Any]
+    settings: dict[str, object]
     steps: float  # that the budget is expected to have room for
     reasons: list[str]
 
-
-def for_algorithm(kind: type[Agent]) -> Callable[[Survey, Budget], Recipe] | None:
-    """By what it learns, which its settings show."""
-    if hasattr(kind, "clip_range"):
-        return ppo
-    if hasattr(kind, "q_lambda"):
-        return pqn
-    if hasattr(kind, "local_critics"):
-        return maddpg
-    if hasattr(kind, "target_entropy"):
-        return tqc if hasattr(kind, "quantiles") else sac
-    return dqn if hasattr(kind, "double") and hasattr(kind, "loss") else None
+    def number(self, setting: str) -> float:
+        value = self.settings[setting]
+        assert isinstance(value, int | float)
+        return value
 
 
-def common(found: Survey) -> dict[str, Any]:
-    """No setting is in the task's units, and the discount looks half an episode ahead."""
+def common(found: Survey) -> dict[str, object]:
+    """Give the settings that free a run of the task's units, and look half an episode ahead."""
     return {
         "normalise_observations": True,
         "variance_floor": 0,
@@ -72,8 +67,8 @@ def ppo(found: Survey, budget: Budget) -> Recipe:
     width = 64 if is_small and not spec.pictures else 128
 
     def steps_with(epochs: int) -> float:
-        forward = 2 * members * _forward(found, width, 2, members) + image_flops(found)
-        return _affordable(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
+        forward = 2 * members * _forward_flops(found, width, 2, members) + image_flops(found)
+        return _count_affordable_steps(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
 
     is_crowded = bool(spec.team and spec.lists)
     epochs = 3 if is_crowded else 4 if steps_with(4) > 1.5e6 or spec.pictures else 8
@@ -112,7 +107,9 @@ def ppo(found: Survey, budget: Budget) -> Recipe:
 def pqn(found: Survey, budget: Budget) -> Recipe:
     is_large = image_flops(found) > 2e6
     width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
-    steps = _affordable(found, budget, 9 * (_forward(found, width, layers) + image_flops(found)))
+    steps = _count_affordable_steps(
+        found, budget, 9 * (_forward_flops(found, width, layers) + image_flops(found))
+    )
     num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
@@ -128,7 +125,7 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
     spec = found.spec
     hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
     batch_size = 32 if spec.pictures else 64
-    flops = 5 * batch_size * (_forward(found, hidden[0], len(hidden)) + image_flops(found))
+    flops = 5 * batch_size * (_forward_flops(found, hidden[0], len(hidden)) + image_flops(found))
     # Where every reward tells something, fresh steps are worth more than further updates.
     is_rare = rewards_are_rare(found)
     recipe = _with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
@@ -148,12 +145,12 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
 
 
 def sac(found: Survey, budget: Budget) -> Recipe:
-    """The widest networks that leave time for enough updates."""
+    """Choose the widest networks that leave time for enough updates."""
     is_dense = not (rewards_are_rare(found) or _ends_soon(found))
     wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
     for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
-        flops = batch_size * (12 * _forward(found, width, 2) + 4 * image_flops(found))
+        flops = batch_size * (12 * _forward_flops(found, width, 2) + 4 * image_flops(found))
         recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
         if _updates(recipe) >= updates:
             break
@@ -185,7 +182,7 @@ def sac(found: Survey, budget: Budget) -> Recipe:
 
 
 def tqc(found: Survey, budget: Budget) -> Recipe:
-    """SAC's, but with one critic of true quantiles where that is enough."""
+    """Take SAC's recipe, but with one critic of true quantiles where that is enough."""
     usual = sac(found, budget)
     if not one_critic_is_enough(found, budget):
         pair = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
@@ -198,7 +195,7 @@ def tqc(found: Survey, budget: Budget) -> Recipe:
         "hidden": (256, 256),
         "critic_hidden": (256, 256),
         "critic_layer_norm": False,
-        "buffer_size": min(recipe.settings["buffer_size"], 2**18),
+        "buffer_size": min(recipe.number("buffer_size"), 2**18),
         "tau": 0.01,
         "n_step": 1,
         "sparse_observations": True,
@@ -223,7 +220,9 @@ def maddpg(found: Survey, budget: Budget) -> Recipe:
     assert found.spec.team
     members, batch_size = len(found.spec.team.members), 128
     flops = (
-        batch_size * members * (5 * _forward(found, 128, 2) + 3 * _forward(found, 64, 2, members))
+        batch_size
+        * members
+        * (5 * _forward_flops(found, 128, 2) + 3 * _forward_flops(found, 64, 2, members))
     )
     recipe = _with_replay(found, budget, flops, 1, least=1 / 32)
     settings = {
@@ -243,13 +242,26 @@ def maddpg(found: Survey, budget: Budget) -> Recipe:
     return recipe._replace(settings=recipe.settings | settings)
 
 
-def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, Any]:
-    """Over an algorithm's own recipe. A game's result is noisy, so batches are never small."""
-    settings, own = games.settling(kind, found.info), recipe.settings
-    if found.info.takes_turns and "epochs" in own:
+# An algorithm that is not here takes its default preset.
+RECIPES: dict[str, Callable[[Survey, Budget], Recipe]] = {
+    "ppo": ppo,
+    "mappo": ppo,
+    "ippo": ppo,
+    "pqn": pqn,
+    "dqn": dqn,
+    "sac": sac,
+    "tqc": tqc,
+    "maddpg": maddpg,
+}
+
+
+def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, object]:
+    """Adapt a recipe to self-play. A game's result is noisy, so batches are never small."""
+    settings = games.for_convergence(kind, found.info)
+    if found.info.takes_turns and "epochs" in recipe.settings:
         settings |= {
-            "rollout_steps": max(own["rollout_steps"], 1024 // own["num_envs"]),
-            "batch_size": max(own["batch_size"], 256),
+            "rollout_steps": max(recipe.number("rollout_steps"), 1024 // recipe.number("num_envs")),
+            "batch_size": max(recipe.number("batch_size"), 256),
             "epochs": 4,
             "hidden": (128, 128),
         }
@@ -257,18 +269,18 @@ def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, Any
 
 
 def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least: float) -> Recipe:
-    """Updates get about this many `times` as long as the environment does."""
+    """Size replay so that updates get about this many `times` as long as the environment."""
     update = flops + UPDATE_OVERHEAD
     step = budget.step_seconds * found.flops + STEP_OVERHEAD
     ratio = _power_of_two(times * step * EFFICIENCY / update, least, 2)
     if budget.seconds == math.inf:
         # Steps are what is scarce then, and not time.
         ratio = max(ratio, 0.5)
-    steps = _affordable(found, budget, ratio * update)
+    steps = _count_affordable_steps(found, budget, ratio * update)
     frame = 4 * found.spec.vector + found.spec.pixels
     frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
     size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
-    settings = {
+    settings: dict[str, object] = {
         "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
         "updates_per_step": ratio,
         "buffer_size": size,
@@ -283,11 +295,11 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
 
 
 def _with_one_critic(found: Survey, budget: Budget) -> Recipe:
-    return _with_replay(found, budget, 128 * 8 * _forward(found, 256, 2), 4, least=1 / 2)
+    return _with_replay(found, budget, 128 * 8 * _forward_flops(found, 256, 2), 4, least=1 / 2)
 
 
 def _updates(recipe: Recipe) -> float:
-    return float(recipe.steps * recipe.settings["updates_per_step"])
+    return recipe.steps * recipe.number("updates_per_step")
 
 
 def rewards_are_rare(found: Survey) -> bool:
@@ -295,7 +307,7 @@ def rewards_are_rare(found: Survey) -> bool:
 
 
 def image_flops(found: Survey) -> float:
-    """Of the torso's forward pass, which is through lists too."""
+    """Count the operations in the torso's forward pass through images and lists."""
     return PIXEL_FLOPS * found.spec.pixels + _list_flops(found)
 
 
@@ -311,13 +323,13 @@ def _list_flops(found: Survey) -> float:
     return sum(2 * x.rows * size * (x.width + (12 if x.is_edges else 3) * size) for x in lists)
 
 
-def _forward(found: Survey, width: int, layers: int, members: int = 1) -> float:
+def _forward_flops(found: Survey, width: int, layers: int, members: int = 1) -> float:
     ends = (found.spec.vector + found.spec.actions.outputs) / members
     return 2 * width * (ends + (layers - 1) * width)
 
 
-def _affordable(found: Survey, budget: Budget, flops: float) -> float:
-    """Steps, if each is learned from at this cost."""
+def _count_affordable_steps(found: Survey, budget: Budget, flops: float) -> float:
+    """Count the steps that the budget has room for, if each is learned from at this cost."""
     overhead = 0 if found.is_compiled else STEP_OVERHEAD
     seconds = budget.step_seconds + (overhead + flops / EFFICIENCY) / found.flops
     return min(budget.steps, USEFUL * budget.seconds / seconds)
@@ -347,7 +359,7 @@ def _ends_soon(found: Survey) -> bool:
 
 
 def _pays_until_done(found: Survey) -> bool:
-    """A stochastic shortest path: there is no time limit, and every episode ends at a cost."""
+    """Return True for a stochastic shortest path: no time limit, and every episode costs."""
     scores = [episode.score for episode in found.probe.episodes]
     return not (found.probe.horizon or found.seats) and len(scores) >= 5 and max(scores) < 0
 
@@ -356,6 +368,6 @@ def _gamma(horizon: float) -> float:
     return round(1 - 1 / float(horizon), 3)
 
 
-def _power_of_two(number: float, least: float, most: float) -> Any:
-    """Sizes that come from a timing are rounded, so that like runs get the same ones."""
+def _power_of_two(number: float, least: Number, most: Number) -> Number:
+    """Round a size that comes from a timing, so that like runs get the same one."""
     return type(least)(np.clip(2.0 ** round(math.log2(max(number, 1e-9))), least, most))

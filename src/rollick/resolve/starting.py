@@ -3,16 +3,19 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
-from rollick.config.request import Request, having
+from rollick.config.layers import Draft, Layer, Origin
+from rollick.config.request import having
 from rollick.config.run import RunOptions
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.policy import file as policy_file
+from rollick.resolve.combinations import has_replay
+from rollick.resolve.problem import Problem
+from rollick.schedules import Exponential, Linear, Piecewise
 from rollick.settings import settings_of
 
 CLONING_UPDATES = 3000
@@ -24,24 +27,24 @@ def survey_allowance(run: RunOptions) -> SurveyAllowance:
     return SurveyAllowance(run.steps, may_play=run.log is None and run.init_from is None)
 
 
-def narrow_choice(request: Request) -> tuple[Request, list[str]]:
+def narrow_choice(draft: Draft) -> tuple[Draft, list[str]]:
     """Give the algorithms that can go on from what an automatic run starts with.
 
-    To go on from a policy, the request also gains that policy's form, under all that was asked for.
+    To go on from a policy, the draft also gains that policy's form, under all that was asked for.
     """
-    run = request.settings.run
+    run = draft.settings.run
     if run.init_from:
         path = policy_file.file_of(Path(run.init_from))
         name = policy_file.opened(path)[0]["about"].get("algorithm")
-        if name in having(request.asked) and not ALGORITHMS[name].needs_log:
-            layers = _form_of(path, name), *request.layers
-            return dataclasses.replace(request, kind=ALGORITHMS[name], layers=layers), [name]
+        if name in having(draft.asked) and not ALGORITHMS[name].needs_log:
+            form = Layer(Origin.POLICY, _read_form(path, name))
+            return dataclasses.replace(draft, kind=ALGORITHMS[name]).add(form), [name]
     if run.log is not None and not run.clone_updates:
-        return request, [x for x, kind in ALGORITHMS.items() if "buffer_size" in settings_of(kind)]
-    return request, list(ALGORITHMS)
+        return draft, [x for x, kind in ALGORITHMS.items() if has_replay(kind)]
+    return draft, list(ALGORITHMS)
 
 
-def _form_of(policy: Path, algorithm: str) -> dict[str, Any]:
+def _read_form(policy: Path, algorithm: str) -> dict[str, object]:
     """Read the settings that shaped a policy from its run's config, if it still has one."""
     declared = settings_of(EnvOptions) | settings_of(ALGORITHMS[algorithm])
     fixed = {name for name, each in declared.items() if each.fixed} - {*NOT_INHERITED}
@@ -52,19 +55,19 @@ def _form_of(policy: Path, algorithm: str) -> dict[str, Any]:
     return {}
 
 
-def without_random_start(request: Request, is_single: bool) -> Request:
+def skip_random_start(draft: Draft, problem: Problem) -> Layer | None:
     """Act from the first step with what is known already, unless a flag says otherwise.
 
     A simulator with only a log keeps its random warm-up, which does no harm there.
     """
-    settings = request.settings
-    run, agent = settings.run, settings.agent.values()
-    if not (run.init_from or (run.log is not None and is_single)):
-        return request
-    own: dict[str, Any] = {"random_steps": 0} if "random_steps" in agent else {}
-    if levels := getattr(agent.get("epsilon"), "levels", None):
-        own["epsilon"] = min(levels)
-    if not run.init_from and "parameterised" not in request.kind.accepts:
+    run, agent = draft.settings.run, draft.settings.agent.values()
+    is_single = problem.inspected.allowance.is_capped
+    if problem.factory is None or not (run.init_from or (run.log is not None and is_single)):
+        return None
+    values: dict[str, object] = {"random_steps": 0} if "random_steps" in agent else {}
+    if isinstance(epsilon := agent.get("epsilon"), Linear | Piecewise | Exponential):
+        values["epsilon"] = min(epsilon.levels)
+    if not run.init_from and "parameterised" not in draft.kind.accepts:
         # An untrained network would act at random too.
-        own["clone_updates"] = CLONING_UPDATES
-    return request.also(**{name: x for name, x in own.items() if name not in request.asked})
+        values["clone_updates"] = CLONING_UPDATES
+    return Layer(Origin.PROBLEM, {name: x for name, x in values.items() if name not in draft.asked})

@@ -2,19 +2,20 @@
 
 import contextlib
 import dataclasses
-import math
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from rollick import runtime
-from rollick.config.request import Request, having
+from rollick.config.config import RunSettings
+from rollick.config.layers import Draft, Layer, Origin
+from rollick.config.request import having
 from rollick.core import Parameterised, Spec
 from rollick.datasets.log import Log
 from rollick.envs.allowance import SurveyAllowance
@@ -26,9 +27,9 @@ from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused, RunFailed, flag
-from rollick.resolve import games
-from rollick.resolve.compatibility import algorithms_for, codec_for, spec_for
-from rollick.resolve.lists import settled
+from rollick.resolve import combinations, games
+from rollick.resolve.compatibility import algorithms_for, check_combination, codec_for, spec_for
+from rollick.resolve.lists import survey_lists
 from rollick.resolve.probe import (
     Probe,
     compiled_step_seconds,
@@ -54,13 +55,13 @@ LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
 
 @dataclass(frozen=True)
 class Survey:
-    """All that a choice may depend on. The task's name is not among it."""
+    """A survey holds all that a choice may depend on. The task's name is not in it."""
 
     info: EnvInfo
     spec: Spec
     probe: Probe
     algorithms: list[str]  # that fit the spaces and have the settings that were given
-    reading: dict[str, Any]  # settings for how to read the observation
+    reading: dict[str, object]  # settings for how to read the observation
     reasons: list[str]  # for those
     has_numbers: bool
     is_masked: bool
@@ -76,37 +77,39 @@ class Survey:
 
 
 def survey(
-    request: Request,
+    draft: Draft,
     allowance: SurveyAllowance | None = None,
     log: Log | None = None,
     wanted: Collection[str] = (),
 ) -> Survey:
-    """The environment is closed again after it, so that the run starts as its repeat would.
+    """Try the environment, and close it again so that the run starts as its repeat would.
 
     Only the `wanted` algorithms are offered, if any of those fits.
     """
+    draft = getattr(draft, "draft", draft)
     with contextlib.ExitStack() as opened:
-        seed = request.settings.run.seed
-        inspected = inspect(request.factory, request.settings.env, 0, opened, seed, allowance)
+        seed = draft.settings.run.seed
+        inspected = inspect(draft.factory, draft.settings.env, 0, opened, seed, allowance)
         info, allowance, reasons = inspected.info, inspected.allowance, list[str]()
-        algorithms = _able(request, info, wanted)
-        reading = _readable(info, reasons)
+        algorithms = _list_candidates(draft, info, wanted)
+        reading = _leave_out_text(info, reasons)
         if {"ppo", "sac", "mappo"} & {*algorithms} and any(quantities(info.action_space, "boxes")):
             reading["ordered"] = "boxes"
 
-        def asked() -> tuple[Any, SpaceCodec]:
-            settings = request.choosing(algorithms[0], reading).settings
+        def draft_so_far() -> Draft:
+            return draft.choose(algorithms[0], Layer(Origin.CHOICE, dict(reading)))
+
+        def read_so_far() -> tuple[RunSettings, SpaceCodec]:
+            settings = draft_so_far().settings
             return settings, codec_for(settings, info)
 
-        listed, why = settled(
-            request.choosing(algorithms[0], reading), inspected, finds_tables=True
-        )
+        listed, why = survey_lists(draft_so_far(), inspected, finds_tables=True)
         reading, reasons = reading | listed, reasons + why
         if listed.get("pointer"):
-            algorithms = _able(request.also(**listed), info, wanted)
-        settings, codec = asked()
+            algorithms = _list_candidates(draft.add(Layer(Origin.PROBLEM, listed)), info, wanted)
+        settings, codec = read_so_far()
         options, run, started = settings.env, settings.run, time.perf_counter()
-        envs = _opened_again(request.factory, options, inspected, opened)
+        envs = _open_again(draft.factory, options, inspected, opened)
         if len(envs) == 1 and not (info.num_envs or inspected.compiled):
             info, allowance.is_capped = dataclasses.replace(info, num_envs=1), True
         plan = EpisodePlan(run.seed, num_envs := info.num_envs or 1)
@@ -116,14 +119,14 @@ def survey(
         patience = max(WAITING * 60 * run.minutes, seconds) if run.minutes else LONGEST_WAIT
         time_limit = options.max_episode_steps or info.time_limit
         probed = probe(env, codec, time_limit, seconds, allowance, patience)
-        probed = _with_facts_of(log, probed) if log else probed
-        reading |= _images(codec, probed, request.factory.defaults(options.pixels), reasons)
-        may_replay = allowance.left == math.inf
-        if may_replay and _all_apply(request, info, env, codec):
+        probed = _add_facts_of(log, probed) if log else probed
+        reading |= _read_images(codec, probed, draft.factory.defaults(options.pixels), reasons)
+        may_replay = allowance.may_play and not allowance.is_capped
+        if may_replay and _all_apply(draft, info, env, codec):
             reasons.append("every Box was seen to matter whatever is chosen, so all apply at once")
             reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
         allowance.taken += env.replayed_steps
-        settings, codec = asked()
+        settings, codec = read_so_far()
         is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
         if inspected.compiled and is_compiled:
@@ -142,16 +145,16 @@ def survey(
             has_limits=bool(options.limit),
             has_goals=_has_goals(inspected, codec, settings.env),
             is_compiled=is_compiled,
-            can_be_sent=bool(request.factory.name) and info.num_envs is None and not is_compiled,
+            can_be_sent=bool(draft.factory.name) and info.num_envs is None and not is_compiled,
             step_seconds=step_seconds,
             open_seconds=open_seconds + probed.first_step_seconds,
             flops=flops_per_second(),
             cores=runtime.threads(),
-            seats=len(codec.agents) * isinstance(codec, GameCodec),
+            seats=len(codec.agents) if isinstance(codec, GameCodec) else 0,
         )
 
 
-def _with_facts_of(log: Log, probed: Probe) -> Probe:
+def _add_facts_of(log: Log, probed: Probe) -> Probe:
     """Take from the logged episodes what random play would have shown."""
     cut, falls = log.lengths[~log.terminated], int(log.terminated.sum())
     if log.lengths.min() == log.lengths.max():
@@ -165,34 +168,48 @@ def _with_facts_of(log: Log, probed: Probe) -> Probe:
     )
 
 
-def _opened_again(
+def _open_again(
     factory: EnvFactory, options: EnvOptions, inspected: Inspected, opened: contextlib.ExitStack
-) -> list[Any]:
-    """The environment, and a second if it allows one."""
+) -> list[gymnasium.Env]:
+    """Open the environment, and a second if it allows one."""
     if not inspected.info.num_envs:
         with contextlib.suppress(Refused, RunFailed):
             return factory.open(options, opened, 2, inspected.instance)
     return factory.open(options, opened, 1, inspected.instance)
 
 
-def _able(request: Request, info: EnvInfo, wanted: Collection[str]) -> list[str]:
-    is_game = info.is_team and games.is_self_play(request.settings.run, info)
-    own = one_seat(info, request.factory.label) if is_game else info
-    fitting = algorithms_for(own, request.settings.env)
+def _list_candidates(draft: Draft, info: EnvInfo, wanted: Collection[str]) -> list[str]:
+    """List the algorithms that fit the spaces, have the settings given and can do what they ask."""
+    check_combination(draft, info)
+    is_game = info.is_team and games.is_self_play(draft.settings.run, info)
+    own = one_seat(info, draft.factory.label) if is_game else info
+    fitting = algorithms_for(own, draft.settings.env)
     if not fitting:
-        # This says what is wrong with the spaces.
-        codec_for(request.settings, info)
-    if able := [name for name in having(request.asked) if name in fitting]:
-        return [name for name in able if name in wanted] or able
-    odd = [name for name in request.asked if not {*having([name])} & {*fitting}] or request.asked
+        # One of these says what is wrong.
+        check_combination(draft.choose(having(draft.asked)[0], Layer(Origin.CHOICE, {})), info)
+        codec_for(draft.settings, info)
+    if suited := [name for name in having(draft.asked) if name in fitting]:
+        able = combinations.list_able(combinations.find_features(draft, info))
+        able = [name for name in suited if name in able and _takes_all(draft, name)]
+        # If none is able, the first is refused later for its own reason.
+        return [name for name in able if name in wanted] or able or suited
+    odd = [name for name in draft.asked if not {*having([name])} & {*fitting}] or draft.asked
     raise Refused(
-        f"Of the algorithms that fit {request.factory.label}, {', '.join(fitting)}, none has "
+        f"Of the algorithms that fit {draft.factory.label}, {', '.join(fitting)}, none has "
         f"{' with '.join(map(flag, odd))}. Leave that out."
     )
 
 
-def _readable(info: EnvInfo, reasons: list[str]) -> dict[str, Any]:
-    """Text beside other leaves is left out, as a network could make nothing of it."""
+def _takes_all(draft: Draft, algorithm: str) -> bool:
+    """Return True if it takes every value given, which one with the same settings may not."""
+    try:
+        return bool(draft.choose(algorithm, Layer(Origin.CHOICE, {})).settings)
+    except Refused:
+        return False
+
+
+def _leave_out_text(info: EnvInfo, reasons: list[str]) -> dict[str, object]:
+    """Leave out text beside other leaves, as a network could make nothing of it."""
     leaves = dict(structure.leaves(info.observation_space))
     text = [
         path
@@ -205,20 +222,20 @@ def _readable(info: EnvInfo, reasons: list[str]) -> dict[str, Any]:
     return {"observe": tuple(structure.dotted(path) for path in leaves if path not in text)}
 
 
-def _all_apply(request: Request, info: EnvInfo, env: HostEnv, codec: SpaceCodec) -> bool:
-    """Whether what has the form of a choice with parameters is none."""
-    actions, asked = codec.actions.spec, request.asked
+def _all_apply(draft: Draft, info: EnvInfo, env: HostEnv, codec: SpaceCodec) -> bool:
+    """Return True if every Box applies whichever option is chosen."""
+    actions, asked = codec.actions.spec, draft.asked
     is_told = asked.keys() & {"simultaneous", "parameter_sizes", "flat_actions"}
     if is_told or not (isinstance(actions, Parameterised) and is_mixed(info.action_space)):
         return False
-    is_open = info.repeatable and "ppo" in having(asked) and not request.factory.is_harmless
+    is_open = info.repeatable and "ppo" in having(asked) and not draft.factory.is_harmless
     return is_open and uses_every_parameter(env, actions)
 
 
-def _images(
-    codec: SpaceCodec, probed: Probe, usual: dict[str, Any], reasons: list[str]
-) -> dict[str, Any]:
-    pictures, reading = codec.observations.pictures, dict[str, Any]()
+def _read_images(
+    codec: SpaceCodec, probed: Probe, usual: dict[str, object], reasons: list[str]
+) -> dict[str, object]:
+    pictures, reading = codec.observations.pictures, dict[str, object]()
     if not pictures or usual.keys() & {"image_size", "frame_stack"}:
         return reading
     height, width, channels = max(picture.shape for picture in pictures)
@@ -236,7 +253,7 @@ def _images(
     return reading
 
 
-def _has_goals(inspected: Inspected, codec: SpaceCodec, options: Any) -> bool:
+def _has_goals(inspected: Inspected, codec: SpaceCodec, options: EnvOptions) -> bool:
     try:
         return bool(goals_of(inspected.instance, codec, options, "it"))
     except Refused:

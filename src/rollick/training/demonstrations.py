@@ -17,7 +17,7 @@ from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.config.config import Config
 from rollick.core import Frame, Parameterised, Timestep, Transition
 from rollick.datasets.log import Log
-from rollick.errors import Refused, flag, warn
+from rollick.errors import Refused, warn
 from rollick.loop import guide
 from rollick.loop.loop import Loop
 from rollick.loop.state import Purpose, RunState
@@ -34,8 +34,6 @@ from rollick.spaces.names import find_names
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.training import warm_start
 
-# A log has the environment's own frames and rewards, and none of what these would make of them.
-NOT_LOGGED = "reward_function", "action_repeat", "end_on_life_loss", "limit"
 COPYING_UPDATES = 3000  # that teach a policy to act as one of another form does
 
 
@@ -50,15 +48,7 @@ class Logged:
 
     @staticmethod
     def of(log: Log, config: Config, info: EnvInfo) -> "Logged":
-        run, capacity = config.run, getattr(config.agent, "buffer_size", None)
-        if capacity is None and not (run.clone_updates or run.is_guided):
-            raise Refused(
-                f"{config.algorithm} has no replay for demonstrations. Add --clone-updates 2000."
-            )
-        if run.clone_updates and isinstance(config.spec.actions, Parameterised):
-            raise Refused("A choice with parameters cannot be cloned. Leave out --clone-updates.")
-        for option in config.env.changed(NOT_LOGGED):
-            raise Refused(f"A log is learned as it was logged, so cannot go with {flag(option)}.")
+        run, capacity = config.run, config.agent.values().get("buffer_size")
         spaces = f"{info.observation_space} and {info.action_space}"
         log.check_fits(config.codec, f"the environment has {spaces}")
         if log.is_table:
@@ -76,8 +66,7 @@ class Logged:
                 f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
                 "Raise --buffer-size."
             )
-        is_for_a_machine = config.env.single_instance or config.factory.is_instance
-        return Logged(log, config.codec, log.digest(config.codec), is_for_a_machine)
+        return Logged(log, config.codec, log.digest(config.codec), config.is_single_instance)
 
     def check_can_teach(self, policy: Policy, name: str) -> None:
         """Whether it can say what to do in this log's states, in this run's terms."""

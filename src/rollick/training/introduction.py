@@ -1,11 +1,13 @@
 """What a run says of itself as it starts."""
 
+import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from rollick import runtime
+from rollick.config.config import Config
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.errors import flag
 from rollick.settings import settings_of
@@ -19,7 +21,8 @@ def introduction(built: Built, folder: Path) -> str:
     budget += [f"{run.minutes:g} minutes"] if run.minutes and not (run.pace and run.steps) else []
     where = "compiled" if isinstance(built.env, CompiledEnv) else "stepped from Python"
     where = f"in {run.workers} workers" if run.workers else where
-    where += f", over {run.devices} devices" * (run.devices > 1)
+    if run.devices > 1:
+        where += f", over {run.devices} devices"
     declared = settings_of(type(config.agent)) | settings_of(type(config.env))
     values = config.values()
     changed = [
@@ -49,21 +52,28 @@ def introduction(built: Built, folder: Path) -> str:
         rows["opponent"] = "itself" + (pool if seating.pool_size else none if is_wanted else "")
     elif run.opponent is not None:
         rows["opponent"] = _short(run.opponent)
-    notes = [*config.notes, *built.notes]
-    if run.steps and loop.agent.controls_resets and run.num_envs > 1:
-        notes.append(f"The environments step together, so it may go {run.num_envs - 1} steps over.")
-    elif run.steps and run.steps % run.num_envs:
-        rounded = run.steps + -run.steps % run.num_envs
-        notes.append(f"The environments step together, so it rounds up to {rounded:,} steps.")
-    if run.steps and run.steps < (first := config.first_update):
-        notes.append(f"Nothing will be learned: the first update would come at step {first:,}.")
-    for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
-        notes.append(f"The {name} reaches 0 before the budget ends, and learning stops there.")
     lines = [f"  {name:<9} {text}" for name, text in rows.items()]
-    return "\n".join([config.title, *lines, *notes])
+    return "\n".join([config.title, *lines, *config.notes, *built.notes, *judge_budget(config)])
 
 
-def _short(value: Any) -> str:
+def judge_budget(config: Config) -> Iterator[str]:
+    """Say where the run will not do what its budget suggests."""
+    run, steps = config.run, config.run.steps
+    if steps and config.agent.controls_resets and run.num_envs > 1:
+        steps += run.num_envs - 1
+        yield f"The environments step together, so it may go {run.num_envs - 1} steps over."
+    elif steps and steps % run.num_envs:
+        steps += -steps % run.num_envs
+        yield f"The environments step together, so it rounds up to {steps:,} steps."
+    # In a game, one player may have every move, and so fill a rollout sooner than is usual.
+    earliest = config.agent.first_update(dataclasses.replace(config.spec, num_envs=run.num_envs))
+    if steps and steps < earliest and not (run.clone_updates or run.is_guided):
+        yield f"Nothing will be learned: the first update cannot come before step {earliest:,}."
+    for name in config.spent_rates((run.steps or 1) - 1, (run.episodes or 1) - 1):
+        yield f"The {name} reaches 0 before the budget ends, and learning stops there."
+
+
+def _short(value: object) -> str:
     if type(value) is tuple:
         return " ".join(map(str, value))
     return getattr(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rollick.config import file as config_file
 from rollick.config.config import RunSettings
-from rollick.config.request import all_settings
+from rollick.config.layers import all_settings
 from rollick.config.run import EVALUATION
 from rollick.errors import Refused, flag, warn
 from rollick.storage import folder
@@ -45,7 +45,7 @@ class Earlier:
         return Earlier(path, None, Progress())
 
     def make_room(self) -> None:
-        """A run with no checkpoint starts again, and must not write over what it left."""
+        """Set aside what a run with no checkpoint left, since it starts again."""
         names = {*folder.CONTENTS, folder.POLICIES, folder.VIDEOS} - {config_file.NAME}
         left = [name for name in names if (self.path / name).exists()]
         if left and not self.saved:
@@ -56,7 +56,7 @@ class Earlier:
 
 
 def check_algorithm(config: RunConfig) -> None:
-    """Its file may have moved, but it must have kept its name."""
+    """Refuse another algorithm. Its file may have moved, but it must have kept its name."""
     old, new = (str(x.algorithm).rpartition(":")[2] for x in (config.trained, config.written))
     if old.lower() != new.strip().lower():
         raise Refused(
@@ -66,7 +66,7 @@ def check_algorithm(config: RunConfig) -> None:
 
 
 def _are_same(old: object, new: object) -> bool:
-    """What a config could not hold is given again at every resume, and is taken to be unchanged."""
+    """Compare two values. One that a config could not hold is taken to be unchanged."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return old.keys() == new.keys() and all(_are_same(old[key], new[key]) for key in old)
     if isinstance(old, str) and old == config_file.NOT_SAVED:
@@ -100,7 +100,8 @@ def check_changes(before: RunSettings, after: RunSettings, progress: Progress) -
         progress.is_best_stale = True
     if old["stop_at"] != new["stop_at"]:
         progress.reached = None
-    if not any((new[name] or math.inf) > (old[name] or math.inf) for name in ("steps", "episodes")):
+    budgets = (before.run.steps, after.run.steps), (before.run.episodes, after.run.episodes)
+    if not any((now or math.inf) > (earlier or math.inf) for earlier, now in budgets):
         return
     if progress.reached:
         raise Refused(f"{progress.reached} To go on, give a higher --stop-at, or --stop-at none.")
