@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -22,7 +21,7 @@ RECOGNISED_BYTES = 2**20
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turns a disk's error into one that says what was being written and what is left."""
+    """Turn a disk's error into one that says what was being written and what is left."""
     try:
         yield
     except OSError as error:
@@ -74,7 +73,7 @@ def cut_back(path: Path, size: int) -> None:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """A file that a command was asked for, as opposed to a part of a run."""
+    """Write a file that a command was asked for, as opposed to a part of a run."""
     try:
         write_atomically(path, content)
     except RunFailed as failure:
@@ -106,8 +105,8 @@ def check_replaceable(path: Path, is_own: Callable[[bytes], bool], cure: str) ->
     raise Refused(f"{path} would be replaced, and it is not as rollick wrote it. {cure}")
 
 
-def checksum(data: Any, *contents: bytes) -> str:
-    """Of plain data, however its JSON is laid out, and of any bytes that go with it."""
+def checksum(data: object, *contents: bytes) -> str:
+    """Hash plain data, however its JSON is laid out, and any bytes that go with it."""
     text = json.dumps(json.loads(json.dumps(data), parse_int=float), sort_keys=True)
     digest = xxhash.xxh3_64(text.encode())
     for content in contents:
@@ -115,7 +114,7 @@ def checksum(data: Any, *contents: bytes) -> str:
     return digest.hexdigest()
 
 
-def check_format(path: Path, found: Any, newest: int) -> None:
+def check_format(path: Path, found: object, newest: int) -> None:
     if type(found) is not int or found < 1:
         raise Refused(f"{path} has the format version {found!r}, which rollick never wrote.")
     if found > newest:

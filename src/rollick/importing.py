@@ -21,7 +21,7 @@ PACKAGE = str(Path(__file__).parent)
 
 
 def user_failure(what: str, error: BaseException) -> RunFailed:
-    """A failure that shows the user's own part of the traceback."""
+    """Make a failure that shows the user's own part of the traceback."""
     summary = traceback.TracebackException.from_exception(error)
     outside = [f for f in summary.stack if not f.filename.startswith((PACKAGE, "<frozen"))]
     summary.stack = traceback.StackSummary.from_list(outside)
@@ -29,7 +29,7 @@ def user_failure(what: str, error: BaseException) -> RunFailed:
 
 
 def blamed(what: str, error: BaseException) -> RunFailed:
-    """What to raise when the user's code has raised anything at all, as sys.exit does.
+    """Give the error to raise when the user's code has raised anything, even by sys.exit.
 
     A request to stop the process is no failure of theirs, and is raised again.
     """
@@ -46,7 +46,7 @@ def blamed(what: str, error: BaseException) -> RunFailed:
 
 
 def absolute(name: str) -> str:
-    """The same name, made to work from any directory."""
+    """Make a name work from any directory."""
     place, colon, attribute = name.rpartition(":")
     is_file = place.lower().endswith(".py")
     return f"{Path(place).expanduser().resolve()}{colon}{attribute}" if is_file else name
@@ -133,8 +133,8 @@ def load_function(function: Function | None) -> Callable[..., Any] | None:
     return load_object(function) if isinstance(function, str) else function
 
 
-def name_of(thing: Any) -> str | None:
-    """A name from which another process can import this class or function, if it has one."""
+def name_of(thing: object) -> str | None:
+    """Give a name by which another process can import this class or function, if it has one."""
     module = sys.modules.get(getattr(thing, "__module__", ""))
     attribute = getattr(thing, "__qualname__", "")
     if (

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from rollick.core import Frame
 from rollick.policy.policy import Policy
+from rollick.storage.metrics import Line
 from rollick.storage.progress import Progress
 
-Line = dict[str, Any]  # of metrics
 MetricsFunction = Callable[[Line], bool | None]
 Ending = Literal["finished", "was stopped", "failed"]
 

@@ -5,12 +5,12 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from rollick.callbacks.base import Callback, Status
+from rollick.callbacks.base import Callback, Line, Status
 
 SECONDS_BETWEEN_LINES = 5
 
@@ -24,10 +24,14 @@ class PatientConsole(Console):
 
 class Display(Callback):
     def __init__(self, quiet: bool) -> None:
-        plainly: dict[str, Any] = dict.fromkeys(
-            ("markup", "highlight", "emoji", "force_jupyter"), False
+        self.console = PatientConsole(
+            quiet=quiet,
+            soft_wrap=True,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            force_jupyter=False,
         )
-        self.console = PatientConsole(quiet=quiet, soft_wrap=True, **plainly)
         live = self.console.is_terminal and not quiet
         self.bar = Progress(
             TextColumn("{task.percentage:3.0f}%"),
@@ -47,7 +51,7 @@ class Display(Callback):
         self.bar.start()
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if not self.bar.disable:
             self.bar.stop()
 
@@ -77,7 +81,7 @@ class Overview(Display):
         self.count, self.done = count, 0
         self.runs: dict[Path, tuple[TaskID, float, str]] = {}
 
-    def update(self, path: Path, budget: tuple[int | None, ...], line: dict[str, Any]) -> None:
+    def update(self, path: Path, budget: tuple[int | None, ...], line: Line) -> None:
         task, _, status = self.runs.get(path) or (self.bar.add_task("", total=1), 0, "")
         shares = (
             line[name] / (most or math.inf)

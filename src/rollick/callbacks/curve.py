@@ -4,9 +4,10 @@ import importlib
 import io
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from rollick.callbacks.base import Callback, Ending, Status
+from rollick.callbacks.base import Callback, Ending, Line, Status
 from rollick.callbacks.extras import Extra
 from rollick.callbacks.timer import Timer
 from rollick.files import write_atomically
@@ -14,26 +15,26 @@ from rollick.storage.folder import CURVE, read_metrics
 
 
 class Curve(Callback):
-    """It draws on a thread of its own, which runs while training is inside compiled code."""
+    """The curve is drawn on a thread, which runs while training is inside compiled code."""
 
     def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
         self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
         self.thread = ThreadPoolExecutor(1)
-        self.drawing: Future[Any] | None = None
+        self.drawing: Future[ModuleType] | Future[None] | None = None
         self.extra = Extra(f"Drawing {run / CURVE}")
 
     def picture(self) -> bytes | None:
         """Return the curve as a PNG, or None if it cannot be drawn."""
         with self.extra.attempt():
-            return self.thread.submit(self._drawn).result()
+            return self.thread.submit(self._draw).result()
         return None
 
-    def _drawn(self) -> bytes:
+    def _draw(self) -> bytes:
         return draw(read_metrics(self.run), self.title, self.is_offline)
 
     def _redraw(self) -> None:
         with self.extra.attempt():
-            write_atomically(self.run / CURVE, self._drawn())
+            write_atomically(self.run / CURVE, self._draw())
 
     def on_status(self, status: Status) -> None:
         if self.drawing is None:
@@ -50,7 +51,7 @@ class Curve(Callback):
         self.thread.shutdown()
 
 
-def draw(metrics: list[dict[str, Any]], title: str, is_offline: bool = False) -> bytes:
+def draw(metrics: list[Line], title: str, is_offline: bool = False) -> bytes:
     # Imported here, since it takes longer than a short run does to start.
     from matplotlib.figure import Figure
 
@@ -69,7 +70,8 @@ def draw(metrics: list[dict[str, Any]], title: str, is_offline: bool = False) ->
         if lines:
             axes.plot([line["step"] for line in lines], [line[name] for line in lines], **style)
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="updates" if is_offline else "environment steps", ylabel="return" * has_returns)
+    axes.set_xlabel("updates" if is_offline else "environment steps")
+    axes.set_ylabel("return" if has_returns else "")
     axes.grid(alpha=0.25)
     if axes.lines:
         axes.legend(frameon=False)

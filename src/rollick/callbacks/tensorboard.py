@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -41,7 +40,7 @@ class TensorBoard(Callback):
             self.events = RecordWriter(str(path.resolve()))
         self._add(file_version="brain.Event:2")
 
-    def _add(self, **fields: Any) -> None:
+    def _add(self, **fields: object) -> None:
         # TensorBoard reads nothing after a record that was cut short.
         if self.events and not self.extra.has_failed:
             with self.extra.attempt():
@@ -71,7 +70,7 @@ class TensorBoard(Callback):
 
 
 def histograms(actions: np.ndarray) -> Iterator[Summary.Value]:
-    """One for each column of [step, column], in the agent's units."""
+    """Make a histogram for each column of [step, column], in the agent's units."""
     for index, column in enumerate(actions.T[:MOST_HISTOGRAMS].astype(float)):
         counts, edges = np.histogram(column, BINS)
         sums = {"num": len(column), "sum": column.sum(), "sum_squares": column @ column}
@@ -81,7 +80,7 @@ def histograms(actions: np.ndarray) -> Iterator[Summary.Value]:
 
 
 def frames(stack: Frame, pictures: tuple[ImageSpec, ...]) -> Iterator[Summary.Value]:
-    """The first stack, oldest frame on the left. Channels that are no colours go down the page."""
+    """Show the first stack, oldest frame on the left. Channels that are no colours go down."""
     for index, (images, picture) in enumerate(zip(stack.images, pictures, strict=True)):
         strip = np.hstack(np.array(images[0]) * (255 / picture.brightest))
         strip = strip if strip.shape[-1] == 3 else np.vstack(np.unstack(strip, axis=-1))

@@ -16,7 +16,7 @@ import time
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from rollick.callbacks.base import Callback, Ending, Line, Status
 from rollick.config import file as config_file
@@ -42,7 +42,7 @@ class Service(abc.ABC):
 
     @abc.abstractmethod
     def __init__(
-        self, title: str, entry: str | None, settings: dict[str, Any], store: str | None = None
+        self, title: str, entry: str | None, settings: dict[str, object], store: str | None = None
     ) -> None: ...
 
     @abc.abstractmethod
@@ -56,7 +56,7 @@ class MLflow(Service):
     name = "mlflow"
 
     def __init__(
-        self, title: str, entry: str | None, settings: dict[str, Any], store: str | None = None
+        self, title: str, entry: str | None, settings: dict[str, object], store: str | None = None
     ) -> None:
         # MLflow would report its use to its makers, even with a local store.
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -134,7 +134,7 @@ class WeightsAndBiases(Service):
     name = "wandb"
 
     def __init__(
-        self, title: str, entry: str | None, settings: dict[str, Any], store: str | None = None
+        self, title: str, entry: str | None, settings: dict[str, object], store: str | None = None
     ) -> None:
         import wandb
 
@@ -178,12 +178,15 @@ class WeightsAndBiases(Service):
         self.entry.finish(int(ending != "finished"))
 
 
-def asked_for(options: Any) -> list[type[Service]]:
-    services = [each for each in (MLflow, WeightsAndBiases) if getattr(options, each.name)]
+SERVICES: tuple[type[Service], ...] = MLflow, WeightsAndBiases
+
+
+def asked_for(options: object) -> list[type[Service]]:
+    services = [each for each in SERVICES if getattr(options, each.name)]
     for each in services:
         if importlib.util.find_spec(each.name) is None:
             raise missing_extra(flag(each.name), each.name)
-    return list(services)  # type: ignore[arg-type]
+    return services
 
 
 class Tracker(Callback):
@@ -216,7 +219,7 @@ class Tracker(Callback):
 
     def on_metrics(self, line: Line) -> None:
         step, lines = self.latest
-        self.latest = line["step"], 1 + lines * (step == line["step"])
+        self.latest = line["step"], lines + 1 if step == line["step"] else 1
         self.waiting.append((self.latest, line))
 
     def on_end(self, ending: Ending, status: Status, detail: str) -> None:
@@ -270,7 +273,7 @@ class Tracker(Callback):
             self._warn(f"had not finished after {SECONDS_TO_FINISH} s", is_last=True)
 
 
-def _settings(run: Path) -> dict[str, Any]:
+def _settings(run: Path) -> dict[str, object]:
     """Return the run's settings, with a digest for each text that the environment is given."""
     written = config_file.read(run)
     show_text = written.settings.get("show_env_args") is True

@@ -18,7 +18,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rollick import importing
 from rollick.envs.adapters.pettingzoo import AsOne
-from rollick.envs.adapters.turns import Turns
+from rollick.envs.adapters.turns import TurnBased
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
@@ -270,7 +270,7 @@ class Checker:
 
     def inspect_rewards_of_game(self) -> None:
         env = self.envs.env
-        if isinstance(env, Turns) and (difference := env.channels.find_disagreement()):
+        if isinstance(env, TurnBased) and (difference := env.channels.find_disagreement()):
             self.report.add(
                 "two rewards",
                 f"The two channels of reward disagree: in one game {difference}. rollick learns "
@@ -287,17 +287,17 @@ class Checker:
                 f"There is no observation for {env.unseen_at_cut!r} at its time limit, so what "
                 "would have followed is valued from the one before."
             )
-        if isinstance(env, Turns) and env.sign_of_turns:
+        if isinstance(env, TurnBased) and env.sign_of_turns:
             notes["turns"] = (
                 f"Its metadata says is_parallelizable, but {env.sign_of_turns}. So it is played in "
                 "turns."
             )
-        if isinstance(env, Turns) and not env.channels.clears:
+        if isinstance(env, TurnBased) and not env.channels.clears:
             notes["not cleared"] = (
                 "step never clears the mover's _cumulative_rewards, so last() repeats old rewards. "
                 "rollick counts each once."
             )
-        if isinstance(env, Turns) and env.channels.has_hidden:
+        if isinstance(env, TurnBased) and env.channels.has_hidden:
             notes["rewards"] = "Some rewards are only in last(), and rollick reads them there."
 
     def judge_endings(self, endings: set[tuple[int, bool]]) -> None:

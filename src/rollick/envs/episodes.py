@@ -1,7 +1,6 @@
 """The metrics of finished episodes, and the names that they are logged under."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ COST, OVER = "cost/", "over_limit/"  # begin the total of a cost with a limit, a
 FLAGS = bool, np.bool_
 
 
-def is_flag(name: str, value: Any) -> bool:
+def is_flag(name: str, value: object) -> bool:
     return isinstance(value, FLAGS) or "success" in name
 
 
@@ -27,7 +26,7 @@ def episode_of(score: float, length: int, metrics: dict[str, float]) -> Episode:
 
 
 def is_within(total: float, limit: float) -> bool:
-    """With room for rounding, by which fifty tenths are more than 5."""
+    """Compare with room for rounding, by which fifty tenths are more than 5."""
     return total <= limit + 1e-6 * abs(limit)
 
 
@@ -45,7 +44,7 @@ def logged_as(stage: str, metric: str) -> str:
 
 
 def episode_means(episodes: list[Episode]) -> dict[str, float]:
-    """Each metric's mean. An episode that never reported a flag or a sum counts as 0 for it."""
+    """Average each metric. An episode that never gave a flag or a sum counts as 0 for it."""
     values: dict[str, list[float]] = {}
     for episode in episodes:
         for name, value in episode.metrics.items():

@@ -21,6 +21,7 @@ from rollick.envs.adapters import containers, conventions, gym, pettingzoo, turn
 from rollick.envs.adapters.base import Adapter
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
+from rollick.envs.protocols import Arguments
 from rollick.envs.suites import Suite
 from rollick.envs.variation import Variations
 from rollick.envs.varied import Varied
@@ -36,10 +37,12 @@ class EnvFactory:
     recipe: Any  # an EnvSpec, a class or factory, or an instance
     arguments: Mapping[str, Any]
     name: str | None  # what finds it again in another process, if anything does
-    wrapper: Callable[[Any], Any] | None = None  # goes around each environment that it makes
+    wrapper: Callable[[gymnasium.Env], gymnasium.Env] | None = (
+        None  # goes around each environment that it makes
+    )
 
     @staticmethod
-    def of(env: Any, arguments: Mapping[str, Any] | None = None) -> "EnvFactory":
+    def of(env: object, arguments: Arguments | None = None) -> "EnvFactory":
         if isinstance(env, EnvFactory):
             return env
         if isinstance(env, str | os.PathLike):
@@ -70,7 +73,7 @@ class EnvFactory:
 
     @property
     def id(self) -> str | None:
-        """The registered id, which picks the preset."""
+        """Give the registered id, which picks the preset."""
         spec = getattr(self.recipe, "spec", None) if self.is_instance else self.recipe
         if isinstance(spec, EnvSpec):
             return spec.id
@@ -101,12 +104,12 @@ class EnvFactory:
 
     @property
     def is_harmless(self) -> bool:
-        """Whether it is a known task that can be opened many times over."""
+        """Return True for a known task that can be opened many times over."""
         is_made = self.is_instance or "render_mode" in self.arguments
         return self.suite.harmless and not (is_made or self.wrapper)
 
     def defaults(self, pixels: bool = False) -> dict[str, Any]:
-        """Settings that this environment is usually given, under any preset."""
+        """Give the settings that this environment is usually trained with, under any preset."""
         if usual := self.suite.defaults | self.adapter.defaults:
             return usual
         if score := getattr(self.recipe, "team_score", None):
@@ -119,20 +122,20 @@ class EnvFactory:
         return str(self.name).rpartition(":")[0].lower().endswith(".py")
 
     def as_team(self) -> "EnvFactory":
-        """The same, with its agents as a team where they could also be a vector environment."""
+        """Ask for its agents as a team, where they could also be a vector environment."""
         return dataclasses.replace(
             self, arguments={**self.adapter.team_arguments, **self.arguments}
         )
 
     def holding(self, num_envs: int | None) -> "EnvFactory":
-        """The same with this many copies, if it is a vector environment that can be told to."""
+        """Ask for this many sub-environments, if it is a vector environment that can be told."""
         name = self.adapter.num_envs_argument
         if not (name and num_envs):
             return self
         return dataclasses.replace(self, arguments={name: num_envs, **self.arguments})
 
     def portable(self) -> "EnvFactory":
-        """A form that works once pickled to a worker, which has not run the user's script."""
+        """Give a form that works once pickled to a worker, which has not run the user's script."""
         if self.is_in_a_file:
             return dataclasses.replace(self, recipe=self.name)
         entry_point = self.recipe.entry_point if isinstance(self.recipe, EnvSpec) else None
@@ -144,7 +147,7 @@ class EnvFactory:
     def open(
         self, options: EnvOptions, opened: contextlib.ExitStack, count: int = 1, first: Any = None
     ) -> list[Any]:
-        """`count` environments that Python can step, of which `first` may be made already.
+        """Open `count` environments that Python can step, of which `first` may be made already.
 
         A vector environment stands alone for all of them. The caller applies `max_episode_steps`.
         """
@@ -165,7 +168,7 @@ class EnvFactory:
         return envs
 
     def make(self, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
-        """A Gymnasium, vector or JAX environment. `opened` closes it, unless it is the user's."""
+        """Make a Gymnasium, vector or JAX environment. `opened` closes any but the user's own."""
         if options.vary_env:
             return self._varied(options.vary_env, options, opened)
         job, imported = isolation.job_of(opened), _imported(self.name)
@@ -195,7 +198,9 @@ class EnvFactory:
 
         return None if self.is_instance else find_sharing(self)
 
-    def _varied(self, values: Variations, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
+    def _varied(
+        self, values: Variations, options: EnvOptions, opened: contextlib.ExitStack
+    ) -> Varied:
         if self.is_instance or options.single_instance:
             raise Refused(
                 "--vary-env opens an environment for each value, which a single instance does not "
@@ -219,7 +224,7 @@ class EnvFactory:
             raise missing_extra(f"Rendering {self.label}", "render") from None
 
     def rendering(self) -> "EnvFactory":
-        """The same, asked to render arrays if it has a way to be asked."""
+        """Ask the environment to render arrays, if it has a way to be asked."""
         if not has_display():
             os.environ.setdefault("MUJOCO_GL", "egl")
         recipe = self._recipe
@@ -248,7 +253,7 @@ class EnvFactory:
         return suites.as_recipe(registry.find(self.recipe)) if is_name else self.recipe
 
     def _creator(self) -> Any:
-        """The class or function that makes it. An id's is imported only now."""
+        """Find the class or function that makes the environment. An id's is imported only now."""
         with self._opening():
             recipe = self._recipe
             creator = recipe.entry_point if isinstance(recipe, EnvSpec) else recipe
@@ -268,7 +273,7 @@ class EnvFactory:
             raise importing.blamed(f"Opening {self.label} failed", error) from error
 
     def _open(self, limit: int | None, may_play: bool = True) -> Any:
-        """`may_play` allows random moves, to check what the environment declares."""
+        """Make and adapt one. `may_play` allows random moves, to check what it declares."""
         with self._opening():
             made = self.recipe if self.is_instance else self._build(limit)
             return self._adapted(suites.converted(self.adapter.wrapped(made)), limit, may_play)
@@ -301,7 +306,7 @@ class EnvFactory:
             return turns.as_one(env, self.label, self._signs_of_turns if may_play else None)
         return gym.Legacy(env, limit) if gym.needs_adapter(env) else env
 
-    def _build(self, limit: int | None) -> Any:
+    def _build(self, limit: int | None) -> object:
         recipe, creator = self._recipe, self._creator()
         if is_jax_class(recipe):
             self._check_arguments(recipe, {}, "render_mode")
@@ -312,7 +317,8 @@ class EnvFactory:
         self._check_arguments(creator, recipe.kwargs, "max_episode_steps")
         # Gymnasium's checker warns about what `rollick check` explains, and costs time.
         extra: dict[str, Any] = {"disable_env_checker": True}
-        extra |= {"max_episode_steps": -1} if limit else {}
+        if limit:
+            extra["max_episode_steps"] = -1
         extra |= self.adapter.hidden_arguments | dict(self.arguments)
         if not self.suite.harmless:
             own_limit = limit or self.arguments.get("max_episode_steps", recipe.max_episode_steps)
@@ -320,7 +326,9 @@ class EnvFactory:
                 recipe = dataclasses.replace(recipe, entry_point=adapting)
         return gymnasium.make(recipe, **extra)
 
-    def _check_arguments(self, creator: Any, given: Mapping[str, Any] = {}, *aside: str) -> None:
+    def _check_arguments(
+        self, creator: Callable[..., object], given: Mapping[str, object] = {}, *aside: str
+    ) -> None:
         arguments = {key: value for key, value in self.arguments.items() if key not in aside}
         signature = inspect.signature(creator)
         for key in arguments.keys() & signature.parameters.keys():
@@ -364,11 +372,11 @@ def _steppable(env: Any) -> Any:
     return _as_one(env.ordinary()) if is_jax_env(env) else env
 
 
-def _as_one(face: Any) -> Any:
+def _as_one(face: gymnasium.Env) -> gymnasium.Env:
     return turns.as_one(face, type(face).__name__) if pettingzoo.is_team(face) else face
 
 
-def make(env: Any, env_args: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
+def make(env: object, env_args: Arguments | None = None, **arguments: object) -> Any:
     """Open anything that `rollick train` takes, as a Gymnasium or PettingZoo one."""
     factory = EnvFactory.of(env, {**(env_args or {}), **arguments})
     # The caller steps it, so it has the process as it would in a script of their own.

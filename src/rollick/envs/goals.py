@@ -1,11 +1,15 @@
 """Gymnasium-Robotics' goal interface, as hindsight needs it."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 from gymnasium.vector import VectorEnv
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from rollick import importing
 from rollick.core import Goals
@@ -22,8 +26,8 @@ RESHAPING = "reward_function", "reward_clip", "action_repeat", "end_on_life_loss
 
 
 def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Goals:
-    for name in options.changed(RESHAPING):
-        raise Refused(f"Hindsight pays by compute_reward, so it cannot go with {flag(name)}.")
+    if changed := options.changed(RESHAPING):
+        raise Refused(f"Hindsight pays by compute_reward, so it cannot go with {flag(changed[0])}.")
     space: Any = info_of(env).observation_space
     places, start = {}, 0
     for leaf in codec.observations.leaves:
@@ -49,7 +53,7 @@ def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Go
     else:
         reward, terminated = (x and _batched(x, examples) for x in (reward, terminated))
 
-    def judge(xp: Any, *arrays: Any) -> tuple[Any, Any, Any]:
+    def judge(xp: ModuleType, *arrays: Array) -> tuple[Array, Array, Array]:
         shape = arrays[0].shape[:-1]
         got, new, old = (xp.asarray(x).reshape(-1, *goal.shape) for x in arrays)
         if xp is np:
@@ -58,7 +62,7 @@ def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Go
         paid = reward(got, new).astype(np.float32).reshape(shape)
         return paid, ends[0].astype(bool).reshape(shape), ends[1].astype(bool).reshape(shape)
 
-    def traced(*arrays: Any) -> Any:
+    def traced(*arrays: Array) -> tuple[Array, Array, Array]:
         if is_jax_env(env):
             return judge(jax.numpy, *arrays)
         forms = tuple(
@@ -70,14 +74,16 @@ def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Go
     return Goals(achieved, desired, traced, prize, terminated is not None)
 
 
-def _method(env: Any, name: str) -> Any:
+def _method(env: gymnasium.Env, name: str) -> Any:
     if hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr(name):
         return env.get_wrapper_attr(name)
     return getattr(env, name, None)
 
 
-def _batched(method: Callable[..., Any], examples: Any) -> Callable[..., np.ndarray]:
-    """Whole batches where the method answers them rightly, and otherwise a goal at a time."""
+def _batched(
+    method: Callable[..., ArrayLike], examples: tuple[np.ndarray, np.ndarray]
+) -> Callable[..., np.ndarray]:
+    """Call the method on whole batches if it answers them rightly, or else a goal at a time."""
 
     def singly(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         pairs = zip(achieved, desired, strict=True)

@@ -1,8 +1,8 @@
-"""Giving each copy of an environment the process to itself, for as long as its code runs.
+"""Giving each environment the process to itself, for as long as its code runs.
 
-A copy has global generators, a directory, warning filters and so on of its own. They are put in
-place for a call, and the caller's are put back after it. That takes time, so once a copy has been
-watched for a while, only the parts that it was seen to touch are swapped: usually none. The
+An environment has global generators, a directory, warning filters and so on of its own. They are
+put in place for a call, and the caller's are put back after it. That takes time, so once it has
+been watched for a while, only the parts that it was seen to touch are swapped: usually none. The
 directory alone is always watched, because a run's files are found from it.
 """
 
@@ -13,22 +13,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium
+from gymnasium.vector import VectorEnv
+
 from rollick import importing
 from rollick.envs.process_state import DIRECTORY, GENERATORS, SETTINGS, directory, seeded_generators
+from rollick.envs.protocols import ResetAnswer, StepAnswer
 from rollick.envs.proxy import Proxy
 from rollick.envs.sharing import SharedState
 from rollick.errors import RunFailed, warn
 
 PARTS = GENERATORS | SETTINGS
-WATCHED = 32  # a copy's first steps, and its first resets
-LOOK_EVERY = 256  # steps, for a copy that begins to draw only later
+WATCHED = 32  # an environment's first steps, and its first resets
+LOOK_EVERY = 256  # steps, for an environment that begins to draw only later
 
 
 class Isolation:
     def __init__(self, seed: int, inherited: "Isolation | None" = None) -> None:
-        self.own: dict[str, Any] = {}
+        self.own: dict[str, object] = {}
         self.touched: set[str] = set()
-        self.outside: dict[str, Any] = {}  # as it was last seen
+        self.outside: dict[str, object] = {}  # as it was last seen
         if inherited:
             self.own = {name: x for name, x in inherited.own.items() if name in SETTINGS}
             self.touched = set(self.own)
@@ -61,7 +65,7 @@ class Isolation:
                     continue
                 part.put(outside[name])
 
-    def adopt(self, name: str, own: Any, outside: Any) -> None:
+    def adopt(self, name: str, own: object, outside: object) -> None:
         """Undo a change that it was not expected to make, and keep that for it."""
         self.touched.add(name)
         self.own[name] = own
@@ -81,22 +85,22 @@ class Isolation:
 
 @functools.cache
 def of_import(place: str) -> Isolation:
-    """A module runs once, so what it changed is kept for every environment that it makes."""
+    """Give a module's isolation. It runs once, so its changes hold for all its environments."""
     return Isolation(0)
 
 
 @dataclass
 class Job:
-    """The copies that are opened, and later closed, together."""
+    """The environments that are opened, and later closed, together."""
 
     seed: int = 0
-    copies: int = 0
+    opened_envs: int = 0
     shared: dict[type, SharedState] = field(default_factory=dict)
 
     def next_isolation(self, imported: Isolation) -> Isolation:
         """Each constructor draws numbers of its own, and the same ones in every such job."""
-        self.copies += 1
-        return Isolation(self.seed << 32 | self.copies, imported)
+        self.opened_envs += 1
+        return Isolation(self.seed << 32 | self.opened_envs, imported)
 
     def shared_state(self, env: object, find_evidence: Callable[[], str | None]) -> SharedState:
         kind = type(getattr(env, "unwrapped", env))
@@ -115,15 +119,15 @@ def job_of(opened: contextlib.ExitStack) -> Job:
 class Isolated(Proxy):
     isolation: Isolation
     shared: SharedState
-    free_steps: Iterator[Any]
+    free_steps: Iterator[int]
     steps: int
     resets: int
 
-    def __init__(self, env: Any, isolation: Isolation, shared: SharedState) -> None:
+    def __init__(self, env: object, isolation: Isolation, shared: SharedState) -> None:
         counts = {"free_steps": iter(()), "steps": 0, "resets": 0}
         super().__init__(env, isolation=isolation, shared=shared, **counts)
 
-    def reset(self, **arguments: Any) -> Any:
+    def reset(self, **arguments: Any) -> ResetAnswer:
         self.resets += 1
         if (seed := arguments.get("seed")) is not None:
             self.isolation.seed(seed)
@@ -135,7 +139,7 @@ class Isolated(Proxy):
             self.free_steps = iter(())
         return answer
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepAnswer:
         for _ in self.free_steps:
             before = directory()
             try:
@@ -161,7 +165,7 @@ class Isolated(Proxy):
             with self.shared.resetting(), self.isolation.entered(), contextlib.suppress(Exception):
                 self.inner.reset()
 
-    def render(self) -> Any:
+    def render(self) -> object:
         try:
             with self.isolation.entered():
                 return self.inner.render()
@@ -169,8 +173,14 @@ class Isolated(Proxy):
             raise importing.blamed("Rendering the environment failed", error) from error
 
 
-def close(env: Any, isolation: Isolation, label: str, failure: Any = None, *_: Any) -> None:
-    """As an `ExitStack` calls it. It never hides the `failure` that is already under way."""
+def close(
+    env: gymnasium.Env | VectorEnv,
+    isolation: Isolation,
+    label: str,
+    failure: object = None,
+    *_: object,
+) -> None:
+    """Close an environment for an `ExitStack`, and never hide a `failure` that is under way."""
     try:
         with isolation.entered():
             env.close()

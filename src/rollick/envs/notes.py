@@ -4,7 +4,6 @@ import contextlib
 import copy
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -25,12 +24,12 @@ class Fault(Caution):
     """A note of something that would spoil a run, so that no new one is started."""
 
 
-def notes_on(env: Any) -> tuple[str, ...]:
+def notes_on(env: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(note for layer in _layers(env) if (note := _note(layer))))
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    """From the outside in, through rollick's adapters and into a vector environment's copies."""
+def _layers(env: object) -> Iterator[object]:
+    """List the layers from the outside in, through adapters and into a vector environment."""
     while isinstance(env, Proxy):
         env = env.inner
     yield env
@@ -43,7 +42,7 @@ def _layers(env: Any) -> Iterator[Any]:
             yield from _layers(each)
 
 
-def _note(layer: Any) -> str | None:
+def _note(layer: object) -> str | None:
     name = layer.__class__.__name__
     if name == "AtariVectorEnv":
         spec = getattr(layer, "spec", None)

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -25,7 +24,7 @@ def _is_the_users(name: str, suite: suites.Suite) -> bool:
     return re.split("[.:]", origin)[0] != suite.package
 
 
-def _from_a_suite(name: str) -> Any:
+def _from_a_suite(name: str) -> object:
     suite = suites.claiming(name)
     if suite is None or _is_the_users(name, suite):
         return None
@@ -33,7 +32,7 @@ def _from_a_suite(name: str) -> Any:
 
 
 def _registered(name: str) -> EnvSpec | None:
-    """With Gymnasium, or else with gym. A name without a version is the latest."""
+    """Look an id up in Gymnasium, or else in gym. A name without a version is the latest."""
 
     def among(specs: Mapping[str, EnvSpec]) -> EnvSpec | None:
         versions = [spec for spec in specs.values() if spec.id.rpartition("-v")[0] == name]
@@ -42,8 +41,8 @@ def _registered(name: str) -> EnvSpec | None:
     return among(gymnasium.registry) or among(gym.registered())
 
 
-def find(name: str) -> Any:
-    """A Gymnasium EnvSpec, or a class or factory."""
+def find(name: str) -> object:
+    """Find the Gymnasium EnvSpec, class or function that a name stands for."""
     place, _, rest = name.rpartition(":")
     if name.lower().endswith(".py"):
         raise Refused(f"Say which class or function of {name} to use, as in {name}:make_env.")

@@ -5,7 +5,6 @@ import importlib.util
 import pkgutil
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from rollick.envs.adapters.base import Adapter
 from rollick.errors import Refused, missing_extra
@@ -20,7 +19,7 @@ class Suite:
     extra: str | None = None  # of rollick's, which installs that package
     harmless: bool = False  # to open many times over
     renders_on_request: bool = True  # it takes render_mode, if its signature seems to
-    defaults: dict[str, Any] = field(default_factory=dict)  # settings, under any preset
+    defaults: dict[str, object] = field(default_factory=dict)  # settings, under any preset
 
     @property
     def adapter_class(self) -> type[Adapter]:
@@ -37,8 +36,8 @@ class Suite:
             return missing_extra(name, self.extra)
         return Refused(f"{name} needs a package. Install it with: pip install {self.package}")
 
-    def find(self, name: str) -> Any:
-        """The recipe for a name that it claims, or None if Gymnasium's registry now has it."""
+    def find(self, name: str) -> object:
+        """Find the recipe for one of its names, or None if Gymnasium's registry now has it."""
         if not self.is_installed:
             raise self.missing(name)
         adapter = self.adapter_class
@@ -47,8 +46,11 @@ class Suite:
         return adapter.find(name)
 
 
-_GAME: dict[str, Any] = {"adapter": "simulators:SimulatorAdapter", "renders_on_request": False}
-_BOARD: dict[str, Any] = {"extra": "games", "harmless": True}
+SIMULATOR = "simulators:SimulatorAdapter"
+
+
+def _of_games(name: str, package: str, adapter: str, modules: tuple[str, ...] = ()) -> Suite:
+    return Suite(name, modules, adapter, package, "games", harmless=True, renders_on_request=False)
 
 
 def _in_jax(name: str, package: str, adapter: str) -> Suite:
@@ -65,8 +67,8 @@ SUITES = (
     Suite(
         "dm_control/", adapter="dm_control:ControlAdapter", package="dm_control", extra="dm-control"
     ),
-    Suite("(?i:unity:)", package="grpc", extra="unity", **_GAME),
-    Suite("(?i:torcs:)", **_GAME),
+    Suite("(?i:unity:)", (), SIMULATOR, "grpc", "unity", renders_on_request=False),
+    Suite("(?i:torcs:)", adapter=SIMULATOR, renders_on_request=False),
     Suite(
         "(?i:ALE/|[^:]*NoFrameskip-v)", ("ale_py",), "atari:AtariAdapter", "ale_py", "atari", True
     ),
@@ -81,15 +83,8 @@ SUITES = (
     Suite(modules=("gymnasium.envs.box2d",), extra="box2d", harmless=True),
     Suite(modules=("gymnasium.envs",), harmless=True),
     Suite(modules=("pettingzoo.classic",), harmless=True),
-    Suite("pgx/", (), "pgx:PgxAdapter", "pgx", **_BOARD, renders_on_request=False),
-    Suite(
-        "open_spiel/",
-        ("pyspiel",),
-        "open_spiel:OpenSpielAdapter",
-        "pyspiel",
-        **_BOARD,
-        renders_on_request=False,
-    ),
+    _of_games("pgx/", "pgx", "pgx:PgxAdapter"),
+    _of_games("open_spiel/", "pyspiel", "open_spiel:OpenSpielAdapter", ("pyspiel",)),
     Suite(modules=("slimevolleygym",), harmless=True),
     Suite("rollick/", ("rollick.tasks",), harmless=True),
     # These two pair a vector with a count of ticks that can leave its declared range.
@@ -105,22 +100,22 @@ def claiming(name: str) -> Suite | None:
 
 
 def owning(origin: str) -> Suite | None:
-    """The suite of the code at `module` or `module:name`."""
+    """Find the suite that owns the code at `module` or `module:name`."""
     module = f"{origin.partition(':')[0]}."
     return next((x for x in SUITES for own in x.modules if module.startswith(f"{own}.")), None)
 
 
-def converted(made: Any) -> Any:
-    """An object of a suite that has an interface of its own, given one that rollick knows."""
+def converted(made: object) -> object:
+    """Give an object of a suite with an interface of its own one that rollick knows."""
     return _adapter_for(made).converted(made)
 
 
-def as_recipe(given: Any) -> Any:
-    """What a user gave as an environment, in the form from which its suite makes copies."""
+def as_recipe(given: object) -> object:
+    """Put what a user gave in the form from which its suite makes environments."""
     return _adapter_for(given).as_recipe(given)
 
 
-def _adapter_for(made: Any) -> type[Adapter]:
+def _adapter_for(made: object) -> type[Adapter]:
     # gymnax makes a pair: an environment and its parameters.
     env = made[0] if isinstance(made, tuple) and made else made
     suite = next(filter(None, (owning(kind.__module__) for kind in type(env).__mro__)), None)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from rollick.maths.keys import key_from
 from rollick.tasks import classic, particles, slime
@@ -14,10 +15,10 @@ STEPS = 128
 TOLERANCE = 2e-3  # for float32 beside float64
 
 
-class Outcome(NamedTuple):
-    observation: Any
-    reward: Any
-    terminated: Any
+class StepResult(NamedTuple):
+    observation: PyTree
+    reward: PyTree
+    terminated: PyTree
 
 
 def matches(twin: JaxEnv, real: gymnasium.Env) -> bool:
@@ -29,7 +30,7 @@ def matches(twin: JaxEnv, real: gymnasium.Env) -> bool:
         if isinstance(twin, classic.Twin) and not _starts_alike(twin, real):
             return False
         step = jax.vmap(lambda state, action: twin.step(state, action, key_from())[1:4])
-        answer = Outcome(*jax.jit(step)(states, actions))
+        answer = StepResult(*jax.jit(step)(states, actions))
         if isinstance(answer.observation, dict):
             seen = {agent: answer.observation[agent] for agent in expected.observation}
             answer = answer._replace(observation=seen)
@@ -44,7 +45,7 @@ def _are_close(ours: jax.Array, theirs: np.ndarray) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, TOLERANCE, TOLERANCE)
 
 
-def _random_play(twin: JaxEnv, real: gymnasium.Env) -> list[tuple[Any, Any, Outcome]]:
+def _random_play(twin: JaxEnv, real: gymnasium.Env) -> list[tuple[PyTree, PyTree, StepResult]]:
     random, steps = np.random.default_rng(0), []
     real.action_space.seed(0)
     real.reset(seed=0)
@@ -56,7 +57,7 @@ def _random_play(twin: JaxEnv, real: gymnasium.Env) -> list[tuple[Any, Any, Outc
         state, action = state_of(twin, real.unwrapped), real.action_space.sample()
         observation, reward, terminated, truncated, _ = real.step(action)
         paid = dict(reward) if isinstance(reward, dict) else reward
-        steps.append((state, action, Outcome(observation, paid, terminated)))
+        steps.append((state, action, StepResult(observation, paid, terminated)))
         if terminated or truncated:
             real.reset()
     return steps
@@ -71,13 +72,13 @@ def _starts_alike(twin: classic.Twin, real: gymnasium.Env) -> bool:
     return bool((np.abs(extremes - twin.start) <= 0.1 * np.ptp(twin.start, 0) + 1e-6).all())
 
 
-def state_of(twin: JaxEnv, real: Any) -> Any:
+def state_of(twin: JaxEnv, real: Any) -> PyTree:
     """Copy the state of the unwrapped original into the twin's form."""
     if isinstance(twin, classic.Twin):
         return np.array(real.state, float)
     if isinstance(twin, particles.Particles):
         agents, landmarks = real.world.agents, real.world.landmarks
-        parts: tuple[Any, ...] = (
+        parts: tuple[PyTree, ...] = (
             np.array([agent.state.p_pos for agent in agents]),
             np.array([agent.state.p_vel for agent in agents]),
             np.array([landmark.state.p_pos for landmark in landmarks]),
@@ -91,8 +92,8 @@ def state_of(twin: JaxEnv, real: Any) -> Any:
 
 def _slime_game(real: Any) -> slime.Game:
     players, ball = (real.game.agent_right, real.game.agent_left), real.game.ball
-    flight: Any = np.array([[ball.x, ball.y], [ball.vx, ball.vy]], float)
-    parts: tuple[Any, ...] = (
+    flight: PyTree = np.array([[ball.x, ball.y], [ball.vx, ball.vy]], float)
+    parts: tuple[PyTree, ...] = (
         np.array([[each.dir * each.x, each.y] for each in players], float),
         np.array([[each.dir * each.vx, each.vy] for each in players], float),
         slime.Ball(flight[0], flight[1], real.game.delayScreen.life),

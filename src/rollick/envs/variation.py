@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from rollick.errors import Refused
 from rollick.settings import Grouped
@@ -13,8 +12,8 @@ from rollick.settings import Grouped
 MOST_VALUES = 63
 
 
-def variations_of(vary_env: Mapping[str, Iterable[Any]] | None) -> list[dict[str, Any]]:
-    """Each value of each argument, with one argument changed at a time."""
+def variations_of(vary_env: Mapping[str, Iterable[object]] | None) -> list[dict[str, object]]:
+    """List each value of each argument, with one argument changed at a time."""
     if not isinstance(vary_env, Mapping | None):
         raise Refused("vary_env is a dict of values by argument, such as {'demand': [30, 50]}.")
     variations = []
@@ -31,8 +30,8 @@ def variations_of(vary_env: Mapping[str, Iterable[Any]] | None) -> list[dict[str
     return variations
 
 
-def read_variation(words: Sequence[str]) -> tuple[str, list[Any]]:
-    """The argument and its values, from the words after `--vary-env`."""
+def read_variation(words: Sequence[str]) -> tuple[str, list[object]]:
+    """Read an argument and its values from the words after `--vary-env`."""
     name, *values = (word.strip() for word in words)
     if "=" in name:
         name, _, first = name.partition("=")
@@ -49,11 +48,11 @@ class Variations(Grouped):
     """The values that training draws from, each as it would be typed."""
 
     @staticmethod
-    def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
+    def from_words(words: list[str]) -> Iterable[tuple[str, list[object]]]:
         return [read_variation(words)]
 
     @staticmethod
-    def from_dict(given: Mapping[str, Any]) -> Iterable[tuple[str, ...]]:
+    def from_dict(given: Mapping[str, Iterable[object]]) -> Iterable[tuple[str, ...]]:
         typed: dict[str, list[str]] = {}
         for variation in variations_of(given):
             ((name, value),) = variation.items()
@@ -67,13 +66,13 @@ class Variations(Grouped):
             )
         return [(name, *words) for name, words in typed.items()]
 
-    def combinations(self) -> list[dict[str, Any]]:
+    def combinations(self) -> list[dict[str, object]]:
         pairs = ([(name, value_of(word)) for word in words] for name, *words in self)
         return list(map(dict, itertools.product(*pairs)))
 
 
-def value_of(text: str) -> Any:
-    """An argument as it is typed: a Python literal, or else the text itself."""
+def value_of(text: str) -> object:
+    """Read an argument as it is typed: a Python literal, or else the text itself."""
     words = {"true": True, "false": False, "none": None}
     try:
         return words[text.lower()] if text.lower() in words else ast.literal_eval(text)

@@ -1,22 +1,23 @@
 """Several versions of an environment as one, which draws a version for each episode."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from rollick.envs.info import info_of
+from rollick.envs.protocols import Arguments, ResetAnswer
 from rollick.envs.proxy import Proxy
 from rollick.errors import Refused
 from rollick.spaces import structure
 
 
 class Varied(Proxy):
-    versions: Sequence[Any]
+    versions: Sequence[gymnasium.Env]
     random: np.random.Generator
 
-    def __init__(self, versions: Sequence[Any], arguments: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, versions: Sequence[gymnasium.Env], arguments: Sequence[Arguments]) -> None:
         first, *others = map(info_of, versions)
         if first.is_vector:
             raise Refused(
@@ -32,7 +33,7 @@ class Varied(Proxy):
                 )
         super().__init__(versions[0], versions=versions, random=np.random.default_rng(0))
 
-    def reset(self, *, seed: int | None = None, **arguments: Any) -> Any:
+    def reset(self, *, seed: int | None = None, **arguments: object) -> ResetAnswer:
         if seed is not None:
             self.random = np.random.default_rng([seed, 1])
         self.inner = self.versions[int(self.random.integers(len(self.versions)))]
@@ -40,14 +41,14 @@ class Varied(Proxy):
         seed = int(self.random.integers(2**31)) if seed is None else seed
         return self.inner.reset(seed=seed, **arguments)
 
-    def get_wrapper_attr(self, name: str) -> Any:
-        """A method stays that of whichever version is playing."""
+    def get_wrapper_attr(self, name: str) -> object:
+        """Find an attribute. A method stays that of whichever version is playing."""
         if not callable(found := self.inner.get_wrapper_attr(name)):
             return found
         return lambda *arguments: self.inner.get_wrapper_attr(name)(*arguments)
 
 
-def _form(space: spaces.Space) -> list[Any]:
-    """An observation's bounds are no matter to a policy."""
+def _form(space: spaces.Space) -> list[object]:
+    """Describe a space without its bounds, which are no matter to a policy."""
     leaves = structure.leaves(space)
     return [(path, x.shape if isinstance(x, spaces.Box) else x) for path, x in leaves]

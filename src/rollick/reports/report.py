@@ -5,7 +5,6 @@ import functools
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -27,7 +26,7 @@ class Record:
     name: str
     algorithm: str
     env: str
-    seed: Any
+    seed: object
     settings: dict[str, str]  # those that bear on learning
     finished: bool
     totals: dict[str, float]  # by axis
@@ -64,7 +63,7 @@ class Group:
 
     @functools.cached_property
     def seeds(self) -> list[Record]:
-        """One run of each seed, the furthest along. The same seed again is no new evidence."""
+        """Choose the furthest run of each seed, since the same seed again is no new evidence."""
         furthest: dict[str, Record] = {}
         for run in sorted(self.runs, key=lambda x: (not x.finished, -x.totals.get("step", 0))):
             furthest.setdefault(str(run.seed), run)
@@ -97,7 +96,7 @@ class Group:
         return float(np.mean(costs)) if costs else None
 
     def curve(self, axis: str) -> tuple[np.ndarray, np.ndarray]:
-        """Points on the axis, and at each the interquartile mean and the lowest and highest seed.
+        """Give points on the axis, and at each the interquartile mean and the extreme seeds.
 
         An unfinished run counts as far as it has got. A finished one keeps its last return, or the
         curve would fall whenever a run that learned quickly came to its end.
@@ -148,7 +147,7 @@ def grouped(runs: Sequence[Record]) -> list[Group]:
 
 
 def chart(groups: Sequence[Group], axis: str) -> str:
-    """As an SVG."""
+    """Draw the groups' curves against one axis, as an SVG."""
     figure = Figure(figsize=(4.2, 3.1))
     axes = figure.add_axes((0.17, 0.16, 0.79, 0.81), xlabel=AXES[axis], ylabel="return")
     for group in groups:
@@ -173,7 +172,7 @@ def table(runs: Sequence[Record]) -> bytes:
     heading = [*HEADING, *(f"last_{axis}" for axis in AXES), *names]
     if limited:
         heading += [*(f"cost/{name}" for name in limited), "keeps_limits"]
-    rows: list[Iterable[Any]] = [heading]
+    rows: list[Iterable[object]] = [heading]
     for run in runs:
         facts = run.name, run.algorithm, run.env, run.seed, run.score, run.scored_by, run.finished
         row = [*facts, *run.totals.values(), *(run.settings.get(x, "") for x in names)]

@@ -19,7 +19,7 @@ def check(path: Path) -> None:
 
 
 def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """A column that a row lacks is empty there."""
+    """Write the rows to a file. A column that a row lacks is empty there."""
     import pyarrow
     from pyarrow import csv, parquet
 
@@ -37,8 +37,8 @@ def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     write_output(path, content.getvalue())
 
 
-def inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
+def inert(cell: object) -> object:
+    """Quote text that starts like a formula, which a spreadsheet would otherwise run."""
     if not isinstance(cell, str) or not cell.lstrip(" ").startswith(
         ("=", "+", "-", "@", "\t", "\r")
     ):
@@ -49,5 +49,5 @@ def inert(cell: Any) -> Any:
         return f"'{cell}"
 
 
-def _as_cell(value: Any) -> str:
+def _as_cell(value: object) -> str:
     return str(inert(str(value)))

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,14 +33,18 @@ class RunFolder:
     path: Path
 
     def save(
-        self, policy: Policy, state: Any, outside: dict[str, np.ndarray], facts: dict[str, Any]
+        self,
+        policy: Policy,
+        state: object,
+        outside: dict[str, np.ndarray],
+        facts: Mapping[str, object],
     ) -> None:
         # By these, a later reader can tell that a file has been edited.
         seals = {
             "config": config_file.last_written.get(self.path),
             "metrics_digest": metrics.digest(metrics.content_of(self.path)),
         }
-        checkpoint.save(self.path / CHECKPOINT, state, outside, facts | seals)
+        checkpoint.save(self.path / CHECKPOINT, state, outside, {**facts, **seals})
         policy_file.save(policy, self.path / LATEST)
 
     def save_best(self, policy: Policy) -> None:
@@ -61,7 +65,7 @@ class RunFolder:
         return self.path / POLICIES / f"{name}.safetensors"
 
     def best_score(self, may_have_none: bool) -> float:
-        """Training can do without the file, so one that is lost or damaged only gets a warning."""
+        """Read the best policy's score. A lost or damaged file is no reason to stop training."""
         path, anew = self.path / BEST, "The best policy from here on takes its place."
         if not path.exists():
             if _was_evaluated(progress_of(self.path)) and not may_have_none:
@@ -80,7 +84,7 @@ class RunFolder:
                     path.unlink()
 
 
-def _was_evaluated(progress: dict[str, Any]) -> bool:
+def _was_evaluated(progress: Mapping[str, object]) -> bool:
     """An evaluation that was due may have been put off. Older checkpoints do not say."""
     return bool(progress.get("evaluation", progress.get("evaluated_at")))
 
@@ -91,7 +95,7 @@ def selection_score(about: dict[str, Any]) -> float:
 
 
 def holds_results(folder: Path) -> bool:
-    """Whether a run has logged or saved here, whatever has become of its config."""
+    """Return True if a run has logged or saved here, whatever has become of its config."""
     is_logged = (folder / METRICS).exists() and (folder / LATEST).exists()
     return is_logged or (folder / CHECKPOINT / checkpoint.MANIFEST).exists()
 
@@ -124,7 +128,7 @@ def check_free(folder: Path) -> None:
 
 
 def stem(*words: str) -> str:
-    """A folder's name from these words."""
+    """Make a folder's name from these words."""
     return re.sub(r"[^\w.=-]+", "-", "-".join(words)).strip("-")[:200]
 
 
@@ -167,19 +171,19 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def claimed(out: Path | None, *words: str) -> Iterator[Path]:
-    """A folder for a new run, made as by `create` and locked."""
+    """Make a folder for a new run as `create` does, and lock it."""
     with locked(path := create(out, *words)):
         check_free(path)
         yield path
 
 
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """Every line that is whole."""
+def read_metrics(folder: Path) -> list[metrics.Line]:
+    """Read every line of metrics that is whole."""
     return list(filter(None, map(metrics.parsed, metrics.content_of(folder).splitlines())))
 
 
 def facts_of(folder: Path) -> dict[str, Any]:
-    """As its checkpoint has them. Empty if none can be read."""
+    """Read the facts in a run's checkpoint, which are empty if none can be read."""
     with contextlib.suppress(Refused):
         if saved := Checkpoint.open(folder / CHECKPOINT):
             return saved.facts

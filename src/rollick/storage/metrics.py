@@ -11,10 +11,11 @@ from rollick.errors import Refused
 
 NAME = "metrics.jsonl"
 COUNTS = "step", "episodes", "seconds"
+Line = dict[str, Any]  # the metrics by name: whole numbers for the counts, and otherwise floats
 
 
 def content_of(run: Path) -> bytes:
-    """As rollick wrote it, if only its line ends or byte-order mark have changed since."""
+    """Read the file as rollick wrote it, even if its line ends or byte-order mark changed."""
     try:
         return (run / NAME).read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     except FileNotFoundError:
@@ -27,8 +28,8 @@ def digest(content: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(content)
 
 
-def parsed(text: bytes) -> dict[str, Any] | None:
-    """None if it is not a whole line of metrics."""
+def parsed(text: bytes) -> Line | None:
+    """Parse a line of metrics, or return None if it is not a whole one."""
     try:
         line = json.loads(text)
         names = [*COUNTS, *(name for name in line if name.endswith("return"))]
@@ -38,11 +39,11 @@ def parsed(text: bytes) -> dict[str, Any] | None:
 
 
 def faults(run: Path, facts: dict[str, Any]) -> list[str]:
-    """How the file differs from what the checkpoint with these facts noted, in sentences."""
+    """Describe how the file differs from what the checkpoint with these facts noted."""
     content, path, found = content_of(run), run / NAME, []
     lines = enumerate(content.splitlines(), 1)
     if bad := [number for number, text in lines if text.strip() and not parsed(text)]:
-        more = f" and {len(bad) - 1:,} more" * (len(bad) > 1)
+        more = f" and {len(bad) - 1:,} more" if len(bad) > 1 else ""
         found.append(f"Skipped line {bad[0]}{more} of {path}, as cut short or garbled.")
     size = facts.get("progress", {}).get("log_sizes", {}).get(NAME, 0)
     if len(content) < size:
@@ -53,7 +54,7 @@ def faults(run: Path, facts: dict[str, Any]) -> list[str]:
 
 
 def up_to(content: bytes, progress: dict[str, Any]) -> bytes:
-    """The lines that were logged before the checkpoint with this progress.
+    """Keep the lines that were logged before the checkpoint with this progress.
 
     They are told by their steps, since a count of bytes is wrong once the file has been handled.
     """
@@ -64,6 +65,7 @@ def up_to(content: bytes, progress: dict[str, Any]) -> bytes:
             is_earlier = line["step"] < progress["steps"] or line["step"] == last
         else:
             is_earlier = start < progress["log_sizes"].get(NAME, 0)
-        kept += [text + b"\n"] * is_earlier
+        if is_earlier:
+            kept.append(text + b"\n")
         start += len(text) + 1
     return b"".join(kept)

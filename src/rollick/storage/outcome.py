@@ -9,7 +9,7 @@ from rollick.policy import file as policy_file
 
 @dataclass(frozen=True)
 class Outcome:
-    """The figures of the policy that a run's folder gives."""
+    """The metrics of the policy that a run's folder gives."""
 
     score: float  # the mean return, which in self-play is against the fixed opponent
     costs: dict[str, float]  # the mean of each cost that has a limit
@@ -23,9 +23,9 @@ def outcome_of(run: Path) -> Outcome | None:
         about = policy_file.opened(policy_file.file_of(run))[0]["about"]
     except Refused:
         return None
-    # A run that did not finish has only the figures that selected its policy.
-    figures = about if "score" in about else about.get("selection")
-    if not figures:
+    # A run that did not finish has only the metrics that selected its policy.
+    metrics = about if "score" in about else about.get("selection")
+    if not metrics:
         return None
-    score, costs = figures.get("return", figures["score"]), figures.get("costs", {})
+    score, costs = metrics.get("return", metrics["score"]), metrics.get("costs", {})
     return Outcome(score, costs, policy_file.OVER_LIMIT not in about, "return" in about)

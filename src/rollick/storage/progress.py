@@ -23,20 +23,20 @@ class Progress:
     evaluated_at: int = 0
     saved_at: int = 0
     recent: list[float] = field(default_factory=list)  # the window of training returns
-    unlogged: list[Any] = field(default_factory=list)  # episodes since the last log line
+    unlogged: list[Episode] = field(
+        default_factory=list
+    )  # since the last log line; lists, once saved
     reached: str | None = None  # when `stop_at` was met, in words
     longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
-    shown_at: dict[str, int] = field(
-        default_factory=dict
-    )  # the last step of each periodic callback
+    shown_at: dict[str, int] = field(default_factory=dict)  # each periodic callback's last step
     preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
     log_digest: str | None = None  # of the log, if that is all that the run has
     other_steps: dict[str, int] = field(default_factory=dict)  # by purpose, apart from training's
     step_cap: int | None = None  # on all the steps that a single instance takes
     longest_episode: int = 0
-    evaluation: dict[str, Any] = field(default_factory=dict)  # the latest one's step and figures
+    evaluation: dict[str, Any] = field(default_factory=dict)  # the latest one's step and metrics
     is_best_stale: bool = False  # whether evaluation has changed since it scored the best policy
     masked: list[str] = field(default_factory=list)  # who has been given a mask
     unseen_costs: list[str] = field(default_factory=list)  # that no info has yet been seen to give
@@ -84,7 +84,7 @@ class Progress:
             )
 
     def take_unlogged(self) -> dict[str, float]:
-        """The figures of the episodes since the last log line."""
+        """Summarise the episodes since the last log line as metrics."""
         episodes, self.unlogged = [Episode(*episode) for episode in self.unlogged], []
         if not episodes:
             return {}

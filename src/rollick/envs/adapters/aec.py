@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
@@ -13,13 +13,14 @@ from gymnasium import spaces
 from rollick.core import MASK
 from rollick.envs.adapters.conventions import Ported
 from rollick.envs.adapters.gym import converted
+from rollick.envs.protocols import AgentId, ByAgent
 from rollick.envs.proxy import Proxy
 
 if TYPE_CHECKING:
     from pettingzoo import AECEnv
 
 TRIAL_CYCLES = 100
-Totals = dict[Any, float]  # by agent
+Totals = ByAgent[float]
 
 
 class WithAllRewards(Proxy):
@@ -41,18 +42,18 @@ class WithAllRewards(Proxy):
         super().__init__(game, hidden=None, paid={}, reported={}, **found)
 
     @property
-    def rewards(self) -> Mapping[Any, Any]:
+    def rewards(self) -> Mapping[AgentId, object]:
         given = getattr(self.inner, "rewards", {})
         return {**dict.fromkeys(self.inner.agents, 0), **given, **(self.hidden or {})}
 
     def start_episode(self) -> None:
         self.hidden, self.paid, self.reported = None, {}, {}
 
-    def reset(self, *arguments: Any, **options: Any) -> Any:
+    def reset(self, *arguments: object, **options: object) -> object:
         self.start_episode()
         return self.inner.reset(*arguments, **options)
 
-    def step(self, action: Any) -> None:
+    def step(self, action: object) -> None:
         mover, before = self.inner.agent_selection, self._totals("_cumulative_rewards")
         self.inner.step(action)
         self.hidden = None
@@ -73,7 +74,7 @@ class WithAllRewards(Proxy):
         for totals, more in ((self.paid, rewards), (self.reported, gains)):
             totals.update({agent: totals.get(agent, 0) + x for agent, x in more.items()})
 
-    def _gains(self, mover: Any, before: Totals, after: Totals, is_paid: bool) -> Totals:
+    def _gains(self, mover: AgentId, before: Totals, after: Totals, is_paid: bool) -> Totals:
         """Work out what a move has added to each cumulative reward. One that is 0 was cleared."""
         gains = {agent: x - before.get(agent, 0) for agent, x in after.items() if x}
         is_unchanged = not (is_paid or gains.get(mover))
@@ -102,7 +103,7 @@ def _is_close(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=1e-5, abs_tol=1e-6)
 
 
-def _number(reward: Any) -> float:
+def _number(reward: object) -> float:
     array = np.asarray(reward)
     return float(array.item()) if array.size == 1 and array.dtype.kind in "fiub" else 0.0
 
@@ -129,7 +130,7 @@ def find_sign_of_turns(game: AECEnv) -> str | None:
     return None
 
 
-def _play_cycle(game: AECEnv, choices: dict[Any, spaces.Space]) -> str | None:
+def _play_cycle(game: AECEnv, choices: ByAgent[spaces.Space]) -> str | None:
     masks = {agent: _mask_of(game, agent) for agent in game.agents}
     for agent, earlier in masks.items():
         if _has_left(game, agent):
@@ -151,11 +152,11 @@ def _has_narrowed_or_opened(earlier: np.ndarray | None, mask: np.ndarray | None)
     return bool((earlier > mask).any() or (mask.any() and not earlier.any()))
 
 
-def _has_left(game: AECEnv, agent: Any) -> bool:
+def _has_left(game: AECEnv, agent: AgentId) -> bool:
     return bool(game.terminations.get(agent) or game.truncations.get(agent))
 
 
-def _mask_of(game: AECEnv, agent: Any) -> np.ndarray | None:
+def _mask_of(game: AECEnv, agent: AgentId) -> np.ndarray | None:
     seen = game.observe(agent)
     holder = seen if isinstance(seen, Mapping) and MASK in seen else game.infos.get(agent) or {}
     mask = holder.get(MASK)

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rollick.envs.adapters.base import Adapter
 from rollick.envs.adapters.conventions import limit_of
+from rollick.envs.protocols import Info, ResetAnswer, StepAnswer
 
 FRAME_SKIP, MOST_NO_OPS = 4, 30
 
@@ -22,22 +23,22 @@ class AtariAdapter(Adapter):
 
     @property
     def is_standard(self) -> bool:
-        """Whether it is a game as its id gives it. Choosing frames or observations opts out."""
+        """Return True for a game as its id gives it. Choosing frames or observations opts out."""
         opted_out = {"frameskip", "obs_type", "continuous"} & self.arguments.keys()
         return isinstance(self.recipe, EnvSpec) and not opted_out
 
     @property
-    def hidden_arguments(self) -> dict[str, Any]:
+    def hidden_arguments(self) -> dict[str, object]:
         return {"frameskip": 1} if self.is_standard else {}
 
     @property
-    def defaults(self) -> dict[str, Any]:
-        """Mnih et al. 2015. They are ordinary settings, so a flag overrides any of them."""
-        images = {"greyscale": True, "image_size": (84, 84), "frame_stack": 4}
+    def defaults(self) -> dict[str, object]:
+        """Follow Mnih et al. 2015. These are ordinary settings, so a flag overrides any."""
+        images: dict[str, object] = {"greyscale": True, "image_size": (84, 84), "frame_stack": 4}
         return images | {"reward_clip": 1, "end_on_life_loss": True} if self.is_standard else {}
 
     @property
-    def evaluation_defaults(self) -> dict[str, Any]:
+    def evaluation_defaults(self) -> dict[str, object]:
         """A greedy Breakout player may never press fire."""
         return {"epsilon": 0.01, "stall_steps": 2000} if self.is_standard else {}
 
@@ -45,8 +46,8 @@ class AtariAdapter(Adapter):
         """What suits the screen does not suit the game's memory."""
         return [usual[-1], "atari"] if self.is_standard else []
 
-    def wrapped(self, env: Any) -> Any:
-        return Atari(env) if self.is_standard else env
+    def wrapped(self, env: object) -> object:
+        return Atari(env) if self.is_standard and isinstance(env, gymnasium.Env) else env
 
 
 class Atari(gymnasium.Wrapper):
@@ -66,14 +67,14 @@ class Atari(gymnasium.Wrapper):
         self.limit, self.steps = limit_of(env), 0
         self.max_episode_steps = self.limit or limit // FRAME_SKIP or None
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> ResetAnswer:
         self.env.reset(seed=seed, options=options)
         self.steps = 0
         for _ in range(self.np_random.integers(MOST_NO_OPS + 1)):
             self.ale.act(0)
         return self.ale.getScreenRGB(), {"lives": self.ale.lives()}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: int) -> StepAnswer:
         ale, move = self.ale, self.moves[action]
         reward = sum(ale.act(move) for _ in range(FRAME_SKIP - 1))
         earlier = ale.getScreenRGB()

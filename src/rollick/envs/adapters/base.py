@@ -1,58 +1,59 @@
 """What an outside suite may change about how its environments are found, opened and set."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from rollick.envs.protocols import Arguments
 
 
 @dataclass(frozen=True)
 class Adapter:
-    """It changes nothing itself, and so serves Gymnasium's ids and users' own code."""
+    """The base adapter changes nothing, and so serves Gymnasium's ids and users' own code."""
 
-    recipe: Any  # an EnvSpec, a class or factory, or an instance
-    arguments: Mapping[str, Any]  # that the user gave it
+    recipe: object  # an EnvSpec, a class or factory, or an instance
+    arguments: Arguments  # that the user gave it
 
-    # The argument that says how many copies it holds, if it is a vector environment.
+    # The argument that says how many environments it holds, if it is a vector environment.
     num_envs_argument: ClassVar[str | None] = None
 
     @staticmethod
-    def find(name: str) -> Any:
-        """The recipe for a name that the suite claims, or None to look in Gymnasium's registry."""
+    def find(name: str) -> object:
+        """Find the recipe for one of the suite's names, or None to ask Gymnasium's registry."""
         return None
 
     @staticmethod
-    def converted(made: Any) -> Any:
-        """An object of one of the suite's classes, with an interface that rollick knows."""
+    def converted(made: object) -> object:
+        """Give an object of one of the suite's classes an interface that rollick knows."""
         return made
 
     @classmethod
-    def as_recipe(cls, given: Any) -> Any:
-        """The same, or else a function that makes one, if the object can serve many copies."""
+    def as_recipe(cls, given: object) -> object:
+        """Convert it, or give a function that makes one if it can serve many environments."""
         return cls.converted(given)
 
     @property
     def name(self) -> str | None:
-        """What finds it again from any directory, if the name as typed may not."""
+        """Give a name that finds it from any directory, if the name as typed may not."""
         return None
 
     @property
     def label(self) -> str | None:
-        """What to call it, if not by its id."""
+        """Say what to call the environment, if not by its id."""
         return None
 
     @property
-    def hidden_arguments(self) -> dict[str, Any]:
-        """For its constructor, under the user's."""
+    def hidden_arguments(self) -> dict[str, object]:
+        """Give arguments for its constructor, which the user's override."""
         return {}
 
     @property
-    def team_arguments(self) -> dict[str, Any]:
-        """What makes its agents a team, where they could also be a vector environment."""
+    def team_arguments(self) -> dict[str, object]:
+        """Give the arguments that make its agents a team, and not a vector environment."""
         return {}
 
     @property
-    def defaults(self) -> dict[str, Any]:
-        """Settings that it is usually given, under any preset."""
+    def defaults(self) -> dict[str, object]:
+        """Give the settings that it is usually trained with, under any preset."""
         return {}
 
     @property
@@ -60,9 +61,9 @@ class Adapter:
         return {}
 
     def presets(self, usual: list[str]) -> list[str]:
-        """The names to look for among the presets, in order."""
+        """List the names to look for among the presets, in order."""
         return usual
 
-    def wrapped(self, env: Any) -> Any:
-        """What the recipe made, as a Gymnasium, PettingZoo or JAX environment."""
+    def wrapped(self, env: object) -> object:
+        """Turn what the recipe made into a Gymnasium, PettingZoo or JAX environment."""
         return env

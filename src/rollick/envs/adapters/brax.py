@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,10 @@ import numpy as np
 from brax import envs
 from brax.envs.wrappers import training
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.envs.adapters import jax_pictures, jax_suite
+from rollick.envs.adapters.jax_suite import JaxStep
 from rollick.tasks.interface import JaxEnv
 
 EPISODE_LENGTH = 1000  # that `envs.create` gives
@@ -31,11 +31,11 @@ class BraxAdapter(jax_suite.JaxSuiteAdapter):
         return envs._envs  # no public name
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> envs.Env:
         return envs.create(name, **arguments)
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         if not isinstance(made, envs.Env):
             return made
         length, repeat = getattr(made, "episode_length", None), getattr(made, "action_repeat", 1)
@@ -51,7 +51,7 @@ class BraxAdapter(jax_suite.JaxSuiteAdapter):
 class Brax(JaxEnv):
     render_mode, resets_slowly = "rgb_array", True
 
-    def __init__(self, env: Any, episode_length: int | None, action_repeat: int) -> None:
+    def __init__(self, env: envs.Env, episode_length: int | None, action_repeat: int) -> None:
         self.env, self.action_repeat = env, action_repeat
         self.max_episode_steps = (
             math.ceil(episode_length / action_repeat) if episode_length else None
@@ -62,12 +62,12 @@ class Brax(JaxEnv):
         self.observation_space = jax_suite.space_of(observation)
         self.action_space = spaces.Box(-1, 1, (env.action_size,))
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[envs.State, PyTree]:
         state = self._reset(key)
         return state, _seen(state)
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
-        def once(state: Any, _: None) -> tuple[Any, Any]:
+    def step(self, state: envs.State, action: Array, key: Array) -> JaxStep:
+        def once(state: envs.State, _: None) -> tuple[envs.State, tuple[Array, Array]]:
             state = self._step(state, action)
             return state, (state.reward, state.done)
 
@@ -82,14 +82,14 @@ class Brax(JaxEnv):
         )
         return state, observation, reward, done, False, jax_suite.scalars_of(state.metrics)
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: envs.State) -> np.ndarray:
         if not hasattr(self.env, "render"):
             return jax_pictures.picture_of(state.obs)
         return self.env.render([state.pipeline_state])[0]
 
 
-def _seen(state: Any) -> Any:
-    """A privileged state is not there when the policy is used."""
+def _seen(state: envs.State) -> PyTree:
+    """Leave out any privileged state, which is not there when the policy is used."""
     if not isinstance(state.obs, Mapping):
         return state.obs
     return {name: x for name, x in state.obs.items() if not name.startswith("privileged")}

@@ -2,23 +2,23 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rollick.envs.adapters.gym import Legacy, converted
+from rollick.envs.protocols import ByAgent, LegacyEnv
 
 
-def spaces_by_agent(space: Any) -> dict[Any, Any] | None:
-    """A container's spaces by agent."""
+def spaces_by_agent(space: object) -> ByAgent[object] | None:
+    """Give the spaces in a container by agent, or None if it is no container."""
     parts = getattr(space, "spaces", space)
     if isinstance(parts, list | tuple):
         return {f"agent_{index}": part for index, part in enumerate(parts)}
     return dict(parts) if isinstance(parts, Mapping) else None
 
 
-def holds_a_team(env: Any) -> bool:
-    """One agent's spaces may be Tuples or Dicts too, and then only a reward can tell."""
+def holds_a_team(env: LegacyEnv) -> bool:
+    """Return True for a team. One agent's spaces may have parts too, so a reward decides."""
     if isinstance(env.action_space, list | tuple | dict):
         return True
     observed, acted = spaces_by_agent(env.observation_space), spaces_by_agent(env.action_space)

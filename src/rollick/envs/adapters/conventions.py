@@ -7,11 +7,12 @@ since people's code stopped at every point between the two.
 import functools
 import inspect
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
+from rollick.envs.protocols import ResetAnswer
 from rollick.envs.proxy import Proxy
 
 METHODS = "reset", "step"
@@ -37,7 +38,7 @@ class Ported(Proxy):
     ported_steps: int
     ported_seeding: str | None
 
-    def __init__(self, env: Any, limit: int | None, methods: Collection[str] = METHODS) -> None:
+    def __init__(self, env: object, limit: int | None, methods: Collection[str] = METHODS) -> None:
         super().__init__(
             env,
             ported_limit=limit,
@@ -47,10 +48,10 @@ class Ported(Proxy):
             **{name: getattr(env, name) for name in METHODS if name not in methods},
         )
 
-    def __reduce_ex__(self, _: Any) -> Any:
+    def __reduce_ex__(self, _: object) -> tuple[Callable[..., "Ported"], tuple[object, ...]]:
         return _ported, (self.inner, self.ported_limit, self.ported_methods)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: object = None) -> ResetAnswer:
         env, self.ported_steps = self.inner, 0
         if seed is not None and self.ported_seeding != "named":
             _seed(env, seed)
@@ -60,7 +61,7 @@ class Ported(Proxy):
             return answer, {}
         return answer[0], {} if answer[1] is None else answer[1]
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
         self.ported_steps += 1
         answer = self.inner.step(action)
         if not isinstance(answer, tuple | list):
@@ -76,7 +77,7 @@ class Ported(Proxy):
         return answer
 
 
-def _with_cost(info: Any, cost: Any) -> Any:
+def _with_cost(info: object, cost: object) -> object:
     """Safety-Gymnasium's step gives a cost after the reward, and a team's one for each agent."""
     if not isinstance(info, Mapping | None):
         return info
@@ -86,16 +87,16 @@ def _with_cost(info: Any, cost: Any) -> Any:
     return info | {"cost": cost}
 
 
-def _ported(*arguments: Any) -> Ported:
-    return Ported(*arguments)
+def _ported(env: object, limit: int | None, methods: Collection[str]) -> Ported:
+    return Ported(env, limit, methods)
 
 
-def limit_of(env: Any) -> int | None:
+def limit_of(env: object) -> int | None:
     return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
 
 def seed_parameter(env: Any) -> Literal["named", "any"] | None:
-    """How its reset takes a seed. "any" is by **kwargs, where it may well be ignored."""
+    """Say how its reset takes a seed. "any" is by **kwargs, where it may well be ignored."""
     parameters = inspect.signature(env.reset).parameters
     if "seed" in parameters:
         return "named"
@@ -105,7 +106,7 @@ def seed_parameter(env: Any) -> Literal["named", "any"] | None:
     return seed_parameter(env.env) if is_wrapper and hasattr(env.env, "reset") else "any"
 
 
-def _seed(env: Any, seed: int) -> None:
+def _seed(env: object, seed: int) -> None:
     base = getattr(env, "unwrapped", env)
     method = getattr(base, "seed", None)
     if callable(method):
@@ -121,8 +122,8 @@ def _seed(env: Any, seed: int) -> None:
         generator.bit_generator.state = type(generator.bit_generator)(seed).state
 
 
-def _is_pair(answer: Any, space: Any) -> bool:
-    """Whether it is (observation, info), which an observation of two parts can resemble."""
+def _is_pair(answer: object, space: object) -> bool:
+    """Return True for (observation, info), which an observation of two parts can resemble."""
     if not (isinstance(answer, tuple | list) and len(answer) == 2):
         return False
     last, parts = answer[1], getattr(space, "spaces", space)
@@ -136,7 +137,7 @@ def _is_pair(answer: Any, space: Any) -> bool:
 
 
 def _ends(done: Any, info: Any, at_limit: bool) -> tuple[Any, Any, Any]:
-    """Terminated, truncated and info. A team may have a `done` for each agent."""
+    """Split `done` into terminated, truncated and info. A team may have one for each agent."""
     info = {} if info is None else info
     if isinstance(done, Mapping):
         ends = {x: _ends(flag, info.get(x), at_limit) for x, flag in done.items()}
@@ -156,7 +157,7 @@ def _ends(done: Any, info: Any, at_limit: bool) -> tuple[Any, Any, Any]:
     return done and not timed_out, timed_out, info
 
 
-def is_wrapper(env: Any) -> bool:
+def is_wrapper(env: object) -> bool:
     kinds = ("Wrapper", "VectorWrapper")
     return any(kind.__name__ in kinds for kind in env.__class__.__mro__) and hasattr(env, "env")
 
@@ -176,8 +177,8 @@ def port_under_wrappers(env: Any, limit: int | None) -> None:
         env = inner
 
 
-def _form(env: Any, name: str) -> Literal["new", "any"] | None:
-    """The form that a library's method works in. None for anyone else's."""
+def _form(env: object, name: str) -> Literal["new", "any"] | None:
+    """Say which form a library's method works in, or return None for anyone else's method."""
     method = getattr(env, name)
     library = str(getattr(method, "__module__", "")).partition(".")[0]
     if library in PASSING and method.__qualname__.startswith(PASSING[library]):

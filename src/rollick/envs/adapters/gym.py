@@ -1,8 +1,10 @@
 """Environments written for `gym`, before or after its 0.26 change of API."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -10,11 +12,15 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from rollick.envs.adapters.conventions import Ported, limit_of, port_under_wrappers, seed_parameter
+from rollick.envs.protocols import LegacyEnv, ResetAnswer, StepAnswer
 from rollick.errors import Refused
+
+if TYPE_CHECKING:
+    import gym
 
 
 def converted(space: Any) -> Any:
-    """gym's spaces are no relation of Gymnasium's, so they are known by their class names."""
+    """Convert a space of gym's, which is no relation of Gymnasium's, by its class name."""
     if isinstance(space, spaces.Space):
         return space
     for kind in type(space).__mro__:
@@ -34,9 +40,10 @@ def converted(space: Any) -> Any:
     return space
 
 
-def _box(space: Any) -> spaces.Box:
+def _box(space: gym.spaces.Box) -> spaces.Box:
     """gym took bounds in either order, and cast an infinite one to the least integer."""
-    dtype, low, high = np.dtype(space.dtype), space.low, space.high
+    dtype: np.dtype = np.dtype(space.dtype)
+    low, high = space.low, space.high
     if dtype.kind == "i":
         high = np.where(high == np.iinfo(dtype).min, np.iinfo(dtype).max, high)
     try:
@@ -49,7 +56,7 @@ def _box(space: Any) -> spaces.Box:
 
 
 def registered() -> dict[str, EnvSpec]:
-    """The ids that other packages have given to gym, if it is in use, as Gymnasium's specs."""
+    """Give the ids that other packages have registered with gym, as Gymnasium's specs."""
     registry = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
     return {
         name: EnvSpec(
@@ -65,26 +72,26 @@ def registered() -> dict[str, EnvSpec]:
 
 
 def making_gymnasium(creator: Callable[..., Any], limit: int | None) -> Callable[..., Any]:
-    """For `gymnasium.make`, which takes no environment of another class."""
+    """Adapt a creator for `gymnasium.make`, which takes no environment of another class."""
     if isinstance(creator, type) and issubclass(creator, gymnasium.Env):
         return creator
 
-    def make(**arguments: Any) -> Any:
-        env = creator(**arguments)
-        is_old = not isinstance(env, gymnasium.Env) and hasattr(env, "reset")
+    def make(**arguments: object) -> object:
+        env: LegacyEnv = creator(**arguments)
+        is_old = hasattr(env, "reset") and not isinstance(env, gymnasium.Env)
         return Legacy(env, limit) if is_old else env
 
     return make
 
 
-def needs_adapter(env: Any) -> bool:
+def needs_adapter(env: object) -> bool:
     return not (isinstance(env, gymnasium.Env) and seed_parameter(env))
 
 
 class Legacy(gymnasium.Env):
     """A Gymnasium environment over one of any other class."""
 
-    def __init__(self, env: Any, limit: int | None = None) -> None:
+    def __init__(self, env: LegacyEnv, limit: int | None = None) -> None:
         port_under_wrappers(env, limit)
         self.env, self.ported = env, Ported(env, limit)
         for name in ("observation_space", "action_space"):
@@ -104,16 +111,16 @@ class Legacy(gymnasium.Env):
     def unwrapped(self) -> Any:
         return getattr(self.env, "unwrapped", self.env)
 
-    def get_wrapper_attr(self, name: str) -> Any:
+    def get_wrapper_attr(self, name: str) -> object:
         return getattr(self.env, name)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self.env, name)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> ResetAnswer:
         return self.ported.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> StepAnswer:
         return self.ported.step(action)
 
     def render(self) -> Any:

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.environment import Environment
-from jaxtyping import Array
+from gymnax.environments.environment import Environment, EnvParams, EnvState
+from jaxtyping import Array, PyTree
 
 from rollick.envs.adapters import jax_pictures, jax_suite
+from rollick.envs.adapters.jax_suite import JaxStep
 from rollick.tasks.interface import JaxEnv
 
 LIMIT = "max_steps_in_episode"
@@ -24,27 +24,29 @@ class GymnaxAdapter(jax_suite.JaxSuiteAdapter):
         return gymnax.registered_envs
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> tuple[Environment, EnvParams]:
         """An argument is a field of its parameters, or else for its constructor."""
         fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])}
         env, params = gymnax.make(name, **{k: x for k, x in arguments.items() if k not in fields})
         return env, params.replace(**{k: x for k, x in arguments.items() if k in fields})
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         env, params = made if isinstance(made, tuple) else (made, None)
         if not jax_suite.is_or_wraps(env, Environment):
             return made
         return Gymnax(env, env.default_params if params is None else params)
 
 
-class NoReset(Environment):
+class GymnaxWithoutReset(Environment):
     """Its step is gymnax's, without the reset at an episode's end."""
 
-    def reset(self, key: Array, params: Any = None) -> Any:
+    def reset(self, key: Array, params: EnvParams | None = None) -> tuple[PyTree, EnvState]:
         return self.reset_env(key, self.default_params if params is None else params)
 
-    def step(self, key: Array, state: Any, action: Any, params: Any = None) -> Any:
+    def step(
+        self, key: Array, state: EnvState, action: PyTree, params: EnvParams | None = None
+    ) -> tuple[PyTree, ...]:
         params = self.default_params if params is None else params
         observation, state, reward, done, info = self.step_env(key, state, action, params)
         if not TELLS_ENDS_APART:
@@ -59,8 +61,8 @@ class Gymnax(JaxEnv):
 
     render_mode = "rgb_array"
 
-    def __init__(self, env: Any, params: Any) -> None:
-        self.env, self.params = jax_suite.without_auto_reset(env, NoReset), params
+    def __init__(self, env: Environment, params: EnvParams) -> None:
+        self.env, self.params = jax_suite.without_auto_reset(env, GymnaxWithoutReset), params
         self.may_reset_itself = jax_suite.has_own_step(env, Environment)
         observation = jax_suite.trace_reset(self.reset, env)[1]
         self.observation_space = jax_suite.space_of(observation, env.observation_space(params))
@@ -82,12 +84,12 @@ class Gymnax(JaxEnv):
             # Only a task that reads its limit can fail for a limit of 0.
             return True
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         observation, state = self.env.reset(key, self.params)
         observation = jax_suite.as_plain(observation)
         return (state, observation), observation
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: PyTree, action: PyTree, key: Array) -> JaxStep:
         observation, after, reward, done, truncated, info = self._step(state[0], action, key)
         terminated = done
         if hasattr(self.params, LIMIT):
@@ -102,7 +104,7 @@ class Gymnax(JaxEnv):
         )
         return (after, observation), observation, jnp.sum(reward), *ends, info
 
-    def _step(self, state: Any, action: Any, key: Array, limit: int | None = None) -> tuple:
+    def _step(self, state: EnvState, action: PyTree, key: Array, limit: int | None = None) -> tuple:
         """Step with another time limit, if one is given, and answer as version 1 does."""
         params = self.params if limit is None else self.params.replace(**{LIMIT: limit})
         observation, after, reward, *ends, info = self.env.step(key, state, action, params)
@@ -112,7 +114,7 @@ class Gymnax(JaxEnv):
         flags = (jnp.asarray(flag, bool).reshape(()) for flag in ends)
         return jax_suite.as_plain(observation), after, reward, *flags, info
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: PyTree) -> np.ndarray:
         state, observation = state
         if not hasattr(self.env, "render"):
             return jax_pictures.picture_of(observation)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from PIL import ImageColor
 
 from rollick.tasks import canvas
@@ -12,8 +13,8 @@ COLOURS = canvas.BLUE, canvas.RED, canvas.YELLOW, canvas.GREEN, canvas.INK, canv
 SIDE = 320  # of a picture, in pixels
 
 
-def picture_of(observation: Any) -> np.ndarray:
-    """For a task that draws nothing itself: a grid with a colour for each channel, or else bars."""
+def picture_of(observation: PyTree) -> np.ndarray:
+    """Draw a task that cannot draw itself: a grid with a colour for each channel, or bars."""
     largest = np.asarray(max(jax.tree.leaves(observation), key=np.size), np.float32)
     if largest.ndim in (2, 3):
         grid = np.atleast_3d(largest) != 0
@@ -29,6 +30,6 @@ def picture_of(observation: Any) -> np.ndarray:
 
 
 def pixels_of(figure: Any) -> np.ndarray:
-    """Of a Matplotlib figure."""
+    """Give the pixels of a Matplotlib figure."""
     figure.canvas.draw()
     return np.array(figure.canvas.buffer_rgba())[..., :3]

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,10 @@ from rollick.core import MASK
 from rollick.envs.adapters.base import Adapter
 from rollick.errors import Refused, nearest
 
+T = TypeVar("T")
+# The state, observation, reward, terminated, truncated and info that a `JaxEnv`'s step gives.
+JaxStep = tuple[PyTree, PyTree, PyTree, Array, Array | bool, dict[str, Array]]
+
 
 class JaxSuiteAdapter(Adapter):
     """Its names are `suite/id`, and `converted` turns what `make` gives into a `JaxEnv`."""
@@ -27,16 +31,16 @@ class JaxSuiteAdapter(Adapter):
         raise NotImplementedError
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> object:
         raise NotImplementedError
 
     @classmethod
-    def find(cls, name: str) -> Any:
+    def find(cls, name: str) -> Callable[..., object]:
         return functools.partial(cls.make, known_id(name, cls.ids()))
 
 
 def known_id(name: str, ids: Iterable[str]) -> str:
-    """The part after `suite/`, as the suite spells it."""
+    """Give the part of a name after `suite/`, as the suite spells it."""
     suite, _, wanted = name.partition("/")
     known = {each.lower(): each for each in sorted(ids, key=lambda each: each == wanted)}
     if wanted.lower() not in known:
@@ -45,7 +49,7 @@ def known_id(name: str, ids: Iterable[str]) -> str:
     return known[wanted.lower()]
 
 
-def refuse_wrapper(wrapper: Any) -> Refused:
+def refuse_wrapper(wrapper: object) -> Refused:
     return Refused(
         f"{type(wrapper).__name__} is a wrapper that resets or batches, behind which an episode's "
         "last observation and the cause of its end are lost. Give the environment inside it: "
@@ -53,26 +57,28 @@ def refuse_wrapper(wrapper: Any) -> Refused:
     )
 
 
-def layers_of(env: Any, inner: str = "_env") -> list[Any]:
+def layers_of(env: T, inner: str = "_env") -> list[T]:
     """List an environment's wrappers from the outside in, and then the environment itself."""
     wrapped = getattr(env, "__dict__", {}).get(inner)
     return [env] if wrapped is None else [env, *layers_of(wrapped, inner)]
 
 
-def is_or_wraps(env: Any, base: type) -> bool:
+def is_or_wraps(env: object, base: type) -> bool:
     """Return True for an environment of this class, bare or in wrappers that forward to it."""
     if isinstance(env, base):
         return True
     forwards = hasattr(type(env), "__getattr__") and len(layers_of(env)) > 1
-    return forwards and not isinstance(env, Env | VectorEnv) and is_or_wraps(env._env, base)
+    return (
+        forwards and not isinstance(env, Env | VectorEnv) and is_or_wraps(layers_of(env)[1], base)
+    )
 
 
-def inner_state(state: Any) -> Any:
+def inner_state(state: PyTree) -> PyTree:
     """Find the environment's own state, which each wrapper keeps as `env_state`."""
     return inner_state(state.env_state) if hasattr(state, "env_state") else state
 
 
-def trace_reset(reset: Callable[[Array], PyTree], outermost: Any) -> PyTree:
+def trace_reset(reset: Callable[[Array], PyTree], outermost: object) -> PyTree:
     """Trace a reset for the shapes that it gives. A wrapper that batches cannot take one key."""
     try:
         return jax.eval_shape(lambda: reset(jax.random.PRNGKey(0)))
@@ -89,25 +95,25 @@ def any_action(space: spaces.Space) -> PyTree:
     return jax.tree.map(jnp.zeros_like, copy.deepcopy(space).sample())
 
 
-def copy_of(env: Any, kind: type | None = None, **changes: Any) -> Any:
+def copy_of(env: T, kind: type | None = None, **changes: object) -> T:
     """Copy an environment shallowly. `copy.copy` recurses for ever on a forwarding wrapper."""
-    twin: Any = object.__new__(kind or type(env))
+    twin: T = object.__new__(kind or type(env))
     vars(twin).update(vars(env) | changes)
     return twin
 
 
-def without_auto_reset(env: Any, no_reset: type) -> Any:
+def without_auto_reset(env: T, no_reset: type) -> T:
     """Copy an environment and its wrappers, with `no_reset.step` in place of the suite's own.
 
     `no_reset` subclasses the suite's base class. It goes just above that among the copy's classes,
     so that wrappers and a `step` of the user's own still run, and call it.
     """
     if not isinstance(env, no_reset.__base__ or object):
-        return copy_of(env, _env=without_auto_reset(env._env, no_reset))
+        return copy_of(env, _env=without_auto_reset(layers_of(env)[1], no_reset))
     return copy_of(env, types.new_class(type(env).__name__, (type(env), no_reset)))
 
 
-def given_longer(env: Any, limits: Collection[str]) -> Any:
+def given_longer(env: T, limits: Collection[str]) -> T:
     """Copy an environment and its wrappers, with each of these time limits one step later.
 
     Most suites report a time limit as a termination. It was one only if this copy ends there too.
@@ -116,15 +122,15 @@ def given_longer(env: Any, limits: Collection[str]) -> Any:
     own = {name: getattr(env, name, None) for name in limits if _is_stored(env, name)}
     changes = {name: limit + 1 for name, limit in own.items() if limit is not None}
     if "_env" in vars(env):
-        changes["_env"] = given_longer(env._env, limits)
+        changes["_env"] = given_longer(vars(env)["_env"], limits)
     return copy_of(env, **changes)
 
 
-def _is_stored(env: Any, name: str) -> bool:
+def _is_stored(env: object, name: str) -> bool:
     return name in vars(env) or isinstance(getattr(type(env), name, None), int)
 
 
-def has_own_step(env: Any, base: type) -> bool:
+def has_own_step(env: object, base: type) -> bool:
     """Return True if anything but the suite's base class has a say in the environment's step."""
     return "step" in vars(env) or getattr(type(env), "step", None) is not base.step  # type: ignore[attr-defined]
 
@@ -148,7 +154,7 @@ def as_plain(observation: PyTree) -> PyTree:
     return observation
 
 
-def space_of(observation: PyTree, declared: Any = None) -> spaces.Space:
+def space_of(observation: PyTree, declared: object = None) -> spaces.Space:
     """Describe a plain observation, with the bounds of whichever declared parts agree with it."""
     parts = getattr(declared, "spaces", declared)
     if isinstance(observation, dict):
@@ -166,8 +172,8 @@ def space_of(observation: PyTree, declared: Any = None) -> spaces.Space:
     return box_of(observation, declared)
 
 
-def box_of(array: Any, declared: Any = None) -> spaces.Box:
-    """By what is really observed, since declared shapes and types are often not that."""
+def box_of(array: Array | np.ndarray | jax.ShapeDtypeStruct, declared: Any = None) -> spaces.Box:
+    """Describe what is really observed, since declared shapes and types are often not that."""
     low, high = getattr(declared, "low", -np.inf), getattr(declared, "high", np.inf)
     if getattr(declared, "shape", None) is None or tuple(np.ravel(declared.shape)) != array.shape:
         low, high = -np.inf, np.inf
@@ -176,7 +182,7 @@ def box_of(array: Any, declared: Any = None) -> spaces.Box:
 
 
 def action_space_of(space: Any) -> spaces.Space:
-    """From one of gymnax's or JaxMARL's."""
+    """Convert an action space of gymnax's or JaxMARL's."""
     if isinstance(space, spaces.Space):
         return space
     kinds = {kind.__name__ for kind in type(space).__mro__}
@@ -196,6 +202,6 @@ def action_space_of(space: Any) -> spaces.Space:
     )
 
 
-def scalars_of(info: Any, *unwanted: str) -> dict[str, Any]:
+def scalars_of(info: Mapping[str, Array] | None, *unwanted: str) -> dict[str, Array]:
     is_scalar = {name: x for name, x in dict(info or {}).items() if getattr(x, "shape", 0) == ()}
     return {name: x for name, x in is_scalar.items() if name not in unwanted}

@@ -5,16 +5,17 @@ import io
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.core import MASK, SEEN, STATE
 from rollick.envs.adapters import jax_pictures, jax_suite
+from rollick.envs.adapters.jax_suite import JaxStep
+from rollick.envs.protocols import AgentId, ByAgent
 from rollick.tasks.canvas import Canvas
 from rollick.tasks.teams import JaxTeam
 
@@ -48,11 +49,11 @@ class JaxMarlAdapter(jax_suite.JaxSuiteAdapter):
         return jaxmarl.registered_envs
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> MultiAgentEnv:
         return jaxmarl.make(name, **arguments)
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         if not jax_suite.is_or_wraps(made, MultiAgentEnv):
             return made
         for layer in jax_suite.layers_of(made):
@@ -61,10 +62,12 @@ class JaxMarlAdapter(jax_suite.JaxSuiteAdapter):
         return JaxMarl(made)
 
 
-class NoReset(MultiAgentEnv):
+class JaxMarlWithoutReset(MultiAgentEnv):
     """Its step is JaxMARL's, without the reset at an episode's end."""
 
-    def step(self, key: Array, state: Any, actions: Any, reset_state: Any = None) -> Any:
+    def step(
+        self, key: Array, state: PyTree, actions: PyTree, reset_state: PyTree = None
+    ) -> tuple[PyTree, ...]:
         return self.step_env(key, state, actions)
 
 
@@ -73,8 +76,11 @@ class JaxMarl(JaxTeam):
 
     render_mode = "rgb_array"
 
-    def __init__(self, env: Any) -> None:
-        self.env, self.agents = jax_suite.without_auto_reset(env, NoReset), list(env.agents)
+    def __init__(self, env: MultiAgentEnv) -> None:
+        self.env, self.agents = (
+            jax_suite.without_auto_reset(env, JaxMarlWithoutReset),
+            list(env.agents),
+        )
         self.may_reset_itself = jax_suite.has_own_step(env, MultiAgentEnv)
         self.task = next(x for x in jax_suite.layers_of(self.env) if isinstance(x, MultiAgentEnv))
         self.is_brax = any(kind.__name__ == "MABraxEnv" for kind in type(self.task).__mro__)
@@ -95,7 +101,7 @@ class JaxMarl(JaxTeam):
         if STATE in observations:
             self.state_space = jax_suite.space_of(observations[STATE])
 
-    def _find_masked_agents(self, state: Any) -> list[Any]:
+    def _find_masked_agents(self, state: PyTree) -> list[AgentId]:
         """List the agents that have a flag for each of their options."""
         try:
             masks = jax.eval_shape(self._legal_moves, state)
@@ -108,7 +114,7 @@ class JaxMarl(JaxTeam):
         }
         return [agent for agent, count in options.items() if masks[agent].size == count]
 
-    def _legal_moves(self, state: Any) -> dict[Any, Array]:
+    def _legal_moves(self, state: PyTree) -> ByAgent[Array]:
         ask = getattr(self.task, "get_legal_moves", self.task.get_avail_actions)
         masks = self._by_agent(
             ask(state if self.task is self.env else jax_suite.inner_state(state))
@@ -118,15 +124,15 @@ class JaxMarl(JaxTeam):
             for agent, x in masks.items()
         }
 
-    def _space_of(self, agent: Any, seen: Any) -> spaces.Space:
+    def _space_of(self, agent: AgentId, seen: PyTree) -> spaces.Space:
         declared = getattr(self.env, "observation_spaces", {}).get(agent)
         return jax_suite.space_of(seen, {SEEN: declared} if agent in self.masked else declared)
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         observations, state = self.env.reset(key)
         return (state, observations), self._observations(state, observations)
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: PyTree, action: PyTree, key: Array) -> JaxStep:
         actions = dict(action) if self.is_keyed else tuple(action[x] for x in self.agents)
         observations, after, rewards, dones, info = self.env.step(key, state[0], actions)
         done, seen = jnp.asarray(dones[ALL], bool), self._observations(after, observations)
@@ -145,7 +151,7 @@ class JaxMarl(JaxTeam):
         ends = terminated, done & ~terminated
         return (after, observations), seen, rewards, *ends, jax_suite.scalars_of(info)
 
-    def _by_agent(self, values: Any) -> dict[Any, Any]:
+    def _by_agent(self, values: PyTree) -> ByAgent[PyTree]:
         """Read a dict by agent, or a tuple or arrays that have an entry for each agent in turn."""
         if isinstance(values, Mapping) and self.agents[0] in values:
             return {agent: values[agent] for agent in self.agents}
@@ -156,7 +162,7 @@ class JaxMarl(JaxTeam):
             for index, agent in enumerate(self.agents)
         }
 
-    def _observations(self, state: Any, observations: Any) -> dict[Any, Any]:
+    def _observations(self, state: PyTree, observations: PyTree) -> ByAgent[PyTree]:
         if isinstance(self.task, InTheGrid):
             # Its inventory alone has the agents along the last axis.
             observations = observations | {"inventory": observations["inventory"].T}
@@ -168,7 +174,7 @@ class JaxMarl(JaxTeam):
             own[STATE] = jax_suite.as_plain(observations[WORLD])
         return own
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: PyTree) -> np.ndarray:
         if not isinstance(self.task, SimpleMPE):
             return jax_pictures.picture_of(self._observations(*state)[self.agents[0]])
         state = jax_suite.inner_state(state[0])

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import jumanji
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 from jumanji import specs
+from jumanji.types import TimeStep
 from jumanji.viewer import MatplotlibViewer
 from jumanji.wrappers import AutoResetWrapper, VmapAutoResetWrapper, VmapWrapper
 
 from rollick.envs.adapters import jax_pictures, jax_suite
+from rollick.envs.adapters.jax_suite import JaxStep
 from rollick.errors import Refused
 from rollick.spaces.observations import MASK
 from rollick.tasks.interface import JaxEnv
@@ -26,11 +27,11 @@ class JumanjiAdapter(jax_suite.JaxSuiteAdapter):
         return jumanji.registered_environments()
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> jumanji.Environment:
         return jumanji.make(name, **arguments)
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         if not isinstance(made, jumanji.Environment):
             return made
         for layer in jax_suite.layers_of(made):
@@ -44,7 +45,7 @@ class Jumanji(JaxEnv):
 
     render_mode, keeps_own_time = "rgb_array", True
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: jumanji.Environment) -> None:
         self.env, self.longer = env, jax_suite.given_longer(env, ["time_limit"])
         limit = getattr(env, "time_limit", None)
         self.max_episode_steps = limit if isinstance(limit, int) else None
@@ -68,11 +69,11 @@ class Jumanji(JaxEnv):
         observation = jax.eval_shape(lambda: self.reset(jax.random.PRNGKey(0))[1])
         self.observation_space = _space_of(observation, env.observation_spec)
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         state, timestep = self.env.reset(key)
         return state, self._observation(timestep)
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Any, Any, Any, dict]:
+    def step(self, state: PyTree, action: PyTree, key: Array) -> JaxStep:
         action = jnp.stack(jnp.unravel_index(action, self.combined)) if self.combined else action
         action = jnp.asarray(action, self.env.action_spec.dtype)
         after, timestep = self.env.step(state, action)
@@ -82,7 +83,7 @@ class Jumanji(JaxEnv):
         info = jax_suite.scalars_of(timestep.extras)
         return after, self._observation(timestep), timestep.reward.sum(), *ends, info
 
-    def _observation(self, timestep: Any) -> Any:
+    def _observation(self, timestep: TimeStep) -> PyTree:
         observation = _by_name(timestep.observation, self.env.observation_spec)
         if isinstance(observation, dict) and MASK in observation:
             mask = observation[MASK].astype(bool)
@@ -91,7 +92,7 @@ class Jumanji(JaxEnv):
             observation[MASK] = (mask | ~mask.any(-1, keepdims=True)).ravel()
         return observation
 
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: PyTree) -> np.ndarray:
         task = self.env.unwrapped
         viewer = next((x for x in vars(task).values() if isinstance(x, MatplotlibViewer)), None)
         if viewer is None:
@@ -103,18 +104,18 @@ class Jumanji(JaxEnv):
         return viewer.render(jax.device_put(state))
 
 
-def _parts(spec: Any) -> dict[str, Any]:
+def _parts(spec: specs.Spec) -> dict[str, specs.Spec]:
     return {name: part for name, part in vars(spec).items() if isinstance(part, specs.Spec)}
 
 
-def _by_name(observation: Any, spec: Any) -> Any:
+def _by_name(observation: PyTree, spec: specs.Spec) -> PyTree:
     if isinstance(spec, specs.Array):
         return observation
     parts = jax_suite.as_plain(observation)
     return {name: _by_name(parts[name], x) for name, x in _parts(spec).items()}
 
 
-def _space_of(observation: Any, spec: Any) -> spaces.Space:
+def _space_of(observation: PyTree, spec: specs.Spec) -> spaces.Space:
     """Its integers are read as numbers: most are counts, and many leave their declared range."""
     if isinstance(spec, specs.Array):
         return jax_suite.box_of(observation, specs.jumanji_specs_to_gym_spaces(spec))

@@ -64,7 +64,7 @@ def has_private_networks() -> bool:
     return subprocess.run(IN_NAMESPACE, capture_output=True, check=False).returncode == 0
 
 
-class Game:
+class GameProcess:
     def __init__(
         self,
         command: Sequence[str],

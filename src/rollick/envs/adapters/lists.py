@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 from rollick.envs.adapters.containers import spaces_by_agent
 from rollick.envs.adapters.conventions import limit_of
 from rollick.envs.adapters.gym import Legacy, converted
+from rollick.envs.protocols import AgentId, ByAgent, Info, LegacyEnv
 from rollick.errors import Refused, RunFailed
 
 EVERYONE = "__all__"  # RLlib's key for the whole team's end
@@ -21,7 +22,7 @@ class Listed(ParallelEnv):
     A reward or an end that is not given by agent is every agent's.
     """
 
-    def __init__(self, env: Any, limit: int | None = None) -> None:
+    def __init__(self, env: LegacyEnv, limit: int | None = None) -> None:
         observed, acted = (
             spaces_by_agent(env.observation_space),
             spaces_by_agent(env.action_space) or {},
@@ -39,20 +40,20 @@ class Listed(ParallelEnv):
         self.possible_agents = list(acted)
         self.observation_spaces = {agent: converted(observed[agent]) for agent in acted}
         self.action_spaces = {agent: converted(space) for agent, space in acted.items()}
-        self.agents: list[str] = []
-        self.actions: dict[str, Any] = {}
+        self.agents: list[AgentId] = []
+        self.actions: ByAgent[object] = {}
 
-    def observation_space(self, agent: str) -> spaces.Space:
+    def observation_space(self, agent: AgentId) -> spaces.Space:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> spaces.Space:
+    def action_space(self, agent: AgentId) -> spaces.Space:
         return self.action_spaces[agent]
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> object:
         return self.env.unwrapped
 
-    def _by_agent(self, values: Any) -> dict[str, Any]:
+    def _by_agent(self, values: Any) -> ByAgent[Any]:
         keys = values.keys() if self.is_keyed and isinstance(values, Mapping) else set()
         if keys & {*self.possible_agents, EVERYONE}:
             is_over = isinstance(flag := values.get(EVERYONE), bool | np.bool_) and flag
@@ -67,17 +68,19 @@ class Listed(ParallelEnv):
             )
         return dict(zip(self.possible_agents, values, strict=True))
 
-    def _observations(self, given: Any) -> dict[str, Any]:
+    def _observations(self, given: object) -> ByAgent[Any]:
         """Unlike a reward or an info, an empty one is no agent's, and not every agent's."""
         is_empty = isinstance(given, Mapping | list | tuple) and not given
         return {} if is_empty else self._by_agent(given)
 
-    def reset(self, seed: int | None = None, options: Any = None) -> Any:
+    def reset(
+        self, seed: int | None = None, options: object = None
+    ) -> tuple[ByAgent[object], ByAgent[Info]]:
         observations, info = self.env.reset(seed=seed)
         self.agents = list(self.possible_agents)
         return self._observations(observations), self._by_agent(info)
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def step(self, actions: ByAgent[object]) -> tuple[ByAgent[object], ...]:
         # A list has no gaps, so an agent that has finished repeats its last action.
         self.actions |= actions
         listed = (self.actions[agent] for agent in self.possible_agents)
@@ -89,7 +92,7 @@ class Listed(ParallelEnv):
         self.agents = [x for x in self.agents if not (parts[2].get(x) or parts[3].get(x))]
         return tuple(parts)
 
-    def render(self) -> Any:
+    def render(self) -> object:
         return self.env.render()
 
     def close(self) -> None:

@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, SupportsInt
 
 import numpy as np
 import pyspiel
@@ -11,15 +12,17 @@ from pettingzoo import AECEnv
 
 from rollick.core import MASK, SEEN
 from rollick.envs.adapters.base import Adapter
+from rollick.envs.protocols import Info
 from rollick.errors import Refused, nearest
 
 GameType = pyspiel.GameType
+Parameters = dict[str, Any]  # of a game; one that wraps another has that game's among them
 SEEDS = "rng_seed", "seed"  # the parameter that fixes the chance that a game draws by itself
 
 
 class OpenSpielAdapter(Adapter):
     @staticmethod
-    def find(name: str) -> Any:
+    def find(name: str) -> Callable[..., "OpenSpielGame"]:
         game = name.partition("/")[2]
         short = game.partition("(")[0]
         if short not in pyspiel.registered_names() or "python_" in game:
@@ -30,12 +33,12 @@ class OpenSpielAdapter(Adapter):
         return functools.partial(_open_by_name, game)
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         return OpenSpielGame(made) if isinstance(made, pyspiel.Game) else made
 
     @classmethod
-    def as_recipe(cls, given: Any) -> Any:
-        """A game holds only its rules, so every copy can share it."""
+    def as_recipe(cls, given: object) -> object:
+        """A game holds only its rules, so every environment can share it."""
         if not isinstance(given, pyspiel.Game):
             return given
         recipe = functools.partial(OpenSpielGame, given)
@@ -43,7 +46,7 @@ class OpenSpielAdapter(Adapter):
         return recipe
 
 
-def _open_by_name(name: str, /, **parameters: Any) -> "OpenSpielGame":
+def _open_by_name(name: str, /, **parameters: object) -> "OpenSpielGame":
     try:
         game = _load(pyspiel.game_parameters_from_string(name) | parameters)
     except (pyspiel.SpielError, IndexError, TypeError) as error:
@@ -59,29 +62,29 @@ def _open_by_name(name: str, /, **parameters: Any) -> "OpenSpielGame":
     return OpenSpielGame(game)
 
 
-def _load(parameters: dict[str, Any]) -> Any:
+def _load(parameters: Parameters) -> pyspiel.Game:
     return pyspiel.load_game(
         parameters["name"], {k: x for k, x in parameters.items() if k != "name"}
     )
 
 
-def _in_turns(game: Any) -> Any:
+def _in_turns(game: pyspiel.Game) -> pyspiel.Game:
     is_at_once = game.get_type().dynamics == GameType.Dynamics.SIMULTANEOUS
     return pyspiel.convert_to_turn_based(game) if is_at_once else game
 
 
-def _with_seed(parameters: dict[str, Any], seed: int) -> dict[str, Any]:
+def _with_seed(parameters: Parameters, seed: int) -> Parameters:
     """Mix a seed into that of a game which draws its own chance, or of the game inside it."""
     inner = {k: _with_seed(x, seed) for k, x in parameters.items() if isinstance(x, dict)}
     if inner:
         return parameters | inner
     kinds = (x for x in pyspiel.registered_games() if x.short_name == parameters.get("name"))
-    known: dict[str, Any] = next((kind.parameter_specification for kind in kinds), {})
+    known: Parameters = next((kind.parameter_specification for kind in kinds), {})
     name = next((name for name in SEEDS if name in known), None)
     return parameters | {name: seed ^ max(parameters.get(name, 0), 0)} if name else parameters
 
 
-def _tensor_size(game: Any, recalls: bool) -> int:
+def _tensor_size(game: pyspiel.Game, recalls: bool) -> int:
     """Measure a player's tensor, which is 0 if there is none, whatever the game declares."""
     try:
         return game.information_state_tensor_size() if recalls else game.observation_tensor_size()
@@ -89,7 +92,7 @@ def _tensor_size(game: Any, recalls: bool) -> int:
         return 0
 
 
-def _choose_tensor(game: Any) -> bool:
+def _choose_tensor(game: pyspiel.Game) -> bool:
     """Return True if players are to see their information states, and False for observations."""
     kind = game.get_type()
     if kind.dynamics == GameType.Dynamics.MEAN_FIELD:
@@ -120,7 +123,7 @@ class OpenSpielGame(AECEnv):
 
     agent_selection: str
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: pyspiel.Game) -> None:
         self.recalls = _choose_tensor(given)
         name = given.get_type().short_name
         self.parameters = {"name": name} | given.get_parameters()
@@ -152,7 +155,7 @@ class OpenSpielGame(AECEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.moves
 
-    def reset(self, seed: int | None = None, options: Any = None) -> None:
+    def reset(self, seed: int | None = None, options: object = None) -> None:
         if seed is not None:
             self.random = np.random.default_rng(seed)
         if self.takes_seed:
@@ -162,11 +165,11 @@ class OpenSpielGame(AECEnv):
         self.position, self.agents = self.game.new_initial_state(), list(self.possible_agents)
         self.returns = [0.0] * len(self.agents)
         self.truncations = dict.fromkeys(self.agents, False)
-        self.infos: dict[str, Any] = {agent: {} for agent in self.agents}
+        self.infos: dict[str, Info] = {agent: {} for agent in self.agents}
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self._settle()
 
-    def step(self, action: Any) -> None:
+    def step(self, action: SupportsInt) -> None:
         if self.position.is_terminal():
             return self._was_dead_step(action)
         self._cumulative_rewards[self.agent_selection] = 0.0
@@ -185,7 +188,7 @@ class OpenSpielGame(AECEnv):
         self.agent_selection = self.agents[0 if over else position.current_player()]
         self._accumulate_rewards()
 
-    def observe(self, agent: str) -> dict[str, Any]:
+    def observe(self, agent: str) -> Mapping[str, object]:
         position, player = self.position, self.possible_agents.index(agent)
         tensor = position.information_state_tensor if self.recalls else position.observation_tensor
         mask = np.zeros(self.moves.n, np.int8)
@@ -200,7 +203,7 @@ class OpenSpielGame(AECEnv):
         return seen if self.recalls else seen | {"player": player}
 
     def describe(self, agent: str) -> str:
-        """What a person in this seat may see, and the names of their moves."""
+        """Describe what a person in this seat may see, and name their moves."""
         position, player = self.position, self.possible_agents.index(agent)
         has_words = self.game.get_type().provides_observation_string
         words = position.observation_string if has_words else position.information_state_string

@@ -1,7 +1,9 @@
 """A PettingZoo parallel environment, stepped as one environment."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -10,23 +12,27 @@ from gymnasium import spaces
 from rollick.core import CUT, GONE, PLAYING, STATUS
 from rollick.envs.adapters.conventions import Ported
 from rollick.envs.adapters.gym import converted
+from rollick.envs.protocols import AgentId, ByAgent, Info, ResetAnswer, StepAnswer
 from rollick.errors import Refused, RunFailed
 from rollick.spaces.observations import MASK
 
+if TYPE_CHECKING:
+    from pettingzoo import AECEnv, ParallelEnv
 
-def is_team(env: Any) -> bool:
-    """PettingZoo's spaces are methods, which take an agent."""
+
+def is_team(env: object) -> bool:
+    """Return True for a PettingZoo environment, whose spaces are methods that take an agent."""
     return callable(getattr(env, "action_space", None))
 
 
-def as_parallel(env: Any) -> Any:
-    """Agents that all move before the world does can be stepped at once."""
+def as_parallel(env: AECEnv | ParallelEnv) -> ParallelEnv:
+    """Step all agents at once, which suits those that all move before the world does."""
     from pettingzoo.utils import aec_to_parallel
 
     return aec_to_parallel(env) if hasattr(env, "agent_iter") else env
 
 
-def with_named_agents(env: Any, label: str) -> Any:
+def with_named_agents(env: AECEnv | ParallelEnv, label: str) -> AECEnv | ParallelEnv:
     agents = getattr(env, "possible_agents", None)
     if not agents or not all(isinstance(agent, str | int) for agent in agents):
         raise Refused(
@@ -36,8 +42,8 @@ def with_named_agents(env: Any, label: str) -> Any:
     return env
 
 
-def _given(observations: Mapping[Any, Any]) -> dict[Any, Any]:
-    """An agent that has terminated may have None, which is the same as no observation."""
+def _given(observations: Mapping[AgentId, object]) -> ByAgent[object]:
+    """Leave out each None, which an agent that has terminated may have for an observation."""
     return {agent: seen for agent, seen in observations.items() if seen is not None}
 
 
@@ -47,9 +53,9 @@ class AsOne(gymnasium.Env):
     `info` holds each agent's status, their masks, and the mean over agents of each other number.
     """
 
-    def __init__(self, parallel: Any) -> None:
+    def __init__(self, parallel: AECEnv | ParallelEnv) -> None:
         self.parallel, self.possible_agents = parallel, list(parallel.possible_agents)
-        self.ported = Ported(parallel, None)
+        self.ported, self.declared = Ported(parallel, None), set(self.possible_agents)
         self.observation_space, self.action_space = (
             spaces.Dict([(agent, converted(space(agent))) for agent in self.possible_agents])
             for space in (parallel.observation_space, parallel.action_space)
@@ -57,15 +63,17 @@ class AsOne(gymnasium.Env):
         self.state_space = getattr(parallel, "state_space", None)
         self.metadata = getattr(parallel, "metadata", {})
         self.max_episode_steps = getattr(parallel, "max_episode_steps", None)
-        self.playing: list[Any] = []
-        self.latest: dict[Any, Any] = {}  # the last observations
-        self.unseen_at_cut: Any = None  # an agent that was once cut off with no observation
+        self.playing: list[AgentId] = []
+        self.latest: ByAgent[object] = {}  # the last observations
+        self.unseen_at_cut: AgentId | None = (
+            None  # an agent that was once cut off with no observation
+        )
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> ParallelEnv:
         return getattr(self.parallel, "unwrapped", self.parallel)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, *, seed: int | None = None, options: object = None) -> ResetAnswer:
         observations, infos = self.ported.reset(seed=seed)
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping)):
             raise RunFailed("A team's reset must return (observations, infos), each a dict.")
@@ -73,7 +81,7 @@ class AsOne(gymnasium.Env):
         self.latest = _given(observations)
         return self.latest, self._info(observations, infos, cut=[])
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Mapping[AgentId, object]) -> StepAnswer:
         acted = self.playing
         answer = self.ported.step({agent: action[agent] for agent in acted})
         is_five = isinstance(answer, tuple | list) and len(answer) == 5
@@ -99,16 +107,21 @@ class AsOne(gymnasium.Env):
         over, info = not self.playing, self._info(observations, infos, cut)
         return observations, rewards, over and not cut, over and bool(cut), info
 
-    def _declared(self, agents: Any) -> list[Any]:
+    def _declared(self, agents: Iterable[AgentId]) -> list[AgentId]:
         for agent in agents:
-            if agent not in self.action_space.spaces:  # type: ignore[attr-defined]
+            if agent not in self.declared:
                 raise RunFailed(
                     f"The agent {agent!r} appeared, but possible_agents is {self.possible_agents}. "
                     "Declare there every agent that can ever appear."
                 )
         return list(agents)
 
-    def _info(self, observations: Any, infos: Any, cut: list[Any]) -> dict[str, Any]:
+    def _info(
+        self,
+        observations: Mapping[AgentId, object],
+        infos: Mapping[Any, Info],
+        cut: list[AgentId],
+    ) -> Info:
         status, masks, given = [], {}, dict[str, list[Any]]()
         for agent in self.possible_agents:
             status.append(PLAYING if agent in self.playing else CUT if agent in cut else GONE)
@@ -127,10 +140,10 @@ class AsOne(gymnasium.Env):
         means = {k: xs[0] if len(set(xs)) == 1 else np.mean(xs) for k, xs in given.items()}
         return means | {STATUS: np.array(status, np.int32), MASK: masks}
 
-    def state(self) -> Any:
+    def state(self) -> object:
         return self.parallel.state()
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self.parallel.render()
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Pgx's games, named `pgx/NAME`."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import pgx
 
@@ -12,7 +12,7 @@ from rollick.tasks.games import JaxGame
 
 class PgxAdapter(Adapter):
     @staticmethod
-    def find(name: str) -> Any:
+    def find(name: str) -> Callable[[], JaxGame]:
         game = name.partition("/")[2]
         known = pgx.available_envs()
         if game not in known:
@@ -23,6 +23,6 @@ class PgxAdapter(Adapter):
 
 
 @functools.cache
-def _game(name: Any) -> JaxGame:
-    """It holds no state, so copies share one, and with it their compiled code."""
+def _game(name: pgx.EnvId) -> JaxGame:
+    """Make a game once. It holds no state, so environments share it and its compiled code."""
     return JaxGame(pgx.make(name))

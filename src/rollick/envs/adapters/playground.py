@@ -1,10 +1,9 @@
 """MuJoCo Playground's environments, which have Brax's interface."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from mujoco_playground import MjxEnv, registry, wrapper
+from mujoco_playground import MjxEnv, State, registry, wrapper
 
 from rollick.envs.adapters import jax_suite
 from rollick.envs.adapters.brax import NEEDLESS, Brax
@@ -22,12 +21,12 @@ class PlaygroundAdapter(jax_suite.JaxSuiteAdapter):
         return registry.ALL_ENVS
 
     @staticmethod
-    def make(name: str, /, **arguments: Any) -> Any:
+    def make(name: str, /, **arguments: object) -> MjxEnv:
         # Its default, Warp, is for GPUs, and keeps contacts in one pool for all of a batch.
         return registry.load(name, config_overrides={"impl": "jax", **arguments})
 
     @staticmethod
-    def converted(made: Any) -> Any:
+    def converted(made: object) -> object:
         if not isinstance(made, MjxEnv):
             return made
         for layer in jax_suite.layers_of(made, "env"):
@@ -38,5 +37,5 @@ class PlaygroundAdapter(jax_suite.JaxSuiteAdapter):
 
 
 class Playground(Brax):
-    def render(self, state: Any) -> np.ndarray:
+    def render(self, state: State) -> np.ndarray:
         return self.env.render(state)

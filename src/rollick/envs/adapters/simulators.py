@@ -3,7 +3,6 @@
 import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rollick.envs.adapters.base import Adapter
 from rollick.settings import Settings
@@ -26,7 +25,7 @@ class Simulator:
     kind: str
     path: str
 
-    def __call__(self, **arguments: Any) -> Any:
+    def __call__(self, **arguments: object) -> object:
         options: Settings = pkgutil.resolve_name(KINDS[self.kind][0])(**arguments)
         return pkgutil.resolve_name(KINDS[self.kind][1])(self.path, options)
 
@@ -51,9 +50,9 @@ class SimulatorAdapter(Adapter):
         return f"{self.recipe.kind}:{Path(self.recipe.path).stem}"
 
     @property
-    def team_arguments(self) -> dict[str, Any]:
+    def team_arguments(self) -> dict[str, object]:
         return {"team": True} if self.recipe.kind == "unity" else {}
 
     @property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, object]:
         return {"single_instance": True}

@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
-from typing import Any
 
+import numpy as np
+
+from rollick.envs.protocols import Info
 from rollick.errors import Refused
 
 
@@ -21,10 +23,12 @@ class SlimeDuel:
         self.action_space = [self.env.action_space] * 2
         self.seed, self.close = self.env.seed, self.env.close
 
-    def reset(self) -> list[Any]:
+    def reset(self) -> list[np.ndarray]:
         return [self.env.reset(), self.env.game.agent_left.getObservation()]
 
-    def step(self, actions: list[Any]) -> Any:
+    def step(
+        self, actions: list[np.ndarray]
+    ) -> tuple[list[np.ndarray], list[float], bool, bool, Info]:
         observation, reward, done, info = self.env.step(*actions)
         lost = min(info["ale.lives"], info["ale.otherLives"]) <= 0
         return [observation, info["otherObs"]], [reward, -reward], lost, done and not lost, {}

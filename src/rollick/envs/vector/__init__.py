@@ -1,1 +1,1 @@
-"""Many sub-environments as one batch, with auto-reset settled."""
+"""Many sub-environments as one batch, each of which is reset when its episode ends."""

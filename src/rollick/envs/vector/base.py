@@ -14,12 +14,12 @@ SHARED = 2**40
 
 
 class VecEnv(typing.Protocol):
-    """Copies of an environment, wherever they run. Each argument has an entry for each."""
+    """Several environments, wherever they run. Each argument has an entry for each."""
 
     def reset(self, seedings: Sequence[int]) -> list[Step]: ...
 
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
-        """A `Step` for each. With `orders`, one may reset instead, or idle and give None."""
+        """Give a `Step` for each. With `orders`, one may reset instead, or idle and give None."""
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
         """Reset with each log's seeding, take its actions, and give the last step."""
@@ -43,7 +43,7 @@ class EpisodePlan:
 
     @property
     def is_endless(self) -> bool:
-        """As training is, and no evaluation."""
+        """Return True for training, which unlike an evaluation has no count of episodes."""
         return self.episodes is None
 
     def seed_for(self, index: int, seeding: int) -> int:

@@ -13,7 +13,7 @@ from rollick.errors import Refused
 
 
 class Child:
-    """It calls `main()` of `module`, with these environment variables added."""
+    """A process that calls `main()` of `module`, with these environment variables added."""
 
     def __init__(self, module: str, variables: dict[str, str]) -> None:
         self.process = subprocess.Popen(
@@ -35,7 +35,7 @@ class Child:
             self.requests.flush()
 
     def receive(self) -> Any:
-        """The answer, which may be a failure. None if it has gone without one."""
+        """Read the answer, which may be a failure. Return None if it has gone without one."""
         try:
             return pickle.load(self.answers)
         except (EOFError, pickle.UnpicklingError):
@@ -46,7 +46,7 @@ class Child:
             self.requests.close()
 
 
-def packed(thing: Any) -> bytes:
+def packed(thing: object) -> bytes:
     try:
         return cloudpickle.dumps(thing)
     except Exception as error:

@@ -1,14 +1,14 @@
-"""Copies of a JAX environment as one batch, with auto-reset, inside compiled code."""
+"""Many JAX environments as one batch, with auto-reset, inside compiled code."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from rollick.core import ACT, STATUS, Episode, Frame, Timestep
 from rollick.envs.episodes import SUMMED, cost_metrics, episode_of, is_flag, no_such_cost
@@ -31,12 +31,12 @@ FAULTS = (
 
 
 class VecEnvState(NamedTuple):
-    state: Any
+    state: PyTree
     length: Array
     sums: Array  # [env, column] of the reward or each member's, and then of each number in info
 
 
-class Outcome(NamedTuple):
+class CompiledStep(NamedTuple):
     timestep: Timestep
     record: Array  # [env, column] what `episode` reads, where one ended
     faults: Array  # [env, fault]
@@ -53,7 +53,7 @@ class CompiledEnv:
 
     @staticmethod
     def of(env: JaxEnv, codec: SpaceCodec, options: EnvOptions, num_envs: int) -> "CompiledEnv":
-        def one_step(key: Array) -> dict[str, Any]:
+        def one_step(key: Array) -> dict[str, Array]:
             action = uniform_action(codec.actions.spec, 1, None, key_from())[0]
             return env.step(env.reset(key)[0], codec.actions.decode(action, jnp), key)[5]
 
@@ -63,8 +63,8 @@ class CompiledEnv:
             raise Refused(f"A JAX environment gives its mask as the observation's {MASK!r} leaf.")
         scalars = {name: x for name, x in info.items() if getattr(x, "shape", None) == ()}
         flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
-        for name in options.limits.keys() - flags.keys():
-            raise Refused(no_such_cost(name, flags, "its step"))
+        if missing := options.limits.keys() - flags.keys():
+            raise Refused(no_such_cost(min(missing), flags, "its step"))
         return CompiledEnv(env, codec, options, num_envs, flags, keys)
 
     def reset(self, key: Array, seeds: Array | None = None) -> tuple[VecEnvState, Frame]:
@@ -86,7 +86,7 @@ class CompiledEnv:
         step_key: Array,
         reset_key: Array,
         orders: Array | None,
-    ) -> tuple[VecEnvState, Outcome]:
+    ) -> tuple[VecEnvState, CompiledStep]:
         state, observation, reward, terminated, truncated, info = jax.vmap(self.env.step)(
             before.state,
             self.codec.actions.decode(action, jnp),
@@ -122,17 +122,17 @@ class CompiledEnv:
                 first=timestep.first | (orders >= 0), first_frame=first_frame
             )
             faults &= valid[:, None]
-        return where_env(timestep.first, fresh, playing), Outcome(timestep, record, faults)
+        return where_env(timestep.first, fresh, playing), CompiledStep(timestep, record, faults)
 
     def _starts(
-        self, like: Any, ended: Array, key: Array, orders: Array | None
+        self, like: tuple[VecEnvState, Frame], ended: Array, key: Array, orders: Array | None
     ) -> tuple[VecEnvState, Frame]:
-        """A new episode for every copy, of which only some are taken up."""
+        """Start a new episode for every environment, of which only some are taken up."""
         if orders is not None or not self.env.resets_slowly:
             return self.reset(key, orders)
         return jax.lax.cond(ended.any(), lambda: self.reset(key), lambda: like)
 
-    def _frame(self, observation: Any) -> Frame:
+    def _frame(self, observation: PyTree) -> Frame:
         layout, actions = self.codec.observations, self.codec.actions
         frame = layout.encode(observation, (self.num_envs,), jnp)
         if self.codec.is_team and STATUS in observation:

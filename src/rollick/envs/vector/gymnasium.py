@@ -1,7 +1,7 @@
 """A user's own Gymnasium vector environment, in any of the three auto-reset modes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -10,11 +10,14 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rollick import importing
 from rollick.envs.options import EnvOptions
+from rollick.envs.protocols import Info, ResetAnswer, StepAnswer
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.monitor import Monitor, Step
 from rollick.errors import Refused, RunFailed, flag
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import MASK
+
+T = TypeVar("T")
 
 # Each of these would have to step, reset or read one environment alone.
 PER_ENV_OPTIONS = (
@@ -33,9 +36,9 @@ class GymnasiumVecEnv:
     def __init__(
         self, env: VectorEnv, codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan
     ) -> None:
-        for name in options.changed(PER_ENV_OPTIONS):
+        if changed := options.changed(PER_ENV_OPTIONS):
             raise Refused(
-                f"{flag(name)} cannot reach inside a vector environment. Give rollick the "
+                f"{flag(changed[0])} cannot reach inside a vector environment. Give rollick the "
                 "single environment instead, with --num-envs."
             )
         if plan.stall_steps:
@@ -67,8 +70,8 @@ class GymnasiumVecEnv:
         return self._step(batch_of(self.env.single_action_space, actions))
 
     def _step(self, batch: object) -> list[Step]:
-        answers = self._ask(step_each, self.env, batch, self.has_masks)
-        steps = [self._read(index, *answer) for index, answer in enumerate(answers)]
+        answers = _ask(lambda: step_each(self.env, batch, self.has_masks))
+        steps = [self._read(index, answer) for index, answer in enumerate(answers)]
         ended = np.array([step.terminated or step.truncated for step in steps])
         self.resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)
         if self.mode is AutoresetMode.DISABLED and ended.any():
@@ -78,9 +81,8 @@ class GymnasiumVecEnv:
                 steps[index] = steps[index]._replace(first_frame=frame)
         return steps
 
-    def _read(
-        self, index: int, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
-    ) -> Step:
+    def _read(self, index: int, answer: StepAnswer) -> Step:
+        observation, reward, terminated, truncated, info = answer
         monitor = self.monitors[index]
         terminated, truncated = monitor.flag(terminated), monitor.flag(truncated)
         ended = terminated or truncated
@@ -95,15 +97,13 @@ class GymnasiumVecEnv:
             return Step(frame, first_frame=frame)
         if already_reset and "final_obs" not in info:
             raise monitor.failure("a same-step vector environment must give info['final_obs']")
-        last = (
-            (info["final_obs"], info.get("final_info", {}))
-            if already_reset
-            else (observation, info)
-        )
+        last, last_info = observation, info
+        if already_reset:
+            last, last_info = info["final_obs"], info.get("final_info", {})
         monitor.steps += 1
         monitor.length += 1
-        reward = monitor.clipped(monitor.add_reward(reward, last[1]))
-        frame = monitor.after(*last, terminated, live=not ended)
+        reward = monitor.clipped(monitor.add_reward(reward, last_info))
+        frame = monitor.after(last, last_info, terminated, live=not ended)
         step = Step(
             frame,
             reward,
@@ -131,14 +131,15 @@ class GymnasiumVecEnv:
     def masked(self) -> set[str]:
         return {""} if any(monitor.masked for monitor in self.monitors) else set()
 
-    def _reset(self, **arguments: Any) -> list[tuple[Any, dict[str, Any]]]:
-        return self._ask(reset_each, self.env, self.has_masks, **arguments)
+    def _reset(self, **arguments: object) -> list[ResetAnswer]:
+        return _ask(lambda: reset_each(self.env, self.has_masks, **arguments))
 
-    def _ask(self, method: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(*args, **kwargs)
-        except BaseException as error:
-            raise importing.blamed("The vector environment raised", error) from error
+
+def _ask(question: Callable[[], T]) -> T:
+    try:
+        return question()
+    except BaseException as error:
+        raise importing.blamed("The vector environment raised", error) from error
 
 
 def batch_of(space: gymnasium.Space, members: Sequence[object]) -> object:
@@ -149,16 +150,15 @@ def batch_of(space: gymnasium.Space, members: Sequence[object]) -> object:
 
 
 def check_vector(env: VectorEnv) -> None:
-    base: Any = env.unwrapped
-    actions: Any = env.action_space
-    batch = actions.shape[0] if actions.shape else env.num_envs
+    base, shape = env.unwrapped, env.action_space.shape
+    batch = shape[0] if shape else env.num_envs
     if batch == getattr(base, "batch_size", None) and batch < env.num_envs:
         raise Refused(
             f"The vector environment answers for {batch} of its {env.num_envs} copies at a time, "
             "and rollick steps them all together. Leave out its batch_size."
         )
-    copies = getattr(base, "envs", ())
-    if len({id(getattr(each, "unwrapped", each)) for each in copies}) < len(copies):
+    envs = getattr(base, "envs", ())
+    if len({id(getattr(each, "unwrapped", each)) for each in envs}) < len(envs):
         raise Refused(
             "The vector environment holds one environment several times over. Have each of its "
             "functions make a new one."
@@ -166,20 +166,20 @@ def check_vector(env: VectorEnv) -> None:
 
 
 def has_masks(env: VectorEnv) -> bool:
-    base: Any = env.unwrapped
+    base = env.unwrapped
     return hasattr(base, "call") and all(base.call("has_wrapper_attr", "action_masks"))
 
 
-def reset_each(env: VectorEnv, masked: bool, **arguments: Any) -> list[tuple[Any, dict[str, Any]]]:
-    """Each copy's observation and info."""
+def reset_each(env: VectorEnv, masked: bool, **arguments: Any) -> list[ResetAnswer]:
+    """Reset, and give each sub-environment's observation and info."""
     answer = env.reset(**arguments)
     if not (isinstance(answer, tuple) and len(answer) == 2):
         raise RunFailed("A vector environment's reset must return (observations, infos).")
     return list(zip(*_split(env, *answer, masked), strict=True))
 
 
-def step_each(env: VectorEnv, actions: Any, masked: bool) -> list[tuple[Any, ...]]:
-    """Each copy's answer, as it would give it alone."""
+def step_each(env: VectorEnv, actions: object, masked: bool) -> list[StepAnswer]:
+    """Step, and give each sub-environment's answer as it would give it alone."""
     answer: Any = env.step(actions)
     if isinstance(answer, tuple | list) and len(answer) == 6 and isinstance(answer[5], dict):
         answer = *answer[:2], *answer[3:5], answer[5] | {"cost": np.asarray(answer[2])}
@@ -202,7 +202,9 @@ def _check_count(env: VectorEnv, name: str, count: int, is_batch: bool = True) -
         )
 
 
-def _split(env: Any, observations: Any, infos: Any, masked: bool) -> tuple[list[Any], list[Any]]:
+def _split(
+    env: Any, observations: object, infos: Info | list[Info] | None, masked: bool
+) -> tuple[list[object], list[Info]]:
     parts = list(iterate(env.observation_space, observations))
     _check_count(env, "observations", len(parts))
     if isinstance(infos, list | tuple):
@@ -222,8 +224,8 @@ def mode_of(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
 
 
-def _info_of(index: int, infos: dict[str, Any]) -> dict[str, Any]:
-    """One environment's part of a vector's info, in which `_key` flags those that gave `key`."""
+def _info_of(index: int, infos: Info) -> Info:
+    """Take one environment's part of an info, in which `_key` flags those that gave `key`."""
     return {
         key: _info_of(index, value) if isinstance(value, dict) else value[index]
         for key, value in infos.items()

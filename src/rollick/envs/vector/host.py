@@ -1,7 +1,9 @@
 """Any `VecEnv` as one batch of arrays, with the log that lets a resume restore it."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 import xxhash
 from gymnasium.vector import VectorEnv
@@ -25,7 +27,10 @@ DIFFERS = "the environment did not repeat itself when given the same seed and ac
 
 
 def in_process(
-    envs: list[Any], codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan
+    envs: Sequence[gymnasium.Env | VectorEnv],
+    codec: SpaceCodec,
+    options: EnvOptions,
+    plan: EpisodePlan,
 ) -> SerialVecEnv | GymnasiumVecEnv:
     if isinstance(envs[0], VectorEnv):
         return GymnasiumVecEnv(envs[0], codec, options, plan)
@@ -57,7 +62,7 @@ class HostEnv:
 
     @property
     def frame(self) -> Frame:
-        """What each environment has to act on."""
+        """Stack what each environment has to act on."""
         return stacked([step.current for step in self.latest])
 
     def reset(self) -> Frame:
@@ -66,7 +71,7 @@ class HostEnv:
         return self.frame
 
     def step(self, actions: np.ndarray, orders: list[int] | None = None) -> list[Step]:
-        steps: list[Any] = self.vec_env.step(actions, orders)
+        steps: list[Step] = self.vec_env.step(actions, orders)
         if orders is not None:
             pairs = zip(steps, self.latest, strict=True)
             steps = [new or Step(old.current, score=old.score) for new, old in pairs]
@@ -90,13 +95,13 @@ class HostEnv:
                     self.logs[index], self.checks[index] = [], {"0": _fingerprint([step])}
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Plain data and arrays, from which `restore` can bring the environments back."""
+        """Give plain data and arrays, from which `restore` can bring the environments back."""
         logs = {str(index): np.array(log) for index, log in enumerate(self.logs) if log is not None}
         facts = {"seedings": self.seedings, "fingerprint": _fingerprint(self.latest)}
         return facts | {"checks": self.checks}, logs
 
     def restore(self, facts: dict[str, Any], logs: dict[str, np.ndarray]) -> str | None:
-        """Play the logged actions again. Gives the reason if that ends somewhere else."""
+        """Play the logged actions again, and return the reason if that ends somewhere else."""
         self.seedings, self.is_unused = list(facts["seedings"]), False
         if self.why_not_restorable:
             return self.why_not_restorable

@@ -1,11 +1,12 @@
-"""Reads what one copy of an environment says: encodes it, checks it, and keeps its score."""
+"""Reads what one environment says: encodes it, checks it, and keeps its score."""
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollick.core import Episode, Frame
 from rollick.envs.adapters.gym import converted
@@ -26,6 +27,7 @@ from rollick.spaces.pointers import pointed
 SCALARS = float, int, np.floating, np.integer, np.bool_
 DEAD_END = "the action mask allows no move, yet the episode goes on. Any move is allowed there"
 LARGEST = 3e38  # that float32 holds
+Reward = float | np.ndarray  # to learn from; a team has one for each member
 
 
 class Step(NamedTuple):
@@ -38,29 +40,31 @@ class Step(NamedTuple):
     valid: bool = False
     first_frame: Frame | None = None
     episode: Episode | None = None  # if one has just ended
-    seeding: int | None = (
-        None  # which of the environment's seeds `first_frame` was reset with, if any
-    )
+    seeding: int | None = None  # which of the environment's seeds `first_frame` had, if any
     score: float = 0.0  # of the episode in progress
     cost: np.ndarray | None = None  # of each that has a limit
 
     @property
     def current(self) -> Frame:
-        """What the environment has to act on next."""
+        """Give the frame that the environment has to act on next."""
         return self.first_frame or self.next_frame
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(key: Any, is_boolean: bool) -> tuple[str, str, bool]:
-    """A number's name, the name of its total, and whether it is a flag."""
+def _names(key: Hashable, is_boolean: bool) -> tuple[str, str, bool]:
+    """Give a number's name, the name of its total, and whether it is a flag."""
     return str(key), f"{key}{SUMMED}", is_boolean or is_flag(str(key), None)
 
 
 class Monitor:
-    no_reward: Any = 0.0
+    no_reward: Reward = 0.0
 
     def __init__(
-        self, codec: SpaceCodec, options: EnvOptions, index: int, ask_mask: Callable[[], Any] | None
+        self,
+        codec: SpaceCodec,
+        options: EnvOptions,
+        index: int,
+        ask_mask: Callable[[], object] | None,
     ) -> None:
         self.codec, self.options = codec, options
         self.index = index
@@ -76,10 +80,10 @@ class Monitor:
         self.limits = options.limits
         self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
 
-    def watch_fractions(self, space: Any) -> None:
+    def watch_fractions(self, space: object) -> None:
         self.whole = declared_whole(self.codec.observations.leaves, converted(space))
 
-    def _warn_of_fractions(self, observation: Any) -> None:
+    def _warn_of_fractions(self, observation: object) -> None:
         for leaf in self.whole:
             value = self.codec.observations.value_at(observation, leaf, ())
             if odd := fraction_in(np.asarray(value)):
@@ -97,15 +101,15 @@ class Monitor:
         self.score, self.length, self.metrics = 0.0, 0, {}
         self.total_cost = np.zeros(len(self.limits))
 
-    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+    def begin(self, observation: object, info: Mapping[str, object]) -> Frame:
         self.clear()
         self.latest = self.frame(observation, info, live=True)
         return self.latest
 
     def after(
-        self, observation: Any, info: Mapping[str, Any], terminated: bool, live: bool
+        self, observation: object, info: Mapping[str, object], terminated: bool, live: bool
     ) -> Frame:
-        """The frame that a step led to. Nothing is valued after a termination, so any will do."""
+        """Encode what a step led to. Nothing is valued after a termination, so any will do."""
         if observation is None and not live and self.latest:
             if terminated:
                 return self.latest
@@ -116,17 +120,17 @@ class Monitor:
         self.latest = self.frame(observation, info, live)
         return self.latest
 
-    def info(self, given: Any) -> Mapping[str, Any]:
+    def info(self, given: object) -> Mapping[str, object]:
         if not isinstance(given, Mapping | None):
             raise self.failure(f"info is a {type(given).__name__}, but it must be a dict")
         return given or {}
 
-    def flag(self, given: Any) -> bool:
+    def flag(self, given: ArrayLike) -> bool:
         if not isinstance(given, SCALARS) and np.size(given) != 1:
             raise self.failure(f"terminated and truncated are one flag each, but one is {given!r}")
         return bool(given[0] if isinstance(given, list | tuple) else given)
 
-    def add_reward(self, reward: Any, info: Mapping[str, Any]) -> Any:
+    def add_reward(self, reward: Any, info: Mapping[str, object]) -> Reward:
         """Add the environment's own reward and the numbers in `info` to the episode."""
         if type(reward) is not float or not -LARGEST < reward < LARGEST:
             reward = self.number(reward, "the reward")
@@ -137,23 +141,24 @@ class Monitor:
             self.add_cost(info)
         return reward
 
-    def add_cost(self, info: Mapping[str, Any]) -> None:
+    def add_cost(self, info: Mapping[str, object]) -> None:
         cost = [self.number(info.get(name, 0.0), f"info[{name!r}]") for name in self.limits]
         self.cost, self.total_cost = self.cost + cost, self.total_cost + cost
 
     def take_cost(self) -> np.ndarray | None:
-        """That of the frames since it was last taken."""
+        """Give the cost of the steps since it was last taken."""
         if not self.limits:
             return None
         cost, self.cost = self.cost, np.zeros(len(self.limits))
         return cost
 
-    def note(self, numbers: Mapping[str, Any], summed: bool = True) -> None:
+    def note(self, numbers: Mapping[str, object], summed: bool = True) -> None:
         metrics = self.metrics
         for key, value in numbers.items():
             if not isinstance(value, SCALARS):
-                is_one = isinstance(value, np.ndarray) and value.shape in ((), (1,))
-                if not (is_one and isinstance(value := value.item(), SCALARS)):
+                if not (isinstance(value, np.ndarray) and value.shape in ((), (1,))):
+                    continue
+                if not isinstance(value := value.item(), SCALARS):
                     continue
             name, total, flag = _names(key, isinstance(value, FLAGS))
             if not math.isfinite(number := float(value)):
@@ -162,7 +167,7 @@ class Monitor:
             if summed and not flag:
                 metrics[total] = metrics.get(total, 0) + number
 
-    def number(self, value: Any, what: str) -> float:
+    def number(self, value: object, what: str) -> float:
         if not isinstance(value, SCALARS):
             array = np.asarray(value)
             if array.size != 1:
@@ -174,11 +179,11 @@ class Monitor:
             raise self.failure(f"{what} is {'NaN' if math.isnan(value) else 'infinite'}")
         return value
 
-    def reward(self, value: Any, what: str) -> Any:
-        """What to learn from, given a reward in the environment's form."""
+    def reward(self, value: object, what: str) -> Reward:
+        """Give the reward to learn from, for one in the environment's form."""
         return self.number(value, what)
 
-    def clipped(self, reward: Any) -> Any:
+    def clipped(self, reward: Reward) -> Reward:
         limit = self.options.reward_clip
         return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
 
@@ -186,8 +191,8 @@ class Monitor:
         costs = cost_metrics(self.total_cost, self.limits)
         return episode_of(self.score, self.length, self.metrics | costs)
 
-    def frame(self, observation: Any, info: Mapping[str, Any], live: bool) -> Frame:
-        """`live` says that the agent will have to act on it."""
+    def frame(self, observation: object, info: Mapping[str, object], live: bool) -> Frame:
+        """Encode an observation. `live` says that the agent will have to act on it."""
         layout = self.codec.observations
         try:
             frame = layout.encode(observation)
@@ -211,14 +216,16 @@ class Monitor:
                 raise self.failure(f"{leaf.name} has {len(rows)} rows, and not {leaf.rows}")
         return frame
 
-    def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+    def given_mask(self, observation: object, info: Mapping[str, object]) -> object:
         return find_mask(self.codec.observations, observation, info, self.ask_mask)
 
-    def name_of_mask(self, given: Any) -> str:
+    def name_of_mask(self, given: object) -> str:
         """Name the part of a mask that allows no move."""
         return "the action mask"
 
-    def mask(self, observation: Any, info: Mapping[str, Any], live: bool) -> np.ndarray | None:
+    def mask(
+        self, observation: object, info: Mapping[str, object], live: bool
+    ) -> np.ndarray | None:
         actions, given = self.codec.actions, self.given_mask(observation, info)
         if self.masked is None:
             self.masked = given is not None

@@ -1,19 +1,23 @@
-"""Copies of an ordinary environment, stepped one after another and reset as they end."""
+"""Ordinary environments, stepped one after another and reset as they end."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rollick import importing
 from rollick.core import ACT, IDLE, Frame
 from rollick.envs.options import EnvOptions
+from rollick.envs.protocols import AgentId, Info
 from rollick.envs.vector.base import SHARED, EpisodePlan
-from rollick.envs.vector.monitor import Monitor, Step
+from rollick.envs.vector.monitor import Monitor, Reward, Step
 from rollick.envs.vector.team_monitor import TeamMonitor
 from rollick.spaces.codec import SpaceCodec, mask_method
 from rollick.spaces.observations import MASK
+
+T = TypeVar("T")
+Answer = TypeVar("Answer")
 
 
 class SubEnv:
@@ -37,11 +41,11 @@ class SubEnv:
         self.options, self.repeats = options, range(options.action_repeat)
         self.episodes_left = plan.share(index)
         self.seeding = self.seeded_at = 0
-        self.previous: Any = None  # the observation that `reward_function` will be shown
+        self.previous: object = None  # the observation that `reward_function` will be shown
         self.lives: int | None = None
         self.rewarded_at = 0
         self.idle: Step | None = None
-        self.masked_agents: set[Any] = set()  # of a team
+        self.masked_agents: set[AgentId] = set()  # of a team
 
     def reset(self, seeding: int) -> Step:
         frame = self.begin(seeding)
@@ -62,7 +66,7 @@ class SubEnv:
             self.masked_agents.update(result[1][MASK])
         return self.monitor.begin(*result)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         if self.idle:
             return self.idle
         monitor = self.monitor
@@ -100,15 +104,15 @@ class SubEnv:
         )
         return step._replace(first_frame=self.begin(seeding), seeding=seeding)
 
-    def lost_life(self, info: dict[str, Any]) -> bool:
+    def lost_life(self, info: Info) -> bool:
         if "lives" not in info:
             raise self.monitor.failure("--end-on-life-loss reads info['lives'], which is missing")
         before, self.lives = self.lives, info["lives"]
         return before is not None and info["lives"] < before
 
-    def repeat(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
-        """Hold one action. The reward is the one to learn from; the reader keeps the true score."""
-        total = 0.0
+    def repeat(self, action: object) -> tuple[object, Reward, bool, bool, Info]:
+        """Hold one action. The reward is the one to learn from; the monitor keeps the score."""
+        total: Reward = 0.0
         for _ in self.repeats:
             # An environment may write into the array that it is given.
             result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
@@ -139,7 +143,7 @@ class SubEnv:
             return set(map(str, self.masked_agents))
         return {""} if self.monitor.masked else set()
 
-    def follow(self, ordered: tuple[int, Any]) -> Step | None:
+    def follow(self, ordered: tuple[int, object]) -> Step | None:
         order, action = ordered
         if order == IDLE:
             return None
@@ -165,8 +169,8 @@ class SerialVecEnv:
             return self._each(SubEnv.step, decoded)
         return self._each(SubEnv.follow, list(zip(orders, decoded, strict=True)))
 
-    def step_decoded(self, actions: Sequence[Any]) -> list[Step]:
-        """With members of the action space."""
+    def step_decoded(self, actions: Sequence[object]) -> list[Step]:
+        """Step with a member of the action space for each environment."""
         return self._each(SubEnv.step, actions)
 
     def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
@@ -175,7 +179,7 @@ class SerialVecEnv:
     def masked(self) -> set[str]:
         return set().union(*(env.masked() for env in self.envs))
 
-    def _each(self, method: Any, arguments: Sequence[Any]) -> list[Step]:
+    def _each(self, method: Callable[[SubEnv, T], Answer], arguments: Sequence[T]) -> list[Answer]:
         steps = []
         for each, argument in zip(self.envs, arguments, strict=True):
             try:

@@ -1,8 +1,8 @@
-"""Copies stepped in other processes.
+"""Environments stepped in other processes.
 
-Gymnasium's AsyncVectorEnv does not serve here: it has one process for each copy, and either forks,
-which is unsafe beside JAX's threads, or imports the user's script again. A worker is instead a
-fresh Python, spoken to over its standard streams, so it also works from a notebook and ends by
+Gymnasium's AsyncVectorEnv does not serve here: it has one process for each environment, and either
+forks, which is unsafe beside JAX's threads, or imports the user's script again. A worker is instead
+a fresh Python, spoken to over its standard streams, so it also works from a notebook and ends by
 itself if the run is killed.
 """
 
@@ -30,7 +30,7 @@ from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
 
 SECONDS_TO_CLOSE = 3
-COPIES_APART = 2**20  # so that no two workers' constructors draw the same numbers
+SEEDS_APART = 2**20  # so that no two workers' constructors draw the same numbers
 
 
 class Worker(Child):
@@ -59,7 +59,7 @@ class SubprocVecEnv:
             threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
         try:
             for worker in self.workers:
-                worker.send(pickle.dumps((seed, worker.number * COPIES_APART)) + opening)
+                worker.send(pickle.dumps((seed, worker.number * SEEDS_APART)) + opening)
             self.info: EnvInfo = self._answers()[0]
         except BaseException:
             self.close()
@@ -111,7 +111,7 @@ class SubprocVecEnv:
     def masked(self) -> set[str]:
         return set(self._call("masked"))
 
-    def _call(self, method: str, *arguments: Any) -> list[Any]:
+    def _call(self, method: str, *arguments: Sequence[object] | np.ndarray) -> list[Any]:
         for worker in self.workers:
             worker.send(pickle.dumps((method, [each[worker.share] for each in arguments])))
         return [step for steps in self._answers() for step in steps]
@@ -124,14 +124,14 @@ class SubprocVecEnv:
 
 
 def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
-    def answer(message: Any) -> None:
+    def answer(message: object) -> None:
         pickle.dump(message, answers)
         answers.flush()
 
     with contextlib.ExitStack() as opened:
         try:
             job = job_of(opened)
-            job.seed, job.copies = pickle.load(requests)
+            job.seed, job.opened_envs = pickle.load(requests)
             factory, first_options = pickle.load(requests)
             (first,) = factory.open(first_options, opened)
             if (info := info_of(first)).is_vector:

@@ -1,4 +1,4 @@
-"""Reads what one copy of a team's environment says, and keeps each member's score."""
+"""Reads what a team's environment says, and keeps each member's score."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from rollick.core import STATE, STATUS, Episode, Frame, side_of
 from rollick.envs.episodes import RETURN, episode_of
 from rollick.envs.options import EnvOptions
-from rollick.envs.vector.monitor import Monitor
+from rollick.envs.vector.monitor import Monitor, Reward
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import MASK
 from rollick.spaces.teams import TeamObservations
@@ -23,7 +23,7 @@ SCORES: dict[str, Callable[[Sequence[float]], float]] = {
 def scored(
     codec: SpaceCodec, team_score: str, returns: Sequence[float]
 ) -> tuple[float, dict[str, float]]:
-    """The team's score, and the return of each member and of each of several sides."""
+    """Give the team's score, and the return of each member and of each of several sides."""
     own = dict(zip(map(str, codec.agents), returns, strict=True))
     sides: dict[str, list[float]] = {}
     for name, value in own.items():
@@ -44,11 +44,11 @@ class TeamMonitor(Monitor):
         self.returns = np.zeros(len(self.agents))
         self.no_reward = 0.0 if self.joint else self.returns.copy()
 
-    def begin(self, observation: Any, info: Mapping[str, Any]) -> Frame:
+    def begin(self, observation: object, info: Mapping[str, object]) -> Frame:
         self.returns[:] = 0
         return super().begin(observation, info)
 
-    def add_reward(self, reward: Any, info: Mapping[str, Any]) -> Any:
+    def add_reward(self, reward: object, info: Mapping[str, object]) -> Reward:
         each = self._each(reward, "the reward")
         self.returns += each
         self.score += each.sum()
@@ -57,11 +57,11 @@ class TeamMonitor(Monitor):
             self.add_cost(info)
         return each.sum() if self.joint else each
 
-    def reward(self, value: Any, what: str) -> Any:
+    def reward(self, value: object, what: str) -> Reward:
         each = self._each(value, what)
         return each.sum() if self.joint else each
 
-    def _each(self, rewards: Any, what: str) -> np.ndarray:
+    def _each(self, rewards: object, what: str) -> np.ndarray:
         if not isinstance(rewards, Mapping):
             raise self.failure(f"{what} is {rewards!r}, but a team's is a dict by agent")
         return np.array([self.number(rewards.get(x, 0), f"{what} of {x}") for x in self.agents])
@@ -71,7 +71,7 @@ class TeamMonitor(Monitor):
             observation = {**observation, STATE: self.ask_state()}
         return super().frame(observation, info, live)._replace(status=info[STATUS])
 
-    def given_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+    def given_mask(self, observation: object, info: Mapping[str, object]) -> object:
         return info[MASK]
 
     def name_of_mask(self, given: Any) -> str:

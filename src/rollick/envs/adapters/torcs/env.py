@@ -4,7 +4,6 @@ import os
 import socket
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -13,6 +12,7 @@ from rollick.envs.adapters import launching
 from rollick.envs.adapters.torcs import race_file
 from rollick.envs.adapters.torcs.options import FIRST_PORT, TorcsOptions
 from rollick.envs.adapters.torcs.wire import Link
+from rollick.envs.protocols import ResetAnswer, StepAnswer
 from rollick.errors import Refused, RunFailed, warn
 from rollick.tasks import driving
 from rollick.tasks.interface import present
@@ -39,7 +39,7 @@ class Torcs(gymnasium.Env):
             self.port = self.claim.getsockname()[1]
         self.link = self._connect()
         self.folder = tempfile.TemporaryDirectory()
-        self.game: launching.Game | None = None
+        self.game: launching.GameProcess | None = None
         self.launches = self.episodes = 0
 
     def _connect(self, udp_socket: socket.socket | None = None) -> Link:
@@ -58,12 +58,14 @@ class Torcs(gymnasium.Env):
             race, track = Path(self.folder.name, "race.xml"), self.launches % len(options.tracks)
             race_file.write(race, options.tracks[track], self.port - FIRST_PORT, options.opponents)
             flags = ["-r", str(race)]
-        self.game = launching.Game([command, *FLAGS, *flags], private_network=self.is_private)
+        self.game = launching.GameProcess(
+            [command, *FLAGS, *flags], private_network=self.is_private
+        )
         self.link.socket.close()
         self.link = self._connect(self.game.udp_socket)
         self.launches += 1
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> ResetAnswer:
         # Without graphics the SCR patch crashes at a restart, which it leaves to a menu.
         every = 1 if self.options.headless else self.options.relaunch_every
         due = self.game is None or (every and self.episodes % every == 0)
@@ -87,7 +89,7 @@ class Torcs(gymnasium.Env):
         self.episodes += 1
         return driving.observation(sensors), {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: np.ndarray) -> StepAnswer:
         steer, accel, brake = np.clip(action, driving.CONTROLS.low, driving.CONTROLS.high).tolist()
         before, gear = self.sensors, driving.gear(self.sensors["speedX"])
         sensors = self.link.drive({"steer": steer, "accel": accel, "brake": brake, "gear": gear})

@@ -1,8 +1,7 @@
 """The XML file that tells a TORCS without graphics which race to run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 
@@ -28,7 +27,7 @@ def write(path: Path, track: str, car: int, opponents: Sequence[str]) -> None:
     ElementTree.ElementTree(root).write(path, "UTF-8", xml_declaration=True)
 
 
-def _add(parent: ElementTree.Element, contents: dict[str, Any]) -> None:
+def _add(parent: ElementTree.Element, contents: Mapping[str, object]) -> None:
     for name, value in contents.items():
         if isinstance(value, dict):
             _add(ElementTree.SubElement(parent, "section", name=name), value)

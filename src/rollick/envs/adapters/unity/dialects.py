@@ -3,9 +3,11 @@
 import abc
 import random
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
+from google.protobuf.message import Message
 
 from rollick.envs.adapters.unity import pictures, schema, side_channels
 from rollick.envs.adapters.unity.options import UnityOptions
@@ -16,9 +18,12 @@ CONTINUOUS, EXTERNAL, PNG = 1, 2, 1
 SPOKEN = "rollick speaks API 1.x, from ML-Agents release 1 on, and the API-4 of release 0.4"
 
 
+ActionFor = Callable[[Entry], np.ndarray | None]
+
+
 class Dialect(abc.ABC):
     service: ClassVar[str]
-    types: ClassVar[Any]
+    types: ClassVar[SimpleNamespace]
 
     def __init__(self, options: UnityOptions) -> None:
         self.options = options
@@ -29,19 +34,19 @@ class Dialect(abc.ABC):
         self.needs_reset = False
 
     @abc.abstractmethod
-    def welcome(self, greeting: Any) -> Any:
-        """The answer to a game's first message."""
+    def welcome(self, greeting: Message) -> Message:
+        """Answer a game's first message."""
 
     @abc.abstractmethod
-    def reset(self) -> Any: ...
+    def reset(self) -> Message: ...
 
     @abc.abstractmethod
-    def entries(self, output: Any) -> Iterator[Entry]: ...
+    def entries(self, output: Message) -> Iterator[Entry]: ...
 
     @abc.abstractmethod
     def add_action(self, actions: Any, numbers: list[float], indices: list[int]) -> None: ...
 
-    def step(self, asking: list[Entry], action_for: Callable[[Entry], Any]) -> Any:
+    def step(self, asking: list[Entry], action_for: ActionFor) -> Message:
         """Actions carry no id, so they go in the order in which the agents asked."""
         order, lists = self.types.Order(command=STEP), dict[str, Any]()
         for entry in asking:
@@ -75,7 +80,7 @@ class Api1(Dialect):
         }
     )
 
-    def welcome(self, greeting: Any) -> Any:
+    def welcome(self, greeting: Message) -> Message:
         if not greeting.version.startswith("1."):
             raise Refused(f"The game speaks {greeting.version or 'an unnamed API'}, but {SPOKEN}.")
         able = dict.fromkeys(self.types.Capabilities.DESCRIPTOR.fields_by_name, True)
@@ -85,11 +90,11 @@ class Api1(Dialect):
             seed=self.seed, version="1.5.0", package=package, capabilities=able, areas=1
         )
 
-    def reset(self) -> Any:
+    def reset(self) -> Message:
         channel = side_channels.settings(self.options.time_scale, self.options.parameters)
         return self.types.Order(command=RESET, side_channel=channel)
 
-    def entries(self, output: Any) -> Iterator[Entry]:
+    def entries(self, output: Message) -> Iterator[Entry]:
         for brain in output.greeting.brains:
             if brain.spec.continuous or brain.spec.branches:
                 controls = Controls(brain.spec.continuous, tuple(brain.spec.branches))
@@ -116,7 +121,7 @@ class Api1(Dialect):
                 )
 
     @staticmethod
-    def _array(seen: Any) -> np.ndarray:
+    def _array(seen: Message) -> np.ndarray:
         if seen.compression == PNG:
             return pictures.joined_pngs(seen.files, seen.shape, seen.mapping)
         return np.array(seen.floats.data, np.float32).reshape(seen.shape)
@@ -144,27 +149,27 @@ class Api4(Dialect):
         }
     )
 
-    def welcome(self, greeting: Any) -> Any:
+    def welcome(self, greeting: Message) -> Message:
         if greeting.version != "API-4":
             raise Refused(f"The game speaks {greeting.version or 'an unnamed API'}, but {SPOKEN}.")
         known = [parameter.name for parameter in greeting.parameters.each]
-        for name in self.options.parameters.keys() - known:
+        if unknown := self.options.parameters.keys() - known:
+            name = min(unknown)
             raise Refused(f"The scene has no parameter {name}. It has: {', '.join(known)}.")
         self.brains = {brain.name: brain for brain in greeting.brains if brain.type == EXTERNAL}
         for name, brain in self.brains.items():
             is_continuous = brain.kind == CONTINUOUS
-            self.controls[name] = Controls(
-                brain.size * is_continuous, (brain.size,)[is_continuous:]
-            )
+            controls = Controls(brain.size, ()) if is_continuous else Controls(0, (brain.size,))
+            self.controls[name] = controls
         return self.types.Welcome(seed=self.seed)
 
-    def reset(self) -> Any:
+    def reset(self) -> Message:
         each = [{"name": name, "value": x} for name, x in self.options.parameters.items()]
         # The scene has one speed for training and one for watching.
         training = self.options.time_scale > 1
         return self.types.Order(command=RESET, training=training, parameters={"each": each})
 
-    def entries(self, output: Any) -> Iterator[Entry]:
+    def entries(self, output: Message) -> Iterator[Entry]:
         """A finished agent already shows its next episode, so it makes two entries."""
         over = self.needs_reset = output.report.over
         for reported in output.report.behaviours:
@@ -180,10 +185,10 @@ class Api4(Dialect):
                     yield Entry(*key, seen)
 
     @staticmethod
-    def _arrays(agent: Any, brain: Any) -> tuple[np.ndarray, ...]:
+    def _arrays(agent: Message, brain: Message) -> tuple[np.ndarray, ...]:
         pairs = zip(map(pictures.decoded, agent.files), brain.cameras, strict=True)
         images = [pictures.greyed(image) if camera.grey else image for image, camera in pairs]
-        return (*images, np.array(agent.vector, np.float32))[: len(images) + bool(agent.vector)]
+        return (*images, np.array(agent.vector, np.float32)) if agent.vector else tuple(images)
 
     def add_action(self, actions: Any, numbers: list[float], indices: list[int]) -> None:
         actions.add(numbers=numbers + indices)

@@ -1,7 +1,7 @@
 """What a game says, in a form that is the same for both protocols."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
         return self.terminated or self.truncated
 
     @property
-    def observation(self) -> Any:
+    def observation(self) -> np.ndarray | tuple[np.ndarray, ...] | None:
         seen = self.observations
         return seen[0] if seen and len(seen) == 1 else seen
 
@@ -63,8 +63,10 @@ class Controls:
             spaces.Discrete(branches[0]) if len(branches) == 1 else spaces.MultiDiscrete(branches)
         )
 
-    def split(self, action: Any, mask: np.ndarray | None) -> tuple[list[float], list[int]]:
-        """The numbers and the indices to send. None stands still, as far as the mask allows."""
+    def split(
+        self, action: np.ndarray | None, mask: np.ndarray | None
+    ) -> tuple[list[float], list[int]]:
+        """Give the numbers and the indices to send. None stands still, if the mask allows."""
         if action is not None and not self.continuous:
             return [], np.ravel(action).tolist()
         action = np.zeros(self.continuous + sum(self.branches)) if action is None else action

@@ -6,15 +6,13 @@ import os
 import queue
 import struct
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from rollick.envs.adapters import launching
 from rollick.envs.adapters.unity import side_channels
-from rollick.envs.adapters.unity.dialects import DIALECTS, Api1, Dialect
+from rollick.envs.adapters.unity.dialects import DIALECTS, ActionFor, Api1, Dialect
 from rollick.envs.adapters.unity.options import UnityOptions
 from rollick.envs.adapters.unity.records import Controls, Entry
 from rollick.envs.adapters.unity.server import Server
@@ -32,7 +30,7 @@ class Scene:
         """With a `path`, it launches that build. Without, it waits for the editor."""
         self.options, self.asking = options, list[Entry]()
         self.statistics: dict[str, side_channels.Statistic] = {}  # that no episode has yet taken
-        self.game: launching.Game | None = None
+        self.game: launching.GameProcess | None = None
         build = launching.executable(_candidates(Path(path)), "Unity build") if path else None
         port = options.port or (0 if build else EDITOR_PORT)
         port = port if options.worker_id is None else FIRST_PORT + options.worker_id
@@ -48,7 +46,7 @@ class Scene:
             self.statistics = {}
             undo.pop_all()
 
-    def _launch(self, build: str) -> launching.Game:
+    def _launch(self, build: str) -> launching.GameProcess:
         # Each protocol has its own flag for the port, and a build ignores the other's.
         port = str(self.server.port)
         flags = ["--mlagents-port", port, "--port", port, "-logFile", "-"]
@@ -58,10 +56,10 @@ class Scene:
         kept = {
             k: v for k, v in os.environ.items() if k.upper() not in ("HTTP_PROXY", "HTTPS_PROXY")
         }
-        return launching.Game([build, *flags], kept)
+        return launching.GameProcess([build, *flags], kept)
 
     def _call_the_roll(self) -> list[Entry]:
-        """An entry for each of the most agents of a behaviour that are alive at once."""
+        """Give an entry for each of the most agents of a behaviour that are alive at once."""
         alive, most = dict[tuple[str, int], Entry](), dict[str, list[Entry]]()
         for turn in range(ROLL_CALL):
             for entry in self._play(lambda entry: None, reset=turn == 0):
@@ -105,7 +103,7 @@ class Scene:
     def reset(self) -> list[Entry]:
         return self._trained(self._play(lambda entry: None, reset=True))
 
-    def step(self, action_for: Callable[[Entry], Any]) -> list[Entry]:
+    def step(self, action_for: ActionFor) -> list[Entry]:
         """Answer each agent that has asked, where None stands still. Ends come before starts."""
         entries = self._play(action_for)
         if self.dialect.needs_reset:
@@ -125,7 +123,7 @@ class Scene:
                 kept[index] = entry._replace(reward=0.0)
         return sorted(kept, key=lambda entry: not entry.ended)
 
-    def _play(self, action_for: Callable[[Entry], Any], reset: bool = False) -> list[Entry]:
+    def _play(self, action_for: ActionFor, reset: bool = False) -> list[Entry]:
         dialect = self.dialect
         reset = reset or dialect.needs_reset
         output = self._exchange(
@@ -141,12 +139,12 @@ class Scene:
         self.asking = [entry for entry in entries if not entry.ended]
         return entries
 
-    def _exchange(self, **contents: Any) -> Any:
+    def _exchange(self, **contents: object) -> Message:
         message = self.dialect.types.Message(header={"status": GO_ON}, input=contents)
         self.server.answers.put(message.SerializeToString())
         return self._output(self._receive()[1])
 
-    def _output(self, request: bytes) -> Any:
+    def _output(self, request: bytes) -> Message:
         try:
             message = self.dialect.types.Message.FromString(request)
         except DecodeError:

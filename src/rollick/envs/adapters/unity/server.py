@@ -5,7 +5,6 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import Any
 
 import grpc
 
@@ -17,7 +16,9 @@ LARGEST = 2**30  # bytes in a message; gRPC's own 4 MiB is too few for many came
 class Daemons(futures.ThreadPoolExecutor):
     """A pool's own threads would keep Python from exiting while a call waits for its answer."""
 
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future:
+    def submit(
+        self, function: Callable[..., object], /, *args: object, **kwargs: object
+    ) -> futures.Future:
         future: futures.Future = futures.Future()
 
         def run() -> None:
@@ -53,7 +54,7 @@ class Server:
             raise launching.port_in_use(port, cure) from None
         self.server.start()
 
-    def _hold(self, service: str, request: bytes, context: Any) -> bytes:
+    def _hold(self, service: str, request: bytes, context: grpc.ServicerContext) -> bytes:
         self.calls.put((service, request))
         return self.answers.get()
 

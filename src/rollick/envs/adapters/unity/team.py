@@ -2,13 +2,14 @@
 
 import collections
 import re
-from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from rollick.envs.adapters.unity.records import Entry
 from rollick.envs.adapters.unity.scene import Scene
+from rollick.envs.protocols import Info, TeamResetAnswer, TeamStepAnswer
 from rollick.errors import RunFailed
 from rollick.spaces.observations import MASK
 
@@ -41,7 +42,7 @@ class UnityTeam(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
 
-    def reset(self, seed: int | None = None, options: Any = None) -> Any:
+    def reset(self, seed: int | None = None, options: object = None) -> TeamResetAnswer:
         self.names: dict[tuple[str, int], str] = {}
         absent, entries = list(self.possible_agents), self.scene.reset()
         for _ in range(MOST_REPORTS):
@@ -56,11 +57,11 @@ class UnityTeam(ParallelEnv):
             entries = self.scene.step(lambda entry: None)
         raise _silence(absent)
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def step(self, actions: dict[str, np.ndarray]) -> TeamStepAnswer:
         acted, awaited = self.agents, set(self.agents)
         rewards, ends = dict.fromkeys(acted, 0.0), dict[str, Entry]()
 
-        def action_for(entry: Entry) -> Any:
+        def action_for(entry: Entry) -> np.ndarray | None:
             return actions[self.names[entry.key]] if entry.key in self.names else None
 
         for _ in range(MOST_REPORTS):
@@ -79,10 +80,10 @@ class UnityTeam(ParallelEnv):
                 return self._seen(acted), rewards, terminated, truncated, self._infos(acted)
         raise _silence(sorted(awaited))
 
-    def _seen(self, names: list[str]) -> dict[str, Any]:
+    def _seen(self, names: list[str]) -> dict[str, object]:
         return {name: self.latest[name].observation for name in names}
 
-    def _infos(self, names: list[str]) -> dict[str, Any]:
+    def _infos(self, names: list[str]) -> dict[str, Info]:
         masks = {name: self.latest[name].mask for name in names}
         statistics = {} if self.agents else self.scene.take_statistics()
         return {name: statistics | ({} if x is None else {MASK: x}) for name, x in masks.items()}

@@ -1,14 +1,13 @@
 """A scene's independent agents, as a Gymnasium vector environment."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space
 
 from rollick.envs.adapters.unity.records import Entry
 from rollick.envs.adapters.unity.scene import Scene
-from rollick.envs.vector.gymnasium import LOST, STARTED, STEPPED
+from rollick.envs.protocols import BatchStepAnswer, Info, ResetAnswer
+from rollick.envs.vector.gymnasium import LOST, STARTED, STEPPED, batch_of
 from rollick.errors import Refused, RunFailed
 from rollick.spaces.observations import MASK
 
@@ -37,20 +36,20 @@ class UnityVecEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.is_masked = first.mask is not None and not scene.controls(first).continuous
         self.latest = [first] * self.num_envs  # what each environment last showed
-        self.playing: dict[tuple[str, int], int] = {}  # the copy of each agent in an episode
+        self.playing: dict[tuple[str, int], int] = {}  # the index of each agent in an episode
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> ResetAnswer:
         self.playing = {}
         observations, *_, infos = self._read(self.scene.reset())
         return observations, infos
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: np.ndarray) -> BatchStepAnswer:
         places = self.playing
         return self._read(
             self.scene.step(lambda x: actions[places[x.key]] if x.key in places else None)
         )
 
-    def _read(self, entries: list[Entry]) -> Any:
+    def _read(self, entries: list[Entry]) -> BatchStepAnswer:
         rewards, finals = np.zeros(self.num_envs), np.full(self.num_envs, None)
         terminated, truncated, stepped, started, lost = np.zeros((5, self.num_envs), bool)
         for entry in entries:
@@ -68,15 +67,14 @@ class UnityVecEnv(VectorEnv):
                 self.latest[index] = entry
             if entry.ended:
                 finals[index] = self.latest[index].observation
-        infos: dict[str, Any] = {STEPPED: stepped, STARTED: started, LOST: lost}
+        infos: Info = {STEPPED: stepped, STARTED: started, LOST: lost}
         if (ended := terminated | truncated).any():
             infos |= {"final_obs": finals, "_final_obs": ended}
             infos |= {"final_info": self._statistics(ended), "_final_info": ended}
         if self.is_masked:
             infos[MASK] = np.array([entry.mask for entry in self.latest])
         space, seen = self.single_observation_space, [entry.observation for entry in self.latest]
-        empty: Any = create_empty_array(space, self.num_envs)
-        return concatenate(space, seen, empty), rewards, terminated, truncated, infos
+        return batch_of(space, seen), rewards, terminated, truncated, infos
 
     def _statistics(self, ended: np.ndarray) -> dict[str, np.ndarray]:
         """They are the whole scene's, so only the first of the episodes that end is given them."""
@@ -87,7 +85,7 @@ class UnityVecEnv(VectorEnv):
         return columns
 
     def _free_index(self, entry: Entry) -> int:
-        """The one that this agent had before, if it is free."""
+        """Choose a free index, which is the one that this agent had before if possible."""
         free = sorted(set(range(self.num_envs)).difference(self.playing.values()))
         if not free:
             raise RunFailed(
@@ -96,5 +94,5 @@ class UnityVecEnv(VectorEnv):
             )
         return next((index for index in free if self.latest[index].key == entry.key), free[0])
 
-    def close_extras(self, **_: Any) -> None:
+    def close_extras(self, **_: object) -> None:
         self.scene.close()
