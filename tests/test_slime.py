@@ -41,17 +41,17 @@ def test_the_twin_plays_as_the_real_game_does(mistakes, in_float64):
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_a_low_ball_comes_back_off_the_fence(side):
-    game, _ = slime.SlimeDuel().reset(KEY)
+    game, _ = slime.SlimeDuelTwin().reset(KEY)
     game = game._replace(
         ball=slime.Ball(np.float64([1.2 * side, 2.6]), np.float64([-15 * side, 0]), 0)
     )
-    game, *_ = slime.SlimeDuel().step(game, dict.fromkeys(slime.PLAYERS, np.zeros(3)), KEY)
+    game, *_ = slime.SlimeDuelTwin().step(game, dict.fromkeys(slime.PLAYERS, np.zeros(3)), KEY)
     assert game.ball.position[0] == approx(side * (1 + 0.1 / 30))
     assert game.ball.velocity[0] == approx(15 * side)
 
 
 def test_the_duel_starts_and_pays_both_players_as_the_real_one_does(in_float64):
-    real, twin, random = rollick.make(DUEL), slime.SlimeDuel(), np.random.default_rng(0)
+    real, twin, random = rollick.make(DUEL), slime.SlimeDuelTwin(), np.random.default_rng(0)
     (seen, _), step = real.reset(seed=0), jax.jit(twin.step)
     starts = jax.vmap(twin.reset)(jax.random.split(KEY, 500))[1]["agent_0"]
     assert np.delete(starts[0], [6, 7]) == approx(np.delete(seen["agent_0"], [6, 7]))

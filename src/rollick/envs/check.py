@@ -32,11 +32,10 @@ from rollick.errors import Refused, RunFailed
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces import structure
-from rollick.spaces.actions import ActionLayout, fitting_kind
 from rollick.spaces.codec import find_mask, mask_method
 from rollick.spaces.coercion import Unreadable, fraction_in, long_axes
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.mixed import MixedLayout, is_mixed
+from rollick.spaces.layout import Layout
 from rollick.spaces.observations import (
     MASK,
     ObservationLayout,
@@ -44,7 +43,8 @@ from rollick.spaces.observations import (
     declared_whole,
     readable_leaves,
 )
-from rollick.spaces.parameterised import NOTHING_FITS, ParameterisedLayout, has_parameters
+from rollick.spaces.parameterised import NOTHING_FITS
+from rollick.spaces.selection import choose_agent_layout
 
 # Play stops at MOST_STEPS or MOST_SECONDS, or at ENOUGH_STEPS if an episode has ended by then.
 ENOUGH_STEPS, MOST_STEPS, MOST_SECONDS = 2000, 20_000, 10
@@ -201,6 +201,17 @@ class BatchedEnv:
         return vectors.step_each(self.env, batch, self.masked)
 
 
+def _choose_layout(space: gymnasium.Space, is_team: bool) -> Layout:
+    """Return a layout by which some algorithm can act in one agent's space."""
+    kinds = ["choices", "continuous"] if is_team else ["choices", "continuous", "mixed"]
+    layout = choose_agent_layout(space, kinds, EnvOptions())
+    if layout is None and not is_team:
+        layout = choose_agent_layout(space, ["parameterised"], EnvOptions())
+    if layout is None:
+        raise Refused(NOTHING_FITS)
+    return layout
+
+
 class Checker:
     def __init__(self, env: gymnasium.Env | VectorEnv, report: CheckReport) -> None:
         self.envs = BatchedEnv(env) if isinstance(env, VectorEnv) else SingleEnv(env)
@@ -213,7 +224,7 @@ class Checker:
         self.whole = declared_whole(self.readable, report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
-        self.actions: dict[AgentId | None, ActionLayout | MixedLayout | ParameterisedLayout] = {}
+        self.actions: dict[AgentId | None, Layout] = {}
         space: Any = report.info.action_space
         self.spaces = dict(space) if self.is_team else {None: space}
         space.seed(0)
@@ -224,14 +235,7 @@ class Checker:
             report.add("observation space", "The observation space cannot be used.", str(reason))
         try:
             for agent, own in self.spaces.items():
-                if kind := fitting_kind(own, ("choices", "continuous")):
-                    self.actions[agent] = ActionLayout.of(own, kind)
-                elif is_mixed(own) and not self.is_team:
-                    self.actions[agent] = MixedLayout.of(own)
-                elif has_parameters(own) and not self.is_team:
-                    self.actions[agent] = ParameterisedLayout.of(own)
-                else:
-                    raise Refused(NOTHING_FITS)
+                self.actions[agent] = _choose_layout(own, self.is_team)
         except Refused as reason:
             report.add("action space", "The action space cannot be used.", str(reason))
 

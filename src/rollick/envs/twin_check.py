@@ -78,22 +78,22 @@ def state_of(twin: JaxEnv, real: Any) -> PyTree:
         return np.array(real.state, float)
     if isinstance(twin, particles.Particles):
         agents, landmarks = real.world.agents, real.world.landmarks
-        parts: tuple[PyTree, ...] = (
+        parts: tuple[Any, ...] = (
             np.array([agent.state.p_pos for agent in agents]),
             np.array([agent.state.p_vel for agent in agents]),
             np.array([landmark.state.p_pos for landmark in landmarks]),
             landmarks.index(getattr(agents[0], "goal_a", landmarks[0])),
         )
         return particles.World(*parts)
-    if isinstance(twin, slime.SlimeDuel):
+    if isinstance(twin, slime.SlimeDuelTwin):
         return _slime_game(real.env)
     return _slime_game(real), np.array(real.policy.outputState, float)
 
 
-def _slime_game(real: Any) -> slime.Game:
+def _slime_game(real: Any) -> slime.SlimeGame:
     players, ball = (real.game.agent_right, real.game.agent_left), real.game.ball
-    flight: PyTree = np.array([[ball.x, ball.y], [ball.vx, ball.vy]], float)
-    parts: tuple[PyTree, ...] = (
+    flight: Any = np.array([[ball.x, ball.y], [ball.vx, ball.vy]], float)
+    parts: tuple[Any, ...] = (
         np.array([[each.dir * each.x, each.y] for each in players], float),
         np.array([[each.dir * each.vx, each.vy] for each in players], float),
         slime.Ball(flight[0], flight[1], real.game.delayScreen.life),
@@ -101,4 +101,4 @@ def _slime_game(real: Any) -> slime.Game:
         np.array([each.getObservation() for each in players], float),
         real.t,
     )
-    return slime.Game(*parts)
+    return slime.SlimeGame(*parts)

@@ -33,7 +33,7 @@ class Ball(NamedTuple):
     pause: Array  # steps until it is served
 
 
-class Game(NamedTuple):
+class SlimeGame(NamedTuple):
     slimes: Array  # [player, 2], each in its own view, where the fence is toward -x
     velocities: Array
     ball: Ball
@@ -47,7 +47,7 @@ class Game(NamedTuple):
 
 
 # The game, and the memory of the built-in opponent.
-VolleyState = tuple[Game, Array]
+VolleyState = tuple[SlimeGame, Array]
 
 
 class SlimeVolley(JaxEnv):
@@ -69,17 +69,17 @@ class SlimeVolley(JaxEnv):
         return (game, memory), game.views[0], point, *game.ends, {}
 
 
-class SlimeDuel(JaxTeam):
+class SlimeDuelTwin(JaxTeam):
     def __init__(self) -> None:
         self.observation_space, self.action_space = (
             spaces.Dict(dict.fromkeys(PLAYERS, space)) for space in _spaces()
         )
 
-    def reset(self, key: Array) -> tuple[Game, dict[str, Array]]:
+    def reset(self, key: Array) -> tuple[SlimeGame, dict[str, Array]]:
         game = _start(key)
         return game, dict(zip(PLAYERS, game.views, strict=True))
 
-    def step(self, state: Game, action: dict[str, Array], key: Array) -> StepResult[Game]:
+    def step(self, state: SlimeGame, action: dict[str, Array], key: Array) -> StepResult[SlimeGame]:
         game, point = _play(state, jnp.stack([action[x] > 0 for x in PLAYERS]), key)
         views, rewards = (dict(zip(PLAYERS, x, strict=True)) for x in (game.views, (point, -point)))
         return game, views, rewards, *game.ends, {}
@@ -89,9 +89,9 @@ def _spaces() -> tuple[spaces.Space, spaces.Space]:
     return spaces.Box(-np.inf, np.inf, (12,)), spaces.MultiBinary(3)
 
 
-def _start(key: Array) -> Game:
+def _start(key: Array) -> SlimeGame:
     parts = jnp.array([[WALL / 2, GROUND]] * 2), jnp.zeros((2, 2)), _serve(key)
-    return Game(*parts, jnp.full(2, LIVES), _observe(*parts), jnp.int32(0))
+    return SlimeGame(*parts, jnp.full(2, LIVES), _observe(*parts), jnp.int32(0))
 
 
 def _serve(key: Array) -> Ball:
@@ -104,7 +104,7 @@ def _observe(slimes: Array, velocities: Array, ball: Ball) -> Array:
     return jnp.hstack([own, MIRROR * ball.position, MIRROR * ball.velocity, own[::-1]]) / 10
 
 
-def _play(game: Game, buttons: Array, key: Array) -> tuple[Game, Array]:
+def _play(game: SlimeGame, buttons: Array, key: Array) -> tuple[SlimeGame, Array]:
     """Return the game and the right player's reward. A step that scores repeats the last views."""
     slimes, velocities = _move(game.slimes, game.velocities, buttons)
     ball = _fly(game.ball)
@@ -118,7 +118,7 @@ def _play(game: Game, buttons: Array, key: Array) -> tuple[Game, Array]:
     ball, views = select_tree(
         lost.any(), (_serve(key), game.views), (ball, _observe(slimes, velocities, ball))
     )
-    game = Game(slimes, velocities, ball, game.lives - lost, views, game.steps + 1)
+    game = SlimeGame(slimes, velocities, ball, game.lives - lost, views, game.steps + 1)
     return game, 1.0 * lost[1] - lost[0]
 
 

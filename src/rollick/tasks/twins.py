@@ -15,7 +15,7 @@ OTHERS = {
     r"mpe/simple_spread-v4|mpe2\.simple_spread_v4:(parallel_)?env": "particles:Spread",
     r"mpe/simple_adversary-v3|mpe2\.simple_adversary_v3:(parallel_)?env": "particles:Deception",
     r"slimevolleygym(\.slimevolley)?:SlimeVolleyEnv": "slime:SlimeVolley",
-    "rollick/SlimeDuel-v0": "slime:SlimeDuel",
+    "rollick/SlimeDuel-v0": "slime:SlimeDuelTwin",
 }
 
 

@@ -77,7 +77,7 @@ def making_gymnasium(creator: Callable[..., Any], limit: int | None) -> Callable
         return creator
 
     def make(**arguments: object) -> object:
-        env: LegacyEnv = creator(**arguments)
+        env: Any = creator(**arguments)
         is_old = hasattr(env, "reset") and not isinstance(env, gymnasium.Env)
         return Legacy(env, limit) if is_old else env
 

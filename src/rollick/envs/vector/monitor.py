@@ -19,7 +19,7 @@ from rollick.envs.episodes import (
 )
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
-from rollick.spaces.codec import SpaceCodec, find_mask, with_a_move
+from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.coercion import Unreadable, fraction_in
 from rollick.spaces.observations import MASK, ObservedLeaf, declared_whole
 from rollick.spaces.pointers import pointed
@@ -250,4 +250,4 @@ class Monitor:
         if not (self.met_a_dead_end or self.index):
             warn(f"At step {self.steps} of the environment, {DEAD_END}.")
         self.met_a_dead_end = True
-        return with_a_move(actions, given)
+        return actions.encode_mask_with_a_move(given)
