@@ -212,8 +212,12 @@ class Settings:
         return {name: getattr(self, name) for name in settings_of(type(self))}
 
     def changed(self, names: Iterable[str]) -> list[str]:
-        """Those of these settings that differ from their defaults."""
-        return [name for name in names if getattr(self, name) != getattr(type(self), name)]
+        """List those of these settings that differ from their defaults."""
+        values = ((name, getattr(self, name), getattr(type(self), name)) for name in names)
+        # A value such as a DataFrame cannot be compared, and its setting is None by default.
+        return [
+            name for name, x, usual in values if x is not usual and (usual is None or x != usual)
+        ]
 
 
 def settings_of(group: type) -> dict[str, Setting]:
