@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from rollick.core import Pointing
 from rollick.spaces.info import EnvInfo
@@ -73,10 +72,6 @@ class SpaceCodec:
         actions = PlacedActions.in_space(own, done, info.action_space)
         observations = PlacedObservations.in_space(self.observations, seen, info.observation_space)
         return SpaceCodec(observations, actions)
-
-
-def with_a_move(actions: Layout, mask: object, batch: tuple[int, ...] = ()) -> np.ndarray:
-    return actions.encode_mask_with_a_move(mask, batch)
 
 
 def mask_method(env: gymnasium.Env) -> Callable[[], object] | None:

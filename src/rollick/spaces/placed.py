@@ -22,17 +22,11 @@ from rollick.spaces.observations import ObservationLayout, ObservedLeaf
 from rollick.spaces.rows import columns_for, names_in, split_columns
 from rollick.spaces.structure import Shape, Shapes
 
-TableLayout = ControlLayout
-
 
 def find_shapes(space: spaces.Space) -> Shapes:
     """Return the shape of each array of a space."""
     leaves = structure.leaves(space)
     return {path: leaf.shape or () for path, leaf in leaves if isinstance(leaf, structure.ARRAYS)}
-
-
-def action_shapes(layout: ControlLayout) -> Shapes:
-    return layout.shapes
 
 
 def as_action(table: np.ndarray, columns: Sequence[str], layout: ControlLayout) -> Any:
