@@ -231,6 +231,16 @@ def test_sharing_stops_an_evaluation_in_which_each_environment_plays_once():
         played("task.py:Task", 9, 2, episodes=2)
 
 
+def test_one_instance_that_is_opened_twice_is_not_played_to_test_for_sharing():
+    Path("task.py").write_text(f"{SHARED}\nonly = Task()\ndef make(): return only")
+    factory = EnvFactory.of("task.py:make")
+    with contextlib.ExitStack() as opened:
+        env, _ = (factory.make(EnvOptions(), opened) for _ in range(2))
+        for _ in range(2):
+            env.reset(seed=0)
+            assert [env.step(np.int64(0))[1] for _ in range(2)] == [1, 2]
+
+
 def step_in_a_worker(source, num_envs):
     Path("task.py").write_text(source)
     options = EnvOptions()

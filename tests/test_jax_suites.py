@@ -17,7 +17,7 @@ KEYS = [jax.random.PRNGKey(number) for number in range(40)]
 
 
 def adapted(name, **arguments):
-    return suites.converted(EnvFactory.of(name).recipe(**arguments))
+    return suites.convert(EnvFactory.of(name).recipe(**arguments))
 
 
 def same(first, second):
@@ -128,7 +128,7 @@ def test_jaxmarl_steps_as_it_does_itself_and_its_time_limit_is_a_cut():
 def test_playground_steps_as_it_does_itself():
     registry = pytest.importorskip("mujoco_playground").registry
     theirs = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
-    ours, action = suites.converted(theirs), jnp.ones(1)
+    ours, action = suites.convert(theirs), jnp.ones(1)
     state, (own, seen) = ours._reset(KEYS[0]), ours.reset(KEYS[0])
     steps = ours._step, jax.jit(ours.step)
     for key in KEYS[:5]:
@@ -140,7 +140,7 @@ def test_playground_steps_as_it_does_itself():
 @slow
 def test_braxs_own_wrappers_give_way_to_rollicks():
     envs = pytest.importorskip("brax.envs")
-    ours = suites.converted(envs.create("fast", episode_length=12, action_repeat=2, batch_size=3))
+    ours = suites.convert(envs.create("fast", episode_length=12, action_repeat=2, batch_size=3))
     theirs, action = envs.create("fast", 12, 2, auto_reset=False), jnp.ones(1)
     state = theirs.step(theirs.reset(KEYS[0]), action)
     _, seen, reward, *_ = ours.step(ours.reset(KEYS[0])[0], action, KEYS[1])

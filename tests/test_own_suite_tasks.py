@@ -214,7 +214,7 @@ def test_jaxmarls_rounds_end_in_a_cut(jaxmarl):
 @slow
 def test_storm_is_given_its_actions_as_the_pair_that_it_unpacks(jaxmarl):
     theirs, key = jaxmarl.make("storm_2p"), jax.random.PRNGKey(0)
-    ours = rollick.envs.suites.converted(theirs)
+    ours = rollick.envs.suites.convert(theirs)
     state = ours.reset(key)[0]
     expected = jax.jit(theirs.step_env)(key, state[0], (1, 0))[1]
     after = jax.jit(ours.step)(state, {0: 1, 1: 0}, key)[0][0]

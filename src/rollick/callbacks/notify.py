@@ -39,7 +39,7 @@ class Notifier:
         self.thread.start()
 
     def send(self, title: str, body: str, picture: bytes | None) -> None:
-        """It takes the place of any message that is still waiting behind a slow one."""
+        """Queue a message, in place of any that is still waiting behind a slow one."""
         with contextlib.suppress(queue.Empty):
             self.waiting.get_nowait()
         self.waiting.put((" ".join(title.split()), body, picture))

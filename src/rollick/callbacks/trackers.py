@@ -125,7 +125,7 @@ def _is_local_store(store: str) -> bool:
 
 
 def _mlflow_name(name: str) -> str:
-    """It refuses most signs, and whatever would be an odd path."""
+    """Make a name fit for MLflow, which refuses most signs and whatever would be an odd path."""
     parts = (re.sub(r"[^\w. -]", "_", part).strip(".") or "_" for part in name.split("/"))
     return "/".join(parts)[:250]
 

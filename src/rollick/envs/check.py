@@ -14,7 +14,7 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from rollick import importing
 from rollick.envs.adapters.pettingzoo import AsOne
@@ -24,15 +24,15 @@ from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
 from rollick.envs.notes import Fault
 from rollick.envs.options import EnvOptions
-from rollick.envs.protocols import AgentId, Arguments, Info, ResetAnswer, StepAnswer
+from rollick.envs.protocols import AgentId, Arguments, Info, StepAnswer
 from rollick.envs.sharing import CURE
-from rollick.envs.vector import gymnasium as vectors
+from rollick.envs.unbatched import BatchedEnv, Misshapen, SingleEnv
 from rollick.envs.vector.monitor import DEAD_END
 from rollick.errors import Refused, RunFailed
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces import structure
-from rollick.spaces.codec import find_mask, mask_method
+from rollick.spaces.codec import find_mask
 from rollick.spaces.coercion import Unreadable, fraction_in, long_axes
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.layout import Layout
@@ -150,55 +150,6 @@ def _can_open_another(factory: EnvFactory, info: EnvInfo) -> bool:
 def _repetitions(opening: Opening) -> range:
     """Repeat a short opening several times, since it can come out the same by chance."""
     return range(max(STEPS_TO_REPEAT // len(opening) // 5, 1))
-
-
-class Misshapen(Exception):
-    """An answer that is in none of the forms that rollick reads."""
-
-
-class SingleEnv:
-    """A single environment, spoken to in lists as if it were several."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self.ask_mask = env, mask_method(env)
-
-    def reset(self, seed: int | None, ended: np.ndarray | None = None) -> list[ResetAnswer]:
-        return [self._checked(self.env.reset(seed=seed), "reset", "observation, info")]
-
-    def step(self, actions: list[object]) -> list[StepAnswer]:
-        parts = "observation, reward, terminated, truncated, info"
-        answer = self._checked(self.env.step(*copy.deepcopy(actions)), "step", parts)
-        if np.size(answer[2]) != 1 or np.size(answer[3]) != 1:
-            raise Misshapen(f"terminated and truncated are {answer[2:4]}, and not one flag each.")
-        return [answer]
-
-    def _checked(self, answer: object, method: str, parts: str) -> tuple[Any, ...]:
-        values = answer if isinstance(answer, tuple | list) else ()
-        if len(values) != parts.count(",") + 1 or not isinstance(values[-1], Mapping | None):
-            raise Misshapen(f"{method} did not return ({parts}), with info a dict.")
-        return *values[:-1], values[-1] or {}
-
-
-class BatchedEnv:
-    """The sub-environments of a vector environment, spoken to in lists."""
-
-    ask_mask = None
-
-    def __init__(self, env: VectorEnv) -> None:
-        vectors.check_vector(env)
-        self.env, self.masked = env, vectors.has_masks(env)
-
-    def reset(self, seed: int | None, ended: np.ndarray | None = None) -> list[ResetAnswer]:
-        """Return nothing if the environments that have `ended` start again by themselves."""
-        if ended is None:
-            return vectors.reset_each(self.env, self.masked, seed=seed)
-        if vectors.mode_of(self.env) is not AutoresetMode.DISABLED:
-            return []
-        return vectors.reset_each(self.env, self.masked, options={"reset_mask": ended})
-
-    def step(self, actions: list[object]) -> list[StepAnswer]:
-        batch = vectors.batch_of(self.env.single_action_space, actions)
-        return vectors.step_each(self.env, batch, self.masked)
 
 
 def _choose_layout(space: gymnasium.Space, is_team: bool) -> Layout:

@@ -47,7 +47,7 @@ class EnvFactory:
             return env
         if isinstance(env, str | os.PathLike):
             name = importing.absolute(os.fspath(env).strip())
-            with _imported(name).entered():
+            with _isolate_import(name).entered():
                 factory = EnvFactory(
                     suites.as_recipe(registry.find(name)), dict(arguments or {}), name
                 )
@@ -93,10 +93,10 @@ class EnvFactory:
     def suite(self) -> Suite:
         recipe = self.recipe
         if isinstance(recipe, EnvSpec):
-            by_code = suites.owning(str(recipe.entry_point))
-            return by_code or suites.owning(self.name or "") or Suite()
+            by_code = suites.find_by_module(str(recipe.entry_point))
+            return by_code or suites.find_by_module(self.name or "") or Suite()
         name = "" if self.is_in_a_file else self.name or type(recipe).__module__
-        return suites.claiming(name) or suites.owning(name) or Suite()
+        return suites.claiming(name) or suites.find_by_module(name) or Suite()
 
     @property
     def adapter(self) -> Adapter:
@@ -134,7 +134,7 @@ class EnvFactory:
             return self
         return dataclasses.replace(self, arguments={name: num_envs, **self.arguments})
 
-    def portable(self) -> "EnvFactory":
+    def make_portable(self) -> "EnvFactory":
         """Give a form that works once pickled to a worker, which has not run the user's script."""
         if self.is_in_a_file:
             return dataclasses.replace(self, recipe=self.name)
@@ -170,8 +170,8 @@ class EnvFactory:
     def make(self, options: EnvOptions, opened: contextlib.ExitStack) -> Any:
         """Make a Gymnasium, vector or JAX environment. `opened` closes any but the user's own."""
         if options.vary_env:
-            return self._varied(options.vary_env, options, opened)
-        job, imported = isolation.job_of(opened), _imported(self.name)
+            return self._make_varied(options.vary_env, options, opened)
+        job, imported = isolation.job_of(opened), _isolate_import(self.name)
         with imported.entered():
             self._creator()
         own = job.next_isolation(imported)
@@ -198,7 +198,7 @@ class EnvFactory:
 
         return None if self.is_instance else find_sharing(self)
 
-    def _varied(
+    def _make_varied(
         self, values: Variations, options: EnvOptions, opened: contextlib.ExitStack
     ) -> Varied:
         if self.is_instance or options.single_instance:
@@ -276,9 +276,9 @@ class EnvFactory:
         """Make and adapt one. `may_play` allows random moves, to check what it declares."""
         with self._opening():
             made = self.recipe if self.is_instance else self._build(limit)
-            return self._adapted(suites.converted(self.adapter.wrapped(made)), limit, may_play)
+            return self._adapt(suites.convert(self.adapter.wrap(made)), limit, may_play)
 
-    def _adapted(self, env: Any, limit: int | None, may_play: bool) -> Any:
+    def _adapt(self, env: Any, limit: int | None, may_play: bool) -> Any:
         if hasattr(env, "init") and hasattr(env, "num_players") and not hasattr(env, "reset"):
             from rollick.tasks.games import JaxGame
 
@@ -322,7 +322,7 @@ class EnvFactory:
         extra |= self.adapter.hidden_arguments | dict(self.arguments)
         if not self.suite.harmless:
             own_limit = limit or self.arguments.get("max_episode_steps", recipe.max_episode_steps)
-            if (adapting := gym.making_gymnasium(creator, own_limit)) is not creator:
+            if (adapting := gym.adapt_creator(creator, own_limit)) is not creator:
                 recipe = dataclasses.replace(recipe, entry_point=adapting)
         return gymnasium.make(recipe, **extra)
 
@@ -364,7 +364,7 @@ class NoEnv(EnvFactory):
         return None
 
 
-def _imported(name: str | None) -> isolation.Isolation:
+def _isolate_import(name: str | None) -> isolation.Isolation:
     return isolation.of_import(name.rpartition(":")[0] or name) if name else isolation.Isolation(0)
 
 
@@ -380,7 +380,7 @@ def make(env: object, env_args: Arguments | None = None, **arguments: object) ->
     """Open anything that `rollick train` takes, as a Gymnasium or PettingZoo one."""
     factory = EnvFactory.of(env, {**(env_args or {}), **arguments})
     # The caller steps it, so it has the process as it would in a script of their own.
-    _imported(factory.name).release()
+    _isolate_import(factory.name).release()
     made = _steppable(factory._open(None))
     return made.parallel if info_of(made).is_team else made
 

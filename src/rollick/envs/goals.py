@@ -51,7 +51,7 @@ def goals_of(env: Any, codec: SpaceCodec, options: EnvOptions, label: str) -> Go
             x and jax.vmap(lambda *pair, x=x: x(*pair, {})) for x in (reward, terminated)
         )
     else:
-        reward, terminated = (x and _batched(x, examples) for x in (reward, terminated))
+        reward, terminated = (x and _make_batched(x, examples) for x in (reward, terminated))
 
     def judge(xp: ModuleType, *arrays: Array) -> tuple[Array, Array, Array]:
         shape = arrays[0].shape[:-1]
@@ -80,7 +80,7 @@ def _method(env: gymnasium.Env, name: str) -> Any:
     return getattr(env, name, None)
 
 
-def _batched(
+def _make_batched(
     method: Callable[..., ArrayLike], examples: tuple[np.ndarray, np.ndarray]
 ) -> Callable[..., np.ndarray]:
     """Call the method on whole batches if it answers them rightly, or else a goal at a time."""

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from rollick.envs.adapters.gym import converted
+from rollick.envs.adapters.gym import convert_space
 from rollick.envs.adapters.pettingzoo import AsOne
 from rollick.envs.notes import notes_on
 from rollick.errors import Refused
@@ -16,7 +16,7 @@ from rollick.tasks import is_jax_env
 def info_of(env: Any) -> EnvInfo:
     is_vector = isinstance(env, VectorEnv)
     prefix, num_envs = ("single_", env.num_envs) if is_vector else ("", None)
-    spaces = [converted(getattr(env, f"{prefix}{x}_space")) for x in ("observation", "action")]
+    spaces = [convert_space(getattr(env, f"{prefix}{x}_space")) for x in ("observation", "action")]
     for space in spaces:
         if not isinstance(space, gymnasium.Space):
             raise Refused(
@@ -28,7 +28,7 @@ def info_of(env: Any) -> EnvInfo:
     marked = getattr(env, "metadata", {}).get("nondeterministic")
     repeatable = not (marked or getattr(spec, "nondeterministic", False))
     team = isinstance(env, AsOne) or (is_jax_env(env) and hasattr(env, "possible_agents"))
-    state_space = converted(env.state_space) if team else None
+    state_space = convert_space(env.state_space) if team else None
     about = limit, repeatable, team, state_space, is_vector, num_envs
     takes_turns = team and getattr(env, "takes_turns", False)
     why_unsearchable = getattr(getattr(env, "parallel", env), "why_unsearchable", lacks_rules)

@@ -103,9 +103,9 @@ class Job:
         return Isolation(self.seed << 32 | self.opened_envs, imported)
 
     def shared_state(self, env: object, find_evidence: Callable[[], str | None]) -> SharedState:
-        kind = type(getattr(env, "unwrapped", env))
+        kind = type(base := getattr(env, "unwrapped", env))
         shared = self.shared.setdefault(kind, SharedState(kind, find_evidence))
-        shared.open_envs += 1
+        shared.open_envs.add(id(base))
         return shared
 
 

@@ -1,7 +1,7 @@
 """The types of what environments take and give, whichever library they were written for."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, SupportsFloat, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,14 +16,6 @@ Info = dict[str, Any]
 ResetAnswer = tuple[Any, Info]
 StepAnswer = tuple[Any, Any, bool, bool, Info]
 BatchStepAnswer = tuple[object, np.ndarray, np.ndarray, np.ndarray, Info]
-TeamResetAnswer = tuple[Mapping[str, object], Mapping[str, Info]]
-TeamStepAnswer = tuple[
-    Mapping[str, object],
-    Mapping[str, SupportsFloat],
-    Mapping[str, bool],
-    Mapping[str, bool],
-    Mapping[str, Info],
-]
 
 
 class LegacyEnv(Protocol):

@@ -31,14 +31,14 @@ def _from_a_suite(name: str) -> object:
     return suite.find(name)
 
 
-def _registered(name: str) -> EnvSpec | None:
+def _find_spec(name: str) -> EnvSpec | None:
     """Look an id up in Gymnasium, or else in gym. A name without a version is the latest."""
 
     def among(specs: Mapping[str, EnvSpec]) -> EnvSpec | None:
         versions = [spec for spec in specs.values() if spec.id.rpartition("-v")[0] == name]
         return specs.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
 
-    return among(gymnasium.registry) or among(gym.registered())
+    return among(gymnasium.registry) or among(gym.list_registered())
 
 
 def find(name: str) -> object:
@@ -51,13 +51,13 @@ def find(name: str) -> object:
     if place:
         # `module:id` registers an id, and `module:name` names a class or factory.
         module = importing.load_module(place)
-        if hasattr(module, rest) or not (_registered(rest) or "-v" in rest or "/" in rest):
+        if hasattr(module, rest) or not (_find_spec(rest) or "-v" in rest or "/" in rest):
             return importing.load_object(name)
     if rest in OWN:
         return importing.load_object(OWN[rest])
     if place and (recipe := _from_a_suite(rest)) is not None:
         return recipe
-    if spec := _registered(rest):
+    if spec := _find_spec(rest):
         return spec
     import pettingzoo
 
@@ -65,7 +65,7 @@ def find(name: str) -> object:
     kinds |= dict.fromkeys(pettingzoo.parallel_registry, "parallel")
     if rest in kinds:
         return functools.partial(pettingzoo.make, kinds[rest], rest)
-    known = [*gymnasium.registry, *gym.registered(), *OWN, *kinds]
+    known = [*gymnasium.registry, *gym.list_registered(), *OWN, *kinds]
     raise Refused(
         f"There is no environment {rest}.{nearest(rest, known)} "
         "Your own is given as file.py:name, and an id from another package as module:id."

@@ -31,7 +31,8 @@ class SharedState:
     """
 
     def __init__(self, kind: type, find_evidence: Callable[[], str | None]) -> None:
-        self.kind, self.find_evidence, self.open_envs = kind, functools.cache(find_evidence), 0
+        self.kind, self.find_evidence = kind, functools.cache(find_evidence)
+        self.open_envs: set[int] = set()  # by id, since a function may give the same one each time
         self.steps_left, self.resets_left = STEPS, RESETS
         self.stepped: set[str] = set()
         self.found: str | None = None  # the name of such a variable
@@ -52,7 +53,7 @@ class SharedState:
         yield
         if both := self.stepped & self._changed(before):
             self.found = min(both, key=lambda name: (len(name), name))
-        if self.found and self.open_envs > 1 and (evidence := self.find_evidence()):
+        if self.found and len(self.open_envs) > 1 and (evidence := self.find_evidence()):
             raise RunFailed(
                 f"The copies of {self.kind.__name__} share one simulation: step and reset both "
                 f"change {self.found}, which is global, and {evidence}. To mend it, {CURE}."
@@ -61,7 +62,7 @@ class SharedState:
     @property
     def awaits_reset(self) -> bool:
         """Return True if steps changed a global variable, and no reset has been examined since."""
-        return self.open_envs > 1 and bool(self.stepped) and self.resets_left == RESETS
+        return len(self.open_envs) > 1 and bool(self.stepped) and self.resets_left == RESETS
 
     def _changed(self, before: dict[str, str | bytes]) -> set[str]:
         after = self._variables() if before else {}

@@ -99,15 +99,15 @@ def claiming(name: str) -> Suite | None:
     return next((x for x in SUITES if x.names and re.match(x.names, name)), None)
 
 
-def owning(origin: str) -> Suite | None:
+def find_by_module(origin: str) -> Suite | None:
     """Find the suite that owns the code at `module` or `module:name`."""
     module = f"{origin.partition(':')[0]}."
     return next((x for x in SUITES for own in x.modules if module.startswith(f"{own}.")), None)
 
 
-def converted(made: object) -> object:
+def convert(made: object) -> object:
     """Give an object of a suite with an interface of its own one that rollick knows."""
-    return _adapter_for(made).converted(made)
+    return _adapter_for(made).convert(made)
 
 
 def as_recipe(given: object) -> object:
@@ -118,7 +118,9 @@ def as_recipe(given: object) -> object:
 def _adapter_for(made: object) -> type[Adapter]:
     # gymnax makes a pair: an environment and its parameters.
     env = made[0] if isinstance(made, tuple) and made else made
-    suite = next(filter(None, (owning(kind.__module__) for kind in type(env).__mro__)), None)
+    suite = next(
+        filter(None, (find_by_module(kind.__module__) for kind in type(env).__mro__)), None
+    )
     if suite:
         return suite.adapter_class
     # Users of the JAX suites write wrappers that share no class with the suite.

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rollick.core import MASK
 from rollick.envs.adapters.conventions import Ported
-from rollick.envs.adapters.gym import converted
+from rollick.envs.adapters.gym import convert_space
 from rollick.envs.protocols import AgentId, ByAgent
 from rollick.envs.proxy import Proxy
 
@@ -111,7 +111,7 @@ def _number(reward: object) -> float:
 def find_sign_of_turns(game: AECEnv) -> str | None:
     """Play a game that says `is_parallelizable`, for a sign that its agents cannot move at once."""
     ported = Ported(game, None)
-    choices = {x: copy.deepcopy(converted(game.action_space(x))) for x in game.possible_agents}
+    choices = {x: copy.deepcopy(convert_space(game.action_space(x))) for x in game.possible_agents}
     for index, space in enumerate(choices.values()):
         space.seed(index)
     try:

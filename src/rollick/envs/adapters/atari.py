@@ -46,7 +46,7 @@ class AtariAdapter(Adapter):
         """What suits the screen does not suit the game's memory."""
         return [usual[-1], "atari"] if self.is_standard else []
 
-    def wrapped(self, env: object) -> object:
+    def wrap(self, env: object) -> object:
         return Atari(env) if self.is_standard and isinstance(env, gymnasium.Env) else env
 
 

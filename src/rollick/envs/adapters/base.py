@@ -22,14 +22,14 @@ class Adapter:
         return None
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         """Give an object of one of the suite's classes an interface that rollick knows."""
         return made
 
     @classmethod
     def as_recipe(cls, given: object) -> object:
         """Convert it, or give a function that makes one if it can serve many environments."""
-        return cls.converted(given)
+        return cls.convert(given)
 
     @property
     def name(self) -> str | None:
@@ -64,6 +64,6 @@ class Adapter:
         """List the names to look for among the presets, in order."""
         return usual
 
-    def wrapped(self, env: object) -> object:
+    def wrap(self, env: object) -> object:
         """Turn what the recipe made into a Gymnasium, PettingZoo or JAX environment."""
         return env

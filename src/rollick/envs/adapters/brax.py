@@ -35,7 +35,7 @@ class BraxAdapter(jax_suite.JaxSuiteAdapter):
         return envs.create(name, **arguments)
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         if not isinstance(made, envs.Env):
             return made
         length, repeat = getattr(made, "episode_length", None), getattr(made, "action_repeat", 1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rollick.envs.adapters.gym import Legacy, converted
+from rollick.envs.adapters.gym import Legacy, convert_space
 from rollick.envs.protocols import ByAgent, LegacyEnv
 
 
@@ -24,7 +24,7 @@ def holds_a_team(env: LegacyEnv) -> bool:
     observed, acted = spaces_by_agent(env.observation_space), spaces_by_agent(env.action_space)
     if not observed or not acted or observed.keys() != acted.keys():
         return False
-    space, ported = copy.deepcopy(converted(env.action_space)), Legacy(env)
+    space, ported = copy.deepcopy(convert_space(env.action_space)), Legacy(env)
     space.seed(0)
     try:
         ported.reset(seed=0)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import gym
 
 
-def converted(space: Any) -> Any:
+def convert_space(space: Any) -> Any:
     """Convert a space of gym's, which is no relation of Gymnasium's, by its class name."""
     if isinstance(space, spaces.Space):
         return space
@@ -34,9 +34,11 @@ def converted(space: Any) -> Any:
             case "MultiBinary":
                 return spaces.MultiBinary(space.n)
             case "Tuple":
-                return spaces.Tuple([converted(part) for part in space.spaces])
+                return spaces.Tuple([convert_space(part) for part in space.spaces])
             case "Dict":
-                return spaces.Dict([(key, converted(part)) for key, part in space.spaces.items()])
+                return spaces.Dict(
+                    [(key, convert_space(part)) for key, part in space.spaces.items()]
+                )
     return space
 
 
@@ -55,7 +57,7 @@ def _box(space: gym.spaces.Box) -> spaces.Box:
         ) from None
 
 
-def registered() -> dict[str, EnvSpec]:
+def list_registered() -> dict[str, EnvSpec]:
     """Give the ids that other packages have registered with gym, as Gymnasium's specs."""
     registry = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
     return {
@@ -71,7 +73,7 @@ def registered() -> dict[str, EnvSpec]:
     }
 
 
-def making_gymnasium(creator: Callable[..., Any], limit: int | None) -> Callable[..., Any]:
+def adapt_creator(creator: Callable[..., Any], limit: int | None) -> Callable[..., Any]:
     """Adapt a creator for `gymnasium.make`, which takes no environment of another class."""
     if isinstance(creator, type) and issubclass(creator, gymnasium.Env):
         return creator
@@ -96,7 +98,7 @@ class Legacy(gymnasium.Env):
         self.env, self.ported = env, Ported(env, limit)
         for name in ("observation_space", "action_space"):
             if hasattr(env, name):
-                setattr(self, name, converted(getattr(env, name)))
+                setattr(self, name, convert_space(getattr(env, name)))
         self.max_episode_steps = limit_of(env)
         self.render_mode = getattr(env, "render_mode", None)
         marked = getattr(getattr(env, "spec", None), "nondeterministic", False)

@@ -31,7 +31,7 @@ class GymnaxAdapter(jax_suite.JaxSuiteAdapter):
         return env, params.replace(**{k: x for k, x in arguments.items() if k in fields})
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         env, params = made if isinstance(made, tuple) else (made, None)
         if not jax_suite.is_or_wraps(env, Environment):
             return made

@@ -24,7 +24,7 @@ JaxStep = tuple[PyTree, PyTree, PyTree, Array, Array | bool, dict[str, Array]]
 
 
 class JaxSuiteAdapter(Adapter):
-    """Its names are `suite/id`, and `converted` turns what `make` gives into a `JaxEnv`."""
+    """Its names are `suite/id`, and `convert` turns what `make` gives into a `JaxEnv`."""
 
     @staticmethod
     def ids() -> Iterable[str]:
@@ -113,7 +113,7 @@ def without_auto_reset(env: T, no_reset: type) -> T:
     return copy_of(env, types.new_class(type(env).__name__, (type(env), no_reset)))
 
 
-def given_longer(env: T, limits: Collection[str]) -> T:
+def extend_limits(env: T, limits: Collection[str]) -> T:
     """Copy an environment and its wrappers, with each of these time limits one step later.
 
     Most suites report a time limit as a termination. It was one only if this copy ends there too.
@@ -122,7 +122,7 @@ def given_longer(env: T, limits: Collection[str]) -> T:
     own = {name: getattr(env, name, None) for name in limits if _is_stored(env, name)}
     changes = {name: limit + 1 for name, limit in own.items() if limit is not None}
     if "_env" in vars(env):
-        changes["_env"] = given_longer(vars(env)["_env"], limits)
+        changes["_env"] = extend_limits(vars(env)["_env"], limits)
     return copy_of(env, **changes)
 
 

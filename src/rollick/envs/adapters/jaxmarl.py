@@ -53,7 +53,7 @@ class JaxMarlAdapter(jax_suite.JaxSuiteAdapter):
         return jaxmarl.make(name, **arguments)
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         if not jax_suite.is_or_wraps(made, MultiAgentEnv):
             return made
         for layer in jax_suite.layers_of(made):
@@ -86,7 +86,7 @@ class JaxMarl(JaxTeam):
         self.is_brax = any(kind.__name__ == "MABraxEnv" for kind in type(self.task).__mro__)
         if self.is_brax and self.task.auto_reset:
             self.task.env = self.task.env.env
-        self.longer = jax_suite.given_longer(self.env, LIMITS)
+        self.longer = jax_suite.extend_limits(self.env, LIMITS)
         self.action_space = spaces.Dict(
             [(agent, jax_suite.action_space_of(env.action_space(agent))) for agent in self.agents]
         )

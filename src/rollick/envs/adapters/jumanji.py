@@ -31,7 +31,7 @@ class JumanjiAdapter(jax_suite.JaxSuiteAdapter):
         return jumanji.make(name, **arguments)
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         if not isinstance(made, jumanji.Environment):
             return made
         for layer in jax_suite.layers_of(made):
@@ -46,7 +46,7 @@ class Jumanji(JaxEnv):
     render_mode, keeps_own_time = "rgb_array", True
 
     def __init__(self, env: jumanji.Environment) -> None:
-        self.env, self.longer = env, jax_suite.given_longer(env, ["time_limit"])
+        self.env, self.longer = env, jax_suite.extend_limits(env, ["time_limit"])
         limit = getattr(env, "time_limit", None)
         self.max_episode_steps = limit if isinstance(limit, int) else None
         if not isinstance(env.action_spec, specs.Array):
@@ -116,7 +116,7 @@ def _by_name(observation: PyTree, spec: specs.Spec) -> PyTree:
 
 
 def _space_of(observation: PyTree, spec: specs.Spec) -> spaces.Space:
-    """Its integers are read as numbers: most are counts, and many leave their declared range."""
+    """Give its space. Integers are numbers, as most are counts and many leave their range."""
     if isinstance(spec, specs.Array):
         return jax_suite.box_of(observation, specs.jumanji_specs_to_gym_spaces(spec))
     parts = {name: _space_of(observation[name], x) for name, x in _parts(spec).items()}

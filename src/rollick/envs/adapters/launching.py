@@ -24,7 +24,7 @@ IN_NAMESPACE = sys.executable, "-I", "-S", str(Path(__file__).with_name("network
 
 
 def executable(candidates: Sequence[Path], what: str) -> str:
-    """The first of these that is a file, or else a command of the first one's name."""
+    """Find the first of these that is a file, or else a command of the first one's name."""
     given = candidates[0]
     found = next((str(x.absolute()) for x in candidates if x.is_file()), shutil.which(given))
     if found is None:
@@ -112,7 +112,7 @@ class GameProcess:
         self._finaliser = weakref.finalize(self, _end, self.process, self.output)
 
     def fate(self) -> str | None:
-        """How it ended and what it last printed, or None while it runs."""
+        """Say how the game ended and what it last printed, or return None while it runs."""
         if (code := self.process.poll()) is None:
             return None
         self.output.seek(max(self.output.seek(0, os.SEEK_END) - LAST_WORDS, 0))

@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 
 from rollick.envs.adapters.containers import spaces_by_agent
 from rollick.envs.adapters.conventions import limit_of
-from rollick.envs.adapters.gym import Legacy, converted
+from rollick.envs.adapters.gym import Legacy, convert_space
 from rollick.envs.protocols import AgentId, ByAgent, Info, LegacyEnv
 from rollick.errors import Refused, RunFailed
 
@@ -38,8 +38,8 @@ class Listed(ParallelEnv):
         self.is_keyed = isinstance(getattr(env.action_space, "spaces", env.action_space), Mapping)
         self.container = tuple if hasattr(env.action_space, "spaces") else list
         self.possible_agents = list(acted)
-        self.observation_spaces = {agent: converted(observed[agent]) for agent in acted}
-        self.action_spaces = {agent: converted(space) for agent, space in acted.items()}
+        self.observation_spaces = {agent: convert_space(observed[agent]) for agent in acted}
+        self.action_spaces = {agent: convert_space(space) for agent, space in acted.items()}
         self.agents: list[AgentId] = []
         self.actions: ByAgent[object] = {}
 

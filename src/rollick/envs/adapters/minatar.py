@@ -15,7 +15,7 @@ class MinAtarAdapter(Adapter):
         if "MinAtar/Breakout-v0" not in gymnasium.registry:
             importlib.import_module("minatar.gym").register_envs()
 
-    def wrapped(self, env: object) -> object:
+    def wrap(self, env: object) -> object:
         is_registered = isinstance(self.recipe, EnvSpec)
         return MinAtar(env) if is_registered and isinstance(env, gymnasium.Env) else env
 

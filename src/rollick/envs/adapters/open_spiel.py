@@ -33,7 +33,7 @@ class OpenSpielAdapter(Adapter):
         return functools.partial(_open_by_name, game)
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         return OpenSpielGame(made) if isinstance(made, pyspiel.Game) else made
 
     @classmethod

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from rollick.core import CUT, GONE, PLAYING, STATUS
 from rollick.envs.adapters.conventions import Ported
-from rollick.envs.adapters.gym import converted
+from rollick.envs.adapters.gym import convert_space
 from rollick.envs.protocols import AgentId, ByAgent, Info, ResetAnswer, StepAnswer
 from rollick.errors import Refused, RunFailed
 from rollick.spaces.observations import MASK
@@ -57,7 +57,7 @@ class AsOne(gymnasium.Env):
         self.parallel, self.possible_agents = parallel, list(parallel.possible_agents)
         self.ported, self.declared = Ported(parallel, None), set(self.possible_agents)
         self.observation_space, self.action_space = (
-            spaces.Dict([(agent, converted(space(agent))) for agent in self.possible_agents])
+            spaces.Dict([(agent, convert_space(space(agent))) for agent in self.possible_agents])
             for space in (parallel.observation_space, parallel.action_space)
         )
         self.state_space = getattr(parallel, "state_space", None)
@@ -77,7 +77,7 @@ class AsOne(gymnasium.Env):
         observations, infos = self.ported.reset(seed=seed)
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping)):
             raise RunFailed("A team's reset must return (observations, infos), each a dict.")
-        self.playing = self._declared(self.parallel.agents)
+        self.playing = self._check_declared(self.parallel.agents)
         self.latest = _given(observations)
         return self.latest, self._info(observations, infos, cut=[])
 
@@ -91,10 +91,10 @@ class AsOne(gymnasium.Env):
                 "terminations, truncations and infos."
             )
         observations, rewards, terminated, truncated, infos = answer
-        self._declared(rewards)
+        self._check_declared(rewards)
         self.playing = [
             agent
-            for agent in self._declared(self.parallel.agents)
+            for agent in self._check_declared(self.parallel.agents)
             if not (terminated.get(agent) or truncated.get(agent))
         ]
         cut = [agent for agent in acted if truncated.get(agent) and not terminated.get(agent)]
@@ -107,7 +107,7 @@ class AsOne(gymnasium.Env):
         over, info = not self.playing, self._info(observations, infos, cut)
         return observations, rewards, over and not cut, over and bool(cut), info
 
-    def _declared(self, agents: Iterable[AgentId]) -> list[AgentId]:
+    def _check_declared(self, agents: Iterable[AgentId]) -> list[AgentId]:
         for agent in agents:
             if agent not in self.declared:
                 raise RunFailed(
@@ -117,10 +117,7 @@ class AsOne(gymnasium.Env):
         return list(agents)
 
     def _info(
-        self,
-        observations: Mapping[AgentId, object],
-        infos: Mapping[Any, Info],
-        cut: list[AgentId],
+        self, observations: Mapping[AgentId, object], infos: Mapping[Any, Info], cut: list[AgentId]
     ) -> Info:
         status, masks, given = [], {}, dict[str, list[Any]]()
         for agent in self.possible_agents:

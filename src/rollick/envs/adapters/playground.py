@@ -26,7 +26,7 @@ class PlaygroundAdapter(jax_suite.JaxSuiteAdapter):
         return registry.load(name, config_overrides={"impl": "jax", **arguments})
 
     @staticmethod
-    def converted(made: object) -> object:
+    def convert(made: object) -> object:
         if not isinstance(made, MjxEnv):
             return made
         for layer in jax_suite.layers_of(made, "env"):

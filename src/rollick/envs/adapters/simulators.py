@@ -11,7 +11,7 @@ from rollick.settings import Settings
 KINDS = {
     "unity": (
         "rollick.envs.adapters.unity.options:UnityOptions",
-        "rollick.envs.adapters.unity.opening:opened",
+        "rollick.envs.adapters.unity.opening:open_game",
     ),
     "torcs": (
         "rollick.envs.adapters.torcs.options:TorcsOptions",

@@ -62,7 +62,7 @@ class TurnBased(AsOne):
     def step(self, action: Mapping[AgentId, object]) -> StepAnswer:
         self.channels.step(action[self.playing[0]])
         rewards = self.channels.rewards
-        self._declared(rewards)
+        self._check_declared(rewards)
         observations, is_cut, info = self._next_turn()
         over = not self.playing
         return observations, rewards, over and not is_cut, over and is_cut, info
@@ -73,7 +73,7 @@ class TurnBased(AsOne):
         # A player that has left takes one more turn, with no move.
         for _ in range(len(self.possible_agents) + 1):
             terminated, truncated, infos = game.terminations, game.truncations, infos | game.infos
-            left = [x for x in self._declared(game.agents) if not terminated.get(x)]
+            left = [x for x in self._check_declared(game.agents) if not terminated.get(x)]
             observations |= {x: game.observe(x) for x in left if truncated.get(x)}
             left = [x for x in left if not truncated.get(x)]
             self.playing = [game.agent_selection] if left else []

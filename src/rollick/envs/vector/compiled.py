@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 from rollick.core import ACT, STATUS, Episode, Frame, Timestep
 from rollick.envs.episodes import SUMMED, cost_metrics, episode_of, is_flag, no_such_cost
 from rollick.envs.options import EnvOptions
-from rollick.envs.vector.team_monitor import scored
+from rollick.envs.vector.team_monitor import score_team
 from rollick.errors import Refused
 from rollick.maths.keys import key_from, keys_for
 from rollick.maths.noise import uniform_action
@@ -158,7 +158,7 @@ class CompiledEnv:
     def episode(self, record: list[float]) -> Episode:
         length, returns, numbers = record[0], record[1:][: self.earners], record[1 + self.earners :]
         score, metrics = (
-            scored(self.codec, self.options.team_score, returns)
+            score_team(self.codec, self.options.team_score, returns)
             if self.codec.is_team
             else (returns[0], {})
         )

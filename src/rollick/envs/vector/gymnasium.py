@@ -62,7 +62,7 @@ class GymnasiumVecEnv:
         return [Step(frame, first_frame=frame, seeding=seedings[0]) for frame in frames]
 
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Step]:
-        assert orders is None, "a vector environment resets and steps all of its copies itself"
+        assert orders is None, "a vector environment resets and steps its sub-environments itself"
         return self._step(self.codec.actions.decode(actions))
 
     def step_decoded(self, actions: Sequence[object]) -> list[Step]:
@@ -102,7 +102,7 @@ class GymnasiumVecEnv:
             last, last_info = info["final_obs"], info.get("final_info", {})
         monitor.steps += 1
         monitor.length += 1
-        reward = monitor.clipped(monitor.add_reward(reward, last_info))
+        reward = monitor.clip_reward(monitor.add_reward(reward, last_info))
         frame = monitor.after(last, last_info, terminated, live=not ended)
         step = Step(
             frame,

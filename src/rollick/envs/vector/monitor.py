@@ -9,14 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollick.core import Episode, Frame
-from rollick.envs.adapters.gym import converted
-from rollick.envs.episodes import (
-    FLAGS,
-    SUMMED,
-    cost_metrics,
-    episode_of,
-    is_flag,
-)
+from rollick.envs.adapters.gym import convert_space
+from rollick.envs.episodes import FLAGS, SUMMED, cost_metrics, episode_of, is_flag
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.codec import SpaceCodec, find_mask
@@ -81,7 +75,7 @@ class Monitor:
         self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
 
     def watch_fractions(self, space: object) -> None:
-        self.whole = declared_whole(self.codec.observations.leaves, converted(space))
+        self.whole = declared_whole(self.codec.observations.leaves, convert_space(space))
 
     def _warn_of_fractions(self, observation: object) -> None:
         for leaf in self.whole:
@@ -183,7 +177,7 @@ class Monitor:
         """Give the reward to learn from, for one in the environment's form."""
         return self.number(value, what)
 
-    def clipped(self, reward: Reward) -> Reward:
+    def clip_reward(self, reward: Reward) -> Reward:
         limit = self.options.reward_clip
         return reward if limit is None else np.minimum(np.maximum(reward, -limit), limit)
 
@@ -203,10 +197,10 @@ class Monitor:
         if self.takes_mask and (self.masked is not False or MASK in info):
             mask = self.mask(observation, info, live)
             frame = frame if mask is None else frame._replace(mask=mask)
-        return self._fitted(frame) if frame.lists else frame
+        return self._fit_lists(frame) if frame.lists else frame
 
-    def _fitted(self, frame: Frame) -> Frame:
-        """In training a table keeps its declared size, where a policy at play takes any."""
+    def _fit_lists(self, frame: Frame) -> Frame:
+        """Check the lists. In training a table keeps its declared size, but at play any will do."""
         try:
             frame = pointed(self.codec, frame)
         except Unreadable as reason:

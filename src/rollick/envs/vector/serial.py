@@ -135,7 +135,7 @@ class SubEnv:
             if terminated or truncated:
                 break
         if self.options.reward_clip:
-            total = self.monitor.clipped(total)
+            total = self.monitor.clip_reward(total)
         return observation, total, terminated, truncated, info
 
     def masked(self) -> set[str]:

@@ -52,7 +52,7 @@ class SubprocVecEnv:
     def __init__(
         self, factory: EnvFactory, workers: int, options: EnvOptions, seed: int = 0
     ) -> None:
-        opening = packed((factory.portable(), options))
+        opening = packed((factory.make_portable(), options))
         self.workers = [Worker(number) for number in range(workers)]
         self.ended: list[Worker] = []  # in the order that they did
         for worker in self.workers:
@@ -93,7 +93,7 @@ class SubprocVecEnv:
         return answers
 
     def start(self, codec: SpaceCodec, options: EnvOptions, plan: EpisodePlan) -> None:
-        """Each worker has opened one environment so far, and now opens the rest of its share."""
+        """Have each worker, which has opened one environment so far, open the rest of its share."""
         shares = np.array_split(np.arange(plan.num_envs), len(self.workers))
         for worker, share in zip(self.workers, shares, strict=True):
             worker.share = slice(share[0], share[-1] + 1)

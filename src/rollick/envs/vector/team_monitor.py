@@ -20,7 +20,7 @@ SCORES: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
-def scored(
+def score_team(
     codec: SpaceCodec, team_score: str, returns: Sequence[float]
 ) -> tuple[float, dict[str, float]]:
     """Give the team's score, and the return of each member and of each of several sides."""
@@ -79,5 +79,5 @@ class TeamMonitor(Monitor):
         return f"the action mask of {stuck[0]}" if stuck else super().name_of_mask(given)
 
     def episode(self) -> Episode:
-        score, returns = scored(self.codec, self.options.team_score, self.returns.tolist())
+        score, returns = score_team(self.codec, self.options.team_score, self.returns.tolist())
         return episode_of(score, self.length, super().episode().metrics | returns)

@@ -23,7 +23,7 @@ REPEAT_AFTER, SETTLE = 0.1, 0.02  # seconds
 
 
 def parsed(message: str) -> driving.Sensors | None:
-    """None unless every sensor that is read is there, whole and finite."""
+    """Parse the sensors, or return None unless each that is read is there, whole and finite."""
     groups = dict(GROUP.findall(message))
     try:
         sensors = {
@@ -109,7 +109,7 @@ class Link:
         return None
 
     def drive(self, controls: Mapping[str, float]) -> driving.Sensors | None:
-        """The sensors after these controls, or None if the race is over."""
+        """Send the controls, and return the sensors that follow, or None if the race is over."""
         # A game that did not wait has sent sensors that are older than these controls.
         if any(message in ENDINGS for message in self.heard()):
             return None

@@ -123,7 +123,7 @@ class Api1(Dialect):
     @staticmethod
     def _array(seen: Message) -> np.ndarray:
         if seen.compression == PNG:
-            return pictures.joined_pngs(seen.files, seen.shape, seen.mapping)
+            return pictures.join_pngs(seen.files, seen.shape, seen.mapping)
         return np.array(seen.floats.data, np.float32).reshape(seen.shape)
 
     def add_action(self, actions: Any, numbers: list[float], indices: list[int]) -> None:
@@ -186,8 +186,8 @@ class Api4(Dialect):
 
     @staticmethod
     def _arrays(agent: Message, brain: Message) -> tuple[np.ndarray, ...]:
-        pairs = zip(map(pictures.decoded, agent.files), brain.cameras, strict=True)
-        images = [pictures.greyed(image) if camera.grey else image for image, camera in pairs]
+        pairs = zip(map(pictures.decode, agent.files), brain.cameras, strict=True)
+        images = [pictures.to_grey(image) if camera.grey else image for image, camera in pairs]
         return (*images, np.array(agent.vector, np.float32)) if agent.vector else tuple(images)
 
     def add_action(self, actions: Any, numbers: list[float], indices: list[int]) -> None:

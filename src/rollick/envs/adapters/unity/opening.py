@@ -9,7 +9,7 @@ from rollick.envs.adapters.unity.vector import UnityVecEnv
 from rollick.errors import Refused, RunFailed
 
 
-def opened(path: str, options: UnityOptions) -> UnityVecEnv | UnityTeam:
+def open_game(path: str, options: UnityOptions) -> UnityVecEnv | UnityTeam:
     scene = _open_scene(path, options)
     try:
         return UnityTeam(scene) if options.team else UnityVecEnv(scene)

@@ -27,7 +27,7 @@ class UnityOptions(Settings):
     agents: int | None = setting(
         None, "The most agents alive at once; counted at the start if unset.", least=1, most=2**16
     )
-    team: bool = setting(False, "The agents are one team, and not copies of a task.")
+    team: bool = setting(False, "The agents are one team, and not separate environments.")
     zero_nan_rewards: bool = setting(False, "Read a NaN reward as 0, as Crawler needs.")
 
     def __post_init__(self) -> None:

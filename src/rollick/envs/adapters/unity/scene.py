@@ -101,16 +101,16 @@ class Scene:
         return {name: float(value) for name, value in taken.items()}
 
     def reset(self) -> list[Entry]:
-        return self._trained(self._play(lambda entry: None, reset=True))
+        return self._keep_trained(self._play(lambda entry: None, reset=True))
 
     def step(self, action_for: ActionFor) -> list[Entry]:
         """Answer each agent that has asked, where None stands still. Ends come before starts."""
         entries = self._play(action_for)
         if self.dialect.needs_reset:
             entries += self._play(action_for, reset=True)
-        return self._trained(entries)
+        return self._keep_trained(entries)
 
-    def _trained(self, entries: list[Entry]) -> list[Entry]:
+    def _keep_trained(self, entries: list[Entry]) -> list[Entry]:
         kept = [entry for entry in entries if self.trains(entry.behaviour)]
         for index, entry in enumerate(kept):
             if math.isnan(entry.reward):

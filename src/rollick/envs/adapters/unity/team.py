@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Mapping
 
 import numpy as np
 from gymnasium import spaces
@@ -9,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from rollick.envs.adapters.unity.records import Entry
 from rollick.envs.adapters.unity.scene import Scene
-from rollick.envs.protocols import Info, TeamResetAnswer, TeamStepAnswer
+from rollick.envs.protocols import Info
 from rollick.errors import RunFailed
 from rollick.spaces.observations import MASK
 
@@ -42,7 +43,9 @@ class UnityTeam(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
 
-    def reset(self, seed: int | None = None, options: object = None) -> TeamResetAnswer:
+    def reset(
+        self, seed: int | None = None, options: object = None
+    ) -> tuple[dict[str, object], dict[str, Info]]:
         self.names: dict[tuple[str, int], str] = {}
         absent, entries = list(self.possible_agents), self.scene.reset()
         for _ in range(MOST_REPORTS):
@@ -57,7 +60,7 @@ class UnityTeam(ParallelEnv):
             entries = self.scene.step(lambda entry: None)
         raise _silence(absent)
 
-    def step(self, actions: dict[str, np.ndarray]) -> TeamStepAnswer:
+    def step(self, actions: dict[str, np.ndarray]) -> tuple[Mapping[str, object], ...]:
         acted, awaited = self.agents, set(self.agents)
         rewards, ends = dict.fromkeys(acted, 0.0), dict[str, Entry]()
 
@@ -95,5 +98,5 @@ class UnityTeam(ParallelEnv):
 def _silence(names: list[str]) -> RunFailed:
     return RunFailed(
         f"{', '.join(names)} asked for no decision in {MOST_REPORTS:,} reports. A team's agents "
-        "must all be there from the start; otherwise train them as copies, with ppo or sac."
+        "must all be there from the start; otherwise train them separately, with ppo or sac."
     )

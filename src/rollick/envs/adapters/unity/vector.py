@@ -77,7 +77,7 @@ class UnityVecEnv(VectorEnv):
         return batch_of(space, seen), rewards, terminated, truncated, infos
 
     def _statistics(self, ended: np.ndarray) -> dict[str, np.ndarray]:
-        """They are the whole scene's, so only the first of the episodes that end is given them."""
+        """Give the scene's statistics to only the first of the episodes that end."""
         columns: dict[str, np.ndarray] = {}
         for index in np.flatnonzero(ended):
             for name, value in self.scene.take_statistics().items():
