@@ -162,7 +162,7 @@ def test_a_survey_tells_controls_that_all_apply_from_a_choice_with_parameters(ap
             space, lambda _, action: (sum(action[1:]) if applies else action[1 + action[0]])[0]
         )
 
-    found = survey(request_for("auto", make))
+    found = survey(request_for("auto", make).draft)
     assert isinstance(found.spec.actions, MixedActions) == applies
 
 

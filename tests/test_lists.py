@@ -129,7 +129,7 @@ def test_order_and_padding_change_nothing_in_a_graph_but_its_edges_do():
     ],
 )
 def test_a_survey_sees_that_the_legal_moves_follow_the_items(arguments, expected):
-    assert survey(request_for("auto", Largest, env_args=arguments)).spec.pointing == expected
+    assert survey(request_for("auto", Largest, env_args=arguments).draft).spec.pointing == expected
 
 
 def test_a_board_whose_empty_rows_are_the_legal_ones_is_no_table():
@@ -141,7 +141,7 @@ def test_a_board_whose_empty_rows_are_the_legal_ones_is_no_table():
         def step(self, action):
             return super().step(0)
 
-    assert not survey(request_for("auto", Board, env_args={"padded": True})).spec.lists
+    assert not survey(request_for("auto", Board, env_args={"padded": True}).draft).spec.lists
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import rollick
 from rollick.config import file as config_file
 from rollick.config import secrets
 from rollick.config.identity import fingerprint
+from rollick.config.layers import Layer, Origin
 from rollick.config.request import request_for
 from rollick.experiments.trials import Trial
 
@@ -215,7 +216,8 @@ def test_a_run_keeps_the_identities_that_it_began_with():
 
 
 def test_an_automatic_run_records_what_it_was_given_and_what_a_resume_changes():
-    chosen = request_for("CartPole-v1", gamma=0.5).choosing("ppo", {"epochs": 2}).settings
+    draft = request_for("CartPole-v1", gamma=0.5).draft
+    chosen = draft.choose("ppo", Layer(Origin.CHOICE, {"epochs": 2})).settings
     config_file.write(chosen, Path("run"))
     assert config_file.read("run").given_to_auto == ["gamma"]
     changed = dataclasses.replace(chosen.agent, epochs=3)

@@ -12,7 +12,7 @@ from rollick.config import file as config_file
 from rollick.config import trust
 from rollick.config.request import Request
 from rollick.envs.vector.host import HostEnv
-from rollick.resolve.problem import prepare
+from rollick.resolve.preparation import prepare
 from rollick.storage import folder, stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import Progress
