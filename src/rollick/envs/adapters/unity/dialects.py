@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
-from google.protobuf.message import Message
 
 from rollick.envs.adapters.unity import pictures, schema, side_channels
 from rollick.envs.adapters.unity.options import UnityOptions
 from rollick.envs.adapters.unity.records import RESET, STEP, Controls, Entry
+from rollick.envs.adapters.unity.schema import Message
 from rollick.errors import Refused
 
 CONTINUOUS, EXTERNAL, PNG = 1, 2, 1
@@ -173,8 +173,9 @@ class Api4(Dialect):
         """A finished agent already shows its next episode, so it makes two entries."""
         over = self.needs_reset = output.report.over
         for reported in output.report.behaviours:
-            brain = self.brains.get(reported.behaviour)
-            for agent in reported.agents.each if brain else ():
+            if (brain := self.brains.get(reported.behaviour)) is None:
+                continue
+            for agent in reported.agents.each:
                 key, seen = (reported.behaviour, agent.id), self._arrays(agent, brain)
                 cut = agent.at_limit or over
                 if agent.done:

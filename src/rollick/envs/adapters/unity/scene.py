@@ -8,13 +8,14 @@ import struct
 import time
 from pathlib import Path
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from rollick.envs.adapters import launching
 from rollick.envs.adapters.unity import side_channels
 from rollick.envs.adapters.unity.dialects import DIALECTS, ActionFor, Api1, Dialect
 from rollick.envs.adapters.unity.options import UnityOptions
 from rollick.envs.adapters.unity.records import Controls, Entry
+from rollick.envs.adapters.unity.schema import Message
 from rollick.envs.adapters.unity.server import Server
 from rollick.errors import Refused, RunFailed, nearest
 

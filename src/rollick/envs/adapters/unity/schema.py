@@ -2,6 +2,7 @@
 
 import re
 from types import SimpleNamespace
+from typing import Any, Protocol
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -18,6 +19,12 @@ ENVELOPE = {
     "Ordered": "1 string behaviour, 2 Actions actions",
     "Actions": "1 Action[] each",
 }
+
+
+class Message(Protocol):
+    """A protobuf message, whose fields are known only once its class is built from a table."""
+
+    def __getattr__(self, field: str) -> Any: ...
 
 
 def classes(messages: dict[str, str]) -> SimpleNamespace:
