@@ -16,6 +16,7 @@ from rollick.agents import ALGORITHMS
 from rollick.datasets import reading
 from rollick.datasets.memory import Remembered
 from rollick.resolve.combinations import list_working
+from rollick.training import demonstrations
 
 
 def test_a_released_run_resumes_without_the_columns_that_are_only_now_found_unasked():
@@ -75,3 +76,15 @@ def test_an_algorithm_goes_on_from_its_own_run_and_a_log(algorithm, monkeypatch)
         later["data"] = "own-v0"
     run = train_briefly(**later, init_from="first", guide_steps=4, out="second")
     assert run.metrics[-1]["step"] >= 16
+
+
+def test_from_a_log_alone_a_policy_of_another_algorithm_is_copied(monkeypatch):
+    monkeypatch.setattr(demonstrations, "COPYING_UPDATES", 500)
+    arguments = arguments_for("dqn", ["a log and an environment"])
+    first = train_briefly(**arguments | {"data": None}, out="first").policy
+    log = arguments["data"]
+    second = rollick.train(data=log, init_from="first", steps=1, quiet=True).policy
+    # Nothing shows what an episode's last row led to, so it is not learned from.
+    rows = np.float32(pd.read_csv(log).query("not truncated").filter(like="observation"))
+    assert len({*first({"state": rows})}) > 1
+    assert (second(rows) == first({"state": rows})).all()

@@ -1,5 +1,6 @@
 """Refusing a run that cannot fit now, and not hours in when its replay has filled."""
 
+import sys
 from pathlib import Path
 
 import jax
@@ -22,8 +23,14 @@ def available() -> int:
     if "bytes_limit" in device:
         return device["bytes_limit"] - device["bytes_in_use"]
     limits = [path.read_text().strip() for path in map(Path, LIMIT_FILES) if path.exists()]
-    used = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(int(x) - used for x in limits if x.isdigit())])
+    process = psutil.Process()
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available, *(int(x) - used.rss for x in limits if x.isdigit())]
+    if sys.platform == "linux":
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]  # as `ulimit -v` or a scheduler sets it
+        if address_space != psutil.RLIM_INFINITY:
+            free.append(address_space - used.vms)
+    return min(free)
 
 
 def size_of(tree: PyTree) -> int:

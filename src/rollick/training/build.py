@@ -115,7 +115,7 @@ def build(
         origin = policy_file.load(path, network=config.agent.network)
         misfit = warm_start.misfit(loop, shapes, origin, config.run.init_from)
         if misfit := misfit or misread(origin, config.codec, config.run.init_from):
-            if not (_goes_online(config) and logged):
+            if not (config.run.is_guided and logged):
                 raise misfit
             logged.check_can_teach(origin, config.run.init_from)
     return Built(

@@ -44,10 +44,11 @@ def first_state(
 def _load_dataset(built: Built, logged: Logged, state: RunState, say: Say) -> RunState:
     loop, run, gamma = built.loop, built.config.run, built.config.agent.gamma
     if built.config.is_offline:
-        return demonstrations.filled(state, logged, gamma)
-    state = demonstrations.preloaded(loop, state, logged)
-    if run.data is not None:
-        state = demonstrations.with_rewards_of(logged.log, state, gamma)
+        state = demonstrations.filled(state, logged, gamma)
+    else:
+        state = demonstrations.preloaded(loop, state, logged)
+        if run.data is not None:
+            state = demonstrations.with_rewards_of(logged.log, state, gamma)
     teacher = built.origin if built.copies_origin else None
     if updates := run.clone_updates or (demonstrations.COPYING_UPDATES if teacher else 0):
         state, loss = demonstrations.cloned(loop, state, logged, updates, teacher)
