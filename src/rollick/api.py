@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from rollick import runtime
 from rollick.agents.base import Agent
-from rollick.callbacks.base import Callback, FunctionCallback, MetricsFunction
+from rollick.callbacks.base import Callback, FunctionCallback, Line, MetricsFunction
 from rollick.config import file as config_file
 from rollick.config.request import Request, factory_for, request_for
 from rollick.config.run import prepare_process
@@ -32,10 +32,10 @@ class Run:
 
     path: Path
     policy: Policy = field(repr=False)  # what `load` gives: the best that keeps the limits
-    metrics: list[dict[str, Any]] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
+    metrics: list[Line] = field(repr=False)  # metrics.jsonl, ready for a DataFrame
     exact: bool  # false if this call resumed it, but not exactly
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         """A run that has no policy to give has still succeeded, and refuses only when asked."""
         if isinstance(value := super().__getattribute__(name), Refused):
             raise value
@@ -43,25 +43,31 @@ class Run:
 
 
 @overload
-def train(algorithm: Any = ..., env: Any = ..., *, seeds: None = ..., **settings: Any) -> Run: ...
+def train(
+    algorithm: str | Agent | None = ..., env: object = ..., *, seeds: None = ..., **settings: object
+) -> Run: ...
 @overload
 def train(
-    algorithm: Any = ..., env: Any = ..., *, seeds: Iterable[int], **settings: Any
+    algorithm: str | Agent | None = ...,
+    env: object = ...,
+    *,
+    seeds: Iterable[int],
+    **settings: object,
 ) -> list[Run]: ...
 def train(  # type: ignore[misc]
     algorithm: str | Agent | None = None,
-    env: Any = None,
+    env: object = None,
     *,
     out: PathLike | None = None,
     config: PathLike | None = None,
     preset: str | bool | None = True,
-    env_args: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, object] | None = None,
     seeds: Iterable[int] | None = None,
     callback: MetricsFunction | Sequence[MetricsFunction] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> Run | list[Run]:
     """Train an agent, and leave the run in `out` or in a new folder under runs/.
 
@@ -80,9 +86,7 @@ def train(  # type: ignore[misc]
         prepare_process((written.settings if written else {}) | settings)
     else:
         runtime.tune()  # each seed's own process takes the threads and the devices
-    arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
-    arguments |= {"env_args": env_args, **settings}
-    request = request_for(**arguments)
+    request = request_for(algorithm, env, config, preset, env_args, **settings)
     out = out or (written.out if written else None)
     path, callbacks = Path(out) if out else None, _listed(callback)
     if path:
@@ -94,6 +98,8 @@ def train(  # type: ignore[misc]
     numbers = seed_runs.read(seeds)
     check_combination(request.draft, will_check_again=True)
     path = folder.create(path, request.label, request.factory.label)
+    arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
+    arguments |= {"env_args": env_args, **settings}
     paths = seed_runs.run(path, numbers, arguments, request, None, callbacks, quiet)
     return [_left_in(request, each) for each in paths]
 
@@ -102,13 +108,13 @@ def resume(
     path: PathLike,
     *,
     algorithm: str | type[Agent] | None = None,
-    env: Any = None,
-    env_args: Mapping[str, Any] | None = None,
+    env: object = None,
+    env_args: Mapping[str, object] | None = None,
     callback: MetricsFunction | Sequence[MetricsFunction] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> Any:
     """Continue a run from its last checkpoint, as if it had never stopped, and give its `Run`.
 
@@ -131,7 +137,7 @@ def resume(
         # A seed that had not yet started takes the settings of one that had.
         model = seed_runs.model_in(path)
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
-        request = request_for(**arguments | settings)
+        request = request_for(algorithm, env, model, True, env_args, **settings)
         paths = seed_runs.run(path, numbers, arguments, request, settings, callbacks, quiet)
         return [_left_in(request, each) for each in paths]
     config = run_config.read(path)
@@ -156,7 +162,10 @@ def resume(
 
 
 def _replaced(
-    algorithm: object, env: object, env_args: Mapping[str, Any] | None, settings: Mapping[str, Any]
+    algorithm: object,
+    env: object,
+    env_args: Mapping[str, object] | None,
+    settings: Mapping[str, object],
 ) -> set[str]:
     """Name the entries of a config whose place these arguments take."""
     heading = {name for name, x in {"algorithm": algorithm, "env": env}.items() if x is not None}

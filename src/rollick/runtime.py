@@ -29,7 +29,7 @@ CACHE_ENTRY = re.compile(r".+-[0-9a-f]+-cache")
 CHECKED = ".checked-by-rollick"  # its time is that of the last repair
 COMPRESSIONS = {b"\x78", b"\x28"}  # the first bytes of zlib and of Zstandard
 # What rollick's code assumes. These are JAX's defaults, but a user's own code may need others.
-ASSUMED: dict[Any, Any] = {
+ASSUMED: dict[Any, object] = {
     jax.enable_x64: False,
     jax.numpy_rank_promotion: "allow",
     jax.numpy_dtype_promotion: "standard",
@@ -75,7 +75,7 @@ def tune() -> None:
         _keep_freed_memory(ctypes.CDLL(None))
 
 
-def _change_default(option: str, default: Any, value: Any) -> bool:
+def _change_default(option: str, default: object, value: object) -> bool:
     if is_unset := jax.config.values[option] == default and option.upper() not in os.environ:
         jax.config.update(option, value)
     return is_unset
@@ -117,7 +117,7 @@ def _is_damaged(entry: Path) -> bool:
         return True
 
 
-def _keep_freed_memory(libc: Any) -> None:
+def _keep_freed_memory(libc: ctypes.CDLL) -> None:
     """XLA frees its scratch space after each call. glibc would hand a large one back to the system,
     and every page of it would then fault at the next update: a fifth of the time on Atari.
     """
@@ -131,7 +131,7 @@ def _keep_freed_memory(libc: Any) -> None:
 
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
-    """What rollick assumes of JAX holds inside this, and on this thread alone."""
+    """Make what rollick assumes of JAX hold inside this context, and on this thread alone."""
     with contextlib.ExitStack() as entered:
         for option, value in ASSUMED.items():
             if option.value not in (value, None):
@@ -147,7 +147,7 @@ def threads() -> int:
     return int(os.environ.get(THREADS) or cores())
 
 
-def device() -> Any:
+def device() -> jax.Device:
     chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
@@ -204,13 +204,13 @@ def _provide_cpu_devices(count: int) -> None:
         )
 
 
-def checked_default() -> Any:
-    """JAX's default device as the user left it, which is refused if it is not there."""
+def checked_default() -> jax.Device | str | None:
+    """Return JAX's default device as the user left it, or refuse it if it is not there."""
     _devices(chosen if isinstance(chosen := jax.default_device.value, str) else None)
     return chosen
 
 
-def _devices(kind: str | None) -> list[Any]:
+def _devices(kind: str | None) -> list[jax.Device]:
     try:
         return jax.local_devices(backend=kind)
     # JAX asserts that a platform started, having skipped a GPU's where there is no GPU.
@@ -222,12 +222,12 @@ def _devices(kind: str | None) -> list[Any]:
 
 
 def full_name(device_name: str) -> str:
-    """As kind:number."""
+    """Spell a device's name as kind:number."""
     spelled = re.sub(r"^cuda", "gpu", device_name.strip().lower())
     return spelled if ":" in spelled else f"{spelled}:0"
 
 
-def _find(name: str) -> Any:
+def _find(name: str) -> jax.Device:
     lists = [_devices(None)]
     # JAX_PLATFORMS may leave the CPU out.
     with contextlib.suppress(Refused):
@@ -242,8 +242,8 @@ def _find(name: str) -> Any:
 
 
 @functools.cache
-def compiler_options(tiny: bool) -> dict[str, Any]:
-    """They are not a stable part of XLA, so each is used only if this version takes it.
+def compiler_options(tiny: bool) -> dict[str, object]:
+    """Give the options that this version of XLA takes, since none is a stable part of it.
 
     A `tiny` function is so small that waking XLA's threads would outweigh it.
     """
@@ -252,7 +252,7 @@ def compiler_options(tiny: bool) -> dict[str, Any]:
 
 
 @functools.cache
-def _is_known(option: str, value: Any) -> bool:
+def _is_known(option: str, value: object) -> bool:
     try:
         jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -117,7 +117,7 @@ Schedule = float | Linear | Piecewise | Exponential
 
 
 def value_at(schedule: Schedule, steps: Any, episodes: Any, spent: Any = None) -> Any:
-    """The schedule's value. The counts, and the share of the budget `spent`, are array scalars."""
+    """Return a schedule's value. The counts, and the share of the budget `spent`, are arrays."""
     if isinstance(schedule, int | float):
         return schedule
     spent = 0 * steps if spent is None else spent

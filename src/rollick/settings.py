@@ -11,15 +11,16 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 from rollick import schedules
 from rollick.errors import Refused, flag, nearest
 from rollick.schedules import Schedule
 
 # A user's function, or where to import it from: `file.py:name` or `package.module:name`.
-Function = str | Callable[..., Any]
+Function = str | Callable[..., object]
+Number = TypeVar("Number", int, float)
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
@@ -32,8 +33,8 @@ class Grouped(tuple[tuple[str, ...], ...]):
     """
 
     @classmethod
-    def of(cls, given: Any) -> typing.Self:
-        """From a dict, from the words after one flag, or from a list of such lists."""
+    def of(cls, given: object) -> typing.Self:
+        """Read it from a dict, from the words after one flag, or from a list of such lists."""
         if isinstance(given, cls):
             return given
         if isinstance(given, Mapping):
@@ -42,14 +43,14 @@ class Grouped(tuple[tuple[str, ...], ...]):
         if not isinstance(given, list | tuple):
             raise Refused(f"{cls.__name__} are given as a dict of lists, and not as {given!r}.")
         lists = given if all(isinstance(x, list | tuple) for x in given) else [given]
-        named: dict[str, list[Any]] = {}
+        named: dict[str, list[object]] = {}
         for words in filter(None, lists):
             for name, values in cls.from_words(list(map(str, words))):
                 named.setdefault(name, []).extend(values)
         return cls(cls.from_dict(named))
 
     @staticmethod
-    def from_words(words: list[str]) -> Iterable[tuple[str, list[Any]]]:
+    def from_words(words: list[str]) -> Iterable[tuple[str, Sequence[object]]]:
         raise NotImplementedError
 
     @staticmethod
@@ -61,7 +62,7 @@ class Grouped(tuple[tuple[str, ...], ...]):
 
 
 def setting(
-    default: Any,
+    default: object,
     help: str,
     *,
     least: float | None = None,
@@ -89,7 +90,7 @@ class Setting:
     name: str
     kind: Any
     optional: bool
-    default: Any
+    default: object
     help: str = ""
     fixed: bool = False
     replaces: tuple[str, ...] = ()
@@ -105,15 +106,15 @@ class Setting:
 
     @property
     def takes_arguments(self) -> bool:
-        """Whether it is a dict of values by name, which is typed as name=value pairs."""
+        """Return True if it is a dict of values by name, which is typed as name=value pairs."""
         return typing.get_origin(self.kind) is dict
 
     @property
     def is_grouped(self) -> bool:
         return inspect.isclass(self.kind) and issubclass(self.kind, Grouped)
 
-    def read(self, value: Any) -> Any:
-        """The value in this setting's type, or a refusal that says what is wrong with it."""
+    def read(self, value: object) -> Any:
+        """Return the value in this setting's type, or refuse it and say what is wrong."""
         words = value if isinstance(value, list) else [value]
         if self.optional and (value is None or _is_word(words, "none")):
             return None
@@ -131,7 +132,7 @@ class Setting:
             shown = " ".join(str(word).strip() for word in words)[:80] or "empty"
             raise Refused(f"{self.name} ({flag(self.name)}) cannot be {shown}: {reason}.") from None
 
-    def _convert(self, value: Any, kind: Any) -> Any:
+    def _convert(self, value: object, kind: Any) -> object:
         if isinstance(value, str):
             value = value.strip()
         if typing.get_origin(kind) is tuple:
@@ -146,17 +147,17 @@ class Setting:
             return _truth(value)
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
-        if kind is Any or (kind == Function and callable(value)):
+        if kind in (Any, object) or (kind == Function and callable(value)):
             return value
         raise Refused("it must be text" if kind is str else "it must be a function or file.py:name")
 
-    def _sequence(self, value: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
-        items = (
+    def _sequence(self, value: object, kinds: tuple[object, ...]) -> tuple[object, ...]:
+        items: Sequence[object] = (
             list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         )
         if all(isinstance(item, str) for item in items):
             # "64 64" and "64,64" are both two numbers, but a name may hold a space.
-            parts = " ".join(items).replace(",", " ").split()
+            parts = " ".join(map(str, items)).replace(",", " ").split()
             items = items if kinds[0] is str else parts
         if kinds[-1] is not ... and len(items) != len(kinds):
             raise Refused(f"it takes {len(kinds)} values")
@@ -164,7 +165,7 @@ class Setting:
             raise Refused("it takes at most 64 values")
         return tuple(self._convert(item, kinds[0]) for item in items)
 
-    def _schedule(self, value: Any) -> Schedule:
+    def _schedule(self, value: object) -> Schedule:
         if isinstance(value, list):
             value = " ".join(map(str, value))
         if not isinstance(value, schedules.Linear | schedules.Piecewise | schedules.Exponential):
@@ -193,12 +194,12 @@ class Settings:
     def __init_subclass__(cls) -> None:
         # A dataclass takes a default from its first base even if that base only inherits it, and
         # so would lose one that a later base sets. Declared again, each is looked up as usual.
-        inherited: dict[str, Any] = {}
+        inherited: dict[str, object] = {}
         for base in reversed(cls.__mro__[1:]):
             inherited |= inspect.get_annotations(base)
         cls.__annotations__ = inherited | inspect.get_annotations(cls)
 
-    def __new__(cls, *args: Any, **given: Any) -> typing.Self:
+    def __new__(cls, *args: object, **given: object) -> typing.Self:
         known = settings_of(cls)
         for name in given.keys() - known.keys():
             raise Refused(f"{cls.__name__} has no setting {name}.{nearest(name, known)}")
@@ -231,7 +232,7 @@ def _declared(group: Any) -> dict[str, Setting]:
     for field in dataclasses.fields(group):
         ancestors = (vars(base).get("__dataclass_fields__", {}) for base in group.__mro__)
         declarations = (fields[field.name].metadata for fields in ancestors if field.name in fields)
-        metadata: Any = next((metadata for metadata in declarations if metadata), {})
+        metadata: Mapping[str, Any] = next((metadata for metadata in declarations if metadata), {})
         kind = hints[field.name]
         optional = type(None) in typing.get_args(kind) or field.default is None
         if type(None) in typing.get_args(kind):
@@ -241,11 +242,11 @@ def _declared(group: Any) -> dict[str, Setting]:
     return found
 
 
-def _is_word(words: list[Any], word: str) -> bool:
+def _is_word(words: list[object], word: str) -> bool:
     return len(words) == 1 and isinstance(words[0], str) and words[0].strip().lower() == word
 
 
-def _number(value: Any, kind: type) -> Any:
+def _number(value: object, kind: type[Number]) -> Number:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise Refused("it must be a number")
     try:
@@ -259,13 +260,13 @@ def _number(value: Any, kind: type) -> Any:
     return kind(number)
 
 
-def _truth(value: Any) -> bool:
+def _truth(value: object) -> bool:
     if (word := str(value).lower()) not in _TRUTH:
         raise Refused("it must be true or false")
     return _TRUTH[word]
 
 
-def _choice(value: Any, choices: tuple[str, ...]) -> str:
+def _choice(value: object, choices: tuple[str, ...]) -> str:
     if (word := str(value).lower().replace("_", "-")) not in choices:
         raise Refused("it must be one of " + ", ".join(choices))
     return word

@@ -47,28 +47,28 @@ class ConfigFile:
     """What a config file says. Anything that it leaves out is None or empty."""
 
     path: Path | None
-    settings: dict[str, Any]
-    env_args: dict[str, Any]
+    settings: dict[str, Any]  # as tomllib gives them, before any is checked
+    env_args: dict[str, object]
     algorithm: str | None = None
     env: str | None = None
     preset: str | bool = True
     out: str | None = None
-    versions: Any = None
+    versions: object = None
     # For each entry that is not saved, a label and a digest that tell it from another run's.
     identities: dict[str, str] = field(default_factory=dict)
     given_to_auto: list[str] | None = None  # as in `RunSettings`
 
     @property
-    def eval_env_args(self) -> dict[str, Any]:
+    def eval_env_args(self) -> dict[str, object]:
         table = self.settings.get("eval_env_args")
         return table if isinstance(table, dict) else {}
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         """The arguments of both environments, under names such as env_args.split."""
         return flattened(self.env_args, self.eval_env_args)
 
-    def completed(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def completed(self, settings: dict[str, object]) -> dict[str, object]:
         """Return the settings with any `eval_env_args` laid over the file's, as `env_args` are."""
         if (given := settings.get("eval_env_args")) and isinstance(given, Mapping):
             return settings | {"eval_env_args": self.eval_env_args | dict(given)}
@@ -78,7 +78,7 @@ class ConfigFile:
     def saved_settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.settings.items() if value != NOT_SAVED}
 
-    def need(self, env: Any, env_args: dict[str, Any], settings: dict[str, Any]) -> None:
+    def need(self, env: object, env_args: dict[str, object], settings: dict[str, object]) -> None:
         """Refuse if something that the file could not hold has not been given again."""
         missing = ["env (--env)"] if self.env == NOT_SAVED and env is None else []
         lost = (key for key, value in self.env_args.items() if value == NOT_SAVED)
@@ -98,8 +98,8 @@ class ConfigFile:
 
 
 def flattened(
-    env_args: Mapping[str, Any], eval_env_args: Mapping[str, Any] | None
-) -> dict[str, Any]:
+    env_args: Mapping[str, object], eval_env_args: Mapping[str, object] | None
+) -> dict[str, object]:
     tables = zip(ARGUMENTS, (env_args, eval_env_args or {}), strict=True)
     return {f"{table}.{key}": value for table, own in tables for key, value in own.items()}
 
@@ -169,8 +169,16 @@ def parsed(text: str, path: Path) -> ConfigFile:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    notes = {"versions": versions, "identities": identities, "given_to_auto": given_to_auto}
-    return ConfigFile(path, settings, _restored(env_args), **notes, **heading)
+    arguments = {key: _restored(value) for key, value in env_args.items()}
+    return ConfigFile(
+        path,
+        settings,
+        arguments,
+        versions=versions,
+        identities=identities,
+        given_to_auto=given_to_auto,
+        **heading,
+    )
 
 
 def _is_too_deep(value: object, depth: int = 0) -> bool:
@@ -216,11 +224,15 @@ def text_of(config: RunSettings, earlier: ConfigFile | None = None) -> str:
 def without_text(written: ConfigFile) -> str:
     """Return the file as it may be sent away, with no text among its environments' arguments."""
 
-    def hidden(arguments: dict[str, Any]) -> dict[str, Any]:
+    def hidden(arguments: dict[str, object]) -> dict[str, object]:
         pairs = arguments.items()
         return _arguments({k: x if secrets.has_only_numbers(x) else NOT_SAVED for k, x in pairs})
 
-    table: dict[str, Any] = {"format": FORMAT, "algorithm": written.algorithm, "env": written.env}
+    table: dict[str, object] = {
+        "format": FORMAT,
+        "algorithm": written.algorithm,
+        "env": written.env,
+    }
     table |= {"preset": "none"} | written.settings | {"env_args": hidden(written.env_args)}
     if written.eval_env_args:
         table["eval_env_args"] = hidden(written.eval_env_args)
@@ -229,7 +241,7 @@ def without_text(written: ConfigFile) -> str:
     return tomli_w.dumps(table | {"versions": written.versions or {}})
 
 
-def varied(vary_env: object) -> dict[str, list[Any]]:
+def varied(vary_env: object) -> dict[str, list[object]]:
     """Return each argument's values, from that setting or from what a file holds of it."""
     groups = vary_env if isinstance(vary_env, list | tuple) else ()
     return {
@@ -240,7 +252,7 @@ def varied(vary_env: object) -> dict[str, list[Any]]:
 
 
 def _given_to_auto(
-    config: RunSettings, earlier: ConfigFile | None, table: dict[str, Any]
+    config: RunSettings, earlier: ConfigFile | None, table: dict[str, object]
 ) -> list[str] | None:
     """What a resume changes counts as given too."""
     if earlier is None or earlier.given_to_auto is None:
@@ -252,12 +264,14 @@ def _given_to_auto(
     return sorted({*map(str, earlier.given_to_auto), *changed})
 
 
-def _unsaved(config: RunSettings, table: dict[str, Any]) -> dict[str, object]:
+def _unsaved(config: RunSettings, table: dict[str, object]) -> dict[str, object]:
     """Return each value for which the table has only a mark."""
     factory = config.factory
     values = {"env": factory.name or factory.recipe} | config.values()
     values |= flattened(factory.arguments, config.run.eval_env_args)
-    held = table | flattened(table["env_args"], _arguments(config.run.eval_env_args or {}))
+    held = table | flattened(
+        _arguments(factory.arguments), _arguments(config.run.eval_env_args or {})
+    )
     unsaved = {name: value for name, value in values.items() if held[name] == NOT_SAVED}
     if config.algorithm.startswith(NOT_SAVED):
         unsaved["algorithm"] = type(config.agent)
@@ -270,20 +284,20 @@ def _identity(name: str, value: object) -> str:
     return f"{identity.label(value)} {identity.fingerprint(value)[:8]}"
 
 
-def plain(name: str, value: Any) -> Any:
+def plain(name: str, value: object) -> object:
     """Return a setting, or an argument named as in `flattened`, as the file would hold it."""
     table, _, key = name.partition(".")
     return _argument(key, value) if table in ARGUMENTS and key else _setting(name, value)
 
 
-def _setting(name: str, value: Any) -> Any:
+def _setting(name: str, value: object) -> object:
     if value is None:
         return "none"
     if isinstance(value, Linear | Piecewise | Exponential):
         return str(value)
     if isinstance(value, str):
         return NOT_SAVED if secrets.holds_secret(value) else importing.absolute(value)
-    if name in ARGUMENTS:
+    if name in ARGUMENTS and isinstance(value, Mapping):
         return _arguments(value)
     if isinstance(value, Variations):
         return NOT_SAVED if secrets.is_secret("", varied(value)) else value
@@ -292,11 +306,11 @@ def _setting(name: str, value: Any) -> Any:
     return importing.name_of(value) or NOT_SAVED
 
 
-def _arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments(arguments: Mapping[str, object]) -> dict[str, object]:
     return {key: _argument(key, value) for key, value in arguments.items()}
 
 
-def _argument(key: str, value: Any) -> Any:
+def _argument(key: str, value: object) -> object:
     # A tuple is written two deep, and the file must stay within what can be read again.
     if _is_too_deep(value, DEEPEST // 2 + 1):
         return NOT_SAVED
@@ -306,7 +320,7 @@ def _argument(key: str, value: Any) -> Any:
         return NOT_SAVED
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Return the value in TOML's types. Raise LookupError if a part cannot be saved."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -322,9 +336,9 @@ def _plain(value: Any) -> Any:
     raise LookupError
 
 
-def _restored(value: Any) -> Any:
+def _restored(value: object) -> object:
     if isinstance(value, dict) and isinstance(value.get(TUPLE), list):
-        return tuple(_restored(value[TUPLE]))
+        return tuple(map(_restored, value[TUPLE]))
     if isinstance(value, dict):
         return {key: _restored(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -90,9 +90,6 @@ class Request:
         """Return the settings as they stand before the environment is open."""
         return self.draft.settings
 
-    def choosing(self, algorithm: str, values: Mapping[str, object]) -> Draft:
-        return self.draft.choose(algorithm, Layer(Origin.CHOICE, values))
-
 
 def request_for(
     algorithm: object = None,

@@ -5,23 +5,25 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from rollick import runtime
 from rollick.datasets.columns import Columns
 from rollick.datasets.sources import made_absolute
 from rollick.errors import Refused
-from rollick.schedules import Piecewise, Schedule, pin
+from rollick.schedules import Linear, Piecewise, Schedule, pin
 from rollick.settings import Settings, setting, settings_of
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
 EVALUATION = "max_steps", "epsilon", "stall_steps"
+Given = TypeVar("Given")
+
 SELF, RANDOM = "self", "random"
 OPPONENTS = "self, random, a run or file.py:name"
 
 
-def opponent_named(given: Any) -> Any:
-    """A word in any case, or a path that holds from any directory."""
+def opponent_named(given: Given) -> Given | str:
+    """Return a word in lower case, or a path that holds from any directory."""
     if not isinstance(given, str):
         return given
     if given.lower() in (SELF, RANDOM):
@@ -30,7 +32,7 @@ def opponent_named(given: Any) -> Any:
 
 
 def fixed_opponent(trained_against: Any) -> Any:
-    """Whom to evaluate against, if nothing else says."""
+    """Return whom to evaluate against, if nothing else says."""
     return RANDOM if trained_against == SELF else trained_against
 
 
@@ -101,8 +103,8 @@ class RunOptions(Settings):
     eval_share: float = setting(
         0.2, "Most of --steps that evaluations may take on a single instance.", least=0, below=1
     )
-    eval_env: Any = setting(None, "Evaluate on this environment instead.")
-    eval_env_args: dict[str, Any] | None = setting(
+    eval_env: object = setting(None, "Evaluate on this environment instead.")
+    eval_env_args: dict[str, object] | None = setting(
         None, "Evaluate with these arguments of the environment, such as a validation split."
     )
     eval_max_steps: int | None = setting(
@@ -143,7 +145,7 @@ class RunOptions(Settings):
     keep_at: tuple[float, ...] = setting(
         (), "Keep the first policy whose evaluation reaches each of these returns."
     )
-    data: Any = setting(
+    data: object = setting(
         None, "A log to learn from: tables, a folder or a pattern of them, or a Minari data set."
     )
     columns: Columns | None = setting(
@@ -203,7 +205,7 @@ class RunOptions(Settings):
 
     @property
     def evaluated_against(self) -> Any:
-        """Another environment to evaluate on need not be a game."""
+        """Return the opponent in evaluations. Another environment for those need not be a game."""
         if self.eval_opponent is not None or self.eval_env is not None:
             return self.eval_opponent
         return fixed_opponent(self.opponent)
@@ -214,22 +216,23 @@ class RunOptions(Settings):
         return None if self.opponent == SELF else self.stop_at
 
     @property
-    def log(self) -> Any:
+    def log(self) -> object:
+        """Return the log under either of its flags. Nothing else reads `demonstrations`."""
         return self.demonstrations if self.data is None else self.data
 
     @property
     def is_guided(self) -> bool:
-        """Whether a run with an environment goes on from a policy and its log."""
+        """Return True if the run goes on from a policy and its log."""
         return self.data is not None and self.init_from is not None
 
     @property
     def is_paced(self) -> bool:
-        """Whether it is a timed run, or the repeat of one."""
+        """Return True for a timed run, or the repeat of one."""
         return self.minutes is not None or self.pace is not None
 
     @property
     def has_own_steps(self) -> bool:
-        """Whether `steps` is only the record of how far a timed run came."""
+        """Return True if `steps` is only the record of how far a timed run came."""
         if not (self.steps and isinstance(self.pace, Piecewise)):
             return False
         last, share = self.pace.points[-1]
@@ -239,9 +242,9 @@ class RunOptions(Settings):
     def evaluates(self) -> bool:
         return self.eval_every != 0
 
-    def pinned(self, value: Any) -> Any:
-        """With a schedule's shares of the budget turned into counts, if those are known."""
-        if self.is_paced:
+    def pinned(self, value: Given) -> Given | Schedule:
+        """Turn a schedule's shares of the budget into counts, if those are known."""
+        if self.is_paced or not isinstance(value, Linear | Piecewise):
             return value
         return pin(value, self.steps or self.episodes or 1, "steps" if self.steps else "episodes")
 

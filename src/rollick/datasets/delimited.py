@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import chardet
 import clevercsv
@@ -114,7 +114,7 @@ def _batches(
 ) -> Iterator[Batch]:
     names, not_rows, misfits = [str(place) for place in range(len(header))], list[int](), []
 
-    def judge(row: Any) -> str:
+    def judge(row: arrow_csv.InvalidRow) -> str:
         is_remark = row.actual_columns == 1 and row.text.startswith(("#", "```"))
         if is_remark or not row.text.strip(f" \t\x1a\0{parsing['delimiter']}"):
             not_rows.append(row.number - len(not_rows))

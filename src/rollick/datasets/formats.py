@@ -23,7 +23,7 @@ from rollick.errors import Refused
 BATCH_ROWS, JSON_ROWS = 2**16, 2**13
 
 
-def open_sheets(label: str, source: Any, columns: Columns) -> list[Sheet]:
+def open_sheets(label: str, source: object, columns: Columns) -> list[Sheet]:
     """Open a table. A workbook gives each of its sheets that has the wanted columns."""
     with reading(label):
         if not isinstance(source, Path):
@@ -75,7 +75,7 @@ def _feather(label: str, path: Path) -> Sheet:
 def _json_lines(label: str, path: Path) -> Sheet:
     """Read with Python's parser, since Arrow's refuses a field whose type changes, read or not."""
 
-    def chunks() -> Iterator[tuple[list[dict[str, Any]], np.ndarray]]:
+    def chunks() -> Iterator[tuple[list[dict[str, object]], np.ndarray]]:
         with reading(label), io.TextIOWrapper(open_bytes(path), "utf-8-sig") as text:
             first = 1
             while lines := list(itertools.islice(text, JSON_ROWS)):
@@ -91,7 +91,7 @@ def _json_lines(label: str, path: Path) -> Sheet:
     return Sheet(label, header, batches)
 
 
-def _json_records(lines: Sequence[str], first: int) -> list[dict[str, Any]]:
+def _json_records(lines: Sequence[str], first: int) -> list[dict[str, object]]:
     """Return an object for each line. Parsing them as one list takes half the time."""
     joined = ",\n".join(line.strip() or "{}" for line in lines)
     try:
@@ -172,7 +172,7 @@ def _workbook(label: str, file: IO[bytes], columns: Columns) -> list[Sheet]:
     return sheets
 
 
-def _typed_column(cells: Sequence[Any]) -> pa.Array:
+def _typed_column(cells: Sequence[object]) -> pa.Array:
     kinds = {type(cell) for cell in cells if cell != ""}
     if kinds <= {int, float}:
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())

@@ -4,11 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 import xxhash
+from jaxtyping import PyTree
 
 from rollick.buffers.slots import Slots
 from rollick.core import Frame
@@ -23,15 +24,17 @@ from rollick.spaces.rows import as_observation, columns_for, observed_shapes
 BLOCK_BYTES = 2**22
 MANY_OPTIONS = 20  # whole numbers, from which a column is more likely a quantity than a code
 
+Block = TypeVar("Block", Frame, Slots)
+
 
 @dataclass(frozen=True)
 class Log:
-    """Episodes end to end. Each array has a row for every step, and one for each last frame."""
+    """A log holds episodes end to end. Its arrays have a row for each step and each last frame."""
 
     label: str
     info: EnvInfo
-    observations: Any  # in the form of the space, as are the actions
-    actions: Any
+    observations: PyTree  # in the form of the space, as are the actions
+    actions: PyTree
     rewards: np.ndarray
     lengths: np.ndarray  # [episode]
     terminated: np.ndarray  # [episode]
@@ -47,8 +50,8 @@ class Log:
     has_rewards: bool = True  # if not, they are all 0
 
     @property
-    def about(self) -> dict[str, Any]:
-        """What a policy that learned from this log must remember of it."""
+    def about(self) -> dict[str, object]:
+        """Return what a policy that learned from this log must remember of it."""
         parts = {"columns": self.columns, "words": self.words, "choices": self.choices}
         return {name: part for name, part in parts.items() if part}
 
@@ -69,7 +72,7 @@ class Log:
 
     @functools.cached_property
     def ends(self) -> np.ndarray:
-        """The row of each episode's last frame."""
+        """Return the row of each episode's last frame."""
         return np.cumsum(self.lengths + 1) - 1
 
     @functools.cached_property
@@ -78,7 +81,7 @@ class Log:
 
     @functools.cached_property
     def usable(self) -> np.ndarray:
-        """How many of each episode's steps have a known result."""
+        """Count how many of each episode's steps have a known result."""
         return self.lengths - (self.is_table & ~self.terminated)
 
     @property
@@ -86,13 +89,13 @@ class Log:
         return np.add.reduceat(self.rewards, self.starts, dtype=float)
 
     def ages(self, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """For each of these rows, its episode and how many steps came before it there."""
+        """Return the episode of each of these rows, and how many steps came before it there."""
         rows = np.arange(start, self.rows if stop is None else stop)
         episode = np.searchsorted(self.ends, rows)
         return episode, rows - self.starts[episode]
 
     def check_fits(self, codec: SpaceCodec, reader: str) -> None:
-        """`reader` says who has the codec's spaces, and what they are."""
+        """Refuse a codec that cannot read this log. `reader` says whose spaces it has."""
         layout, actions = codec.observations, codec.actions
         seen, done = self.info.observation_space, self.info.action_space
         if codec.is_team:
@@ -137,13 +140,13 @@ class Log:
     def _arranged(self, table: np.ndarray, role: str, codec: SpaceCodec) -> np.ndarray:
         return table[:, match_names(self._names(role, codec), tuple(self.columns[role]))]
 
-    def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> Any:
+    def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> PyTree:
         """Return rows of this table's action columns as a batch of a codec's actions."""
         assert codec.actions.controls
         table = self._arranged(table, "action", codec)
         return as_action(table, self._names("action", codec), codec.actions.controls)
 
-    def as_columns(self, actions: Any, codec: SpaceCodec) -> np.ndarray:
+    def as_columns(self, actions: PyTree, codec: SpaceCodec) -> np.ndarray:
         """Return a batch of a codec's actions as rows of this table's action columns."""
         assert codec.actions.controls
         names = self._names("action", codec)
@@ -151,25 +154,25 @@ class Log:
         return as_columns(actions, names, codec.actions.controls)[:, np.argsort(order)]
 
     def blocks(self, codec: SpaceCodec) -> Iterator[tuple[int, Slots]]:
-        """As replay holds them, some rows at a time, each with the number of its first."""
+        """Give blocks of rows as replay holds them, each with the number of its first row."""
         return self._in_blocks(functools.partial(self._slots, codec))
 
     def slots(self, codec: SpaceCodec) -> Slots:
-        return _joined(self.blocks(codec))
+        return _concatenate(self.blocks(codec))
 
     def frames(self, codec: SpaceCodec) -> Frame:
-        return _joined(self._in_blocks(functools.partial(self._frames, codec)))
+        return _concatenate(self._in_blocks(functools.partial(self._frames, codec)))
 
     def digest(self, codec: SpaceCodec) -> str:
-        """Of all that an agent would see of it. Refuses whatever that agent could not read."""
+        """Hash all that an agent would see of this log, and refuse what it could not read."""
         digest = xxhash.xxh3_64(str(codec.actions).encode())
         for _, block in self.blocks(codec):
             for array in jax.tree.leaves(block):
                 digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()
 
-    def _in_blocks(self, encode: Callable[[int, int], Any]) -> Iterator[tuple[int, Any]]:
-        def checked(start: int, stop: int) -> Any:
+    def _in_blocks(self, encode: Callable[[int, int], Block]) -> Iterator[tuple[int, Block]]:
+        def checked(start: int, stop: int) -> Block:
             try:
                 return encode(start, stop)
             except Refused as reason:
@@ -207,7 +210,7 @@ class Log:
         done = jax.tree.map(lambda x: x[start:stop], self.actions)
         done = self.as_actions(done, codec) if self.is_table else done
         episode, age = self.ages(start, stop)
-        columns: tuple[Any, ...] = (
+        columns: tuple[PyTree, ...] = (
             self._frames(codec, start, stop),
             codec.actions.encode(done, (stop - start,)),
             self.rewards[start:stop],
@@ -217,5 +220,5 @@ class Log:
         return Slots(*columns)
 
 
-def _joined(blocks: Iterator[tuple[int, Any]]) -> Any:
+def _concatenate(blocks: Iterator[tuple[int, Block]]) -> Block:
     return jax.tree.map(lambda *each: np.concatenate(each), *(block for _, block in blocks))

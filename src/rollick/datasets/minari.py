@@ -4,19 +4,25 @@ import importlib.util
 import json
 import shutil
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from rollick.datasets.log import Log
 from rollick.errors import Refused, missing_extra
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.observations import MASK
 
+if TYPE_CHECKING:
+    from minari import EpisodeData, MinariDataset
 
-def _minari() -> Any:
+
+def _minari() -> ModuleType:
     if importlib.util.find_spec("minari") is None:
         raise missing_extra("A data set of Minari's", "demonstrations")
     return importlib.import_module("minari")
@@ -48,7 +54,9 @@ def check_spaces(declared: EnvInfo) -> None:
             ) from None
 
 
-def write(name: str, episodes: list[list[tuple[Any, ...]]], declared: EnvInfo, origin: str) -> Path:
+def write(
+    name: str, episodes: list[list[tuple[PyTree, ...]]], declared: EnvInfo, origin: str
+) -> Path:
     """An episode is its reset's (observation, info), then each (action, *answer) of a step."""
     minari, buffers = _minari(), []
     for (first, info), *steps in episodes:
@@ -57,8 +65,8 @@ def write(name: str, episodes: list[list[tuple[Any, ...]]], declared: EnvInfo, o
         columns = {"rewards": rewards, "terminations": terminated, "truncations": truncated}
         buffers.append(
             minari.data_collector.EpisodeBuffer(
-                observations=_stacked([first, *observations]),
-                actions=_stacked(actions),
+                observations=_stack([first, *observations]),
+                actions=_stack(actions),
                 infos=masks,
                 **{name: np.ravel(column).tolist() for name, column in columns.items()},
             )
@@ -83,12 +91,12 @@ def write(name: str, episodes: list[list[tuple[Any, ...]]], declared: EnvInfo, o
     return folder
 
 
-def _stacked(values: Any) -> Any:
+def _stack(values: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *each: np.stack(each), *values)
 
 
 def read(name: str) -> Log:
-    dataset, episodes = _opened(name), []
+    dataset, episodes = _open_data_set(name), []
     for episode in dataset.iterate_episodes():
         try:
             episodes += [(episode.id, *_rows(episode))] if len(episode.terminations) else []
@@ -111,7 +119,7 @@ def read(name: str) -> Log:
     return Log(name, info, seen, done, rewards, *ending, place, masks)
 
 
-def _opened(name: str) -> Any:
+def _open_data_set(name: str) -> "MinariDataset":
     data = place_of(name) / "data"
     try:
         about = json.loads((data / "metadata.json").read_bytes())
@@ -128,8 +136,8 @@ def _opened(name: str) -> Any:
         raise Refused(f"The data set {name} cannot be read: {error}. Record it again.") from None
 
 
-def _rows(episode: Any) -> tuple[int, bool, tuple[Any, ...]]:
-    """Its length, whether it terminated, and its rows of a `Log`."""
+def _rows(episode: "EpisodeData") -> tuple[int, bool, tuple[PyTree, ...]]:
+    """Return an episode's length, whether it terminated, and its rows of a `Log`."""
     # Text, which no agent reads, comes as a list.
     seen, done = jax.tree.map(
         np.asarray, (episode.observations, episode.actions), is_leaf=lambda x: isinstance(x, list)

@@ -1,7 +1,6 @@
 """Whatever is given as a log: tables, or a data set of Minari's."""
 
 import importlib.util
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,11 +14,11 @@ from rollick.errors import missing_extra
 LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
 
 
-def read(source: Any, columns: Columns | None, known: Remembered | None = None) -> Log:
+def read(source: object, columns: Columns | None, known: Remembered | None = None) -> Log:
     """Read a log, in the terms of any policy that is `known`. A table need have no rewards."""
     source = sources.made_absolute(source)
     if sources.is_data_set(source):
-        return minari.read(os.fspath(source))
+        return minari.read(str(source))
     if not all(map(importlib.util.find_spec, LIBRARIES)):
         raise missing_extra("A table", "tables")
     # Imported only now, since it needs an extra.
@@ -28,7 +27,7 @@ def read(source: Any, columns: Columns | None, known: Remembered | None = None) 
     return table.read(source, columns or Columns(), known or Remembered())
 
 
-def read_for_policy(source: Any, columns: Columns | None, about: Mapping[str, Any]) -> Log:
+def read_for_policy(source: object, columns: Columns | None, about: Mapping[str, Any]) -> Log:
     """Read a log to judge a trained policy by, given that policy's `about`."""
     log = read(source, columns, Remembered.of(about))
     log.check_has_rewards("An estimate")

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
 from rollick.errors import Refused
 
@@ -32,23 +32,24 @@ def names_a_table(word: str) -> bool:
     return "*" in word or suffix_of(path) in (*TABLES, *MAYBE_TABLES)
 
 
-def _each(data: Any) -> list[Any]:
+def _each(data: object) -> list[object]:
     """Return the separate sources. A list of dicts is one table, with a dict for each row."""
-    is_list = isinstance(data, list | tuple) and not (data and isinstance(data[0], Mapping))
-    return list(data) if is_list else [data]
+    if isinstance(data, list | tuple) and not (data and isinstance(data[0], Mapping)):
+        return list(data)
+    return [data]
 
 
-def _is_path(source: object) -> bool:
+def _is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
 
 
-def made_absolute(data: Any) -> Any:
+def made_absolute(data: object) -> object:
     """Return the setting as a config holds it, so that it names the same files from any folder."""
     sources = _each(data)
     if not sources or not all(map(_is_path, sources)):
         return list(data) if isinstance(data, tuple) else data
     names = []
-    for source in sources:
+    for source in filter(_is_path, sources):
         path = Path(source).expanduser()
         if path.exists():
             names.append(str(path.absolute()))
@@ -59,7 +60,7 @@ def made_absolute(data: Any) -> Any:
     return names[0] if len(names) == 1 else tuple(names)
 
 
-def label_of(data: Any) -> str:
+def label_of(data: object) -> str:
     """Return a short name for a log."""
     first, *others = _each(data) or [None]
     if not _is_path(first):
@@ -68,7 +69,7 @@ def label_of(data: Any) -> str:
     return f"{name} and {len(others):,} more" if others else name
 
 
-def is_data_set(data: Any) -> bool:
+def is_data_set(data: object) -> bool:
     """Return True if this can only be the id or the folder of one of Minari's data sets."""
     if not _is_path(data):
         return False
@@ -78,9 +79,9 @@ def is_data_set(data: Any) -> bool:
     return not (_is_pattern(path) or names_a_table(str(path)) or os.fspath(data).endswith("/"))
 
 
-def list_tables(data: Any) -> list[tuple[str, Any]]:
+def list_tables(data: object) -> list[tuple[str, object]]:
     """Return the label of each table, with its path or the table itself, in the order to read."""
-    sources, tables = _each(data), dict[Any, tuple[str, Any]]()
+    sources, tables = _each(data), dict[int | Path, tuple[str, object]]()
     if not sources:
         raise Refused("--data is an empty list. Give it a table, or several.")
     for number, source in enumerate(sources, 1):
@@ -126,7 +127,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
             yield from _files_under(path)
 
 
-def _in_counting_order(path: Path) -> list[Any]:
+def _in_counting_order(path: Path) -> list[int | str]:
     """Return a key by which part-2 comes before part-10."""
     pieces = re.split(r"(\d+)", str(path))
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

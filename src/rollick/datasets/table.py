@@ -1,7 +1,6 @@
 """One or more tables with a row for each step, as a `Log`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,7 @@ from rollick.spaces.names import plain_word
 SHOWN = 12  # names or words, in a note
 
 
-def read(data: Any, columns: Columns, known: Remembered) -> Log:
+def read(data: object, columns: Columns, known: Remembered) -> Log:
     """Read tables, in the terms of any policy that is `known`."""
     label, gathered = sources.label_of(data), Gathered(columns, known)
     for name, source in sources.list_tables(data):

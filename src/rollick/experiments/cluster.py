@@ -8,7 +8,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import cloudpickle
 import ray
@@ -28,6 +27,8 @@ from rollick.training.failures import explained
 
 # A file's new content by its name in the run's folder, or None if it has gone.
 Changes = dict[str, bytes | None]
+# What a worker sends: a "line" of metrics, changed "files", or the "end" with any error.
+News = tuple[str, Line | Changes | Exception | None]
 
 
 class Mirror:
@@ -46,7 +47,7 @@ class Mirror:
 
 
 def apply(changes: Changes, path: Path) -> None:
-    """In the order of a save: blocks, the manifest, the policy, and only then what is dropped."""
+    """Apply changes as a save does: blocks, the manifest, the policy, then what is dropped."""
     for name in sorted(
         changes,
         key=lambda x: (changes[x] is None, x == folder.LATEST, x.endswith(checkpoint.MANIFEST)),
@@ -60,7 +61,7 @@ def apply(changes: Changes, path: Path) -> None:
 
 
 class Relay(Callback):
-    def __init__(self, news: queue.Queue[Any], mirror: Mirror) -> None:
+    def __init__(self, news: queue.Queue[News], mirror: Mirror) -> None:
         self.news, self.mirror = news, mirror
 
     def on_metrics(self, line: Line) -> None:
@@ -70,10 +71,10 @@ class Relay(Callback):
         self.news.put(("files", self.mirror.changes()))
 
 
-def carry_on(request: bytes, files: Changes, variables: dict[str, str]) -> Iterator[Any]:
-    """On a worker. Yields each line of metrics, the changes at each save, and any error."""
+def carry_on(request: bytes, files: Changes, variables: dict[str, str]) -> Iterator[News]:
+    """Run a trial on a worker, and yield its metrics, the changes at each save, and any error."""
     os.environ.update(variables)
-    news: queue.Queue[Any] = queue.Queue(maxsize=4)
+    news: queue.Queue[News] = queue.Queue(maxsize=4)
     with tempfile.TemporaryDirectory() as scratch:
         apply(files, path := Path(scratch))
         (mirror := Mirror(path)).changes()
@@ -127,7 +128,7 @@ class Cluster:
             finally:
                 ray.cancel(stream, force=True)
 
-    def _follow(self, stream: Any, path: Path, watch: Watch) -> None:
+    def _follow(self, stream: ray.ObjectRefGenerator, path: Path, watch: Watch) -> None:
         while not self.stopping:
             if not ray.wait([stream], timeout=0.5)[0]:
                 continue

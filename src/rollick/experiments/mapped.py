@@ -20,7 +20,7 @@ PLATFORM, MOST_RUNS = "gpu", 64
 
 
 def suits(request: Request, count: int) -> bool:
-    """Whether they are compiled runs on one GPU, with no need of a process or a clock each."""
+    """Return True for compiled runs on one GPU that need no process or clock of their own."""
     run, env = request.settings.run, request.settings.env
     is_on_gpu = runtime.full_name(run.device or "").startswith(PLATFORM) and run.devices == 1
     is_timed = run.is_paced or request.algorithm == AUTO

@@ -56,8 +56,8 @@ class StudyOptions(Settings):
             yield cluster
 
 
-def varied(lists: list[list[str]], given: dict[str, Any]) -> dict[str, list[str]]:
-    """From the words of each --vary."""
+def varied(lists: list[list[str]], given: dict[str, object]) -> dict[str, list[str]]:
+    """Read each setting's values from the words of its --vary."""
     axes: dict[str, list[str]] = {}
     for word, *values in lists:
         name = word.lower().replace("-", "_")
@@ -77,7 +77,7 @@ def varied(lists: list[list[str]], given: dict[str, Any]) -> dict[str, list[str]
 
 
 def planned(path: Path, arguments: dict[str, Any]) -> Trial:
-    """Refuses settings that `train` would, and a folder that holds some other run."""
+    """Plan a trial. Refuse settings that `train` would, and a folder that holds another run."""
     request = request_for(**arguments)
     config = request.settings
     check_combination(request.draft)

@@ -5,9 +5,9 @@ import pickle
 import queue
 import signal
 import threading
-from typing import Any
 
 import rollick
+from rollick.callbacks.base import Line
 from rollick.envs.vector.child import Child, own_streams, packed
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.experiments.trials import Trial, Watch
@@ -40,17 +40,17 @@ class Processes:
             raise answer
 
     def interrupt(self) -> None:
-        """By closing each one's pipe, since on Windows `terminate` gives no time to save."""
+        """Close each one's pipe, since on Windows `terminate` gives no time to save."""
         while self.running:
             with contextlib.suppress(KeyError):
                 self.running.pop().hang_up()
 
 
 def main() -> None:
-    """What that process does. Its last answer is a failure, or False."""
+    """Run one trial, in its own process. Its last answer is a failure, or False."""
     requests, answers = own_streams()
 
-    def answer(message: Any) -> None:
+    def answer(message: Line | Exception | bool) -> None:
         with contextlib.suppress(OSError):
             answers.write(pickle.dumps(message))
             answers.flush()
@@ -65,7 +65,7 @@ def main() -> None:
             signal.raise_signal(signal.SIGTERM)
         replies.put(False)
 
-    def relay(line: dict[str, Any]) -> bool:
+    def relay(line: Line) -> bool:
         answer(line)
         return not ended.is_set() and replies.get()
 

@@ -4,10 +4,9 @@ import contextlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from rollick import runtime
-from rollick.callbacks.base import MetricsFunction
+from rollick.callbacks.base import Line, MetricsFunction
 from rollick.config import file as config_file
 from rollick.config.request import Request
 from rollick.config.run import RunOptions
@@ -22,7 +21,7 @@ from rollick.storage import folder, run_config
 MOST_SEEDS = 1000
 
 
-def read(seeds: Any) -> list[int]:
+def read(seeds: object) -> list[int]:
     words = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
     parts = [part for word in words for part in str(word).replace(",", " ").split()]
     numbers = [settings_of(RunOptions)["seed"].read(part) for part in parts[: MOST_SEEDS + 1]]
@@ -36,14 +35,14 @@ def folder_of(group: Path, seed: int) -> Path:
 
 
 def found_in(group: Path) -> list[int]:
-    """None if it is the folder of one run."""
+    """List the seeds in a folder, of which the folder of one run has none."""
     matches = (re.fullmatch(r"seed-(\d+)", path.name) for path in group.glob("seed-*/"))
     seeds = sorted(int(match[1]) for match in matches if match)
     return [] if (group / config_file.NAME).exists() else seeds
 
 
 def model_in(group: Path) -> Path:
-    """The config of the first seed that has a whole one."""
+    """Find the config of the first seed that has a whole one."""
     refusal = Refused(f"No seed in {group} has a {config_file.NAME}. Train them again elsewhere.")
     for path in sorted(group.glob(f"seed-*/{config_file.NAME}")):
         try:
@@ -58,16 +57,16 @@ def model_in(group: Path) -> Path:
 def run(
     group: Path,
     seeds: Sequence[int],
-    arguments: dict[str, Any],
+    arguments: dict[str, object],
     request: Request,
-    changes: dict[str, Any] | None,
+    changes: dict[str, object] | None,
     callbacks: Sequence[MetricsFunction],
     quiet: bool,
 ) -> list[Path]:
     options = request.settings.run
 
     def trial(seed: int) -> Trial:
-        def watch(line: dict[str, Any]) -> bool:
+        def watch(line: Line) -> bool:
             return any([callback(line | {"seed": seed}) for callback in callbacks])  # noqa: C419
 
         # Made now, so that a resume finds the seeds that never got their turn.

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from rollick.agents import ALGORITHMS
 from rollick.config.layers import AUTO, all_settings
@@ -26,7 +25,7 @@ def grid(
     envs: Sequence[str],
     axes: Mapping[str, Sequence[str]],
     seed_list: Sequence[int],
-    common: Mapping[str, Any],
+    common: Mapping[str, object],
 ) -> list[Trial]:
     """A setting that some of the algorithms lack goes to those that have it."""
     places: Sequence[str | None] = envs or [None]  # with none, a log is all that there is

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from rollick.callbacks.base import Line
 from rollick.callbacks.console import Overview
 from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
@@ -15,7 +16,7 @@ from rollick.storage import folder, run_config
 from rollick.training.signals import Signals
 
 # Is given each line of metrics, and answers True to end the trial.
-Watch = Callable[[dict[str, Any]], bool | None]
+Watch = Callable[[Line], bool | None]
 
 ATTEMPTS = 3
 
@@ -33,7 +34,7 @@ class Trial:
         return not self.changes and folder.is_finished(self.path)
 
     def call(self, path: Path) -> tuple[str, dict[str, Any]]:
-        """The function of the API that carries it on in that folder, and its arguments."""
+        """Name the function of the API that carries it on in that folder, with its arguments."""
         if not folder.holds_run(path):
             return "train", self.arguments | {"out": path} | (self.changes or {})
         # What a config file may be unable to hold.
@@ -49,7 +50,7 @@ class Runner(Protocol):
     slots: int
 
     def run(self, trial: Trial, watch: Watch) -> None:
-        """Returns when the trial has ended and its folder is up to date."""
+        """Return when the trial has ended and its folder is up to date."""
 
     def interrupt(self) -> None:
         """Make every `run` return soon."""
@@ -63,7 +64,7 @@ def run_all(
     how_to_continue: str,
     ended: Callable[[Trial, Exception | None], None] = lambda trial, error: None,
 ) -> dict[Path, Exception]:
-    """Gives the failures. Each of the `trials` is asked for only when a slot is free."""
+    """Run the trials and return the failures. Each is asked for only when a slot is free."""
     failures, waiting, lock = dict[Path, Exception](), iter(trials), threading.Lock()
 
     def work() -> None:
@@ -96,7 +97,7 @@ def run_all(
 def _attempt(
     trial: Trial, runner: Runner, overview: Overview, signals: Signals
 ) -> Exception | None:
-    def watch(line: dict[str, Any]) -> bool | None:
+    def watch(line: Line) -> bool | None:
         overview.update(trial.path, trial.budget, line)
         return trial.watch(line)
 
@@ -120,7 +121,7 @@ def _attempt(
 
 
 def raise_failures(failures: dict[Path, Exception], count: int) -> None:
-    """Each distinct error once. If every trial was refused, so is the whole."""
+    """Raise each distinct error once. If every trial was refused, so is the whole."""
     if not failures:
         return
     paths: dict[str, list[str]] = {}

@@ -11,8 +11,9 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
+from rollick.callbacks.base import Line
 from rollick.config import file as config_file
 from rollick.config.layers import all_settings
 from rollick.config.request import request_for
@@ -33,6 +34,8 @@ CHECK_SEEDS = 1_000_000  # added to the winner's seed, which takes it past every
 AGAIN = "The same command continues them."
 TURNS = 10  # at which a timed trial is compared with the others
 
+Drawn = float | str  # a number from a range, or one of the words that were listed
+
 
 def distribution(declared: Setting, words: Sequence[str]) -> BaseDistribution:
     """LOW..HIGH is a range, on a log scale if it spans a factor of ten. Other words are choices."""
@@ -51,9 +54,9 @@ def distribution(declared: Setting, words: Sequence[str]) -> BaseDistribution:
     return optuna.distributions.FloatDistribution(low, high, log)
 
 
-def rounded(value: Any, among: BaseDistribution) -> Any:
-    """To three digits of the value on a log scale, or else of the range's width."""
-    if not isinstance(among, optuna.distributions.FloatDistribution):
+def rounded(value: Drawn, among: BaseDistribution) -> Drawn:
+    """Round to three digits of the value on a log scale, or else of the range's width."""
+    if isinstance(value, str) or not isinstance(among, optuna.distributions.FloatDistribution):
         return value
     scale = value if among.log else among.high - among.low
     return min(max(round(value, 2 - math.floor(math.log10(scale))), among.low), among.high)
@@ -121,8 +124,8 @@ class Search:
         queued = {x.user_attrs.get("number") for x in study.get_trials(states=[TrialState.WAITING])}
         return len({x.user_attrs.get("number") for x in study.trials} - queued - {None})
 
-    def planned(self, asked: Any) -> Trial:
-        """Each has its own seed, so that the search cannot fit one seed's luck."""
+    def planned(self, asked: optuna.Trial | FrozenTrial) -> Trial:
+        """Plan a trial with its own seed, so that the search cannot fit one seed's luck."""
         number = asked.user_attrs["number"]
         # The trials of an older search have no note of their values, and were rounded so.
         chosen = {
@@ -142,7 +145,7 @@ class Search:
             self.running[trial.path] = asked
             yield dataclasses.replace(trial, watch=functools.partial(self.judge, trial.path))
 
-    def judge(self, path: Path, line: dict[str, Any]) -> bool:
+    def judge(self, path: Path, line: Line) -> bool:
         asked, options = self.running[path], self.options
         if "eval/return" not in line or path in self.pruned:
             return path in self.pruned
@@ -178,7 +181,7 @@ class Search:
         self.study.tell(asked, score, state)
 
     def winner(self) -> Trial:
-        """Each is judged by its folder, since an earlier release's journal knows of no limits."""
+        """Find the best trial by its folder, since an older journal knows of no limits."""
         trials = [self.planned(x) for x in self.study.get_trials(states=[TrialState.COMPLETE])]
         ranks = {}
         for trial in trials:

@@ -5,7 +5,6 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -77,7 +76,7 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
     )
 
 
-def _outcome(path: Path, lines: list[dict[str, Any]], limits: dict[str, float]) -> Outcome | None:
+def _outcome(path: Path, lines: list[dict[str, float]], limits: dict[str, float]) -> Outcome | None:
     """Return its policy's figures if they are from fresh episodes, or else its last evaluation."""
     if (outcome := outcome_of(path)) and outcome.is_fresh:
         return outcome
@@ -93,7 +92,7 @@ def are_within(costs: dict[str, float], limits: dict[str, float]) -> bool:
 
 
 def _last_costs(
-    lines: list[dict[str, Any]], stage: str, limits: dict[str, float]
+    lines: list[dict[str, float]], stage: str, limits: dict[str, float]
 ) -> dict[str, float]:
     keys = {name: f"{stage}/{COST}{name}" for name in limits}
     return {name: line[key] for name, key in keys.items() for line in lines if key in line}

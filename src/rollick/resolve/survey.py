@@ -86,7 +86,6 @@ def survey(
 
     Only the `wanted` algorithms are offered, if any of those fits.
     """
-    draft = getattr(draft, "draft", draft)
     with contextlib.ExitStack() as opened:
         seed = draft.settings.run.seed
         inspected = inspect(draft.factory, draft.settings.env, 0, opened, seed, allowance)

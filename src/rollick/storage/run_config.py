@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rollick.config import file as config_file
 from rollick.config.file import ConfigFile
@@ -29,7 +28,7 @@ class RunConfig:
     trained: ConfigFile  # as it was at the last checkpoint, as far as that is known
 
     def edits(self) -> dict[str, str]:
-        """Each change in words, by the name of what changed."""
+        """Describe each change in words, by the name of what changed."""
         old, new = _entries(self.trained), _entries(self.written)
         return {
             name: f"{name} from {old.get(name, 'unset')} to {value}"
@@ -39,7 +38,7 @@ class RunConfig:
 
 
 def read(run: Path) -> RunConfig:
-    """Refuses a file that has lost a part, whose place a default would otherwise take."""
+    """Read the run's config. Refuse one that has lost a part, which a default would replace."""
     path, text = run / config_file.NAME, folder.facts_of(run).get("config")
     trained = config_file.parsed(text, path) if text else None
     if trained and not path.exists():
@@ -69,7 +68,7 @@ def read(run: Path) -> RunConfig:
     return RunConfig(written, trained or _as_the_policy_shows(written, run))
 
 
-def _entries(config: ConfigFile) -> dict[str, Any]:
+def _entries(config: ConfigFile) -> dict[str, object]:
     heading = {"algorithm": config.algorithm, "env": config.env}
     settings = {k: x for k, x in config.settings.items() if k not in config_file.ARGUMENTS}
     return {k: x for k, x in heading.items() if x is not None} | settings | config.arguments
@@ -77,7 +76,7 @@ def _entries(config: ConfigFile) -> dict[str, Any]:
 
 def _as_the_policy_shows(written: ConfigFile, run: Path) -> ConfigFile:
     """With no copy in the checkpoint, the policy still tells of what changes no array's shape."""
-    shown: dict[str, Any] = {}
+    shown: dict[str, object] = {}
     with contextlib.suppress(Refused, LookupError):
         description = policy_file.opened(run / policy_file.LATEST)[0]
         options = description["options"].items()
@@ -91,7 +90,7 @@ def _as_the_policy_shows(written: ConfigFile, run: Path) -> ConfigFile:
     return dataclasses.replace(written, settings=written.settings | shown)
 
 
-def _activations(node: Any) -> Iterator[str]:
+def _activations(node: object) -> Iterator[str]:
     if isinstance(node, list | dict):
         for key, value in node.items() if isinstance(node, dict) else enumerate(node):
             if key == "activation":
@@ -100,8 +99,8 @@ def _activations(node: Any) -> Iterator[str]:
                 yield from _activations(value)
 
 
-def has_gone(name: Any) -> bool:
-    """Whether it names code in a file that is not there."""
+def has_gone(name: object) -> bool:
+    """Return True if this names code in a file that is not there."""
     place = name.rpartition(":")[0] if isinstance(name, str) else ""
     return place.lower().endswith(".py") and not Path(place).expanduser().exists()
 
@@ -109,7 +108,7 @@ def has_gone(name: Any) -> bool:
 def check_not_moved(written: ConfigFile, needed: Collection[str]) -> None:
     """Refuse if the code of any of these entries is no longer where the run left it."""
     for name, value in _entries(written).items():
-        if name in needed and has_gone(value):
+        if name in needed and isinstance(value, str) and has_gone(value):
             given = "" if name == "algorithm" else f"give {flag(name)} FILE.py:NAME, or "
             raise Refused(
                 f"There is no file {value.rpartition(':')[0]}, where the run's {name} was. If it "

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from rollick.buffers.sequences import Sequences
 from rollick.buffers.slots import ReplayState, Slots
 from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.config.config import Config
-from rollick.core import Frame, Parameterised, Timestep, Transition
+from rollick.core import Batch, Frame, Parameterised, Timestep, Transition
 from rollick.datasets.log import Log
 from rollick.errors import Refused, warn
 from rollick.loop import guide
@@ -35,6 +34,8 @@ from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.training import warm_start
 
 COPYING_UPDATES = 3000  # that teach a policy to act as one of another form does
+
+Carry = tuple[ReplayState, Observer]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Logged:
         return Logged(log, config.codec, log.digest(config.codec), config.is_single_instance)
 
     def check_can_teach(self, policy: Policy, name: str) -> None:
-        """Whether it can say what to do in this log's states, in this run's terms."""
+        """Refuse a policy that cannot say what to do in this log's states, in this run's terms."""
         codec = contents_of(policy).codec
         self.log.check_fits(codec, f"{name} reads {codec.observations} and gives {codec.actions}")
         if isinstance(self.codec.actions.spec, Parameterised):
@@ -79,11 +80,11 @@ class Logged:
 
     @property
     def frame(self) -> Frame:
-        """Its first, as one environment would give it."""
+        """Return the log's first frame, as one environment would give it."""
         return jax.tree.map(lambda x: x[:1], next(self.log.blocks(self.codec))[1].frame)
 
     def slots(self, like: Frame) -> Slots:
-        return _masked(self.log.slots(self.codec), like)
+        return _match_mask(self.log.slots(self.codec), like)
 
 
 def _warn_of_unnamed_columns(log: Log, codec: SpaceCodec) -> None:
@@ -111,8 +112,8 @@ def misread(origin: Policy, codec: SpaceCodec, name: str) -> Refused | None:
     )
 
 
-def _masked(slots: Slots, like: Frame) -> Slots:
-    """With a mask exactly if the run's own frames have one."""
+def _match_mask(slots: Slots, like: Frame) -> Slots:
+    """Give the slots a mask exactly if the run's own frames have one."""
     mask = slots.frame.mask
     if like.mask is None or mask is None:
         mask = None if like.mask is None else np.ones((len(slots.age), like.mask.shape[-1]), bool)
@@ -120,20 +121,20 @@ def _masked(slots: Slots, like: Frame) -> Slots:
 
 
 def filled(state: RunState, logged: Logged, gamma: float) -> RunState:
-    """With a replay of one column that is the log, a block at a time, and its normalisers."""
+    """Fill a replay of one column with the log, a block at a time, and set the normalisers."""
     held, preprocessor = state.buffer, state.observer.preprocessor
     is_new = preprocessor.moments is not None and not int(preprocessor.moments.sample_count)
     for start, block in logged.log.blocks(logged.codec):
-        held = held._replace(slots=_written(held.slots, block, start))
+        held = held._replace(slots=_write_block(held.slots, block, start))
         # One that came with a policy is that policy's, and stays as it is.
-        preprocessor = _including(preprocessor, block) if is_new else preprocessor
+        preprocessor = _update_normaliser(preprocessor, block) if is_new else preprocessor
     observer = state.observer._replace(preprocessor=preprocessor)
-    state = state._replace(buffer=_full(held, logged.log.rows), observer=observer)
+    state = state._replace(buffer=_mark_full(held, logged.log.rows), observer=observer)
     return with_rewards_of(logged.log, state, gamma)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _written(slots: Slots, block: Slots, start: int) -> Slots:
+def _write_block(slots: Slots, block: Slots, start: int) -> Slots:
     def write(column: Array, rows: Array) -> Array:
         return jax.lax.dynamic_update_slice_in_dim(column, rows[:, None], start, 0)
 
@@ -141,28 +142,28 @@ def _written(slots: Slots, block: Slots, start: int) -> Slots:
 
 
 @jax.jit
-def _including(preprocessor: Preprocessor, slots: Slots) -> Preprocessor:
+def _update_normaliser(preprocessor: Preprocessor, slots: Slots) -> Preprocessor:
     return preprocessor.including(jax.tree.map(lambda x: x[:, None], slots.frame), slots.age >= 0)
 
 
-def _full(held: ReplayState, rows: int) -> ReplayState:
+def _mark_full(held: ReplayState, rows: int) -> ReplayState:
     cursor, size = (jnp.full(1, rows, jnp.int32) for _ in range(2))
     return held._replace(cursor=cursor, size=size)
 
 
 def with_rewards_of(log: Log, state: RunState, gamma: float) -> RunState:
-    """With the rewards' normaliser as it would be after the log's episodes."""
+    """Set the rewards' normaliser as it would be after the log's episodes."""
     if (normaliser := state.reward_normaliser) is None:
         return state
     is_step = np.ones(log.rows, bool)
     is_step[log.ends] = False
-    moments, largest = _sizes(log.rewards, is_step, gamma)
+    moments, largest = _measure_returns(log.rewards, is_step, gamma)
     largest = None if normaliser.largest is None else largest
     return state._replace(reward_normaliser=normaliser._replace(moments=moments, largest=largest))
 
 
 @jax.jit
-def _sizes(rewards: Array, is_step: Array, gamma: float) -> tuple[Moments, Array]:
+def _measure_returns(rewards: Array, is_step: Array, gamma: float) -> tuple[Moments, Array]:
     def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         return (total := row[1] * (gamma * total + row[0])), total
 
@@ -171,7 +172,7 @@ def _sizes(rewards: Array, is_step: Array, gamma: float) -> tuple[Moments, Array
 
 
 def dealt(log: Log, num_envs: int) -> np.ndarray:
-    """[time, env]: each step's row in the log, or -1 where none is."""
+    """Deal episodes to environments. Return each step's row as [time, env], or -1 for none."""
     columns = [list[int]() for _ in range(num_envs)]
     for start, steps in zip(log.starts, log.usable, strict=True):
         min(columns, key=len).extend(range(start, start + steps))
@@ -180,14 +181,14 @@ def dealt(log: Log, num_envs: int) -> np.ndarray:
 
 
 def preloaded(loop: Loop, state: RunState, logged: Logged) -> RunState:
-    """Replay and the normaliser once the episodes have gone the way of live ones."""
+    """Pass the logged episodes through replay and the normaliser, as if they were live."""
     if not isinstance(replay := loop.buffer, ReplayBuffer):
         return state
     preprocessor = state.observer.preprocessor
 
     @functools.partial(jax.jit, donate_argnums=0)
-    def run(held: Any, slots: Slots, order: Array) -> Any:
-        def add(carry: Any, index: Array) -> Any:
+    def run(held: ReplayState, slots: Slots, order: Array) -> tuple[ReplayState, Preprocessor]:
+        def add(carry: Carry, index: Array) -> tuple[Carry, None]:
             (held, observer), valid = carry, index >= 0
             now, following = (jax.tree.map(lambda x, n=n: x[index + n], slots) for n in (0, 1))
             first, last, frame = now.age == 0, following.age < 0, now.frame
@@ -209,10 +210,10 @@ def preloaded(loop: Loop, state: RunState, logged: Logged) -> RunState:
 def cloned(
     loop: Loop, state: RunState, logged: Logged, updates: int, teacher: Policy | None = None
 ) -> tuple[RunState, float]:
-    """With the policy taught the logged actions, or a teacher's in those states; and the loss."""
+    """Teach the policy the logged actions, or a teacher's in those states, and give the loss."""
     agent, slots, rows = loop.agent, logged.slots(state.observer.stack), logged.log.rows
     if teacher:
-        slots = slots._replace(action=_taught(teacher, logged))
+        slots = slots._replace(action=_ask_teacher(teacher, logged))
     steps = agent.sequence_length
     sequences = Sequences(steps, steps, agent.architecture.carried) if agent.memory else None
     never, spare = UpdateSchedule(0, 0, 1, "steps"), loop.frames + 3 * steps
@@ -222,7 +223,7 @@ def cloned(
     preprocessor = state.observer.preprocessor
     if loop.buffer.is_on_policy:
         # Otherwise preloading has shown the normaliser these episodes already.
-        preprocessor = _including(preprocessor, slots)
+        preprocessor = _update_normaliser(preprocessor, slots)
     one = jax.tree.map(lambda x: x[:1], slots)
     stack, no = preprocessor.filled(one.frame), one.terminated
     example = Transition(stack, one.action, one.reward, stack, no, no, no, None)
@@ -230,10 +231,10 @@ def cloned(
 
     @jax.jit
     def run(network: Network, slots: Slots, preprocessor: Preprocessor) -> tuple[Network, Array]:
-        held = _full(replay.init(example, preprocessor), rows)
-        held = held._replace(slots=_written(held.slots, slots, 0))
+        held = _mark_full(replay.init(example, preprocessor), rows)
+        held = held._replace(slots=_write_block(held.slots, slots, 0))
 
-        def sample(clock: Clock, key: Array) -> Any:
+        def sample(clock: Clock, key: Array) -> Batch:
             return replay.sample(held, preprocessor, clock, key)[0]
 
         return clone(network, sample, updates, key, gently=bool(teacher or logged.is_for_a_machine))
@@ -244,12 +245,12 @@ def cloned(
     return warm_start.adopt(loop, state, preprocessor, networks), float(loss)
 
 
-def _taught(teacher: Policy, logged: Logged) -> Array:
-    """The teacher's action in each row, in this run's form."""
+def _ask_teacher(teacher: Policy, logged: Logged) -> Array:
+    """Return the teacher's action in each row, in this run's form."""
     contents, log = contents_of(teacher), logged.log
-    theirs: Any = contents.codec.actions
-    ours: Any = logged.codec.actions
+    theirs = contents.codec.actions
+    ours = logged.codec.actions
     action = theirs.decode(actions_along(contents, log.frames(contents.codec), log.ages()[1] == 0))
     if log.is_table:
         action = log.as_actions(log.as_columns(action, contents.codec), logged.codec)
-    return ours.encode(action, (log.rows,))
+    return jnp.asarray(ours.encode(action, (log.rows,)))

@@ -22,7 +22,7 @@ def tables(algorithm: str) -> dict[str, dict[str, Any]]:
 
 
 def matching(algorithm: str, env_id: str | None) -> str | None:
-    """The name of the table that serves this id."""
+    """Find the name of the table that serves this id."""
     known = tables(algorithm)
     patterns = [(name, name) for name in known]
     patterns += [
@@ -45,8 +45,8 @@ def named(algorithm: str, wanted: str) -> str:
     return name
 
 
-def layers(algorithm: str, name: str) -> list[dict[str, Any]]:
-    """The table's settings, after those of the tables that it builds on."""
+def layers(algorithm: str, name: str) -> list[dict[str, object]]:
+    """List the table's settings, after those of the tables that it builds on."""
     table = tables(algorithm)[name]
     own = {key: value for key, value in table.items() if key not in ("envs", "base")}
     return [*(layers(algorithm, table["base"]) if "base" in table else ()), own]
