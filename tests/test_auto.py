@@ -25,7 +25,7 @@ from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments, Sparsity
 from rollick.networks.preprocessor import Preprocessor
 from rollick.resolve import auto, survey
-from rollick.resolve.probe import informative
+from rollick.resolve.probe import measure_informative
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
 
@@ -180,11 +180,11 @@ def test_an_algorithm_alone_is_not_taken_for_an_environment(capsys):
 def test_a_reward_tells_nothing_if_it_never_varies_or_only_charges_for_effort():
     actions = np.random.default_rng(0).uniform(-1, 1, (1000, 1))
     charges, choices = -0.1 * actions[:, 0] ** 2, np.zeros((1000, 1), int)
-    assert informative(-np.ones(1000), choices, 0) == 0
-    assert informative(np.ones(1000), choices, 50) == 0.05
-    assert informative(np.zeros(1000), choices, 50) == 0
-    assert informative(charges + 100 * (np.arange(1000) < 3), actions, 3) == 0.003
-    assert informative(charges + np.arange(1000), actions, 0) > 0.9
+    assert measure_informative(-np.ones(1000), choices, 0) == 0
+    assert measure_informative(np.ones(1000), choices, 50) == 0.05
+    assert measure_informative(np.zeros(1000), choices, 50) == 0
+    assert measure_informative(charges + 100 * (np.arange(1000) < 3), actions, 3) == 0.003
+    assert measure_informative(charges + np.arange(1000), actions, 0) > 0.9
 
 
 def test_a_run_with_no_algorithm_learns_and_its_config_repeats_it(capsys):

@@ -264,9 +264,9 @@ def test_a_sweep_on_ray_survives_a_killed_worker_with_the_weights_of_a_local_one
 
 def test_a_drawn_value_is_rounded_within_its_range():
     between = optuna.distributions.FloatDistribution
-    assert tune.rounded(0.999612, between(0.99, 0.9999)) == 0.99961
-    assert tune.rounded(0.00012341, between(0.0001234, 0.01, log=True)) == 0.0001234
-    assert tune.rounded(0.0045678, between(1e-4, 0.01, log=True)) == 0.00457
+    assert tune.round_drawn(0.999612, between(0.99, 0.9999)) == 0.99961
+    assert tune.round_drawn(0.00012341, between(0.0001234, 0.01, log=True)) == 0.0001234
+    assert tune.round_drawn(0.0045678, between(1e-4, 0.01, log=True)) == 0.00457
 
 
 def test_ray_is_asked_for_a_gpu_by_any_of_its_names():

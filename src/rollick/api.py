@@ -81,18 +81,18 @@ def train(  # type: ignore[misc]
     # A config on its own is a script of the user's. One in a run's folder may be a stranger's.
     written = config_file.read(config) if config else None
     if written and written.path and folder.holds_results(written.path.parent):
-        check_trusted(written, trust, _replaced(algorithm, env, env_args, settings))
+        check_trusted(written, trust, _name_replaced(algorithm, env, env_args, settings))
     if seeds is None:
         prepare_process((written.settings if written else {}) | settings)
     else:
         runtime.tune()  # each seed's own process takes the threads and the devices
     request = request_for(algorithm, env, config, preset, env_args, **settings)
     out = out or (written.out if written else None)
-    path, callbacks = Path(out) if out else None, _listed(callback)
+    path, callbacks = Path(out) if out else None, _list_callbacks(callback)
     if path:
         folder.check_free(path)
     if seeds is None:
-        return _left_in(request, *launch(request, path, _as_callbacks(callbacks), quiet, debug))
+        return _read_run(request, *launch(request, path, _as_callbacks(callbacks), quiet, debug))
     if debug or "seed" in settings:
         raise Refused("--seeds makes several runs, and goes with neither --seed nor --debug.")
     numbers = seed_runs.read(seeds)
@@ -101,7 +101,7 @@ def train(  # type: ignore[misc]
     arguments = {"algorithm": algorithm, "env": env, "config": config, "preset": preset}
     arguments |= {"env_args": env_args, **settings}
     paths = seed_runs.run(path, numbers, arguments, request, None, callbacks, quiet)
-    return [_left_in(request, each) for each in paths]
+    return [_read_run(request, each) for each in paths]
 
 
 def resume(
@@ -122,10 +122,10 @@ def resume(
     `algorithm` where the run could not name its own. A folder of seeds gives a list of runs.
     `trust` allows the code that the run names, if you have not trained with it on this machine.
     """
-    path, callbacks = Path(path), _listed(callback)
+    path, callbacks = Path(path), _list_callbacks(callback)
     if not path.is_dir():
         raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
-    replaced = _replaced(algorithm, env, env_args, settings)
+    replaced = _name_replaced(algorithm, env, env_args, settings)
     if numbers := seed_runs.found_in(path):
         configs = []
         for each in path.glob(f"seed-*/{config_file.NAME}"):
@@ -139,7 +139,7 @@ def resume(
         arguments = {"algorithm": algorithm, "config": model, "env": env, "env_args": env_args}
         request = request_for(algorithm, env, model, True, env_args, **settings)
         paths = seed_runs.run(path, numbers, arguments, request, settings, callbacks, quiet)
-        return [_left_in(request, each) for each in paths]
+        return [_read_run(request, each) for each in paths]
     config = run_config.read(path)
     check_algorithm(config)
     written, named = config.written, {"algorithm": algorithm, "env": env}
@@ -152,16 +152,16 @@ def resume(
     as_trained = replace(factory, arguments=config.trained.env_args, name=config.trained.env)
     algorithm = algorithm or written.algorithm
     before = Request.of(algorithm, as_trained, False, config.trained.saved_settings)
-    changes = written.completed(settings)
+    changes = written.complete(settings)
     request = Request.of(algorithm, factory, False, written.saved_settings, changes)
     with folder.locked(path):
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)
         earlier.make_room()
-        return _left_in(request, *launch(request, earlier, _as_callbacks(callbacks), quiet, debug))
+        return _read_run(request, *launch(request, earlier, _as_callbacks(callbacks), quiet, debug))
 
 
-def _replaced(
+def _name_replaced(
     algorithm: object,
     env: object,
     env_args: Mapping[str, object] | None,
@@ -172,7 +172,7 @@ def _replaced(
     return heading | settings.keys() | {f"env_args.{name}" for name in env_args or ()}
 
 
-def _listed(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
+def _list_callbacks(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
     return [callback] if callable(callback) else list(callback or ())
 
 
@@ -180,7 +180,7 @@ def _as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]
     return [each if isinstance(each, Callback) else FunctionCallback(each) for each in given]
 
 
-def _left_in(request: Request, path: Path, exact: bool = True) -> Run:
+def _read_run(request: Request, path: Path, exact: bool = True) -> Run:
     policy: Any
     try:
         policy = policy_file.load(path, network=request.settings.agent.network)

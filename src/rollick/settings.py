@@ -222,11 +222,11 @@ class Settings:
 
 
 def settings_of(group: type) -> dict[str, Setting]:
-    return _declared(group)
+    return _read_declarations(group)
 
 
 @functools.cache
-def _declared(group: Any) -> dict[str, Setting]:
+def _read_declarations(group: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(group)
     found = {}
     for field in dataclasses.fields(group):

@@ -9,7 +9,7 @@ from rollick.cli.flags import ENV_HELP, Parser
 from rollick.cli.training import add_preset_flags, add_training_flags
 from rollick.errors import Refused, missing_extra
 from rollick.experiments import seeds, sweep
-from rollick.experiments.planning import StudyOptions, varied
+from rollick.experiments.planning import StudyOptions, read_axes
 from rollick.reports import records
 from rollick.settings import Setting, settings_of
 
@@ -92,7 +92,7 @@ def _study(
     options = StudyOptions(**{x: given.pop(x) for x in settings_of(StudyOptions) if x in given})
     return (
         given,
-        varied(given.pop("vary", []), given),
+        read_axes(given.pop("vary", []), given),
         given.pop("out"),
         options,
         given.pop("quiet", False),

@@ -10,7 +10,7 @@ from rollick.cli.flags import ENV_HELP, Parser
 from rollick.config import file as config_file
 from rollick.config import presets, trust
 from rollick.config.layers import AUTO
-from rollick.config.request import algorithm_named, is_algorithm
+from rollick.config.request import find_algorithm, is_algorithm
 from rollick.config.run import RunOptions, prepare_process
 from rollick.envs.check import check
 from rollick.envs.options import EnvOptions
@@ -134,7 +134,7 @@ def _own_algorithms(words: list[str]) -> dict[str, type[Agent]]:
     # A lone name may be the environment's.
     is_alone = len(words) < 2 or words[1].startswith("-")
     return {
-        x: algorithm_named(x)[1] for x in own if not is_alone or x not in words or is_algorithm(x)
+        x: find_algorithm(x)[1] for x in own if not is_alone or x not in words or is_algorithm(x)
     }
 
 

@@ -68,7 +68,7 @@ class ConfigFile:
         """The arguments of both environments, under names such as env_args.split."""
         return flattened(self.env_args, self.eval_env_args)
 
-    def completed(self, settings: dict[str, object]) -> dict[str, object]:
+    def complete(self, settings: dict[str, object]) -> dict[str, object]:
         """Return the settings with any `eval_env_args` laid over the file's, as `env_args` are."""
         if (given := settings.get("eval_env_args")) and isinstance(given, Mapping):
             return settings | {"eval_env_args": self.eval_env_args | dict(given)}
@@ -83,7 +83,7 @@ class ConfigFile:
         missing = ["env (--env)"] if self.env == NOT_SAVED and env is None else []
         lost = (key for key, value in self.env_args.items() if value == NOT_SAVED)
         missing += [f"--env-args {key}=..." for key in lost if key not in env_args]
-        given = self.completed(settings).get("eval_env_args", self.eval_env_args)
+        given = self.complete(settings).get("eval_env_args", self.eval_env_args)
         for key, value in given.items() if isinstance(given, Mapping) else ():
             if isinstance(value, str) and value == NOT_SAVED:
                 missing.append(f"--eval-env-args {key}=...")
@@ -154,7 +154,7 @@ def parsed(text: str, path: Path) -> ConfigFile:
     if not (isinstance(identities, dict) and isinstance(given_to_auto, list | None)):
         raise Refused(f"In {path}, rollick writes identities and given_to_auto. Delete them.")
     if isinstance(settings.get("eval_env_args"), dict):
-        settings["eval_env_args"] = _restored(settings["eval_env_args"])
+        settings["eval_env_args"] = _restore(settings["eval_env_args"])
     for name, value in settings.items():
         if isinstance(value, dict) and name not in ("limit", "eval_env_args"):
             raise Refused(
@@ -169,7 +169,7 @@ def parsed(text: str, path: Path) -> ConfigFile:
     for name, value in heading.items():
         if not (isinstance(value, str) or (name == "preset" and isinstance(value, bool))):
             raise Refused(f"In {path}, {name} must be text in quotes, not {value}.")
-    arguments = {key: _restored(value) for key, value in env_args.items()}
+    arguments = {key: _restore(value) for key, value in env_args.items()}
     return ConfigFile(
         path,
         settings,
@@ -213,7 +213,7 @@ def text_of(config: RunSettings, earlier: ConfigFile | None = None) -> str:
         table["given_to_auto"] = given
     # A run keeps the identities that it began with, though its objects change as they are used.
     known = earlier.identities if earlier else {}
-    if unsaved := _unsaved(config, table):
+    if unsaved := _find_unsaved(config, table):
         table["identities"] = {k: known.get(k) or _identity(k, x) for k, x in unsaved.items()}
     versions = {package: metadata.version(package) for package in PACKAGES}
     table["versions"] = {"python": platform.python_version(), **versions}
@@ -264,7 +264,7 @@ def _given_to_auto(
     return sorted({*map(str, earlier.given_to_auto), *changed})
 
 
-def _unsaved(config: RunSettings, table: dict[str, object]) -> dict[str, object]:
+def _find_unsaved(config: RunSettings, table: dict[str, object]) -> dict[str, object]:
     """Return each value for which the table has only a mark."""
     factory = config.factory
     values = {"env": factory.name or factory.recipe} | config.values()
@@ -336,11 +336,11 @@ def _plain(value: object) -> object:
     raise LookupError
 
 
-def _restored(value: object) -> object:
+def _restore(value: object) -> object:
     if isinstance(value, dict) and isinstance(value.get(TUPLE), list):
-        return tuple(map(_restored, value[TUPLE]))
+        return tuple(map(_restore, value[TUPLE]))
     if isinstance(value, dict):
-        return {key: _restored(item) for key, item in value.items()}
+        return {key: _restore(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_restored(item) for item in value]
+        return [_restore(item) for item in value]
     return None if value == NONE else value

@@ -30,6 +30,18 @@ MOST_CELLS = 2**21
 PLAIN = str, bytes, numbers.Number, os.PathLike, type(None), np.generic
 
 
+@typing.runtime_checkable
+class _Array(typing.Protocol):
+    shape: tuple[int, ...]
+
+    def __array__(self) -> np.ndarray: ...
+
+
+@typing.runtime_checkable
+class _Environment(typing.Protocol):
+    def step(self, action: object) -> object: ...
+
+
 def fingerprint(thing: object) -> str:
     digest, waiting = xxhash.xxh3_128(), collections.deque([thing])
     # Each is kept with its place, so that nothing else is given its id.
@@ -94,7 +106,7 @@ def _parts_of_data(thing: object) -> list[object]:
         return list(thing)
     if isinstance(thing, set | frozenset):
         return sorted(thing, key=repr)
-    if hasattr(type(thing), "__array__") and hasattr(thing, "shape"):
+    if isinstance(thing, _Array):
         return _parts_of_array(typing.cast("np.ndarray", thing))
     if attributes := _attributes(thing):
         return [type(thing), *sorted(attributes.items(), key=lambda pair: pair[0])]
@@ -133,7 +145,7 @@ def _attributes(instance: object) -> dict[str, object]:
     slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
     values = {name: getattr(instance, name, None) for name in slots if not name.startswith("__")}
     values |= getattr(instance, "__dict__", {})
-    state = _assigned_in_play(kind) if hasattr(kind, "step") else set()
+    state = _assigned_in_play(kind) if issubclass(kind, _Environment) else set()
     return {name: value for name, value in values.items() if name not in state}
 
 

@@ -53,7 +53,7 @@ class Request:
         if isinstance(algorithm, str) and algorithm.strip().lower() == AUTO:
             if isinstance(preset, str):
                 raise Refused("A preset is one algorithm's. Name that algorithm, or leave it out.")
-            kind = ALGORITHMS[having({name for values in given for name in values})[0]]
+            kind = ALGORITHMS[list_having({name for values in given for name in values})[0]]
             return Request(AUTO, kind, factory, None, layers)
         if isinstance(algorithm, type) and issubclass(algorithm, Agent):
             algorithm = algorithm()
@@ -62,7 +62,7 @@ class Request:
             known = (name for name, each in ALGORITHMS.items() if each is kind)
             name = next(known, None) or importing.name_of(kind) or f"{UNNAMED}:{kind.__name__}"
         else:
-            name, kind = algorithm_named(algorithm)
+            name, kind = find_algorithm(algorithm)
         asked = merge(layers, name, kind)
         if isinstance(algorithm, Agent) or name not in ALGORITHMS:
             if isinstance(preset, str):
@@ -105,7 +105,7 @@ def request_for(
         algorithm, env = None, algorithm
     algorithm = (written.algorithm or AUTO) if algorithm is None else algorithm
     factory = factory_for(written, env, env_args, settings)
-    settings = written.completed(settings)
+    settings = written.complete(settings)
     stored = {name: value for name, value in written.settings.items() if name not in settings}
     return Request.of(
         algorithm, factory, written.preset if preset is True else preset, stored, settings
@@ -160,7 +160,7 @@ def is_algorithm(thing: object) -> bool:
     return isinstance(thing, Agent) or (isinstance(thing, type) and issubclass(thing, Agent))
 
 
-def having(settings: Collection[str]) -> list[str]:
+def list_having(settings: Collection[str]) -> list[str]:
     """List the algorithms that have all of these settings, the usual ones first."""
     names = dict.fromkeys([*USUAL, *ALGORITHMS])
     if able := [x for x in names if all_settings(ALGORITHMS[x]).keys() >= {*settings}]:
@@ -187,7 +187,7 @@ def _keeps_units(asked: Mapping[str, object]) -> bool:
     return False
 
 
-def algorithm_named(given: object) -> tuple[str, type[Agent]]:
+def find_algorithm(given: object) -> tuple[str, type[Agent]]:
     """Find one of rollick's algorithms, or a user's own that is named as file.py:Name."""
     name = str(given).strip()
     if name.startswith(f"{UNNAMED}:"):

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from rollick import runtime
 from rollick.datasets.columns import Columns
-from rollick.datasets.sources import made_absolute
+from rollick.datasets.sources import make_absolute
 from rollick.errors import Refused
 from rollick.schedules import Linear, Piecewise, Schedule, pin
 from rollick.settings import Settings, setting, settings_of
@@ -276,6 +276,6 @@ class RunOptions(Settings):
             )
         if self.hosts > 1 and not re.fullmatch(r".+:\d{1,5}", self.coordinator or ""):
             raise Refused("--hosts needs --coordinator HOST:PORT, where the others reach this one.")
-        object.__setattr__(self, "data", made_absolute(self.data))
+        object.__setattr__(self, "data", make_absolute(self.data))
         if self.keep_at and not self.evaluates:
             raise Refused("--keep-at needs evaluations to score by. Set --eval-every above 0.")

@@ -137,13 +137,13 @@ class Log:
         """Return the names by which a codec knows a role's columns: its own, if it has any."""
         return getattr(codec.columns, role) if codec.columns else tuple(self.columns[role])
 
-    def _arranged(self, table: np.ndarray, role: str, codec: SpaceCodec) -> np.ndarray:
+    def _arrange(self, table: np.ndarray, role: str, codec: SpaceCodec) -> np.ndarray:
         return table[:, match_names(self._names(role, codec), tuple(self.columns[role]))]
 
     def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> PyTree:
         """Return rows of this table's action columns as a batch of a codec's actions."""
         assert codec.actions.controls
-        table = self._arranged(table, "action", codec)
+        table = self._arrange(table, "action", codec)
         return as_action(table, self._names("action", codec), codec.actions.controls)
 
     def as_columns(self, actions: PyTree, codec: SpaceCodec) -> np.ndarray:
@@ -193,7 +193,7 @@ class Log:
         layout, actions, batch = codec.observations, codec.actions, (stop - start,)
         seen = jax.tree.map(lambda x: x[start:stop], self.observations)
         if self.is_table:
-            seen = self._arranged(seen, "observation", codec)
+            seen = self._arrange(seen, "observation", codec)
             seen = as_observation(seen, self._names("observation", codec), layout)
         if fault := layout.fault(seen, batch):
             raise Refused(f"{fault}. Mend the log.")

@@ -16,7 +16,7 @@ LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
 
 def read(source: object, columns: Columns | None, known: Remembered | None = None) -> Log:
     """Read a log, in the terms of any policy that is `known`. A table need have no rewards."""
-    source = sources.made_absolute(source)
+    source = sources.make_absolute(source)
     if sources.is_data_set(source):
         return minari.read(str(source))
     if not all(map(importlib.util.find_spec, LIBRARIES)):

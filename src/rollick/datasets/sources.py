@@ -43,7 +43,7 @@ def _is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
 
 
-def made_absolute(data: object) -> object:
+def make_absolute(data: object) -> object:
     """Return the setting as a config holds it, so that it names the same files from any folder."""
     sources = _each(data)
     if not sources or not all(map(_is_path, sources)):

@@ -56,7 +56,7 @@ class StudyOptions(Settings):
             yield cluster
 
 
-def varied(lists: list[list[str]], given: dict[str, object]) -> dict[str, list[str]]:
+def read_axes(lists: list[list[str]], given: dict[str, object]) -> dict[str, list[str]]:
     """Read each setting's values from the words of its --vary."""
     axes: dict[str, list[str]] = {}
     for word, *values in lists:
@@ -76,7 +76,7 @@ def varied(lists: list[list[str]], given: dict[str, object]) -> dict[str, list[s
     return axes
 
 
-def planned(path: Path, arguments: dict[str, Any]) -> Trial:
+def plan_trial(path: Path, arguments: dict[str, Any]) -> Trial:
     """Plan a trial. Refuse settings that `train` would, and a folder that holds another run."""
     request = request_for(**arguments)
     config = request.settings

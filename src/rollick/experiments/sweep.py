@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rollick.agents import ALGORITHMS
 from rollick.config.layers import AUTO, all_settings
-from rollick.config.request import algorithm_named, request_for
+from rollick.config.request import find_algorithm, request_for
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
 from rollick.experiments import seeds
-from rollick.experiments.planning import StudyOptions, planned
+from rollick.experiments.planning import StudyOptions, plan_trial
 from rollick.experiments.trials import Trial, raise_failures, run_all
 from rollick.reports import records
 from rollick.storage import folder
@@ -44,7 +44,7 @@ def grid(
             if (path := seeds.folder_of(out / folder.stem(*words), seed)) in trials:
                 raise Refused(f"Two trials would share the folder {path}. Sweep them separately.")
             arguments = fixed | chosen | {"algorithm": algorithm, "env": env, "seed": seed}
-            trials[path] = planned(path, arguments)
+            trials[path] = plan_trial(path, arguments)
     # A seed of everything comes before the next seed, so that a part of a sweep says something.
     return sorted(trials.values(), key=lambda trial: seed_list.index(trial.arguments["seed"]))
 
@@ -53,7 +53,7 @@ def _with_its_settings(algorithm: str) -> tuple[str, set[str]]:
     """The automatic choice is among the algorithms that have whatever is given."""
     if algorithm.strip().lower() == AUTO:
         return AUTO, {name for kind in ALGORITHMS.values() for name in all_settings(kind)}
-    name, kind = algorithm_named(algorithm)
+    name, kind = find_algorithm(algorithm)
     return name, set(all_settings(kind))
 
 

@@ -19,7 +19,7 @@ from rollick.config.layers import all_settings
 from rollick.config.request import request_for
 from rollick.envs.episodes import COST, is_within
 from rollick.errors import Refused, RunFailed
-from rollick.experiments.planning import StudyOptions, planned
+from rollick.experiments.planning import StudyOptions, plan_trial
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.files import check_replaceable, write_output
 from rollick.reports import records
@@ -54,7 +54,7 @@ def distribution(declared: Setting, words: Sequence[str]) -> BaseDistribution:
     return optuna.distributions.FloatDistribution(low, high, log)
 
 
-def rounded(value: Drawn, among: BaseDistribution) -> Drawn:
+def round_drawn(value: Drawn, among: BaseDistribution) -> Drawn:
     """Round to three digits of the value on a log scale, or else of the range's width."""
     if isinstance(value, str) or not isinstance(among, optuna.distributions.FloatDistribution):
         return value
@@ -113,7 +113,7 @@ class Search:
             if old.distributions and old.distributions != self.space:
                 raise Refused(f"{self.out} holds a search over other values. Choose another --out.")
             if "number" in old.user_attrs:
-                self.planned(old)
+                self.plan_trial(old)
             if old.state == TrialState.RUNNING:
                 study.tell(old.number, state=TrialState.FAIL)
                 study.enqueue_trial(old.params, old.user_attrs)
@@ -124,7 +124,7 @@ class Search:
         queued = {x.user_attrs.get("number") for x in study.get_trials(states=[TrialState.WAITING])}
         return len({x.user_attrs.get("number") for x in study.trials} - queued - {None})
 
-    def planned(self, asked: optuna.Trial | FrozenTrial) -> Trial:
+    def plan_trial(self, asked: optuna.Trial | FrozenTrial) -> Trial:
         """Plan a trial with its own seed, so that the search cannot fit one seed's luck."""
         number = asked.user_attrs["number"]
         # The trials of an older search have no note of their values, and were rounded so.
@@ -132,16 +132,18 @@ class Search:
             k: float(f"{x:.3g}") if isinstance(x, float) else x for k, x in asked.params.items()
         } | asked.user_attrs.get("values", {})
         chosen["seed"] = self.options.seed + number
-        return planned(self.out / f"trial-{number}", self.common | chosen)
+        return plan_trial(self.out / f"trial-{number}", self.common | chosen)
 
     def trials(self, count: int) -> Iterator[Trial]:
         for _ in range(count):
             asked = self.study.ask(self.space)
             if "number" not in asked.user_attrs:
-                values = {name: rounded(x, self.space[name]) for name, x in asked.params.items()}
+                values = {
+                    name: round_drawn(x, self.space[name]) for name, x in asked.params.items()
+                }
                 asked.set_user_attr("values", values)
                 asked.set_user_attr("number", asked.number)
-            trial = self.planned(asked)
+            trial = self.plan_trial(asked)
             self.running[trial.path] = asked
             yield dataclasses.replace(trial, watch=functools.partial(self.judge, trial.path))
 
@@ -182,7 +184,7 @@ class Search:
 
     def winner(self) -> Trial:
         """Find the best trial by its folder, since an older journal knows of no limits."""
-        trials = [self.planned(x) for x in self.study.get_trials(states=[TrialState.COMPLETE])]
+        trials = [self.plan_trial(x) for x in self.study.get_trials(states=[TrialState.COMPLETE])]
         ranks = {}
         for trial in trials:
             run = records.record(trial.path) if folder.holds_run(trial.path) else None
@@ -204,7 +206,7 @@ class Search:
         winner = self.winner()
         self._check_outputs()
         write_output(self.out / BEST, (winner.path / config_file.NAME).read_bytes())
-        check = planned(
+        check = plan_trial(
             winner.path.with_name(winner.path.name.replace("trial", "check")),
             winner.arguments | {"seed": winner.arguments["seed"] + CHECK_SEEDS},
         )

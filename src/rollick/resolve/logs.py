@@ -11,7 +11,7 @@ import numpy as np
 from rollick.agents import ALGORITHMS
 from rollick.config import presets
 from rollick.config.layers import AUTO, Draft, Layer, Origin
-from rollick.config.request import having
+from rollick.config.request import list_having
 from rollick.datasets import reading
 from rollick.datasets.columns import Columns
 from rollick.datasets.log import Log
@@ -178,7 +178,7 @@ def choose_algorithm(draft: Draft, log: Log, info: EnvInfo) -> Draft:
         liked, why = "rebrac", "the actions are continuous"
     else:
         liked, why = "iql", "the actions are discrete, or some are"
-    able = [name for name in having(draft.asked) if name in FROM_LOGS]
+    able = [name for name in list_having(draft.asked) if name in FROM_LOGS]
     able = [name for name in able if _can_act(name, info)]
     if not able:
         raise Refused(

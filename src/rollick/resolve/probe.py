@@ -80,7 +80,7 @@ class _Play:
     seconds: list[float]  # for each step of each round
 
 
-def unplayed(env: HostEnv, time_limit: int | None) -> Probe:
+def assume_probe(env: HostEnv, time_limit: int | None) -> Probe:
     """Give what is assumed of an environment in which no step may be taken."""
     brightest = [math.inf] * len(env.frame.images)
     return Probe(0, UNTIMED_STEP, UNTIMED_STEP, [], time_limit, False, 1.0, 1.0, brightest)
@@ -99,7 +99,7 @@ def probe(
     Where nothing says how long an episode is, it waits up to `patience` seconds for one to end.
     """
     if allowance.left < 2 * FEWEST_ROUNDS * env.num_envs:
-        return unplayed(env, time_limit)
+        return assume_probe(env, time_limit)
     random, player = np.random.default_rng(0), RandomPlay(env, codec.actions.spec, allowance)
     usual = _Limit(seconds / 2, min(MOST_STEPS, allowance.left / 2))
     spare = min(MOST_STEPS, allowance.share, allowance.left - FEWEST_ROUNDS * env.num_envs)
@@ -122,7 +122,7 @@ def probe(
         episodes=[episode for episode, _ in plain.episodes],
         horizon=time_limit or max(cut or same, default=None),
         ends_early=falls > 0,
-        informative=informative(rewards, np.array(plain.actions + held.actions), falls),
+        informative=measure_informative(rewards, np.array(plain.actions + held.actions), falls),
         reach=_reach(np.array(plain.numbers), np.array(held.numbers)),
         brightest=np.maximum(plain.brightest, held.brightest).tolist(),
     )
@@ -196,7 +196,7 @@ def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) 
     return False
 
 
-def informative(rewards: np.ndarray, actions: np.ndarray, terminations: int) -> float:
+def measure_informative(rewards: np.ndarray, actions: np.ndarray, terminations: int) -> float:
     """Measure the share of rewards that are neither the usual one nor just a charge for the action.
 
     Where the usual one is not 0, a termination tells as much as a reward does.

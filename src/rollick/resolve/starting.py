@@ -7,7 +7,7 @@ from pathlib import Path
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
 from rollick.config.layers import Draft, Layer, Origin
-from rollick.config.request import having
+from rollick.config.request import list_having
 from rollick.config.run import RunOptions
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.options import EnvOptions
@@ -36,7 +36,7 @@ def narrow_choice(draft: Draft) -> tuple[Draft, list[str]]:
     if run.init_from:
         path = policy_file.file_of(Path(run.init_from))
         name = policy_file.opened(path)[0]["about"].get("algorithm")
-        if name in having(draft.asked) and not ALGORITHMS[name].needs_log:
+        if name in list_having(draft.asked) and not ALGORITHMS[name].needs_log:
             form = Layer(Origin.POLICY, _read_form(path, name))
             return dataclasses.replace(draft, kind=ALGORITHMS[name]).add(form), [name]
     if run.log is not None and not run.clone_updates:

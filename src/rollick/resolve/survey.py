@@ -15,7 +15,7 @@ from gymnasium import spaces
 from rollick import runtime
 from rollick.config.config import RunSettings
 from rollick.config.layers import Draft, Layer, Origin
-from rollick.config.request import having
+from rollick.config.request import list_having
 from rollick.core import Parameterised, Spec
 from rollick.datasets.log import Log
 from rollick.envs.allowance import SurveyAllowance
@@ -33,7 +33,7 @@ from rollick.resolve.lists import survey_lists
 from rollick.resolve.probe import (
     Probe,
     compiled_step_seconds,
-    informative,
+    measure_informative,
     probe,
     uses_every_parameter,
 )
@@ -163,7 +163,7 @@ def _add_facts_of(log: Log, probed: Probe) -> Probe:
         probed,
         horizon=probed.horizon or (int(cut.max()) if len(cut) else None),
         ends_early=falls > 0,
-        informative=informative(rewards, np.zeros((len(rewards), 1), int), falls),
+        informative=measure_informative(rewards, np.zeros((len(rewards), 1), int), falls),
     )
 
 
@@ -185,14 +185,14 @@ def _list_candidates(draft: Draft, info: EnvInfo, wanted: Collection[str]) -> li
     fitting = algorithms_for(own, draft.settings.env)
     if not fitting:
         # One of these says what is wrong.
-        check_combination(draft.choose(having(draft.asked)[0], Layer(Origin.CHOICE, {})), info)
+        check_combination(draft.choose(list_having(draft.asked)[0], Layer(Origin.CHOICE, {})), info)
         codec_for(draft.settings, info)
-    if suited := [name for name in having(draft.asked) if name in fitting]:
+    if suited := [name for name in list_having(draft.asked) if name in fitting]:
         able = combinations.list_able(combinations.find_features(draft, info))
         able = [name for name in suited if name in able and _takes_all(draft, name)]
         # If none is able, the first is refused later for its own reason.
         return [name for name in able if name in wanted] or able or suited
-    odd = [name for name in draft.asked if not {*having([name])} & {*fitting}] or draft.asked
+    odd = [name for name in draft.asked if not {*list_having([name])} & {*fitting}] or draft.asked
     raise Refused(
         f"Of the algorithms that fit {draft.factory.label}, {', '.join(fitting)}, none has "
         f"{' with '.join(map(flag, odd))}. Leave that out."
@@ -227,7 +227,7 @@ def _all_apply(draft: Draft, info: EnvInfo, env: HostEnv, codec: SpaceCodec) -> 
     is_told = asked.keys() & {"simultaneous", "parameter_sizes", "flat_actions"}
     if is_told or not (isinstance(actions, Parameterised) and is_mixed(info.action_space)):
         return False
-    is_open = info.repeatable and "ppo" in having(asked) and not draft.factory.is_harmless
+    is_open = info.repeatable and "ppo" in list_having(asked) and not draft.factory.is_harmless
     return is_open and uses_every_parameter(env, actions)
 
 
