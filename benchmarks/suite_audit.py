@@ -25,7 +25,7 @@ from suite_references import REFERENCES, Reference, compare_open_spiel, expect_s
 from rollick.config.request import request_for
 from rollick.core import PLAYING, STATUS
 from rollick.envs.inspection import inspect
-from rollick.envs.suites import claiming
+from rollick.envs.suites import find_by_name
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.errors import Refused
 from rollick.maths.keys import key_from
@@ -54,7 +54,7 @@ def list_open_spiel() -> Iterable[str]:
 
 
 def lister(suite: str) -> Callable[[], Iterable[str]]:
-    return lambda: claiming(f"{suite}/").adapter_class.ids()  # type: ignore[union-attr]
+    return lambda: find_by_name(f"{suite}/").adapter_class.ids()  # type: ignore[union-attr]
 
 
 SUITES = {

@@ -24,7 +24,7 @@ from rollick.networks.mixed import MixedCritics
 from rollick.networks.optimiser import Optimiser
 from rollick.networks.values import value_of
 from rollick.resolve.survey import survey
-from rollick.spaces.actions import ActionLayout, fitting_kind
+from rollick.spaces.actions import ActionLayout, choose_kind
 from rollick.spaces.mixed import MixedLayout
 
 CUES = np.eye(4, dtype=np.float32)[:2]
@@ -203,8 +203,8 @@ def test_which_whole_numbers_are_ordered():
     expected = {None: None, "boxes": (True, False, False), "all": (True, True, False)}
     assert {x: ActionLayout.of(space, "choices", None, x).ordered for x in expected} == expected
     both = "choices", "continuous"
-    assert fitting_kind(spaces.Box(0, 10**5, (1,), int), both, "boxes") == "continuous"
-    assert fitting_kind(spaces.Discrete(50), ["continuous"], "boxes") is None
+    assert choose_kind(spaces.Box(0, 10**5, (1,), int), both, "boxes") == "continuous"
+    assert choose_kind(spaces.Discrete(50), ["continuous"], "boxes") is None
     with pytest.raises(rollick.Refused, match="dqn values each option apart"):
         train("dqn", Paid(spaces.Discrete(50), None), ordered="all")
 

@@ -19,7 +19,7 @@ from rollick.agents import ALGORITHMS
 from rollick.cli import main
 from rollick.config.request import request_for
 from rollick.core import Choices, Frame, Spec
-from rollick.loop.random_actions import Hold, at_rate
+from rollick.loop.random_actions import Hold, draw_random_flags
 from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.maths.keys import key_from
 from rollick.maths.moments import Moments, Sparsity
@@ -298,7 +298,7 @@ def test_whether_a_team_explores_says_nothing_of_any_members_action():
 
     def draws(key):
         own = jax.vmap(lambda key: jax.random.uniform(key, (1, 1))[0, 0])(jax.random.split(key, 3))
-        return at_rate(spec, 0.05, key)[0, 0], own
+        return draw_random_flags(spec, 0.05, key)[0, 0], own
 
     explores, own = jax.vmap(draws)(jax.random.split(key_from(), 20_000))
     assert own[explores].mean(0) == approx(0.5, abs=0.04)

@@ -150,10 +150,10 @@ class ReachedTheFolder(Exception):
     "pair", [x for x in PAIRS if "several devices" not in x], ids=" with ".join
 )
 def test_a_pair_that_the_table_allows_is_traced_and_meets_no_later_refusal(pair, monkeypatch):
-    def claimed(*arguments):
+    def claim(*arguments):
         raise ReachedTheFolder
 
-    monkeypatch.setattr(folder, "claimed", claimed)
+    monkeypatch.setattr(folder, "claim", claim)
     for algorithm in {*representatives(pair)} & {*list_working(*pair)}:
         with pytest.raises(ReachedTheFolder):
             rollick.train(**arguments_for(algorithm, pair), steps=64, hidden=4)

@@ -75,7 +75,7 @@ def test_mixing_a_convolutions_filters_is_mixing_the_channels_that_it_reads():
 def test_images_encoded_in_halves_on_two_cores_give_the_features_and_gradients_of_one(monkeypatch):
     architecture, key = Architecture((), "relu", "fan-in", True), jax.random.key(0)
     encoder = ImageEncoder.create(ImageSpec((40, 40, 4), 255), architecture, 3, key)
-    images = np.random.default_rng(0).integers(256, size=(21, 40, 40, 4), dtype=np.uint8)
+    images = jnp.uint8(np.random.default_rng(0).integers(256, size=(21, 40, 40, 4)))
 
     def on(cores):
         monkeypatch.setattr("rollick.runtime.threads", lambda: cores)

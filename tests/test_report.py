@@ -13,9 +13,9 @@ from pytest import approx
 import rollick
 from rollick.cli import main
 from rollick.reports import records
-from rollick.reports.report import Group, Record
+from rollick.reports.report import Record, SeedGroup
 from rollick.reports.statistics import interquartile_mean, interval
-from rollick.storage.outcome import Outcome
+from rollick.storage.outcome import RunOutcome
 
 STORED = Path(__file__).with_name("fixtures") / "format-1" / "ppo"
 TABLE = np.array(
@@ -62,7 +62,7 @@ def test_a_finished_run_keeps_its_last_return_on_the_curve_and_an_unfinished_one
         quick, slow = np.array([[[0, 0, 0, 0], [9, 9, 1, 10]], [[0, 0, 0, 0], [9, 9, 5, 4]]])
         curves = enumerate((quick, slow))
         runs = [Record("", "", "", seed, {}, finished, {}, curve, None) for seed, curve in curves]
-        return Group("", runs, "", "").curve("seconds")[1][0, -1]
+        return SeedGroup("", runs, "", "").curve("seconds")[1][0, -1]
 
     assert (last_point(True), last_point(False)) == (7, 4)
 
@@ -243,7 +243,7 @@ def test_costs_are_shown_and_a_broken_limit_is_marked():
 
 @pytest.mark.parametrize(("is_fresh", "score"), [(True, 5), (False, 3)])
 def test_a_policys_own_score_counts_only_if_it_did_not_select_it(is_fresh, score, monkeypatch):
-    monkeypatch.setattr(records, "outcome_of", lambda run: Outcome(5, {}, True, is_fresh))
+    monkeypatch.setattr(records, "outcome_of", lambda run: RunOutcome(5, {}, True, is_fresh))
     assert records.record(made("run", 3)).score == score
 
 

@@ -15,7 +15,7 @@ import rollick
 from rollick.envs.options import EnvOptions
 from rollick.policy import file as policy_file
 from rollick.spaces import structure
-from rollick.spaces.actions import ActionLayout, fitting_kind
+from rollick.spaces.actions import ActionLayout, choose_kind
 from rollick.spaces.observations import ObservationLayout
 
 SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
@@ -96,7 +96,7 @@ def test_a_continuous_action_round_trips_and_never_leaves_its_space(space, seed)
 )
 def test_a_discrete_action_round_trips(space, seed, kind):
     space.seed(seed)
-    kind = fitting_kind(space, [kind]) or "choices"
+    kind = choose_kind(space, [kind]) or "choices"
     action, layout = space.sample(), through_a_file(ActionLayout.of(space, kind))
     indices = (flat(space, action) - np.concatenate([leaf.low for leaf in layout.leaves])).astype(
         int
@@ -110,7 +110,7 @@ def test_a_discrete_action_round_trips(space, seed, kind):
 @given(FLOAT_BOXES | DISCRETES, st.integers(1, 20))
 def test_decoding_row_by_row_equals_decoding_the_batch(space, num_envs):
     layout, random = (
-        ActionLayout.of(space, fitting_kind(space, ["choice", "continuous"])),
+        ActionLayout.of(space, choose_kind(space, ["choice", "continuous"])),
         np.random.default_rng(0),
     )
     if layout.kind == "choice":

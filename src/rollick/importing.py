@@ -28,7 +28,7 @@ def user_failure(what: str, error: BaseException) -> RunFailed:
     return RunFailed(f"{what}:\n{''.join(summary.format()).rstrip()}")
 
 
-def blamed(what: str, error: BaseException) -> RunFailed:
+def blame(what: str, error: BaseException) -> RunFailed:
     """Give the error to raise when the user's code has raised anything, even by sys.exit.
 
     A request to stop the process is no failure of theirs, and is raised again.
@@ -67,7 +67,7 @@ def load_module(place: str) -> ModuleType:
             raise Refused(
                 f"There is no module {place}. Install it, or give a file as path/to/file.py:name."
             ) from None
-        raise blamed(f"Importing {place} failed", error) from error
+        raise blame(f"Importing {place} failed", error) from error
 
 
 @functools.cache

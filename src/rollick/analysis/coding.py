@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollick.analysis.numbers import WIDEST
-from rollick.datasets.log import MANY_OPTIONS
+from rollick.analysis.flat_space import WIDEST
+from rollick.datasets.dataset import MANY_OPTIONS
 
 MOST_LEVELS, MOST_FLAGGED = 256, 32  # values of one column
 SAMPLE = 2**16  # about as many rows show whether a column has few values

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from rollick.analysis.comparison import Comparison, difference_of
-from rollick.analysis.numbers import Columns
+from rollick.analysis.flat_space import FlatSpace
 from rollick.analysis.trace import Row, Tracer, argument_to_show
 from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
@@ -174,7 +174,7 @@ class Contest:
         is_traced = self.traced == "all" or (self.traced == "first" and not played)
         if not is_traced or evaluator.info.is_vector:
             return evaluator(player, options)
-        names = Columns(evaluator.info.observation_space).name_places(self.names)
+        names = FlatSpace(evaluator.info.observation_space).name_places(self.names)
         tracer = Tracer(names, options.episodes if self.traced == "all" else 1)
         result = evaluator(player, options, on_step=tracer)
         if not self.rows:

@@ -14,7 +14,7 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.variation import variations_of
 from rollick.errors import Refused, missing_extra
 from rollick.evaluation.evaluate import EvalOptions, env_options_of
-from rollick.evaluation.script import Controller, Playable, Script, player_of
+from rollick.evaluation.script import Controller, Playable, Script, load_controller
 from rollick.files import check_writable, write_output
 from rollick.settings import Function, settings_of
 
@@ -132,7 +132,7 @@ def _check_script(path: Path) -> None:
 def name_players(pairs: Iterable[tuple[str | None, Playable]]) -> dict[str, Controller]:
     players: dict[str, Controller] = {}
     for label, given in pairs:
-        player = player_of(given)
+        player = load_controller(given)
         own = player.name if isinstance(player, Script) else player.about.get("algorithm", "policy")
         name = base = str(
             label or (os.fspath(given) if isinstance(given, str | os.PathLike) else own)

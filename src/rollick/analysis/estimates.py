@@ -7,7 +7,7 @@ from rollick.analysis.estimation import Estimate, EstimateOptions, estimate_of
 from rollick.datasets import reading
 from rollick.datasets.columns import Columns
 from rollick.errors import warn
-from rollick.evaluation.script import Playable, Script, player_of
+from rollick.evaluation.script import Playable, Script, load_controller
 
 
 def estimate(policy: Playable, data: Any, columns: Any = None, **options: Any) -> Estimate:
@@ -17,7 +17,7 @@ def estimate(policy: Playable, data: Any, columns: Any = None, **options: Any) -
     `train`. `options` are `horizon`, `updates` and `seed`. Where the log cannot support an
     interval, `low` and `high` are None, and a warning says why.
     """
-    settings, player = EstimateOptions(**options), player_of(policy)
+    settings, player = EstimateOptions(**options), load_controller(policy)
     about = {} if isinstance(player, Script) else player.about
     log = reading.read_for_policy(data, None if columns is None else Columns.of(columns), about)
     with runtime.own_settings():

@@ -25,7 +25,7 @@ from rollick.analysis.simulation import (
     simulate,
 )
 from rollick.analysis.support import Behaviour
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.evaluation.script import Controller
 from rollick.evaluation.statistics import CONFIDENCE, in_figures
 from rollick.settings import Settings, setting
@@ -251,7 +251,7 @@ class Estimator:
         return [f"There is no interval, because {reason}" for reason in reasons]
 
 
-def estimate_of(player: Controller, log: Log, options: EstimateOptions) -> Estimate:
+def estimate_of(player: Controller, log: Dataset, options: EstimateOptions) -> Estimate:
     random = np.random.default_rng(options.seed)
     data = LoggedSteps.of(log, random)
     log.info.action_space.seed(options.seed)  # for the script `random`

@@ -19,7 +19,7 @@ from gymnasium import spaces
 from rollick.analysis import tree
 from rollick.analysis.comparison import Comparison
 from rollick.analysis.contest import Contest
-from rollick.analysis.numbers import WIDEST, Columns, size_of
+from rollick.analysis.flat_space import WIDEST, FlatSpace, size_of
 from rollick.envs.factory import EnvFactory
 from rollick.errors import Refused
 from rollick.evaluation.evaluate import EvalOptions, Evaluator, codec_of
@@ -29,7 +29,7 @@ from rollick.evaluation.watching import Moment
 from rollick.policy.policy import contents_of
 from rollick.settings import Settings, setting
 from rollick.spaces import structure
-from rollick.spaces.pointers import pointed
+from rollick.spaces.pointers import apply_pointer
 
 EPISODES, FINAL_EPISODES = 20, 100  # in a round, and to check a size's best tree
 STATES = 2048  # kept from a round, and on which inputs are changed
@@ -127,7 +127,7 @@ class Student:
         self, teacher: Controller, own: Evaluator, options: EvalOptions, names: Sequence[str] | None
     ) -> None:
         info, self.teacher, self.codec = own.info, teacher, own.codec
-        self.inputs, self.actions = Columns(info.observation_space), Columns(info.action_space)
+        self.inputs, self.actions = FlatSpace(info.observation_space), FlatSpace(info.action_space)
         self.frames, self.repeat = _frames_read_by(teacher), own.env_options.action_repeat
         _check_columns(self.inputs, "observation", self.frames)
         _check_columns(self.actions, "action")
@@ -189,7 +189,7 @@ class Student:
                 frame = self.codec.observations.encode(self.inputs.value(inputs), (BATCH,))
                 if part.masks is not None and layout.takes_mask:
                     frame = frame._replace(mask=layout.encode_mask(part.masks, (BATCH,)))
-                turn = PlayerTurn([False] * BATCH, frame=pointed(self.codec, frame))
+                turn = PlayerTurn([False] * BATCH, frame=apply_pointer(self.codec, frame))
                 state, actions = player.act(state, turn, self.chance)
             parts.append(self.actions.table_of_batch(layout.decode(actions)))
         return np.vstack(parts)[: len(states)]
@@ -238,7 +238,7 @@ def _frames_read_by(teacher: Controller) -> int:
     return model.preprocessor.frames
 
 
-def _check_columns(columns: Columns, what: str, frames: int = 1) -> None:
+def _check_columns(columns: FlatSpace, what: str, frames: int = 1) -> None:
     width = sum(map(size_of, columns.leaves.values()))
     if not (columns.is_whole and 0 < frames * width <= WIDEST):
         stacked = f", stacked {frames} times" if frames > 1 else ""

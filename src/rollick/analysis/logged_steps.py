@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.analysis.coding import Coding
-from rollick.analysis.numbers import WIDEST, Columns, size_of
+from rollick.analysis.flat_space import WIDEST, FlatSpace, size_of
 from rollick.analysis.repeats import choose_episodes
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.errors import Refused
 
 MOST_STEPS = 1_000_000  # that are looked at; a longer log is sampled
@@ -35,7 +35,7 @@ class States(NamedTuple):
 class LoggedSteps:
     """The tables have all the log's rows. `rows` says which of them are steps to learn from."""
 
-    log: Log
+    log: Dataset
     episodes: np.ndarray  # the numbers of those that count
     rows: np.ndarray
     observations: np.ndarray
@@ -47,18 +47,18 @@ class LoggedSteps:
     action_coding: Coding
 
     @staticmethod
-    def of(log: Log, random: np.random.Generator) -> "LoggedSteps":
+    def of(log: Dataset, random: np.random.Generator) -> "LoggedSteps":
         if log.steps < FEWEST_STEPS:
             raise Refused(
                 f"{log.label} has {log.steps} steps, and an estimate needs {FEWEST_STEPS}."
             )
-        leaves = Columns(log.info.observation_space).leaves.values()
+        leaves = FlatSpace(log.info.observation_space).leaves.values()
         if not 0 < sum(map(size_of, leaves)) <= WIDEST:
             raise Refused(f"An estimate takes observations of 1 to {WIDEST:,} numbers.")
-        observations = Columns(log.info.observation_space).table_of_batch(
+        observations = FlatSpace(log.info.observation_space).table_of_batch(
             log.observations, np.float32
         )
-        actions = Columns(log.info.action_space).table_of_batch(log.actions, np.float32)
+        actions = FlatSpace(log.info.action_space).table_of_batch(log.actions, np.float32)
         episode, ages = log.ages()
         is_step = ages < log.lengths[episode]
         episodes = choose_episodes(
@@ -132,10 +132,10 @@ class LoggedSteps:
         return np.hstack([seen, states.past, is_missing, clock], dtype=np.float32)
 
 
-def _are_named(log: Log, role: str) -> list[bool]:
+def _are_named(log: Dataset, role: str) -> list[bool]:
     """Flag a table's words, and a data set's discrete observations. Actions are often amounts."""
     if log.is_table:
         return [name in log.words for name in log.columns[role]]
     is_seen = role == "observation"
-    columns = Columns(log.info.observation_space if is_seen else log.info.action_space)
+    columns = FlatSpace(log.info.observation_space if is_seen else log.info.action_space)
     return [is_seen and not isinstance(leaf, spaces.Box) for leaf in columns.owners]

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.analysis.dynamics import Dynamics
+from rollick.analysis.flat_space import FlatSpace, size_of
 from rollick.analysis.logged_steps import LoggedSteps, States
-from rollick.analysis.numbers import Columns, size_of
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.errors import Refused, RunFailed
 from rollick.evaluation.script import Controller, Script
 from rollick.policy.following import Follower
@@ -110,11 +110,11 @@ def check_player(player: Controller, data: LoggedSteps) -> None:
     data.log.frames(codec)
 
 
-def _as_log(data: LoggedSteps, states: States) -> Log:
+def _as_log(data: LoggedSteps, states: States) -> Dataset:
     """Give states the log's form. Masks, and whatever is not a number, come from their rows."""
     log, count, start = data.log, len(states.rows), 0
     observations = jax.tree.map(lambda x: x[states.rows], log.observations)
-    for path, leaf in Columns(log.info.observation_space).leaves.items():
+    for path, leaf in FlatSpace(log.info.observation_space).leaves.items():
         part, size = structure.at(observations, path), size_of(leaf)
         numbers = states.observations[:, start : start + size].reshape(part.shape)
         part[...] = numbers.clip(leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else numbers
@@ -145,7 +145,7 @@ def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:
         actions = layout.decode(follower.act(frames, running))
         if data.log.is_table:
             return data.log.as_columns(actions, codec).astype(np.float32), is_unread
-        return Columns(data.log.info.action_space).table_of_batch(actions, np.float32), is_unread
+        return FlatSpace(data.log.info.action_space).table_of_batch(actions, np.float32), is_unread
 
     return act
 
@@ -155,9 +155,9 @@ def _script_actor(script: Script, data: LoggedSteps) -> Actor:
     if data.log.is_table and script.function:
         # It may go past all that was logged, which is for the estimate to point out.
         space = spaces.Box(-np.inf, np.inf, data.log.actions.shape[1:])
-    columns = Columns(space)
+    columns = FlatSpace(space)
 
-    def ask(log: Log, row: int) -> object:
+    def ask(log: Dataset, row: int) -> object:
         observation = jax.tree.map(lambda x: x[row], log.observations)
         return script(observation, None if log.masks is None else log.masks[row], space)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.analysis.numbers import WIDEST, places_of
+from rollick.analysis.flat_space import WIDEST, places_of
 from rollick.envs.adapters.pettingzoo import STATUS
 from rollick.envs.vector.base import EpisodePlan
 from rollick.errors import warn

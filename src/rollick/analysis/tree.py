@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from rollick.analysis.numbers import Columns, size_of
+from rollick.analysis.flat_space import FlatSpace, size_of
 
 FUNCTION = "act"
 OWN_NAMES = FUNCTION, "observation", "mask", "np", "first_legal", "recent"
@@ -38,11 +38,11 @@ class Targets:
     A regression tree on flags splits as a classifier's does, so one kind of tree serves any action.
     """
 
-    actions: Columns
+    actions: FlatSpace
     options: tuple[tuple[int, ...] | None, ...]  # by column, those taken; None for an amount
 
     @staticmethod
-    def of(actions: Columns, taken: np.ndarray, ordered: bool, masked: bool) -> "Targets":
+    def of(actions: FlatSpace, taken: np.ndarray, ordered: bool, masked: bool) -> "Targets":
         """With `ordered`, neighbouring options are alike, as quantities to order are."""
         options = []
         for leaf, column in zip(actions.owners, taken.T, strict=True):
@@ -140,7 +140,7 @@ def _key(key: object) -> str:
 
 
 def write_source(
-    root: Split | str, inputs: Columns, names: Sequence[str], start: int | None, frames: int
+    root: Split | str, inputs: FlatSpace, names: Sequence[str], start: int | None, frames: int
 ) -> str:
     """Write the rules as a module. They read the last `frames` observations, newest first.
 

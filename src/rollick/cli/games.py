@@ -11,7 +11,7 @@ from rollick.cli.flags import ENV_HELP, Flags, Parser
 from rollick.cli.shared import add_run_settings, print_table, read_policy_and_env
 from rollick.errors import Refused
 from rollick.evaluation.human import play_with_a_person
-from rollick.evaluation.script import names_a_script, player_of
+from rollick.evaluation.script import load_controller, names_a_script
 from rollick.evaluation.table import PlayOptions
 from rollick.settings import Setting, settings_of
 
@@ -37,7 +37,7 @@ def run_match(words: list[str]) -> None:
     players, as_json = given.pop("players"), given.pop("json", False)
     runtime.tune()
     if run := next((x for x in players if not names_a_script(x)), None):
-        player_of(run)
+        load_controller(run)
         # A match seats its own players.
         stored = add_run_settings(Path(run), given | {"opponent": None}, ())
         given |= {name: stored[name] for name in ("env", "env_args") if name in stored}

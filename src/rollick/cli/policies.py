@@ -23,7 +23,7 @@ from rollick.errors import Refused
 from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
-from rollick.evaluation.script import Controller, names_a_script, player_of
+from rollick.evaluation.script import Controller, load_controller, names_a_script
 from rollick.policy.export import export_onnx
 from rollick.settings import Setting, settings_of
 from rollick.storage import run_config
@@ -92,7 +92,7 @@ def policy_and_log(
     parser.add_settings("settings", own | settings)
     given = parser.read(words)
     runtime.tune()
-    player = player_of(given["path"]) if names_a_script(given["path"]) else load_policy(given)
+    player = load_controller(given["path"]) if names_a_script(given["path"]) else load_policy(given)
     if run := find_run(Path(given.pop("path"))):
         stored = run_config.read(run).written.saved_settings
         given = {name: own[name].read(stored.get(name)) for name in own} | given

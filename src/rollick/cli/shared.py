@@ -14,7 +14,7 @@ from rollick.config.run import EVALUATION, fixed_opponent
 from rollick.envs.factory import NO_ENV
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag, warn
-from rollick.evaluation.script import Controller, names_a_script, player_of
+from rollick.evaluation.script import Controller, load_controller, names_a_script
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.settings import Setting, settings_of
@@ -62,7 +62,7 @@ def read_policy_and_env(
     if "env" not in given:
         raise Refused(f"The script {name} does not say which environment it plays. Give --env.")
     runtime.tune()
-    return player_of(given.pop("path")), name, given
+    return load_controller(given.pop("path")), name, given
 
 
 def find_run(path: Path) -> Path | None:

@@ -21,7 +21,7 @@ from rollick.datasets.columns import Columns
 from rollick.datasets.sheets import (
     MOST_TITLE_ROWS,
     STARTS_AS_NUMBER,
-    Batch,
+    RowBatch,
     Sheet,
     find_header,
     open_bytes,
@@ -111,7 +111,7 @@ def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:
 
 def _batches(
     label: str, path: Path, encoding: str, parsing: dict[str, str], header: list[str], skipped: int
-) -> Iterator[Batch]:
+) -> Iterator[RowBatch]:
     names, not_rows, misfits = [str(place) for place in range(len(header))], list[int](), []
 
     def judge(row: arrow_csv.InvalidRow) -> str:
@@ -154,8 +154,8 @@ def _batches(
                 rows, first = rows + np.searchsorted(not_rows, rows, "right"), first + len(rows)
                 if misfits and (rows >= misfits[0].number).any():
                     raise misfit()
-                _check_quotes(label, header, Batch(batch.columns, rows), parsing["delimiter"])
-                yield Batch(batch.columns, rows)
+                _check_quotes(label, header, RowBatch(batch.columns, rows), parsing["delimiter"])
+                yield RowBatch(batch.columns, rows)
         except pa.ArrowInvalid as error:
             if misfits:
                 raise misfit() from None
@@ -169,7 +169,7 @@ def _batches(
         warn(f"Row {misfits[0].number:,}, the last of {label}, is cut short, and is left out.")
 
 
-def _check_quotes(label: str, header: Sequence[str], batch: Batch, delimiter: str) -> None:
+def _check_quotes(label: str, header: Sequence[str], batch: RowBatch, delimiter: str) -> None:
     """Refuse a cell that holds the rows below it, as one does after a stray quote."""
     for name, column in zip(header, batch.columns, strict=True):
         content = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()

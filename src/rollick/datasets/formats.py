@@ -17,7 +17,14 @@ from pyarrow import parquet
 from rollick.datasets import sources
 from rollick.datasets.columns import Columns, Header
 from rollick.datasets.delimited import open_csv
-from rollick.datasets.sheets import MOST_TITLE_ROWS, Batch, Sheet, find_header, open_bytes, reading
+from rollick.datasets.sheets import (
+    MOST_TITLE_ROWS,
+    RowBatch,
+    Sheet,
+    find_header,
+    open_bytes,
+    reading,
+)
 from rollick.errors import Refused
 
 BATCH_ROWS, JSON_ROWS = 2**16, 2**13
@@ -44,11 +51,11 @@ def open_sheets(label: str, source: object, columns: Columns) -> list[Sheet]:
         return [_parquet(label, source) if is_parquet else open_csv(label, source, columns)]
 
 
-def _numbered(batches: Iterator[list[pa.Array]], label: str, first: int) -> Iterator[Batch]:
+def _numbered(batches: Iterator[list[pa.Array]], label: str, first: int) -> Iterator[RowBatch]:
     with reading(label):
         for columns in batches:
             count = len(columns[0]) if columns else 0
-            yield Batch(columns, np.arange(first, first + count))
+            yield RowBatch(columns, np.arange(first, first + count))
             first += count
 
 
@@ -85,7 +92,7 @@ def _json_lines(label: str, path: Path) -> Sheet:
     records, _ = next(chunks(), ([], None))
     header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
     batches = (
-        Batch([_as_array([record.get(name) for record in records]) for name in header], rows)
+        RowBatch([_as_array([record.get(name) for record in records]) for name in header], rows)
         for records, rows in chunks()
     )
     return Sheet(label, header, batches)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
 
-from rollick.datasets.log import MANY_OPTIONS
+from rollick.datasets.dataset import MANY_OPTIONS
 from rollick.datasets.memory import Remembered
 from rollick.errors import Refused
 from rollick.spaces.actions import FEWEST_ORDERED

@@ -1,4 +1,4 @@
-"""Episodes in Minari's format: writing them, and reading them as a `Log`."""
+"""Episodes in Minari's format: writing them, and reading them as a `Dataset`."""
 
 import importlib.util
 import json
@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.errors import Refused, missing_extra
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.observations import MASK
@@ -95,7 +95,7 @@ def _stack(values: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *each: np.stack(each), *values)
 
 
-def read(name: str) -> Log:
+def read(name: str) -> Dataset:
     dataset, episodes = _open_data_set(name), []
     for episode in dataset.iterate_episodes():
         try:
@@ -116,7 +116,7 @@ def read(name: str) -> Log:
 
     info = EnvInfo(dataset.observation_space, dataset.action_space, None, repeatable=True)
     ending = np.array(lengths), np.array(terminated)
-    return Log(name, info, seen, done, rewards, *ending, place, masks)
+    return Dataset(name, info, seen, done, rewards, *ending, place, masks)
 
 
 def _open_data_set(name: str) -> "MinariDataset":
@@ -137,7 +137,7 @@ def _open_data_set(name: str) -> "MinariDataset":
 
 
 def _rows(episode: "EpisodeData") -> tuple[int, bool, tuple[PyTree, ...]]:
-    """Return an episode's length, whether it terminated, and its rows of a `Log`."""
+    """Return an episode's length, whether it terminated, and its rows of a `Dataset`."""
     # Text, which no agent reads, comes as a list.
     seen, done = jax.tree.map(
         np.asarray, (episode.observations, episode.actions), is_leaf=lambda x: isinstance(x, list)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollick.datasets import minari, sources
 from rollick.datasets.columns import Columns
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.datasets.memory import Remembered
 from rollick.datasets.sources import label_of as label_of
 from rollick.errors import missing_extra
@@ -14,7 +14,7 @@ from rollick.errors import missing_extra
 LIBRARIES = "chardet", "clevercsv", "pandas", "pyarrow", "python_calamine"
 
 
-def read(source: object, columns: Columns | None, known: Remembered | None = None) -> Log:
+def read(source: object, columns: Columns | None, known: Remembered | None = None) -> Dataset:
     """Read a log, in the terms of any policy that is `known`. A table need have no rewards."""
     source = sources.make_absolute(source)
     if sources.is_data_set(source):
@@ -27,7 +27,7 @@ def read(source: object, columns: Columns | None, known: Remembered | None = Non
     return table.read(source, columns or Columns(), known or Remembered())
 
 
-def read_for_policy(source: object, columns: Columns | None, about: Mapping[str, Any]) -> Log:
+def read_for_policy(source: object, columns: Columns | None, about: Mapping[str, Any]) -> Dataset:
     """Read a log to judge a trained policy by, given that policy's `about`."""
     log = read(source, columns, Remembered.of(about))
     log.check_has_rewards("An estimate")

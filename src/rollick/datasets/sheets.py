@@ -36,7 +36,7 @@ UNREADABLE = (
 STARTS_AS_NUMBER = re.compile(r"\W*\d")
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     columns: list[pa.Array]
     rows: np.ndarray  # the number by which the user knows each
 
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
 class Sheet:
     label: str
     header: list[str]
-    batches: Iterator[Batch]
+    batches: Iterator[RowBatch]
     usual_mark: str | None = "."  # before decimals, where the numbers do not show it
 
 

@@ -1,4 +1,4 @@
-"""One or more tables with a row for each step, as a `Log`."""
+"""One or more tables with a row for each step, as a `Dataset`."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from rollick.datasets import logged_actions, sources
 from rollick.datasets.columns import ROLES, Columns
+from rollick.datasets.dataset import Dataset
 from rollick.datasets.episodes import Episodes, Marks, find_episodes, number_by_appearance
 from rollick.datasets.formats import open_sheets
 from rollick.datasets.gathering import Gathered
-from rollick.datasets.log import Log
 from rollick.datasets.memory import Remembered
 from rollick.errors import Refused
 from rollick.spaces.info import EnvInfo
@@ -20,7 +20,7 @@ from rollick.spaces.names import plain_word
 SHOWN = 12  # names or words, in a note
 
 
-def read(data: object, columns: Columns, known: Remembered) -> Log:
+def read(data: object, columns: Columns, known: Remembered) -> Dataset:
     """Read tables, in the terms of any policy that is `known`."""
     label, gathered = sources.label_of(data), Gathered(columns, known)
     for name, source in sources.list_tables(data):
@@ -60,7 +60,7 @@ def read(data: object, columns: Columns, known: Remembered) -> Log:
         *episodes.notes,
     )
     observed = spaces.Box(-np.inf, np.inf, observations.shape[1:])
-    return Log(
+    return Dataset(
         label,
         EnvInfo(observed, space, None, repeatable=True, notes=notes, is_inferred=True),
         observations,

@@ -40,7 +40,7 @@ from rollick.spaces.observations import (
     MASK,
     ObservationLayout,
     ObservedLeaf,
-    declared_whole,
+    find_whole_leaves,
     readable_leaves,
 )
 from rollick.spaces.parameterised import NOTHING_FITS
@@ -122,7 +122,7 @@ def check(env: object, env_args: Arguments | None = None) -> CheckReport:
         except Misshapen as error:
             report.add("answer", f"At step {report.steps}, {error}", "return them in that form.")
         except BaseException as error:
-            fault = importing.blamed(f"It raised at step {report.steps}", error)
+            fault = importing.blame(f"It raised at step {report.steps}", error)
             report.add("raised", str(fault), "mend that error.")
     return report
 
@@ -172,7 +172,7 @@ class Checker:
         self.held: list[tuple[str, np.ndarray, np.ndarray]] = []
         self.leaves = dict(structure.leaves(report.info.observation_space))
         self.readable = readable_leaves(report.info.observation_space)
-        self.whole = declared_whole(self.readable, report.info.observation_space)
+        self.whole = find_whole_leaves(self.readable, report.info.observation_space)
         self.layout: ObservationLayout | None = None
         # By agent, or under None for the only one.
         self.actions: dict[AgentId | None, Layout] = {}

@@ -96,7 +96,7 @@ class EnvFactory:
             by_code = suites.find_by_module(str(recipe.entry_point))
             return by_code or suites.find_by_module(self.name or "") or Suite()
         name = "" if self.is_in_a_file else self.name or type(recipe).__module__
-        return suites.claiming(name) or suites.find_by_module(name) or Suite()
+        return suites.find_by_name(name) or suites.find_by_module(name) or Suite()
 
     @property
     def adapter(self) -> Adapter:
@@ -270,7 +270,7 @@ class EnvFactory:
                 raise self.suite.missing(self.label) from None
             raise Refused(f"{self.label} needs something that is not installed: {error}") from None
         except BaseException as error:
-            raise importing.blamed(f"Opening {self.label} failed", error) from error
+            raise importing.blame(f"Opening {self.label} failed", error) from error
 
     def _open(self, limit: int | None, may_play: bool = True) -> Any:
         """Make and adapt one. `may_play` allows random moves, to check what it declares."""

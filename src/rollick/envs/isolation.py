@@ -170,7 +170,7 @@ class Isolated(Proxy):
             with self.isolation.entered():
                 return self.inner.render()
         except SystemExit as error:
-            raise importing.blamed("Rendering the environment failed", error) from error
+            raise importing.blame("Rendering the environment failed", error) from error
 
 
 def close(
@@ -185,7 +185,7 @@ def close(
         with isolation.entered():
             env.close()
     except BaseException as error:
-        blamed = importing.blamed(f"Closing {label} failed, after its work was done", error)
+        blamed = importing.blame(f"Closing {label} failed, after its work was done", error)
         # Games often end close() with a plain sys.exit(), and nothing is lost by that.
         if isinstance(error, SystemExit) and not error.code:
             return

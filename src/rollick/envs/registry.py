@@ -25,7 +25,7 @@ def _is_the_users(name: str, suite: suites.Suite) -> bool:
 
 
 def _from_a_suite(name: str) -> object:
-    suite = suites.claiming(name)
+    suite = suites.find_by_name(name)
     if suite is None or _is_the_users(name, suite):
         return None
     return suite.find(name)

@@ -95,7 +95,7 @@ SUITES = (
 )
 
 
-def claiming(name: str) -> Suite | None:
+def find_by_name(name: str) -> Suite | None:
     return next((x for x in SUITES if x.names and re.match(x.names, name)), None)
 
 

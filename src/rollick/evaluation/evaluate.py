@@ -24,7 +24,13 @@ from rollick.errors import Refused
 from rollick.evaluation.evidence import Transcriber, Transcript, sample_labels
 from rollick.evaluation.player import Chance, FramePlayer, Player
 from rollick.evaluation.rollout import play_rounds
-from rollick.evaluation.script import Controller, Playable, Script, codec_for_scripts, player_of
+from rollick.evaluation.script import (
+    Controller,
+    Playable,
+    Script,
+    codec_for_scripts,
+    load_controller,
+)
 from rollick.evaluation.statistics import independent_values, mean_interval
 from rollick.evaluation.versus import Versus
 from rollick.evaluation.watching import OnReset, OnStep
@@ -32,7 +38,7 @@ from rollick.policy.policy import contents_of
 from rollick.settings import Function, Settings, setting
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.pointers import for_space
+from rollick.spaces.pointers import resize_for_space
 
 DEFAULT_CAP = 10_000
 # Enough environments that choosing their actions together costs little beside stepping them.
@@ -161,12 +167,12 @@ class Evaluator:
         opponent = opponent_named(opponent)
         self.plays_itself = opponent == SELF
         if opponent is not None or info_of(envs[0]).takes_turns:
-            other = player_of(RANDOM if opponent is None or self.plays_itself else opponent)
+            other = load_controller(RANDOM if opponent is None or self.plays_itself else opponent)
             games = (env.game if isinstance(env, Versus) else env for env in envs)
             envs = [Versus(game, other, factory.label) for game in games]
         self.envs, self.info = envs, info_of(envs[0])
         if codec:
-            codec = for_space(codec, self.info.action_space)
+            codec = resize_for_space(codec, self.info.action_space)
             check_fit(codec := codec.placed_in(self.info), self.info, factory.label)
         self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
@@ -290,7 +296,7 @@ def evaluate(
         stall_steps=stall_steps,
         opponent=opponent,
     )
-    player, factory = player_of(policy), EnvFactory.of(env, env_args)
+    player, factory = load_controller(policy), EnvFactory.of(env, env_args)
     env_options = env_options_of(player, factory, max_episode_steps, metrics_function)
     with contextlib.ExitStack() as opened:
         evaluator = Evaluator.open(factory, codec_of(player), env_options, options, opened)

@@ -12,7 +12,7 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.evaluation.player import Chance, Moves, Player, PlayerState, PlayerTurn
-from rollick.evaluation.script import Playable, player_of
+from rollick.evaluation.script import Playable, load_controller
 from rollick.evaluation.table import PlayOptions, Seats, Table
 from rollick.spaces.teams import Name
 
@@ -90,7 +90,7 @@ def play_with_a_person(
             raise Refused(
                 f"{table.label} has {len(table.agents)} seats, so there is no seat {seat}."
             )
-        others = table.strongest_players_for(player_of(opponent), options)
+        others = table.strongest_players_for(load_controller(opponent), options)
         try:
             for game in range(games):
                 table.reset(None if game else options.seed)

@@ -22,7 +22,7 @@ from rollick.evaluation.evaluate import (
     codec_of,
     env_options_of,
 )
-from rollick.evaluation.script import Controller, Playable, player_of
+from rollick.evaluation.script import Controller, Playable, load_controller
 from rollick.evaluation.watching import Moment
 from rollick.files import check_writable, write_output
 from rollick.spaces.codec import SpaceCodec
@@ -116,7 +116,7 @@ def play(
     videos.check(path)
     for output in filter(None, (video, log)):
         check_writable(Path(output))
-    player, factory = player_of(policy), EnvFactory.of(env, env_args)
+    player, factory = load_controller(policy), EnvFactory.of(env, env_args)
     env_options = env_options_of(player, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
         renderer = open_renderer(factory, codec_of(player), env_options, opened, settings.opponent)

@@ -26,7 +26,13 @@ from rollick.evaluation.evaluate import (
 )
 from rollick.evaluation.player import Chance, FramePlayer, Player
 from rollick.evaluation.rollout import play_rounds
-from rollick.evaluation.script import Controller, Playable, Script, codec_for_scripts, player_of
+from rollick.evaluation.script import (
+    Controller,
+    Playable,
+    Script,
+    codec_for_scripts,
+    load_controller,
+)
 from rollick.evaluation.watching import Moment, holds_mask
 from rollick.policy.policy import Policy, contents_of, key_words
 
@@ -48,7 +54,7 @@ def record(
     """
     options = EvalOptions(episodes=episodes, seed=seed, stochastic=stochastic)
     minari.check_new(dataset)
-    controller, factory = player_of(policy), EnvFactory.of(env, env_args)
+    controller, factory = load_controller(policy), EnvFactory.of(env, env_args)
     codec, settings = codec_of(controller), env_options_of(controller, factory, max_episode_steps)
     with contextlib.ExitStack() as opened:
         (single,) = factory.open(settings, opened)

@@ -13,7 +13,7 @@ from rollick.envs.options import EnvOptions
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.host import in_process
 from rollick.envs.vector.monitor import Step
-from rollick.envs.vector.stacking import stacked
+from rollick.envs.vector.stacking import stack_frames
 from rollick.evaluation.player import Chance, FramePlayer, Moves, Player, PlayerTurn
 from rollick.evaluation.watching import OnReset, OnStep, Watched
 from rollick.spaces.codec import SpaceCodec
@@ -53,7 +53,9 @@ def play_rounds(
         if reads_frames:
             # Outside a vector, an environment shows nothing new only when it has finished for good.
             is_new = [x.valid or x.first_frame is not None for x in steps] if is_vector else ()
-            turn = PlayerTurn(first, frame=stacked([step.current for step in steps]), is_new=is_new)
+            turn = PlayerTurn(
+                first, frame=stack_frames([step.current for step in steps]), is_new=is_new
+            )
         else:
             turn = _raw_turn(envs[0], watched[0], first)
         state, actions = player.act(state, turn, chance)

@@ -19,9 +19,9 @@ from rollick.evaluation.watching import snapshot
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.spaces import structure
-from rollick.spaces.actions import ActionLayout, fitting_kind
+from rollick.spaces.actions import ActionLayout, choose_kind
 from rollick.spaces.codec import SpaceCodec
-from rollick.spaces.coercion import Unreadable, conformed
+from rollick.spaces.coercion import Unreadable, conform
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout, readable_leaves
@@ -91,7 +91,7 @@ class Script(Player):
         try:
             return function(*arguments, **named)
         except BaseException as error:
-            raise importing.blamed(f"The script {self.name} raised", error) from error
+            raise importing.blame(f"The script {self.name} raised", error) from error
 
     def _member(self, space: spaces.Space, value: Any, path: structure.Path) -> object:
         # The usual case comes first, since NumPy is slow on scalars.
@@ -116,7 +116,7 @@ class Script(Player):
             return value
         dtype, shape = np.dtype(space.dtype), space.shape or ()
         try:
-            array = conformed(value, shape, whole=None if dtype.kind == "f" else "int64")
+            array = conform(value, shape, whole=None if dtype.kind == "f" else "int64")
         except Unreadable as reason:
             raise Unreadable(f"{name} {reason}", "") from None
         if isinstance(space, spaces.Box):
@@ -143,7 +143,7 @@ def sample(space: spaces.Space, mask: Any) -> object:
     if mask is not None and is_mixed(space):
         layout, values = (
             MixedLayout.of(space),
-            structure.taken_apart(structure.outline(space), space.sample()),
+            structure.take_apart(structure.outline(space), space.sample()),
         )
         flags = layout.choices.encode_mask(mask)
         indices = sample(spaces.MultiDiscrete([*layout.sizes]), flags)
@@ -167,7 +167,7 @@ def names_a_script(text: str) -> bool:
     return (is_code or text == RANDOM) and not Path(text).exists()
 
 
-def player_of(given: Playable) -> Controller:
+def load_controller(given: Playable) -> Controller:
     if isinstance(given, Policy | Script):
         return given
     name = getattr(given, "__name__", type(given).__name__)
@@ -198,6 +198,6 @@ def codec_for_scripts(info: EnvInfo) -> SpaceCodec:
     # Of the actions, only a mask is checked.
     actions = ActionLayout(None, (), "continuous")
     is_choice = not any(isinstance(leaf, spaces.Box) for _, leaf in structure.leaves(space))
-    if is_choice and fitting_kind(space, ["choices"]):
+    if is_choice and choose_kind(space, ["choices"]):
         actions = ActionLayout.of(space, "choices")
     return SpaceCodec(ObservationLayout(readable_leaves(info.observation_space), None), actions)

@@ -10,7 +10,7 @@ from rollick.core import CUT, GONE, MASK, PLAYING, STATUS, WAITING
 from rollick.envs.adapters.pettingzoo import AsOne
 from rollick.envs.factory import EnvFactory
 from rollick.errors import RunFailed
-from rollick.evaluation.script import Playable, player_of
+from rollick.evaluation.script import Playable, load_controller
 from rollick.evaluation.table import Table
 
 MOST_DEALS = 1000
@@ -39,7 +39,7 @@ class Versus(gymnasium.Env):
         random_moves: int = 0,
     ) -> None:
         self.game, self.table, self.random_moves = game, Table(game, label), random_moves
-        self.seats = self.table.players_for(player_of(opponent), stochastic)
+        self.seats = self.table.players_for(load_controller(opponent), stochastic)
         seat = self.table.seat
         self.observation_space, self.action_space = seat.observation_space, seat.action_space
         self.max_episode_steps = seat.time_limit

@@ -52,7 +52,7 @@ class Hold(NamedTuple):
         return jax.vmap(one)(self.words, mask)
 
 
-def at_rate(spec: Spec, rate: Array, key: Array) -> Array:
+def draw_random_flags(spec: Spec, rate: Array, key: Array) -> Array:
     """Draw which environments take a fresh random action at this step, as flags [env, 1]."""
     # Splitting a key gives what folding small numbers into it does, and a team's action splits it.
     own = jax.random.fold_in(key, 2**30 if spec.team else 1)
@@ -83,6 +83,6 @@ class RandomActions(Extension[Hold | None]):
             action = jnp.where(hold.left[:, None] > 0, hold.action(spec, mask), action)
             return where_env(turn.new, hold, own), action
         if rate:
-            is_random |= at_rate(spec, clock.read(rate), key)
+            is_random |= draw_random_flags(spec, clock.read(rate), key)
         random = uniform_action(spec.actions, spec.num_envs, mask, key)
         return None, jnp.where(is_random, random, action)

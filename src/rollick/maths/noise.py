@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rollick.core import Actions, Continuous, MixedActions, Parameterised
 from rollick.maths.distributions import Categorical
-from rollick.maths.parameterised import demoted
+from rollick.maths.parameterised import demote
 
 
 def ornstein_uhlenbeck(
@@ -35,7 +35,7 @@ def uniform_action(
         return jnp.concatenate(parts, -1, jnp.float32)
     if isinstance(actions, Parameterised):
         draws = uniform_action(Continuous(actions.columns), num_envs, None, key)
-        return draws.at[:, : actions.size].set(demoted(draws[:, : actions.size], mask))
+        return draws.at[:, : actions.size].set(demote(draws[:, : actions.size], mask))
     if isinstance(actions, Continuous):
         return jax.random.uniform(key, (num_envs, actions.size), minval=-1, maxval=1)
     return Categorical.of(jnp.zeros((num_envs, actions.size)), actions.sizes, mask).sample(key)

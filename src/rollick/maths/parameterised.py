@@ -38,7 +38,7 @@ def zeroing(outputs: Array) -> Array:
     return jnp.where(jnp.abs(outputs) < 1, outputs, jax.lax.stop_gradient(outputs))
 
 
-def demoted(
+def demote(
     scores: Float[Array, "*batch choice"], mask: Bool[Array, "*batch choice"] | None
 ) -> Float[Array, "*batch choice"]:
     """Put each illegal choice's score just under all the others."""

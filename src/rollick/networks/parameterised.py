@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from rollick.maths.distributions import Categorical, Certain, Gaussian, pick
 from rollick.maths.noise import best_legal
-from rollick.maths.parameterised import Hybrid, demoted, inverting, joined, ownership, zeroing
+from rollick.maths.parameterised import Hybrid, demote, inverting, joined, ownership, zeroing
 from rollick.networks.heads import Features
 from rollick.networks.layers import MLP
 
@@ -25,7 +25,7 @@ class BoundedActor(eqx.Module):
         if mask is None or not self.scores:
             return outputs
         scores, parameters = jnp.split(outputs, [self.scores], -1)
-        return jnp.concatenate([demoted(scores, mask), parameters], -1)
+        return jnp.concatenate([demote(scores, mask), parameters], -1)
 
     def distribution(self, features: Features, mask: Array | None = None) -> Certain:
         return Certain(self(features, mask))

@@ -23,7 +23,7 @@ from rollick.spaces import structure
 from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.lists import MOST_ITEMS, ListLeaf, Padded
 from rollick.spaces.observations import MASK, ObservedLeaf
-from rollick.spaces.pointers import pointed, with_options
+from rollick.spaces.pointers import apply_pointer, with_options
 
 
 @runtime.own_settings()
@@ -75,7 +75,7 @@ def export_onnx(
         elif is_observed is not None and actions.takes_mask:
             legal = observations.mask_in(observation)
             frame = frame._replace(mask=actions.encode_mask(legal, (1,), jnp))
-        return contents.act_or_hold(state, pointed(codec, frame, jnp), None, repeat)
+        return contents.act_or_hold(state, apply_pointer(codec, frame, jnp), None, repeat)
 
     # The state travels as one row of floats.
     _, blank = jax.eval_shape(decide, inputs, None)

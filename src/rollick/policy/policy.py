@@ -20,7 +20,7 @@ from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.coercion import Unreadable
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
-from rollick.spaces.pointers import for_call, pointed
+from rollick.spaces.pointers import apply_pointer, resize_for_call
 from rollick.spaces.rows import TableColumns
 
 # Facts that a policy file holds as JSON, such as the algorithm, the step and the score.
@@ -169,10 +169,10 @@ class Policy:
             return frame, batch, self._actions
         mask, codec = layout.mask_in(observation) if mask is None else mask, self._contents.codec
         if codec.pointing:
-            codec = for_call(codec, frame, mask, math.prod(batch))
+            codec = resize_for_call(codec, frame, mask, math.prod(batch))
         flags = self._flags(codec.actions, mask, batch, heeds_mask)
         try:
-            frame = pointed(codec, frame._replace(mask=flags.reshape(*(batch or (1,)), -1)))
+            frame = apply_pointer(codec, frame._replace(mask=flags.reshape(*(batch or (1,)), -1)))
         except Unreadable as reason:
             raise Refused(f"The observed list {reason.fault}; {reason.fix}.") from None
         return frame, batch, codec.actions

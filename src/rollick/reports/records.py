@@ -18,7 +18,7 @@ from rollick.reports import pages, report
 from rollick.reports.methods import Description
 from rollick.storage import folder, metrics, run_config
 from rollick.storage.checkpoint import Checkpoint
-from rollick.storage.outcome import Outcome, outcome_of
+from rollick.storage.outcome import RunOutcome, outcome_of
 
 PAGE = "report.html"
 
@@ -76,7 +76,9 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
     )
 
 
-def _outcome(path: Path, lines: list[dict[str, float]], limits: dict[str, float]) -> Outcome | None:
+def _outcome(
+    path: Path, lines: list[dict[str, float]], limits: dict[str, float]
+) -> RunOutcome | None:
     """Return its policy's figures if they are from fresh episodes, or else its last evaluation."""
     if (outcome := outcome_of(path)) and outcome.is_fresh:
         return outcome
@@ -84,7 +86,7 @@ def _outcome(path: Path, lines: list[dict[str, float]], limits: dict[str, float]
     if last is None:
         return None
     costs = _last_costs([last], "eval", limits)
-    return Outcome(last["eval/return"], costs, are_within(costs, limits), is_fresh=False)
+    return RunOutcome(last["eval/return"], costs, are_within(costs, limits), is_fresh=False)
 
 
 def are_within(costs: dict[str, float], limits: dict[str, float]) -> bool:

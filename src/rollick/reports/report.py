@@ -53,7 +53,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Group:
+class SeedGroup:
     """Runs that differ in their seeds alone."""
 
     label: str
@@ -127,7 +127,7 @@ def differing(runs: Sequence[Record]) -> list[str]:
     ]
 
 
-def grouped(runs: Sequence[Record]) -> list[Group]:
+def grouped(runs: Sequence[Record]) -> list[SeedGroup]:
     alike: dict[object, list[Record]] = {}
     for run in runs:
         alike.setdefault((run.env, run.method, frozenset(run.settings.items())), []).append(run)
@@ -142,11 +142,11 @@ def grouped(runs: Sequence[Record]) -> list[Group]:
         words = [f"{x} {first.settings.get(x, 'unset')}" for x in apart[first.method]]
         label = ", ".join([name, *(words if len(words) <= 3 else [first.name])])
         line = pages.line_of(index)
-        groups.append(Group(label, members, line["color"], line["linestyle"]))
+        groups.append(SeedGroup(label, members, line["color"], line["linestyle"]))
     return groups
 
 
-def chart(groups: Sequence[Group], axis: str) -> str:
+def chart(groups: Sequence[SeedGroup], axis: str) -> str:
     """Draw the groups' curves against one axis, as an SVG."""
     figure = Figure(figsize=(4.2, 3.1))
     axes = figure.add_axes((0.17, 0.16, 0.79, 0.81), xlabel=AXES[axis], ylabel="return")

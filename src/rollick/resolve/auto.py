@@ -9,11 +9,11 @@ from rollick.agents import ALGORITHMS
 from rollick.config import presets
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.core import Choices, Continuous, MixedActions
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
 from rollick.resolve import recipes, starting
 from rollick.resolve.combinations import has_replay
-from rollick.resolve.recipes import RECIPES, Budget, Recipe
+from rollick.resolve.recipes import RECIPES, Recipe, Resources
 from rollick.resolve.survey import Survey, survey
 
 # Steps that a method without replay needs the time for, to be the better choice.
@@ -30,7 +30,7 @@ EVALUATING = 0.006  # of the budget, for each evaluation
 
 
 def choose_algorithm(
-    draft: Draft, allowance: SurveyAllowance | None = None, log: Log | None = None
+    draft: Draft, allowance: SurveyAllowance | None = None, log: Dataset | None = None
 ) -> Draft:
     """Survey the task, and choose an algorithm and a layer of settings under those given."""
     draft, wanted = starting.narrow_choice(draft)
@@ -47,7 +47,7 @@ def choose_algorithm(
     steps: float | None = run.steps if asked.get("steps") else None
     if run.episodes and not steps:
         steps = run.episodes * _estimate_length(found)
-    budget = Budget(seconds or math.inf, steps or math.inf, found.step_seconds / max(workers, 1))
+    budget = Resources(seconds or math.inf, steps or math.inf, found.step_seconds / max(workers, 1))
     if not (seconds or steps):
         settings["minutes"] = minutes = _choose_minutes(found, budget)
         budget = budget._replace(seconds=60 * minutes)
@@ -77,7 +77,7 @@ def choose_algorithm(
     return draft.choose(algorithm, layer, None if make else presets.DEFAULT)
 
 
-def pick(found: Survey, budget: Budget) -> tuple[str, str]:
+def pick(found: Survey, budget: Resources) -> tuple[str, str]:
     """Pick the preferred algorithm if it fits, or else the first that does, with the reason."""
     liked, why = _prefer(found, budget)
     if liked in found.algorithms:
@@ -85,7 +85,7 @@ def pick(found: Survey, budget: Budget) -> tuple[str, str]:
     return found.algorithms[0], "it fits the spaces and all that was given"
 
 
-def _prefer(found: Survey, budget: Budget) -> tuple[str, str]:
+def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
     actions = found.spec.actions
     if team := found.spec.team:
         if found.spec.lists:
@@ -144,7 +144,7 @@ def _roughly(number: float) -> str:
     return f"{float(f'{number:.1g}'):,.0f}"
 
 
-def _choose_minutes(found: Survey, budget: Budget) -> float:
+def _choose_minutes(found: Survey, budget: Resources) -> float:
     """Choose the least time that has room for an ordinary number of steps."""
     for minutes in UNASKED_MINUTES:
         trial = budget._replace(seconds=60 * minutes)
@@ -162,7 +162,7 @@ def _estimate_length(found: Survey) -> float:
     return found.probe.horizon or (min(5 * float(np.mean(seen)), 1000) if seen else 1000)
 
 
-def _choose_eval_episodes(found: Survey, budget: Budget) -> int:
+def _choose_eval_episodes(found: Survey, budget: Resources) -> int:
     acting = (2e6 + recipes.image_flops(found)) / found.flops
     episode = _estimate_length(found) * (found.probe.step_seconds + acting)
     return int(np.clip(EVALUATING * budget.seconds / episode, 4, 100))

@@ -13,7 +13,7 @@ from rollick.resolve.rehearsal import rehearse
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.lists import MOST_ITEMS, WIDEST_ITEM, is_list, name_of
-from rollick.spaces.pointers import discretes
+from rollick.spaces.pointers import find_discretes
 
 STEPS, FEWEST_ROWS = 500, 8
 UNPOINTED = "if an action picks one of the items, say which with --pointer"
@@ -124,7 +124,7 @@ def _find_pointer(
         or actions.spec.columns < len(actions.sizes)
     ):
         return None
-    for action, choice in discretes(space, actions).items():
+    for action, choice in find_discretes(space, actions).items():
         start, size = sum(actions.sizes[:choice]), actions.sizes[choice]
         for source, leaf in enumerate(codec.observations.lists or ()):
             is_sized = leaf.kind == "table" or options.most_items

@@ -14,7 +14,7 @@ from rollick.config.layers import AUTO, Draft, Layer, Origin
 from rollick.config.request import list_having
 from rollick.datasets import reading
 from rollick.datasets.columns import Columns
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.datasets.memory import Remembered
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
@@ -22,7 +22,7 @@ from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy, contents_of
 from rollick.resolve.combinations import has_replay
 from rollick.resolve.problem import Problem
-from rollick.spaces.actions import fitting_kind
+from rollick.spaces.actions import choose_kind
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.spaces.selection import can_act
@@ -33,7 +33,7 @@ FAR, FURTHEST = 100, 333  # steps ahead
 LONG_RUN = 5  # minutes, which have room for wider networks
 
 
-def read(draft: Draft, resumed: Path | None = None) -> Log:
+def read(draft: Draft, resumed: Path | None = None) -> Dataset:
     """Read the run's log, in the terms of the policy that it goes on from, if there is one."""
     run, known = draft.settings.run, _remember(draft, resumed)
     # A method with no replay takes only the actions from its demonstrations.
@@ -52,7 +52,7 @@ def read(draft: Draft, resumed: Path | None = None) -> Log:
     return log
 
 
-def recall(draft: Draft, log: Log | None, resumed: Path | None) -> dict[str, object]:
+def recall(draft: Draft, log: Dataset | None, resumed: Path | None) -> dict[str, object]:
     """Return what the run's policy is to remember of a table, even if none is read this time."""
     earlier: dict[str, object] = {}
     for path in _earlier_paths(draft, resumed):
@@ -135,7 +135,7 @@ def make_room_in_replay(draft: Draft, problem: Problem) -> Layer | None:
     return Layer(Origin.PROBLEM, {"buffer_size": max(size, room)})
 
 
-def _check_without_environment(draft: Draft, log: Log) -> None:
+def _check_without_environment(draft: Draft, log: Dataset) -> None:
     """Refuse what the spaces that a table shows cannot give."""
     space, options = log.info.action_space, draft.settings.env
     if not log.is_table:
@@ -146,7 +146,7 @@ def _check_without_environment(draft: Draft, log: Log) -> None:
             "the environment as --eval-env."
         )
     is_ordered = log.has_quantities or options.ordered == "all"
-    can_round = is_ordered and fitting_kind(space, ("continuous",), "all")
+    can_round = is_ordered and choose_kind(space, ("continuous",), "all")
     if draft.kind.accepts == ("continuous",) and log.choices and not can_round:
         others = " or ".join(name for name in FROM_LOGS if _can_act(name, log.info))
         raise Refused(
@@ -167,9 +167,9 @@ def _can_act(algorithm: str, info: EnvInfo) -> bool:
     return can_act(info, ALGORITHMS[algorithm].accepts, EnvOptions())
 
 
-def choose_algorithm(draft: Draft, log: Log, info: EnvInfo) -> Draft:
+def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
     """Choose an algorithm and its settings for a log alone. docs/logs.md has the rules."""
-    is_continuous = fitting_kind(info.action_space, ("choices", "continuous")) == "continuous"
+    is_continuous = choose_kind(info.action_space, ("choices", "continuous")) == "continuous"
     if not log.has_rewards:
         liked, why = "bc", "no column is named as the reward (--columns reward= names one)"
     elif not log.rewards.any():

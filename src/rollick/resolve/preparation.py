@@ -8,13 +8,13 @@ from rollick.config.config import Config
 from rollick.config.layers import AUTO, Draft
 from rollick.config.request import Request
 from rollick.config.run import SELF
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected, inspect
 from rollick.envs.notes import Caution, Fault
 from rollick.errors import Refused, warn
 from rollick.evaluation import versus
-from rollick.evaluation.script import player_of
+from rollick.evaluation.script import load_controller
 from rollick.resolve import auto, logs, starting
 from rollick.resolve.compatibility import check_combination
 from rollick.resolve.problem import Problem
@@ -59,10 +59,10 @@ def _open_environment(
     run = draft.settings.run
     if run.opponent not in (None, SELF):
         # What is no player is refused here, and not blamed on an environment.
-        player_of(run.opponent)
+        load_controller(run.opponent)
         draft = dataclasses.replace(draft, factory=versus.against(draft.factory, run.opponent))
     # A checkpoint's replay has all that is needed of the log.
-    log: Log | None = None if saved or run.log is None else logs.read(draft, resumed)
+    log: Dataset | None = None if saved or run.log is None else logs.read(draft, resumed)
     allowance = starting.survey_allowance(run)
     if draft.algorithm == AUTO:
         draft = auto.choose_algorithm(draft, allowance, log)

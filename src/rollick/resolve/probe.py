@@ -15,7 +15,7 @@ from rollick.core import Actions, Episode, Parameterised
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
-from rollick.envs.vector.stacking import stacked
+from rollick.envs.vector.stacking import stack_frames
 from rollick.errors import RunFailed
 from rollick.maths.keys import key_from
 from rollick.maths.noise import uniform_action
@@ -175,7 +175,7 @@ def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) 
     latest = env.vec_env.reset([1] * env.num_envs)
     for _ in range(steps):
         row = random.uniform(-1, 1, (env.num_envs, actions.columns)).astype(np.float32)
-        if (mask := stacked([step.current for step in latest]).mask) is not None:
+        if (mask := stack_frames([step.current for step in latest]).mask) is not None:
             row[:, : actions.size] -= 2 * ~mask
         taken.append(row)
         latest = env.vec_env.step(row)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.envs.factory import EnvFactory
 from rollick.envs.inspection import Inspected
 from rollick.spaces.info import EnvInfo
@@ -12,7 +12,7 @@ from rollick.spaces.info import EnvInfo
 class Problem:
     inspected: Inspected  # with a log alone, it has only the spaces
     factory: EnvFactory | None  # None with a log alone
-    log: Log | None = None  # None too where a checkpoint's replay already holds it
+    log: Dataset | None = None  # None too where a checkpoint's replay already holds it
     about: dict[str, object] = field(default_factory=dict)  # what a policy must remember of it
 
     @property

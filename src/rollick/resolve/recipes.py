@@ -30,7 +30,7 @@ FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to f
 Number = TypeVar("Number", int, float)
 
 
-class Budget(NamedTuple):
+class Resources(NamedTuple):
     seconds: float  # either of these two may be infinite
     steps: float
     step_seconds: float
@@ -60,7 +60,7 @@ def common(found: Survey) -> dict[str, object]:
     }
 
 
-def ppo(found: Survey, budget: Budget) -> Recipe:
+def ppo(found: Survey, budget: Resources) -> Recipe:
     spec, is_continuous = found.spec, isinstance(found.spec.actions, Continuous)
     members = len(spec.team.members) if spec.team else 1
     is_small = spec.vector / members <= 32 and spec.actions.outputs / members <= 32
@@ -104,7 +104,7 @@ def ppo(found: Survey, budget: Budget) -> Recipe:
     return Recipe(settings, steps, [])
 
 
-def pqn(found: Survey, budget: Budget) -> Recipe:
+def pqn(found: Survey, budget: Resources) -> Recipe:
     is_large = image_flops(found) > 2e6
     width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
     steps = _count_affordable_steps(
@@ -121,7 +121,7 @@ def pqn(found: Survey, budget: Budget) -> Recipe:
     return Recipe(settings, steps, [])
 
 
-def dqn(found: Survey, budget: Budget) -> Recipe:
+def dqn(found: Survey, budget: Resources) -> Recipe:
     spec = found.spec
     hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
     batch_size = 32 if spec.pictures else 64
@@ -144,7 +144,7 @@ def dqn(found: Survey, budget: Budget) -> Recipe:
     return recipe._replace(settings=recipe.settings | settings)
 
 
-def sac(found: Survey, budget: Budget) -> Recipe:
+def sac(found: Survey, budget: Resources) -> Recipe:
     """Choose the widest networks that leave time for enough updates."""
     is_dense = not (rewards_are_rare(found) or _ends_soon(found))
     wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
@@ -181,7 +181,7 @@ def sac(found: Survey, budget: Budget) -> Recipe:
     return recipe._replace(settings=recipe.settings | settings)
 
 
-def tqc(found: Survey, budget: Budget) -> Recipe:
+def tqc(found: Survey, budget: Resources) -> Recipe:
     """Take SAC's recipe, but with one critic of true quantiles where that is enough."""
     usual = sac(found, budget)
     if not one_critic_is_enough(found, budget):
@@ -208,7 +208,7 @@ def tqc(found: Survey, budget: Budget) -> Recipe:
     return Recipe(usual.settings | recipe.settings | settings, recipe.steps, usual.reasons)
 
 
-def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
+def one_critic_is_enough(found: Survey, budget: Resources) -> bool:
     """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
     spec = found.spec
     is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
@@ -216,7 +216,7 @@ def one_critic_is_enough(found: Survey, budget: Budget) -> bool:
     return is_plain and _is_steady(found) and has_room and not (found.has_limits or found.has_goals)
 
 
-def maddpg(found: Survey, budget: Budget) -> Recipe:
+def maddpg(found: Survey, budget: Resources) -> Recipe:
     assert found.spec.team
     members, batch_size = len(found.spec.team.members), 128
     flops = (
@@ -243,7 +243,7 @@ def maddpg(found: Survey, budget: Budget) -> Recipe:
 
 
 # An algorithm that is not here takes its default preset.
-RECIPES: dict[str, Callable[[Survey, Budget], Recipe]] = {
+RECIPES: dict[str, Callable[[Survey, Resources], Recipe]] = {
     "ppo": ppo,
     "mappo": ppo,
     "ippo": ppo,
@@ -268,7 +268,9 @@ def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, obj
     return settings
 
 
-def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least: float) -> Recipe:
+def _with_replay(
+    found: Survey, budget: Resources, flops: float, times: int, least: float
+) -> Recipe:
     """Size replay so that updates get about this many `times` as long as the environment."""
     update = flops + UPDATE_OVERHEAD
     step = budget.step_seconds * found.flops + STEP_OVERHEAD
@@ -294,7 +296,7 @@ def _with_replay(found: Survey, budget: Budget, flops: float, times: int, least:
     return Recipe(settings, steps, reasons)
 
 
-def _with_one_critic(found: Survey, budget: Budget) -> Recipe:
+def _with_one_critic(found: Survey, budget: Resources) -> Recipe:
     return _with_replay(found, budget, 128 * 8 * _forward_flops(found, 256, 2), 4, least=1 / 2)
 
 
@@ -328,14 +330,14 @@ def _forward_flops(found: Survey, width: int, layers: int, members: int = 1) -> 
     return 2 * width * (ends + (layers - 1) * width)
 
 
-def _count_affordable_steps(found: Survey, budget: Budget, flops: float) -> float:
+def _count_affordable_steps(found: Survey, budget: Resources, flops: float) -> float:
     """Count the steps that the budget has room for, if each is learned from at this cost."""
     overhead = 0 if found.is_compiled else STEP_OVERHEAD
     seconds = budget.step_seconds + (overhead + flops / EFFICIENCY) / found.flops
     return min(budget.steps, USEFUL * budget.seconds / seconds)
 
 
-def _num_envs(found: Survey, budget: Budget, wanted: int) -> int:
+def _num_envs(found: Survey, budget: Resources, wanted: int) -> int:
     if found.info.num_envs or found.is_compiled:
         return found.info.num_envs or wanted
     # A simulator whose steps are slow is often large too, and gains nothing from a batch.

@@ -17,7 +17,7 @@ from rollick.config.config import RunSettings
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import list_having
 from rollick.core import Parameterised, Spec
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.factory import EnvFactory
 from rollick.envs.goals import goals_of
@@ -79,7 +79,7 @@ class Survey:
 def survey(
     draft: Draft,
     allowance: SurveyAllowance | None = None,
-    log: Log | None = None,
+    log: Dataset | None = None,
     wanted: Collection[str] = (),
 ) -> Survey:
     """Try the environment, and close it again so that the run starts as its repeat would.
@@ -153,7 +153,7 @@ def survey(
         )
 
 
-def _add_facts_of(log: Log, probed: Probe) -> Probe:
+def _add_facts_of(log: Dataset, probed: Probe) -> Probe:
     """Take from the logged episodes what random play would have shown."""
     cut, falls = log.lengths[~log.terminated], int(log.terminated.sum())
     if log.lengths.min() == log.lengths.max():

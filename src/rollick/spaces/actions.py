@@ -181,7 +181,7 @@ class ActionLayout(Layout):
             (leaf,) = self.leaves
             is_alike = isinstance(space, structure.ARRAYS) and space.shape == leaf.shape
             return is_alike and structure.holds_range([space], *map(np.array, leaf.bounds))
-        if fitting_kind(space, [self.kind], "all") is None:
+        if choose_kind(space, [self.kind], "all") is None:
             return False
         low, high = min(min(x.low) for x in self.leaves), max(max(x.high) for x in self.leaves)
         bounds = (low, high) if low < high and self.kind == "continuous" else None
@@ -208,7 +208,7 @@ class ActionLayout(Layout):
 
     def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
         with reading_an_action():
-            pairs = zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
+            pairs = zip(self.leaves, structure.take_apart(self.outline, action), strict=True)
             row = np.concatenate(
                 [x.encode(value, self.kind == "continuous", batch) for x, value in pairs], -1
             )
@@ -318,7 +318,7 @@ def quantities(space: spaces.Space, ordered: Ordered | None) -> tuple[bool, ...]
     return tuple(flags)
 
 
-def fitting_kind(
+def choose_kind(
     space: spaces.Space, accepted: Collection[str], ordered: Ordered | None = None
 ) -> Kind | None:
     """Return the kind by which an algorithm that takes the `accepted` ones can act here, if any."""

@@ -24,7 +24,7 @@ class Unreadable(ValueError):
         return self.fault
 
 
-def conformed(
+def conform(
     value: object,
     shape: tuple[int, ...],
     batch: tuple[int, ...] = (),

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rollick.core import Array, ListSpec
 from rollick.errors import Refused
 from rollick.spaces import structure
-from rollick.spaces.coercion import Unreadable, conformed
+from rollick.spaces.coercion import Unreadable, conform
 from rollick.spaces.structure import Shape
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class ListLeaf:
         )
         if len(each) != batch[0]:
             raise Unreadable(f"is {len(each)} lists, in a batch of {batch[0]}", "give one for each")
-        return padded_alike(each)
+        return stack_padded(each)
 
     def is_batch(self, value: Any) -> bool:
         if self.kind in ("nodes", "edges"):
@@ -175,7 +175,7 @@ def _read_links(graph: spaces.GraphInstance) -> np.ndarray:
     if np.ndim(graph.edge_links) == 2 and len(graph.edge_links) == 2 != len(graph.edge_links[0]):
         fault = f"has shape {np.shape(graph.edge_links)}, with a column for each edge"
         raise Unreadable(fault, "give a row for each, as edge_links.T does")
-    links = conformed(graph.edge_links, (2,), (len(graph.edge_links),), "int64", flattens=False)
+    links = conform(graph.edge_links, (2,), (len(graph.edge_links),), "int64", flattens=False)
     nodes: Array = graph.nodes
     while isinstance(nodes, dict | tuple):
         nodes = next(iter(nodes.values() if isinstance(nodes, dict) else nodes))
@@ -194,7 +194,7 @@ def with_rows(rows: np.ndarray, count: int) -> np.ndarray:
     return whole
 
 
-def padded_alike(lists: Sequence[np.ndarray]) -> np.ndarray:
+def stack_padded(lists: Sequence[np.ndarray]) -> np.ndarray:
     """Stack lists into one batch, with as many rows as the longest."""
     most = max(map(len, lists))
     return np.array([with_rows(rows, most) for rows in lists])

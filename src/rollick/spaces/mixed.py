@@ -16,7 +16,7 @@ from rollick.spaces.actions import (
     ActionLayout,
     ActionLeaf,
     Ordered,
-    fitting_kind,
+    choose_kind,
     read_leaf,
     reading_an_action,
 )
@@ -41,7 +41,7 @@ def _split_space(space: spaces.Space) -> tuple[spaces.Tuple, spaces.Tuple]:
 
 def is_mixed(space: spaces.Space) -> bool:
     choices, boxes = _split_space(space)
-    return bool(fitting_kind(choices, ["choices"])) and any(np.prod(x.shape or 1) for x in boxes)
+    return bool(choose_kind(choices, ["choices"])) and any(np.prod(x.shape or 1) for x in boxes)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class MixedLayout(Layout):
             if self.inferred:
                 parts = list(np.unstack(np.asarray(action, float), axis=-1))
             else:
-                parts = list(structure.taken_apart(self.outline, action))
+                parts = list(structure.take_apart(self.outline, action))
             pairs = list(zip(parts, self.is_box, strict=True))
         choices = self.choices.encode([x for x, is_box in pairs if not is_box], batch)
         numbers = self.numbers.encode([x for x, is_box in pairs if is_box], batch)

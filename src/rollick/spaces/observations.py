@@ -16,7 +16,7 @@ from gymnasium import spaces
 from rollick.core import MASK, Array, Frame, ImageSpec
 from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
-from rollick.spaces.coercion import LARGEST, Unreadable, conformed
+from rollick.spaces.coercion import LARGEST, Unreadable, conform
 from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, name_of, read_list
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path, Shape
@@ -59,14 +59,14 @@ class ObservedLeaf:
             is_lone = isinstance(value, int | np.integer) and len(self.sizes) == 1 and not batch
             if is_lone and 0 <= int(value) - self.starts[0] < self.sizes[0]:
                 return np.array(value, np.int64).reshape(self.shape)
-            array = conformed(value, self.shape, batch, "int64")
+            array = conform(value, self.shape, batch, "int64")
             least, most = self._range
             if (outside := (array < least) | (array > most)).any():
                 fault = f"is {array[outside].astype(int)}, which is outside its space"
                 raise Unreadable(fault, "widen the space, or give its first value as start=")
             return array
         whole = None if self.dtype == "float32" else self.dtype
-        array = conformed(value, self.shape, batch, whole, not self.is_image)
+        array = conform(value, self.shape, batch, whole, not self.is_image)
         if self.codes and (array.min() < 0 or array.max() >= self.codes):
             fault = f"holds a value outside 0 to {self.codes - 1} (--codes)"
             raise Unreadable(fault, "raise --codes")
@@ -273,7 +273,7 @@ def readable_leaves(space: spaces.Space) -> tuple[ObservedLeaf, ...]:
     return tuple(leaf for leaf in found if leaf.size)
 
 
-def declared_whole(leaves: Iterable[ObservedLeaf], space: spaces.Space) -> list[ObservedLeaf]:
+def find_whole_leaves(leaves: Iterable[ObservedLeaf], space: spaces.Space) -> list[ObservedLeaf]:
     """Return the leaves that are declared as integers and read as floats, which keep a fraction."""
     found = dict(structure.leaves(space))
     floats = (x for x in leaves if x.kind != "categories" and x.dtype == "float32")

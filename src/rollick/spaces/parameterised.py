@@ -139,7 +139,7 @@ class ParameterisedLayout(Layout):
                 ]
             else:
                 pairs = enumerate(
-                    zip(self.leaves, structure.taken_apart(self.outline, action), strict=True)
+                    zip(self.leaves, structure.take_apart(self.outline, action), strict=True)
                 )
                 parts = [leaf.encode(x, k != self.chooser, batch) for k, (leaf, x) in pairs]
                 choice = parts.pop(self.chooser)

@@ -40,7 +40,7 @@ def as_action(table: np.ndarray, columns: Sequence[str], layout: ControlLayout) 
 
 def as_columns(actions: object, columns: Sequence[str], layout: ControlLayout) -> np.ndarray:
     """Return a batch of a layout's actions as a table. This is the reverse of `as_action`."""
-    parts = structure.taken_apart(layout.outline, actions)
+    parts = structure.take_apart(layout.outline, actions)
     table = np.hstack([np.reshape(part, (len(part), -1)) for part in parts])
     return table[:, np.argsort(columns_for(layout.shapes, columns) or ())]
 
@@ -137,7 +137,7 @@ class PlacedActions(Layout):
         return [structure.assemble(self._outline, iter(row)) for row in rows]
 
     def encode(self, action: object, batch: Shape = ()) -> np.ndarray:
-        parts = structure.taken_apart(self._outline, action)
+        parts = structure.take_apart(self._outline, action)
         pairs = zip(parts, find_shapes(self.space).values(), strict=True)
         table = np.hstack([np.reshape(part, (-1, math.prod(shape))) for part, shape in pairs])
         return self.inner.encode(table[:, np.argsort(self.order)], batch)

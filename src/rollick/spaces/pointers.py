@@ -16,7 +16,7 @@ from rollick.spaces.mixed import ControlLayout
 from rollick.spaces.observations import MASK
 
 
-def discretes(space: spaces.Space, actions: ControlLayout) -> dict[str, int]:
+def find_discretes(space: spaces.Space, actions: ControlLayout) -> dict[str, int]:
     """Return the place of each Discrete among the choices, by the name that --pointer takes."""
     found, choice = {}, 0
     for path, leaf in structure.leaves(space):
@@ -45,7 +45,7 @@ def with_pointer(
     sources = {name_of(x.path): index for index, x in enumerate(lists) if x.kind != "edges"}
     if not source and len(sources) > 1:
         raise Refused(f"Say which list, as in --pointer {action}={min(sources)}.")
-    choice = _look_up(action, discretes(space, actions), "Discrete")
+    choice = _look_up(action, find_discretes(space, actions), "Discrete")
     index = _look_up(source or min(sources), sources, "list")
     options = actions.sizes[choice]
     rows = lists[index].rows if is_sized or lists[index].kind == "table" else options
@@ -91,7 +91,7 @@ def with_options(codec: SpaceCodec, options: int) -> SpaceCodec:
     )
 
 
-def for_space(codec: SpaceCodec, space: spaces.Space) -> SpaceCodec:
+def resize_for_space(codec: SpaceCodec, space: spaces.Space) -> SpaceCodec:
     """Return the codec with as many rows as the action space points among, if the policy points."""
     if not codec.pointing:
         return codec
@@ -101,7 +101,7 @@ def for_space(codec: SpaceCodec, space: spaces.Space) -> SpaceCodec:
     return with_options(codec, sum(int(sizes.sum()) for _, sizes in ranges))
 
 
-def for_call(codec: SpaceCodec, frame: Frame, mask: Array | None, batch: int) -> SpaceCodec:
+def resize_for_call(codec: SpaceCodec, frame: Frame, mask: Array | None, batch: int) -> SpaceCodec:
     """Return the codec with as many rows as the mask has flags for, or else as the list has."""
     actions, pointing = _get_pointer(codec)
     if mask is not None:
@@ -117,7 +117,7 @@ def for_call(codec: SpaceCodec, frame: Frame, mask: Array | None, batch: int) ->
     return with_options(codec, actions.mask_size + more)
 
 
-def pointed(codec: SpaceCodec, frame: Frame, xp: ModuleType = np) -> Frame:
+def apply_pointer(codec: SpaceCodec, frame: Frame, xp: ModuleType = np) -> Frame:
     """Give a frame a row for each option that points, and mask the options that have no item."""
     if not (pointing := codec.pointing):
         return frame

@@ -7,7 +7,7 @@ from typing import Protocol
 from gymnasium import spaces
 
 from rollick.errors import Refused
-from rollick.spaces.actions import ActionLayout, Ordered, fitting_kind
+from rollick.spaces.actions import ActionLayout, Ordered, choose_kind
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.layout import Layout
 from rollick.spaces.mixed import MixedLayout, is_mixed
@@ -58,7 +58,7 @@ def choose_agent_layout(
     """Return the layout for one agent: of one kind, or else with parameters, or else mixed."""
     bounds, sizes, flat = options.action_bounds, options.parameter_sizes, options.flat_actions
     ordered = _get_ordered(accepts, options)
-    if kind := fitting_kind(space, accepts, ordered):
+    if kind := choose_kind(space, accepts, ordered):
         return ActionLayout.of(space, kind, bounds, ordered)
     can_mix = "mixed" in accepts and is_mixed(space) and not (sizes or flat)
     if "parameterised" in accepts and has_parameters(space) and not options.simultaneous:

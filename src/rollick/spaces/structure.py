@@ -70,13 +70,13 @@ def assemble(shape: Outline, values: Iterator[object]) -> Any:
     return tuple(assemble(part, values) for _, part in shape["tuple"])
 
 
-def taken_apart(shape: Outline, value: Any) -> Iterator[Any]:
+def take_apart(shape: Outline, value: Any) -> Iterator[Any]:
     """Yield the leaves of a value. This is the reverse of `assemble`."""
     if shape is None:
         yield value
     else:
         for key, part in shape.get("dict") or shape["tuple"]:
-            yield from taken_apart(part, value[key])
+            yield from take_apart(part, value[key])
 
 
 def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray] | None:

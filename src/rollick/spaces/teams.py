@@ -25,7 +25,7 @@ from rollick.core import (
     Team,
     View,
 )
-from rollick.spaces.actions import ActionLayout, Ordered, fitting_kind, reading_an_action
+from rollick.spaces.actions import ActionLayout, Ordered, choose_kind, reading_an_action
 from rollick.spaces.layout import Layout
 from rollick.spaces.lists import ListLeaf
 from rollick.spaces.observations import ObservationLayout, ObservedLeaf
@@ -166,7 +166,7 @@ class TeamActions(Layout):
         """Return None if an algorithm that takes the `accepted` kinds cannot act here."""
 
         def layout(part: spaces.Space, kinds: Collection[str]) -> ActionLayout | None:
-            kind = fitting_kind(part, kinds, ordered)
+            kind = choose_kind(part, kinds, ordered)
             return ActionLayout.of(part, kind, bounds, ordered) if kind else None
 
         parts = list(space.values())

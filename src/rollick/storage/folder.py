@@ -170,7 +170,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def claimed(out: Path | None, *words: str) -> Iterator[Path]:
+def claim(out: Path | None, *words: str) -> Iterator[Path]:
     """Make a folder for a new run as `create` does, and lock it."""
     with locked(path := create(out, *words)):
         check_free(path)

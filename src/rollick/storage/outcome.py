@@ -8,7 +8,7 @@ from rollick.policy import file as policy_file
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """The metrics of the policy that a run's folder gives."""
 
     score: float  # the mean return, which in self-play is against the fixed opponent
@@ -17,7 +17,7 @@ class Outcome:
     is_fresh: bool  # whether it was measured on episodes that did not select the policy
 
 
-def outcome_of(run: Path) -> Outcome | None:
+def outcome_of(run: Path) -> RunOutcome | None:
     """Return None if that policy was never evaluated."""
     try:
         about = policy_file.opened(policy_file.file_of(run))[0]["about"]
@@ -28,4 +28,4 @@ def outcome_of(run: Path) -> Outcome | None:
     if not metrics:
         return None
     score, costs = metrics.get("return", metrics["score"]), metrics.get("costs", {})
-    return Outcome(score, costs, policy_file.OVER_LIMIT not in about, "return" in about)
+    return RunOutcome(score, costs, policy_file.OVER_LIMIT not in about, "return" in about)

@@ -39,7 +39,7 @@ Pair = tuple[GameBatch, GameBatch]
 
 def find_unfairness(game: "JaxGame") -> str | None:
     """Say why a search of the game would be unfair, or return None if random play shows no sign."""
-    play = RandomPlay(game)
+    play = RandomGames(game)
     lookalikes = play.find_lookalike_deals()
     views = np.zeros((GAMES, game.players), np.int64)
     for turns in play.play_out(play.deal(), play.draw_words):
@@ -59,7 +59,7 @@ def find_unfairness(game: "JaxGame") -> str | None:
     return None
 
 
-class RandomPlay:
+class RandomGames:
     """This plays batches of one game with uniform legal moves."""
 
     def __init__(self, game: "JaxGame") -> None:

@@ -125,9 +125,9 @@ def _judge(before: Array, court: Court) -> Court:
     netted = jnp.hypot(x, jnp.maximum(y - NET_TOP, 0)) < BALL_RADIUS
     over = grounded | netted | (jnp.abs(x) > WALL - BALL_RADIUS)
     cleared = court.unpaid & (before[0] * x < 0) & ~over
-    blamed = over & jnp.where(grounded, side, court.hitter)
+    blame = over & jnp.where(grounded, side, court.hitter)
     return court._replace(
         unpaid=court.unpaid & ~cleared,
-        rewards=court.rewards + 0.1 * (cleared & court.hitter & ~side) - 0.01 * blamed,
+        rewards=court.rewards + 0.1 * (cleared & court.hitter & ~side) - 0.01 * blame,
         over=over,
     )

@@ -21,7 +21,7 @@ from rollick.buffers.rollout import RolloutBuffer
 from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.config.config import Config
 from rollick.core import Frame, Spec
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
 from rollick.envs.vector.base import EpisodePlan
@@ -77,7 +77,7 @@ def build(
     inspected: Inspected,
     progress: Progress,
     opened: contextlib.ExitStack,
-    log: Log | None = None,
+    log: Dataset | None = None,
     debug: bool = False,
 ) -> Built:
     for function in (config.env.reward_function, config.env.metrics_function):

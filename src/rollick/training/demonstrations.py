@@ -15,7 +15,7 @@ from rollick.buffers.slots import ReplayState, Slots
 from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.config.config import Config
 from rollick.core import Batch, Frame, Parameterised, Timestep, Transition
-from rollick.datasets.log import Log
+from rollick.datasets.dataset import Dataset
 from rollick.errors import Refused, warn
 from rollick.loop import guide
 from rollick.loop.loop import Loop
@@ -42,13 +42,13 @@ Carry = tuple[ReplayState, Observer]
 class Logged:
     """A log that a run can read."""
 
-    log: Log
+    log: Dataset
     codec: SpaceCodec
     digest: str
     is_for_a_machine: bool  # a single instance, on which a clone should explore only a little
 
     @staticmethod
-    def of(log: Log, config: Config, info: EnvInfo) -> "Logged":
+    def of(log: Dataset, config: Config, info: EnvInfo) -> "Logged":
         run, capacity = config.run, config.agent.values().get("buffer_size")
         spaces = f"{info.observation_space} and {info.action_space}"
         log.check_fits(config.codec, f"the environment has {spaces}")
@@ -87,7 +87,7 @@ class Logged:
         return _match_mask(self.log.slots(self.codec), like)
 
 
-def _warn_of_unnamed_columns(log: Log, codec: SpaceCodec) -> None:
+def _warn_of_unnamed_columns(log: Dataset, codec: SpaceCodec) -> None:
     """Say which column fills which entry of a Dict, where their names do not."""
     shapes, columns = observed_shapes(codec.observations), log.columns["observation"]
     names = names_in(shapes)
@@ -151,7 +151,7 @@ def _mark_full(held: ReplayState, rows: int) -> ReplayState:
     return held._replace(cursor=cursor, size=size)
 
 
-def with_rewards_of(log: Log, state: RunState, gamma: float) -> RunState:
+def with_rewards_of(log: Dataset, state: RunState, gamma: float) -> RunState:
     """Set the rewards' normaliser as it would be after the log's episodes."""
     if (normaliser := state.reward_normaliser) is None:
         return state
@@ -171,7 +171,7 @@ def _measure_returns(rewards: Array, is_step: Array, gamma: float) -> tuple[Mome
     return Moments.empty(()).including(discounted, is_step), jnp.abs(discounted).max()
 
 
-def dealt(log: Log, num_envs: int) -> np.ndarray:
+def dealt(log: Dataset, num_envs: int) -> np.ndarray:
     """Deal episodes to environments. Return each step's row as [time, env], or -1 for none."""
     columns = [list[int]() for _ in range(num_envs)]
     for start, steps in zip(log.starts, log.usable, strict=True):

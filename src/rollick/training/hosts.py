@@ -20,7 +20,7 @@ from rollick.errors import Refused, warn
 from rollick.loop.drivers.devices import Devices, connected, text_of_first_host
 from rollick.loop.drivers.mapped_state import JOINED, MappedState
 from rollick.loop.drivers.packed_state import PackedState
-from rollick.loop.drivers.spread_state import SpreadState
+from rollick.loop.drivers.sharded_state import ShardedState
 from rollick.loop.state import RunState, seeds_from
 from rollick.resolve.rules import resolve
 from rollick.storage.progress import Progress
@@ -82,7 +82,7 @@ def packed(state: RunState, devices: Devices | None, built: Built) -> PackedStat
     if devices.hosts > 1:
         config = config_file.text_of(built.config)
         text_of_first_host(json.dumps([config, dataclasses.asdict(built.progress)]))
-    return SpreadState(state, devices)
+    return ShardedState(state, devices)
 
 
 def join(coordinator: str, hosts: int, host: int) -> None:
@@ -110,6 +110,6 @@ def join(coordinator: str, hosts: int, host: int) -> None:
         state = built.blank(seeds_from(0))
         if config.run.is_paced:
             state = state._replace(clock=state.clock._replace(pace=np.zeros(4, np.float32)))
-        spread = SpreadState(state, Devices(config.run.devices, hosts))
+        spread = ShardedState(state, Devices(config.run.devices, hosts))
         built.driver_class(built.loop, spread, built.env)
         spread.follow()

@@ -78,7 +78,7 @@ def open_trainer(
     if isinstance(place, Earlier):
         path = place.path
     else:
-        path = opened.enter_context(folder.claimed(place, request.label, config.factory.label))
+        path = opened.enter_context(folder.claim(place, request.label, config.factory.label))
         config_file.write(config, path)
     trust.remember(config)
     opened.enter_context(signals)

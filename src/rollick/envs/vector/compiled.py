@@ -20,7 +20,7 @@ from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.observations import MASK
-from rollick.spaces.pointers import pointed
+from rollick.spaces.pointers import apply_pointer
 from rollick.tasks.interface import JaxEnv
 
 FAULTS = (
@@ -139,7 +139,7 @@ class CompiledEnv:
             frame = frame._replace(status=observation[STATUS])
         if actions.takes_mask and (mask := layout.mask_in(observation)) is not None:
             frame = frame._replace(mask=actions.encode_mask(mask, (self.num_envs,), jnp))
-        return pointed(self.codec, frame, jnp)
+        return apply_pointer(self.codec, frame, jnp)
 
     def _faults(self, reward: Array, result: Frame, acted_on: Frame) -> Array:
         arrays = [x.reshape(self.num_envs, -1) for x in jax.tree.leaves((result, acted_on))]

@@ -139,7 +139,7 @@ def _ask(question: Callable[[], T]) -> T:
     try:
         return question()
     except BaseException as error:
-        raise importing.blamed("The vector environment raised", error) from error
+        raise importing.blame("The vector environment raised", error) from error
 
 
 def batch_of(space: gymnasium.Space, members: Sequence[object]) -> object:

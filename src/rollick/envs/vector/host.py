@@ -14,7 +14,7 @@ from rollick.envs.vector.base import EpisodePlan, VecEnv
 from rollick.envs.vector.gymnasium import GymnasiumVecEnv
 from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.serial import SerialVecEnv, SubEnv
-from rollick.envs.vector.stacking import stacked
+from rollick.envs.vector.stacking import stack_frames
 from rollick.errors import RunFailed
 from rollick.spaces.codec import SpaceCodec
 
@@ -63,7 +63,7 @@ class HostEnv:
     @property
     def frame(self) -> Frame:
         """Stack what each environment has to act on."""
-        return stacked([step.current for step in self.latest])
+        return stack_frames([step.current for step in self.latest])
 
     def reset(self) -> Frame:
         """Start a new episode in every environment, each with a seed that it has not had."""
@@ -141,7 +141,7 @@ class HostEnv:
 def _fingerprint(steps: list[Step]) -> str:
     """Hash what these environments show, and the returns of their episodes so far."""
     digest = xxhash.xxh3_64(np.array([step.score for step in steps]).tobytes())
-    frame = stacked([step.current for step in steps])
+    frame = stack_frames([step.current for step in steps])
     for array in (frame.numbers, frame.categories, *frame.images, frame.mask, *frame.lists):
         digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

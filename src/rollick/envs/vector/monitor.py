@@ -15,8 +15,8 @@ from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.coercion import Unreadable, fraction_in
-from rollick.spaces.observations import MASK, ObservedLeaf, declared_whole
-from rollick.spaces.pointers import pointed
+from rollick.spaces.observations import MASK, ObservedLeaf, find_whole_leaves
+from rollick.spaces.pointers import apply_pointer
 
 SCALARS = float, int, np.floating, np.integer, np.bool_
 DEAD_END = "the action mask allows no move, yet the episode goes on. Any move is allowed there"
@@ -75,7 +75,7 @@ class Monitor:
         self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
 
     def watch_fractions(self, space: object) -> None:
-        self.whole = declared_whole(self.codec.observations.leaves, convert_space(space))
+        self.whole = find_whole_leaves(self.codec.observations.leaves, convert_space(space))
 
     def _warn_of_fractions(self, observation: object) -> None:
         for leaf in self.whole:
@@ -202,7 +202,7 @@ class Monitor:
     def _fit_lists(self, frame: Frame) -> Frame:
         """Check the lists. In training a table keeps its declared size, but at play any will do."""
         try:
-            frame = pointed(self.codec, frame)
+            frame = apply_pointer(self.codec, frame)
         except Unreadable as reason:
             raise self.failure(f"the observed list {reason.fault}; {reason.fix}") from None
         for leaf, rows in zip(self.codec.observations.lists or (), frame.lists, strict=True):

@@ -188,5 +188,5 @@ class SerialVecEnv:
                 where = (
                     f"Copy {each.index} of the environment raised at its step {each.monitor.steps}"
                 )
-                raise importing.blamed(where, error) from error
+                raise importing.blame(where, error) from error
         return steps

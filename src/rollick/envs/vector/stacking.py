@@ -3,10 +3,10 @@
 import numpy as np
 
 from rollick.core import Frame
-from rollick.spaces.lists import padded_alike
+from rollick.spaces.lists import stack_padded
 
 
-def stacked(frames: list[Frame]) -> Frame:
+def stack_frames(frames: list[Frame]) -> Frame:
     def rows(name: str) -> np.ndarray | None:
         return (
             None
@@ -14,7 +14,7 @@ def stacked(frames: list[Frame]) -> Frame:
             else np.array([getattr(f, name) for f in frames])
         )
 
-    lists = tuple(map(padded_alike, zip(*(frame.lists for frame in frames), strict=True)))
+    lists = tuple(map(stack_padded, zip(*(frame.lists for frame in frames), strict=True)))
     images = stacked_images(frames)
     return Frame(rows("numbers"), rows("categories"), images, rows("mask"), rows("status"), lists)
 

@@ -28,7 +28,7 @@ Block = TypeVar("Block", Frame, Slots)
 
 
 @dataclass(frozen=True)
-class Log:
+class Dataset:
     """A log holds episodes end to end. Its arrays have a row for each step and each last frame."""
 
     label: str

@@ -16,7 +16,7 @@ from rollick.loop.drivers.packed_state import Change, PackedState, Program
 from rollick.loop.state import RunState
 
 
-class SpreadState(PackedState):
+class ShardedState(PackedState):
     def __init__(self, state: RunState, devices: Devices) -> None:
         self.devices, self.calls = devices, list[Callable[[], PyTree]]()
         self.arrays, self.viewed = [], list[Array]()

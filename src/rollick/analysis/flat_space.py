@@ -17,7 +17,7 @@ WIDEST = 1000  # numbers in one array; a larger one is an image, or as unreadabl
 
 
 @dataclass(frozen=True)
-class Columns:
+class FlatSpace:
     """Columns put the numbers of a space side by side. Text, lists and graphs have none."""
 
     space: spaces.Space
