@@ -39,14 +39,14 @@ test-all: lint .venv/all $(UNITY)/ready
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 benchmark: .venv/all $(PEERS)/ready
-	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(CASES)
+	$(BIN)/python benchmarks speed --peers $(PEERS)/bin/python $(CASES)
 
 # Three seeds and the peers take six hours. For some tasks: make benchmark-auto TASKS="Taxi Hopper"
 benchmark-auto: .venv/all $(PEERS)/ready
 	$(BIN)/pip install --quiet --requirement benchmarks/auto.txt
 	$(PEERS)/bin/pip install --quiet --editable ".[multiagent]" --requirement benchmarks/auto.txt
-	taskset -c 0 $(BIN)/python benchmarks/auto.py $(TASKS)
-	taskset -c 0 $(BIN)/python benchmarks/auto.py $(TASKS) --seeds 0 \
+	taskset -c 0 $(BIN)/python benchmarks auto $(TASKS)
+	taskset -c 0 $(BIN)/python benchmarks auto $(TASKS) --seeds 0 \
 		--methods plain-ppo sb3-ppo sb3 --peers $(PEERS)/bin/python
 
 docs: .venv/docs

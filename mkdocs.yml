@@ -3,7 +3,7 @@ site_description: Deep reinforcement learning in JAX
 use_directory_urls: false # so that the site also opens from disk
 exclude_docs: /hooks/
 hooks: [docs/hooks/reference.py, docs/hooks/combinations.py, docs/hooks/pages.py]
-watch: [README.md, CONTRIBUTING.md]
+watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
 
 theme:
   name: material
@@ -45,6 +45,7 @@ nav:
       - combining.md
       - options.md
       - logs.md
+      - estimating.md
       - comparing.md
       - limits.md
       - seeds.md
@@ -75,3 +76,4 @@ nav:
   - curves.md
   - architecture.md
   - contributing.md
+  - changelog.md

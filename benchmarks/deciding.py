@@ -1,7 +1,7 @@
 """How often a comparison's interval covers the truth, and how well small trees play.
 
-python benchmarks/deciding.py coverage
-python benchmarks/deciding.py trees FOLDER [SEED ...]    # trains what FOLDER lacks
+python benchmarks deciding coverage
+python benchmarks deciding trees FOLDER [SEED ...]    # trains what FOLDER lacks
 """
 
 import sys

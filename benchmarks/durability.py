@@ -1,8 +1,8 @@
 """What never losing a run costs, on SAC and HalfCheetah-v5.
 
-python benchmarks/durability.py kills     # kill -9 twenty times, and compare with an unbroken run
-python benchmarks/durability.py cost      # time and memory with 1,000,000 transitions in replay
-python benchmarks/durability.py memory    # resident memory over ten times a preset's budget
+python benchmarks durability kills     # kill -9 twenty times, and compare with an unbroken run
+python benchmarks durability cost      # time and memory with 1,000,000 transitions in replay
+python benchmarks durability memory    # resident memory over ten times a preset's budget
 """
 
 import json

@@ -1,7 +1,7 @@
 """ERL on Swimmer beside its two halves, and what its bookkeeping costs.
 
-python benchmarks/evolution.py halves FOLDER    # trains what FOLDER lacks, and plots the three
-python benchmarks/evolution.py cost
+python benchmarks evolution halves FOLDER    # trains what FOLDER lacks, and plots the three
+python benchmarks evolution cost
 """
 
 import sys

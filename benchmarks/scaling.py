@@ -1,6 +1,6 @@
 """How costs grow: with a second seed, with the runs in a report, and with the size of replay.
 
-python benchmarks/scaling.py seeds|report|replay
+python benchmarks scaling seeds|report|replay
 """
 
 import json

@@ -1,6 +1,6 @@
 """PPO's speed on a gymnax task, beside rejax's and on two devices.
 
-python benchmarks/suite_speed.py [SECONDS]      # needs rejax, Linux and two idle cores
+python benchmarks suite_speed [SECONDS]      # needs rejax, Linux and two idle cores
 """
 
 import os

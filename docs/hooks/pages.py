@@ -9,7 +9,11 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).parents[2]
-OUTSIDE_PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+OUTSIDE_PAGES = {
+    "README.md": "index.md",
+    "CONTRIBUTING.md": "contributing.md",
+    "CHANGELOG.md": "changelog.md",
+}
 # Code is matched too, so that what looks like a link inside it is left alone.
 LINK = re.compile(
     r"^```.*?^```|`[^`\n]*`"
