@@ -21,7 +21,7 @@ from rollick.config import file as config_file
 from rollick.policy import file as policy_file
 from rollick.storage import folder
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/config.toml"))
 DQN_RUN = FIXTURES / "format-1" / "dqn"
 

@@ -105,7 +105,7 @@ def test_what_rules_cannot_describe_or_would_overwrite_is_refused():
 
 
 def test_a_policy_with_memory_is_refused():
-    policy = rollick.load(Path(__file__).with_name("fixtures") / "release/runs/ppo-gru")
+    policy = rollick.load(Path(__file__).parents[1] / "fixtures" / "release/runs/ppo-gru")
     with pytest.raises(rollick.Refused, match="in place of --memory"):
         rollick.explain(policy, "CartPole-v1")
 

@@ -15,7 +15,7 @@ from rollick import files, runtime
 from rollick.callbacks import curve, tensorboard
 from rollick.loop.drivers import arithmetic
 
-DQN_RUN = Path(__file__).with_name("fixtures") / "format-1" / "dqn"
+DQN_RUN = Path(__file__).parents[1] / "fixtures" / "format-1" / "dqn"
 
 
 def test_a_cache_loses_its_cut_entries_keeps_the_rest_and_takes_new_ones():

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import rollick
 from rollick.evaluation.player import Chance, PlayerTurn, PolicyPlayer
 
-REMEMBERS = Path(__file__).with_name("fixtures") / "release/runs/ppo-gru"
+REMEMBERS = Path(__file__).parents[1] / "fixtures" / "release/runs/ppo-gru"
 
 
 def test_one_player_serves_clients_that_each_keep_a_state():

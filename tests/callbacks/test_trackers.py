@@ -167,7 +167,7 @@ def test_mlflow_is_found_from_any_folder_or_after_a_deletion_and_wandb_never_pro
     hidden = "MLFLOW", "WANDB", "PYTEST", "CI", "NETRC"
     own = {k: x for k, x in os.environ.items() if not k.startswith(hidden)}
     own |= {"WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-    stored = Path(__file__).with_name("fixtures") / "format-1" / "ppo"
+    stored = Path(__file__).parents[1] / "fixtures" / "format-1" / "ppo"
     done = isolated(sys.executable, "-c", FOLLOWED, stored, env=own, capture_output=True, text=True)
     assert "followed" in done.stdout and "--mlflow failed" not in done.stderr
     assert "--wandb failed (Run `wandb login`" in done.stderr

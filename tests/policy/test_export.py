@@ -19,7 +19,7 @@ from rollick.agents import ALGORITHMS
 from rollick.cli import main
 from rollick.policy import file as policy_file
 
-STORED = Path(__file__).with_name("fixtures") / "format-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 class Model:

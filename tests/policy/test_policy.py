@@ -18,7 +18,7 @@ from rollick.core import STATE
 from rollick.policy.policy import contents_of
 from rollick.spaces.options import PolicyOptions
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 DQN_RUN, RELEASED = FIXTURES / "format-1" / "dqn", FIXTURES / "release" / "runs"
 SEEN = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
 

@@ -34,7 +34,7 @@ from rollick.cli import main
 from rollick.spaces.actions import ActionLayout
 from rollick.spaces.parameterised import ParameterisedLayout
 
-STORED = Path(__file__).with_name("fixtures") / "format-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 def restless(shape, key):

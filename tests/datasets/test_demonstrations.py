@@ -16,7 +16,7 @@ from pytest import approx
 import rollick
 from rollick.cli import main
 
-STORED = Path(__file__).with_name("fixtures") / "format-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.fixture(autouse=True)

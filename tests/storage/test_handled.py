@@ -14,7 +14,7 @@ from rollick.cli import main
 from rollick.config import file as config_file
 from rollick.storage import folder
 
-FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1" / "dqn"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "dqn"
 RESUME = ["resume", "run", "--steps", "400"]
 EVAL = ["eval", "run", "--episodes", "2", "--json"]
 FILES = {

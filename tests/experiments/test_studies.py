@@ -277,7 +277,7 @@ def test_ray_is_asked_for_a_gpu_by_any_of_its_names():
 
 @slow
 def test_an_interrupted_trial_is_told_through_its_pipe_and_saves():
-    shutil.copytree(Path(__file__).with_name("fixtures") / "format-1" / "dqn", "run")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1" / "dqn", "run")
     runner, heard = Processes(1, None), []
 
     def watch(line):

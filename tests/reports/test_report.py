@@ -17,7 +17,7 @@ from rollick.reports.report import Record, SeedGroup
 from rollick.reports.statistics import interquartile_mean, interval
 from rollick.storage.outcome import RunOutcome
 
-STORED = Path(__file__).with_name("fixtures") / "format-1" / "ppo"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "ppo"
 TABLE = np.array(
     [[3, 9, 4, 1, 100, 6, 5, 2, 7, 8], [0.2, 0.9, 0.4, 0.5, 0.1, 0.6, 0.8, 0.3, 0.7, -5]]
 )

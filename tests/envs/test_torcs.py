@@ -18,7 +18,7 @@ from rollick.envs.adapters import launching
 from rollick.envs.adapters.torcs.wire import parsed
 from rollick.tasks import driving
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 # Trained by `rollick train sac rollick/Race-v0 --seed 0`.
 DRIVER = TESTS / "fixtures" / "race.safetensors"
 # The form in which the real server sends them, with groups that are not read.

@@ -32,7 +32,7 @@ from rollick.envs.inspection import inspect
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.gymnasium import LOST, STARTED, STEPPED
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 TAPES, GAMES = TESTS / "fixtures" / "unity", TESTS / "games"
 APIS = {"api-1.5": "UNITY_1_5_PYTHON", "api-4": "UNITY_API_4_PYTHON"}
 EVERY_GAME = [(api, traits) for api in APIS for traits in ("continuous", "discrete-camera")]

@@ -23,7 +23,7 @@ import rollick
 from rollick.callbacks import notify
 from rollick.cli import main
 
-STORED = Path(__file__).with_name("fixtures") / "format-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 class Drawn(probes.Chain):

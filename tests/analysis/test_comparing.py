@@ -18,7 +18,7 @@ from rollick.analysis.comparison import difference_of
 from rollick.cli import main
 from rollick.evaluation.statistics import episodes_to_tell, mean_interval, worst_tenth
 
-STORED = Path(__file__).with_name("fixtures") / "format-1"
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 SHOP = f"{__file__}:Shop"
 HOSTILE = "=1+1'\"</td><script>alert(1)</script>$\\frac$\n{{7*7}}"
 

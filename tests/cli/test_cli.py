@@ -140,7 +140,7 @@ def test_a_run_outlives_the_reader_of_its_output():
 @slow
 def test_a_clean_install_runs_the_first_example_on_any_seed():
     venv.create("clean", with_pip=True)
-    subprocess.run(["clean/bin/pip", "install", "--quiet", Path(__file__).parents[1]], check=True)
+    subprocess.run(["clean/bin/pip", "install", "--quiet", Path(__file__).parents[2]], check=True)
     alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     for out, seed in (("a", []), ("b", ["--seed", str(2**32 - 1)])):
         for words in (
@@ -179,7 +179,7 @@ def test_a_command_whose_reader_has_gone_ends_without_a_traceback():
 @pytest.mark.parametrize("mistake", ["__import__('sys').exit(0)", "1 / 0"])
 def test_the_users_code_ending_a_command_is_a_failure_that_shows_their_line(mistake, capsys):
     Path("net.py").write_text(f"def network(shape, key):\n    return {mistake}\n")
-    run = Path(__file__).with_name("fixtures") / "release" / "runs" / "sac-hindsight-network"
+    run = Path(__file__).parents[1] / "fixtures" / "release" / "runs" / "sac-hindsight-network"
     assert main(["eval", str(run), "--network", "net.py:network"]) == 1
     said = capsys.readouterr().err
     assert "Your code" in said and mistake in said and "rollick/policy" not in said

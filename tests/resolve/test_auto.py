@@ -27,7 +27,7 @@ from rollick.networks.preprocessor import Preprocessor
 from rollick.resolve import auto, survey
 from rollick.resolve.probe import measure_informative
 
-FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_few_numbers_are_binned_given_the_steps_and_no_network_of_your_own(decid
 
 
 def test_mixed_controls_get_ppo_where_steps_are_many(decide):
-    env = f"{Path(__file__).parents[1]}/examples/heating.py:make_env"
+    env = f"{Path(__file__).parents[2]}/examples/heating.py:make_env"
     chosen = [decide(env, seconds, minutes=5).settings.algorithm for seconds in (4e-5, 1e-3)]
     assert chosen == ["ppo", "sac"]
 
@@ -133,7 +133,7 @@ def test_long_runs_get_one_quantile_critic_where_no_episode_ends_early(decide):
 
 
 def test_costs_that_end_by_themselves_are_hardly_discounted(decide):
-    jobs = f"{Path(__file__).parents[1]}/examples/jobs.py:make_env"
+    jobs = f"{Path(__file__).parents[2]}/examples/jobs.py:make_env"
     unlimited = lambda: gymnasium.make("CartPole-v1", max_episode_steps=-1)  # noqa: E731
     assert [decide(x, minutes=5).settings.agent.gamma for x in (jobs, unlimited)] == [0.999, 0.99]
 
