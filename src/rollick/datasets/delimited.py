@@ -18,6 +18,7 @@ from pyarrow import compute as pc
 from pyarrow import csv as arrow_csv
 
 from rollick.datasets.columns import Columns
+from rollick.datasets.lending import lend
 from rollick.datasets.sheets import (
     MOST_TITLE_ROWS,
     STARTS_AS_NUMBER,
@@ -114,6 +115,7 @@ def _batches(
 ) -> Iterator[RowBatch]:
     names, not_rows, misfits = [str(place) for place in range(len(header))], list[int](), []
 
+    @lend
     def judge(row: arrow_csv.InvalidRow) -> str:
         is_remark = row.actual_columns == 1 and row.text.startswith(("#", "```"))
         if is_remark or not row.text.strip(f" \t\x1a\0{parsing['delimiter']}"):
@@ -149,7 +151,7 @@ def _batches(
     with reading(label), _open_for_arrow(path, encoding, parsing["delimiter"]) as (file, codec):
         options[0].encoding = codec
         try:
-            for batch in arrow_csv.open_csv(file, *options):
+            for batch in arrow_csv.open_csv(lend(file), *options):
                 rows = np.arange(first, first + batch.num_rows)
                 rows, first = rows + np.searchsorted(not_rows, rows, "right"), first + len(rows)
                 if misfits and (rows >= misfits[0].number).any():

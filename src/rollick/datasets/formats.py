@@ -17,6 +17,7 @@ from pyarrow import parquet
 from rollick.datasets import sources
 from rollick.datasets.columns import Columns, Header
 from rollick.datasets.delimited import open_csv
+from rollick.datasets.lending import lend
 from rollick.datasets.sheets import (
     MOST_TITLE_ROWS,
     RowBatch,
@@ -62,7 +63,7 @@ def _numbered(batches: Iterator[list[pa.Array]], label: str, first: int) -> Iter
 def _parquet(label: str, path: Path) -> Sheet:
     def batches() -> Iterator[list[pa.Array]]:
         with open_bytes(path) as file:
-            stored = parquet.ParquetFile(file, pre_buffer=False)
+            stored = parquet.ParquetFile(lend(file), pre_buffer=False)
             yield from (batch.columns for batch in stored.iter_batches(BATCH_ROWS))
 
     with open_bytes(path) as file:
@@ -72,7 +73,7 @@ def _parquet(label: str, path: Path) -> Sheet:
 def _feather(label: str, path: Path) -> Sheet:
     def batches() -> Iterator[list[pa.Array]]:
         with open_bytes(path) as file:
-            stored = pa.ipc.open_file(file)
+            stored = pa.ipc.open_file(lend(file))
             yield from (stored.get_batch(k).columns for k in range(stored.num_record_batches))
 
     with open_bytes(path) as file:
