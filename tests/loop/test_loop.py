@@ -91,7 +91,9 @@ def test_stop_at_waits_for_a_full_window_and_says_when(capsys):
 
 @slow
 def test_stop_at_also_hears_a_greedy_policy_whose_training_is_noisy(capsys):
-    env = probes.Cue(spaces.Discrete(2), lambda cue, _: cue)
+    def env():
+        return probes.Cue(spaces.Discrete(2), lambda cue, _: cue)
+
     run = train("dqn", env, epsilon=1, stop_at=1, eval_every=500, keep_at=[1], quiet=False)
     assert (
         run.metrics[-1]["step"]
@@ -268,7 +270,7 @@ def test_counts_and_statistics_stay_sound_past_two_billion_steps(monkeypatch):
 
 @slow
 @pytest.mark.parametrize(
-    "env", [probes.Wander(continuous=True), "Pendulum-v1"], ids=["host", "compiled"]
+    "env", [lambda: probes.Wander(continuous=True), "Pendulum-v1"], ids=["host", "compiled"]
 )
 def test_many_updates_a_round_compile_no_more_code_and_nothing_compiles_twice(env, monkeypatch):
     sizes, compile_program = [], jax._src.compiler.compile_or_get_cached

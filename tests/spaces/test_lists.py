@@ -186,10 +186,12 @@ def test_a_pointer_learned_on_short_lists_acts_on_long_ones_and_exports(algorith
 def test_an_option_after_the_rows_of_a_table_keeps_its_meaning_in_a_longer_one():
     arguments = {"padded": True, "waits": True}
     policy = train("ppo", Largest, env_args=arguments, tables="observation", item_size=16).policy
-    assert policy(listed(110, 120, 0, 0, 0, 0)) == 6 and policy(listed(110, 195, 0, 0, 0, 0)) == 1
-    assert policy(listed(*[110] * 5, 0, 0, 0)) == 8
+    mask = np.ones(7, bool)
+    assert policy(listed(110, 120, 0, 0, 0, 0), mask=mask) == 6
+    assert policy(listed(110, 195, 0, 0, 0, 0), mask=mask) == 1
+    assert policy(listed(*[110] * 5, 0, 0, 0), mask=np.ones(9, bool)) == 8
     rollick.export_onnx(policy, "policy.onnx")
-    feed = {"observation": listed(110, 195, 120, 120, 120, 120)[None]}
+    feed = {"observation": listed(110, 195, 120, 120, 120, 120)[None], "action_mask": mask[None]}
     assert onnxruntime.InferenceSession("policy.onnx").run(None, feed)[0].tolist() == [1]
 
 
