@@ -83,7 +83,7 @@ def train(  # type: ignore[misc]
     if written and written.path and folder.holds_results(written.path.parent):
         check_trusted(written, trust, _name_replaced(algorithm, env, env_args, settings))
     if seeds is None:
-        prepare_process((written.settings if written else {}) | settings)
+        prepare_process((written.settings if written else {}) | settings, debug)
     else:
         runtime.tune()  # each seed's own process takes the threads and the devices
     request = request_for(algorithm, env, config, preset, env_args, **settings)
@@ -146,7 +146,7 @@ def resume(
     needed = {name for name, given in named.items() if given is None} | written.settings.keys()
     run_config.check_not_moved(written, needed - settings.keys())
     check_trusted(written, trust, replaced)
-    prepare_process(written.settings | settings)
+    prepare_process(written.settings | settings, debug)
     factory = factory_for(written, env, env_args, settings)
     # An edit of the file is a change like any other, so `before` is as the run was trained.
     as_trained = replace(factory, arguments=config.trained.env_args, name=config.trained.env)

@@ -33,7 +33,7 @@ def service(monkeypatch):
         def end(self, ending, files):
             self.ends.append((ending, [file.name for file in files]))
 
-    monkeypatch.setattr(trackers, "MLflow", Flaky)
+    monkeypatch.setattr(trackers, "SERVICES", (Flaky,))
     return Flaky
 
 

@@ -36,7 +36,7 @@ def fixed_opponent(trained_against: Any) -> Any:
     return RANDOM if trained_against == SELF else trained_against
 
 
-def prepare_process(given: Mapping[str, object]) -> None:
+def prepare_process(given: Mapping[str, object], debug: bool = False) -> None:
     """Set JAX up for a run with these settings.
 
     This comes before any environment or algorithm is imported, since an import may start JAX.
@@ -46,6 +46,8 @@ def prepare_process(given: Mapping[str, object]) -> None:
         declared[name].read(given.get(name, declared[name].default))
         for name in ("threads", "devices", "hosts")
     )
+    if devices > 1 and debug:
+        raise Refused("--debug compiles nothing, and so cannot spread it. Leave out --devices.")
     runtime.prepare(threads, devices // hosts)
 
 

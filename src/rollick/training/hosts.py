@@ -35,10 +35,8 @@ NOT_FOR_OTHERS: dict[str, Any] = {
 }
 
 
-def set_up(options: RunOptions, opened: contextlib.ExitStack, debug: bool) -> Devices | None:
+def set_up(options: RunOptions, opened: contextlib.ExitStack) -> Devices | None:
     """JAX, for a run with these options. Gives its devices if there are several."""
-    if options.devices > 1 and debug:
-        raise Refused("--debug compiles nothing, and so cannot spread it. Leave out --devices.")
     runtime.prepare(options.threads, options.devices // options.hosts)
     if options.coordinator and options.hosts > 1:
         warn_if_exposed(options.coordinator)

@@ -68,7 +68,7 @@ def open_trainer(
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
     opened.enter_context(stopwatch.shared.watching(Watchdog().look))
     paused_before = stopwatch.shared.paused
-    devices = hosts.set_up(request.settings.run, opened, debug)
+    devices = hosts.set_up(request.settings.run, opened)
     outputs = Outputs(request.settings.run, opened)
     problem, config = prepare(request, earlier.path if earlier else None, saved, opened)
     built = build(config, problem.inspected, progress, opened, problem.log, debug)
