@@ -63,7 +63,7 @@ def test_a_mapped_group_stops_at_a_signal_and_resumes():
 
     with pytest.raises(KeyboardInterrupt):
         train("dqn", "CartPole-v1", **GROUP | {"steps": 10**6}, out="cut", callback=interrupt)
-    reached = max(rollick.load(f"cut/seed-{seed}").about["step"] for seed in (3, 5))
+    reached = max(rollick.load(f"cut/seed-{seed}", last=True).about["step"] for seed in (3, 5))
     assert 256 <= reached < 10**6
     runs = rollick.resume("cut", steps=reached + 64, quiet=True)
     assert [run.metrics[-1]["step"] for run in runs] == [reached + 64] * 2

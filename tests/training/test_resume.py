@@ -76,7 +76,7 @@ def test_so_it_does_in_a_new_process_with_everything_on_under_either_driver(algo
     train(algorithm, env, out="whole", **settings)
     with pytest.raises(KeyboardInterrupt):
         train(algorithm, env, out="broken", callback=interrupt_at(1190), **settings)
-    assert rollick.load("broken").about["step"] == 1190
+    assert rollick.load("broken", last=True).about["step"] == 1190
     done = command("resume", "broken")
     assert "The resume is exact" in done.stdout, done.stderr
     assert same_weights("whole", "broken")
