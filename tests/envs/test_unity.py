@@ -309,7 +309,8 @@ def test_a_run_whose_game_dies_is_saved_and_resumes(algorithm):
         rollick.train(algorithm, taped(fault="die"), out="run", **small(algorithm, steps=60))
     taped()
     run = rollick.resume("run", quiet=True)
-    assert not run.exact and column(run, "step")[-1] >= 60
+    # The game exists once, so a last round of its three agents may not pass the budget.
+    assert not run.exact and 60 - 3 < column(run, "step")[-1] <= 60
 
 
 def test_the_editor_is_awaited_on_loopback_alone_and_a_port_in_use_is_refused():
