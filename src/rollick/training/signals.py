@@ -17,10 +17,11 @@ class Signals:
     def __enter__(self) -> "Signals":
         self.received: int | None = None
         self.previous: dict[int, Any] = {}
-        self.outer = Signals.listening
+        self.outer, self.hearer = Signals.listening, self
         # Only the main thread may handle signals. The others hear what it does.
         if threading.current_thread() is not threading.main_thread():
-            return self.outer or self
+            self.hearer = self.outer or self
+            return self
         # Under nohup a hang-up is ignored, and must stay so. Windows has none.
         hang_up = getattr(signal, "SIGHUP", None)
         fatal = [hang_up] if hang_up and signal.getsignal(hang_up) == signal.SIG_DFL else []
@@ -35,7 +36,7 @@ class Signals:
             Signals.listening = self.outer
 
     def has_come(self) -> bool:
-        return self.received is not None
+        return self.hearer.received is not None
 
     def repeat(self) -> None:
         """From another thread, send the signal again, which breaks into a call that is waiting."""
@@ -51,8 +52,5 @@ class Signals:
         self.received = number
 
     def deliver(self) -> NoReturn:
-        raise (
-            KeyboardInterrupt
-            if self.received == signal.SIGINT
-            else Signalled(128 + (self.received or 0))
-        )
+        number = self.hearer.received or 0
+        raise KeyboardInterrupt if number == signal.SIGINT else Signalled(128 + number)
