@@ -103,7 +103,7 @@ class SAC(WithTemperature, WithActionCritic):
         return self.update_actor_and_temperature(policy, loss, draw.shape[-1], clock)
 
     def update_actor_and_temperature(
-        self,
+        self: WithTemperature,
         policy: ActorState,
         loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
         size: int,

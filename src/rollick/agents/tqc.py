@@ -6,7 +6,6 @@ all or nothing. Here each critic learns quantiles of the return. A target pools 
 the highest few, so `dropped_quantiles` sets how pessimistic it is. The actor climbs their mean.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -18,7 +17,7 @@ from rollick.agents.base import Decision, Learned
 from rollick.agents.common.critic import SUMMARY
 from rollick.agents.common.temperature import ActorState, WithTemperature
 from rollick.agents.parts import WithActionCritic
-from rollick.agents.sac import update_temperature
+from rollick.agents.sac import SAC
 from rollick.core import Batch, Observation, Spec
 from rollick.errors import Refused
 from rollick.maths.counting import Clock
@@ -84,16 +83,7 @@ class TQC(WithTemperature, WithActionCritic):
         soft = kept - self.current_temperature(state.policy) * log_probability[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * soft
 
-    def update_actor_and_temperature(
-        self,
-        policy: ActorState,
-        loss: Callable[[SquashedGaussianActor], tuple[Array, Array]],
-        size: int,
-        clock: Clock,
-    ) -> ActorState:
-        actor, actor_loss, entropy = policy.actor.minimise(loss, clock)
-        log_temperature = update_temperature(self, policy, entropy, size, clock)
-        return ActorState(actor, log_temperature, actor_loss, entropy)
+    update_actor_and_temperature = SAC.update_actor_and_temperature
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target_draw, actor_draw = normal(key, (2, *batch.action.shape))

@@ -11,7 +11,7 @@ import scipy  # which loads each of its parts at first use
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from rollick.maths.keys import key_from
+from rollick.maths.keys import draw_words, key_from
 from rollick.networks.layers import MLP, Architecture
 
 LAYERS = Architecture((64, 64), "relu", "fan-in", layer_norm=False)
@@ -109,7 +109,7 @@ def _train(examples: Examples, updates: int, random: np.random.Generator) -> Lay
     rows = np.arange(max(2**14, 2 ** (count - 1).bit_length())) % count
     tables = [x[rows] for x in (examples.inputs, examples.targets, examples.known)]
     padded = [x.astype(np.float32) for x in (*tables, examples.importance)]
-    key = key_from(random.integers(2**32, size=2, dtype=np.uint32))
+    key = key_from(draw_words(random))
     mlp = _descend(*padded, count, updates, key)
     return [(np.array(layer.weight), np.array(layer.bias)) for layer in mlp.layers]
 

@@ -24,7 +24,6 @@ from rollick.errors import Refused, flag, nearest
 from rollick.policy import file as policy_file
 from rollick.settings import settings_of
 
-UNNAMED = "<not saved>"
 # Those that an automatic choice prefers, if the settings that were given leave it several.
 USUAL = "ppo", "sac", "dqn", "pqn", "mappo", "maddpg", "mpdqn"
 
@@ -60,7 +59,11 @@ class Request:
         if isinstance(algorithm, Agent):
             kind, layers = type(algorithm), (Layer(Origin.USER, algorithm.values()), *layers)
             known = (name for name, each in ALGORITHMS.items() if each is kind)
-            name = next(known, None) or importing.name_of(kind) or f"{UNNAMED}:{kind.__name__}"
+            name = (
+                next(known, None)
+                or importing.name_of(kind)
+                or f"{config_file.NOT_SAVED}:{kind.__name__}"
+            )
         else:
             name, kind = find_algorithm(algorithm)
         asked = merge(layers, name, kind)
@@ -190,7 +193,7 @@ def _keeps_units(asked: Mapping[str, object]) -> bool:
 def find_algorithm(given: object) -> tuple[str, type[Agent]]:
     """Find one of rollick's algorithms, or a user's own that is named as file.py:Name."""
     name = str(given).strip()
-    if name.startswith(f"{UNNAMED}:"):
+    if name.startswith(f"{config_file.NOT_SAVED}:"):
         raise Refused(
             f"The algorithm {name.partition(':')[2]} has no importable name. Give its class again: "
             "rollick.resume(path, algorithm=...)."

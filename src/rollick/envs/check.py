@@ -29,7 +29,7 @@ from rollick.envs.sharing import CURE
 from rollick.envs.unbatched import BatchedEnv, Misshapen, SingleEnv
 from rollick.envs.vector.monitor import DEAD_END
 from rollick.errors import Refused, RunFailed
-from rollick.maths.keys import key_from
+from rollick.maths.keys import draw_words, key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces import structure
 from rollick.spaces.codec import find_mask
@@ -289,7 +289,7 @@ class Checker:
                 self.report.add("mask", f"{str(reason).capitalize()}.", "give that many.")
                 return self.spaces[agent].sample()
             if actions.has_a_move(legal):
-                key = key_from(self.random.integers(2**32, size=2, dtype=np.uint32))
+                key = key_from(draw_words(self.random))
                 drawn = _uniform(actions.spec, 1, legal[None], key)
                 return actions.decode(np.array(drawn)[0])
             if stage == "start":

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.core import Frame
-from rollick.maths.keys import key_from
+from rollick.maths.keys import draw_words, key_from
 from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.policy.model import PolicyState
@@ -58,7 +58,7 @@ class Chance:
 
     def draw_words(self) -> np.ndarray:
         """Draw the two words of a JAX key."""
-        return self.random.integers(2**32, size=2, dtype=np.uint32)
+        return draw_words(self.random)
 
 
 class Player(Protocol):

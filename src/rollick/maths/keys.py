@@ -19,6 +19,11 @@ def key_from(words: Array | np.ndarray = ANY_WORDS) -> Array:
     return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
 
 
+def draw_words(random: np.random.Generator) -> np.ndarray:
+    """Draw the two words of a key."""
+    return random.integers(2**32, size=2, dtype=np.uint32)
+
+
 def is_key(array: Array | np.ndarray | np.generic | jax.ShapeDtypeStruct) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 

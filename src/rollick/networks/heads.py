@@ -17,9 +17,8 @@ from rollick.networks.recurrent import Remembering
 from rollick.networks.torso import Torso
 
 Features = Float[Array, "*batch feature"]
-ChoiceNetwork = Callable[
-    ..., Array
-]  # an `MLP`, or a `Pointer`, which reads `ItemFeatures` features
+# An `MLP`, or a `Pointer`, which reads `ItemFeatures`.
+ChoiceNetwork = Callable[..., Array]
 
 
 class DeterministicActor(eqx.Module):

@@ -68,7 +68,7 @@ def _each(
         )
 
 
-_FROM_LOGS = ", ".join(name for name, kind in ALGORITHMS.items() if kind.needs_log)
+FROM_LOGS = [name for name, kind in ALGORITHMS.items() if kind.needs_log]
 _ONLY_LOGS = (
     "{algorithm} learns from a log: rollick train {algorithm} --data LOG. To score it on an "
     "environment as it learns, add --eval-env."
@@ -88,7 +88,7 @@ CONFLICTS = (
     Conflict(
         (LOG_ALONE,),
         "{algorithm} needs an environment: rollick train {algorithm} ENV --data LOG. From a log "
-        f"alone, use {_FROM_LOGS}, or name no algorithm.",
+        f"alone, use {', '.join(FROM_LOGS)}, or name no algorithm.",
         algorithms=lambda kind: not kind.needs_log,
     ),
     *_each(

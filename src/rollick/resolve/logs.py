@@ -20,14 +20,13 @@ from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy, contents_of
-from rollick.resolve.combinations import has_replay
+from rollick.resolve.combinations import FROM_LOGS, has_replay
 from rollick.resolve.problem import Problem
 from rollick.spaces.actions import choose_kind
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.spaces.selection import can_act
 
-FROM_LOGS = [name for name, kind in ALGORITHMS.items() if kind.needs_log]
 UPDATES_PER_HORIZON, FEWEST_UPDATES, FEW_NUMBERS = 400, 6000, 8
 FAR, FURTHEST = 100, 333  # steps ahead
 LONG_RUN = 5  # minutes, which have room for wider networks

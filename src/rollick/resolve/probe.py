@@ -17,7 +17,7 @@ from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
 from rollick.envs.vector.stacking import stack_frames
 from rollick.errors import RunFailed
-from rollick.maths.keys import key_from
+from rollick.maths.keys import draw_words, key_from
 from rollick.maths.noise import uniform_action
 from rollick.spaces.codec import SpaceCodec
 
@@ -130,7 +130,7 @@ def probe(
 
 def _draw_seeds(random: np.random.Generator, longest_hold: int) -> Iterator[np.ndarray]:
     while True:
-        seed = random.integers(2**32, size=2, dtype=np.uint32)
+        seed = draw_words(random)
         yield from [seed] * int(longest_hold ** random.random())
 
 

@@ -17,7 +17,7 @@ from pettingzoo import AECEnv
 
 from rollick.core import MASK, PLAYING, SEEN, STATUS, WAITING
 from rollick.errors import Refused
-from rollick.maths.keys import key_from, keys_for, unchanged
+from rollick.maths.keys import draw_words, key_from, keys_for, unchanged
 from rollick.tasks.fair_search import find_unfairness
 from rollick.tasks.interface import StepResult
 from rollick.tasks.teams import JaxTeam
@@ -171,12 +171,9 @@ class AsAEC(AECEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.game.action_space[agent]
 
-    def _draw_key(self) -> np.ndarray:
-        return self.random.integers(2**32, size=2, dtype=np.uint32)
-
     def reset(self, seed: int | None = None, options: object = None) -> None:
         self.random = self.random if seed is None else np.random.default_rng(seed)
-        self.dealt, self.seen = _reset_game(self.game, self._draw_key())
+        self.dealt, self.seen = _reset_game(self.game, draw_words(self.random))
         self.agents, self.agent_selection = list(self.possible_agents), self.possible_agents[0]
         self.mover = self.agent_selection
         self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in range(2))
@@ -188,7 +185,9 @@ class AsAEC(AECEnv):
         if self.terminations[agent] or self.truncations[agent]:
             return self._was_dead_step(action)
         move = np.int32(action)
-        self.dealt, self.seen, row = _step_game(self.game, self.dealt, move, self._draw_key())
+        self.dealt, self.seen, row = _step_game(
+            self.game, self.dealt, move, draw_words(self.random)
+        )
         mover, terminated, truncated, *rewards = np.asarray(row).tolist()
         self.mover = self.agent_selection = self.agents[int(mover)]
         self.terminations = dict.fromkeys(self.agents, bool(terminated))

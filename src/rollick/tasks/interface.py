@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 
 from rollick import runtime
 from rollick.errors import Refused
-from rollick.maths.keys import is_key, key_from, keys_for
+from rollick.maths.keys import draw_words, is_key, key_from, keys_for
 
 State = TypeVar("State")
 # A step gives the state, the observation, the reward, terminated, truncated and the info.
@@ -82,7 +82,7 @@ class AsGymnasium(gymnasium.Env):
         return keys_for(lambda key: env.step(env.reset(key)[0], jax.device_put(action), key))
 
     def _key(self) -> np.ndarray:
-        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+        return draw_words(self.np_random)
 
     @runtime.own_settings()
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple[PyTree, dict]:

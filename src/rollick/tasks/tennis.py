@@ -31,7 +31,7 @@ class Court(NamedTuple):
     swings: Array  # their velocities
     ball: Array  # as player 0 sees it
     flight: Array  # its velocity
-    hitter: Array  # [player] flags the last to touch the ball, if select_tree has
+    hitter: Array  # [player] flags the last to touch the ball, if either has
     unpaid: Array  # whether that shot has yet to clear the net
     rewards: Array  # [player] so far in this step
     over: Array

@@ -80,8 +80,9 @@ class Trainer:
                 if not self.driver.pending_batches:
                     self._do_what_is_due()
                 self.saving.run_if_due(self.save)
+                status = self.status()
                 for callback in self.callbacks:
-                    callback.on_status(self.status())
+                    callback.on_status(status)
 
     def close(self) -> None:
         """Finish the run if it is over, and in any case save it."""
@@ -237,5 +238,6 @@ class Trainer:
             self.say(f"Saved at step {self.steps:,}.")
 
     def _end(self, ending: Ending, detail: str = "") -> None:
+        status = self.status()
         for callback in self.callbacks:
-            callback.on_end(ending, self.status(), detail)
+            callback.on_end(ending, status, detail)

@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 from rollick.envs.adapters import jax_pictures, jax_suite
 from rollick.envs.adapters.jax_suite import JaxStep
 from rollick.tasks.interface import JaxEnv
+from rollick.tasks.plane import select_tree
 
 LIMIT = "max_steps_in_episode"
 TELLS_ENDS_APART = hasattr(Environment, "is_truncated")
@@ -97,7 +98,7 @@ class Gymnax(JaxEnv):
             later = self._step(state[0], action, key, getattr(self.params, LIMIT) + 1)
             terminated = done & later[3]
             if self.may_reset_itself:
-                observation = jax_suite.select(done | truncated, later[0], observation)
+                observation = select_tree(done | truncated, later[0], observation)
         ends = terminated, truncated | (done & ~terminated)
         info = jax_suite.scalars_of(
             info, "discount", "terminated", "truncated", "final_observation"

@@ -135,10 +135,6 @@ def has_own_step(env: object, base: type) -> bool:
     return "step" in vars(env) or getattr(type(env), "step", None) is not base.step  # type: ignore[attr-defined]
 
 
-def select(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
-
-
 def as_plain(observation: PyTree) -> PyTree:
     """Turn named tuples and dataclasses into dicts, and lists into tuples, as spaces have them."""
     if hasattr(observation, "_asdict"):

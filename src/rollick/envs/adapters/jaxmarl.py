@@ -17,6 +17,7 @@ from rollick.envs.adapters import jax_pictures, jax_suite
 from rollick.envs.adapters.jax_suite import JaxStep
 from rollick.envs.protocols import AgentId, ByAgent
 from rollick.tasks.canvas import Canvas
+from rollick.tasks.plane import select_tree
 from rollick.tasks.teams import JaxTeam
 
 
@@ -146,7 +147,7 @@ class JaxMarl(JaxTeam):
             later_observations, later, _, later_dones, _ = self.longer.step(key, state[0], actions)
             terminated = done & jnp.asarray(later_dones[ALL], bool)
             if self.may_reset_itself:
-                seen = jax_suite.select(done, self._observations(later, later_observations), seen)
+                seen = select_tree(done, self._observations(later, later_observations), seen)
         rewards = {agent: jnp.sum(reward) for agent, reward in self._by_agent(rewards).items()}
         ends = terminated, done & ~terminated
         return (after, observations), seen, rewards, *ends, jax_suite.scalars_of(info)
