@@ -62,6 +62,20 @@ def test_a_table_gives_episodes_and_spaces_and_a_last_row_is_a_cut():
     assert amounts.info.action_space == spaces.Box(np.float32([-1.5, 3]), np.float32([16, 5]))
 
 
+def test_logged_probabilities_follow_their_rows_and_may_be_missing():
+    log = table(step=[3, 2, 1], probability=["10%", "", "50%"], episode=[1, 1, 1])
+    assert log.probabilities[:3] == approx([0.5, np.nan, 0.1], nan_ok=True)
+    assert table("probability=p", p=[2.5, 0.5], action=[0.1, 0.2]).probabilities[0] == 2.5
+    assert table("probability=", probability=[7, 8]).probabilities is None
+    assert table(probability=["high", "low"]).probabilities is None
+
+
+@pytest.mark.parametrize("bad", [0, -0.7, 1.5])
+def test_an_impossible_probability_is_refused(bad):
+    with refused(f"row 3 of log.csv, the column propensity holds {bad}, but a logged action's"):
+        table(propensity=[0.5, bad])
+
+
 SAVED = {
     "windows": lambda x: "\ufeff" + x.replace("\n", "\r\n"),
     "european": lambda x: x.replace(",", ";").replace(".", ",").replace("1200", "1.200"),

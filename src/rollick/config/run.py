@@ -153,7 +153,7 @@ class RunOptions(Settings):
     columns: Columns | None = setting(
         None,
         "A table's columns: observation=A,B action=C reward=D episode=E terminated=F truncated=G "
-        "time=H. How to read them: words=I amounts=J decimal=comma gaps=cut.",
+        "time=H probability=I. How to read them: words=J amounts=K decimal=comma gaps=cut.",
     )
     guide_steps: int = setting(
         10_000,

@@ -14,6 +14,10 @@ ROLES = {
     "observation": ("observation", "obs", "observations", "state", "states"),
     "action": ("action", "actions", "act"),
     "reward": ("reward", "rewards", "rew"),
+    "probability": (
+        *("probability", "action_probability", "action_prob", "propensity", "propensity_score"),
+        "pscore",
+    ),
     "episode": (
         *("episode", "episode_id", "episodeid", "episode_index", "episode_number", "episode_no"),
         *("ep", "ep_id", "eps_id", "trajectory", "trajectory_id", "traj", "traj_id", "rollout"),

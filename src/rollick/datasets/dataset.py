@@ -48,6 +48,9 @@ class Dataset:
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role
     choices: dict[str, list[int]] = field(default_factory=dict)  # of each discrete action column
     has_rewards: bool = True  # if not, they are all 0
+    # The behaviour policy's chance of each row's action, or its density if any part is continuous.
+    # It is NaN in a row that does not say.
+    probabilities: np.ndarray | None = None
 
     @property
     def about(self) -> dict[str, object]:

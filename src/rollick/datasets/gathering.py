@@ -129,7 +129,8 @@ class Gathered:
             )
         if key in self.labels:
             return self.labels[key]
-        amounts = Amounts(np.float32, mark, may_lack or role == "next", role == "action")
+        may_lack = may_lack or role in ("next", "probability")
+        amounts = Amounts(np.float32, mark, may_lack, role == "action")
         return file.amounts.setdefault(key, amounts)
 
     def _holds_labels(self, key: Key, cells: Cells) -> bool:

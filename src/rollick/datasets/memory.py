@@ -29,7 +29,7 @@ class Remembered:
 
     def usual_names(self, role: str) -> Sequence[str]:
         """Return the names that a role's column is looked for under, if none is given."""
-        if not self.is_resumed or role not in MARKS or role in self.columns:
+        if not self.is_resumed or role not in (*MARKS, "probability") or role in self.columns:
             return ROLES[role]
         return FIRST_MARKS.get(role, ()) if self.is_from_first_release else ()
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from rollick.datasets.amounts import holds_words
 from rollick.datasets.cells import Cells
 from rollick.datasets.columns import EXAMPLE, FLAGS, KINDS, NEEDED, ROLES, SEVERAL, Columns, Header
 from rollick.datasets.labels import holds_flags
@@ -76,6 +77,8 @@ def _find_usual(
             continue
         # An airport has a terminal too, and a meal a time.
         if role in FLAGS and name != role and not holds_flags(sample[found[0]]):
+            continue
+        if role == "probability" and holds_words(sample[found[0]]):
             continue
         if role != "time":
             return found

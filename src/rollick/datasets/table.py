@@ -18,6 +18,7 @@ from rollick.spaces.info import EnvInfo
 from rollick.spaces.names import plain_word
 
 SHOWN = 12  # names or words, in a note
+ROUNDING = 1e-4  # by which a probability may pass 1
 
 
 def read(data: object, columns: Columns, known: Remembered) -> Dataset:
@@ -47,6 +48,7 @@ def read(data: object, columns: Columns, known: Remembered) -> Dataset:
     ends = np.cumsum(lengths + 1) - 1
     reward_rows[ends] = 0
     observations = lay_out(seen, np.float32)
+    chances = _take_probabilities(gathered, all(own.values is not None for own in options))
 
     def place_of(row: int, place: Callable[[int], str] = gathered.rows.place) -> str:
         step = int(row - np.searchsorted(ends, row, "right"))
@@ -76,6 +78,7 @@ def read(data: object, columns: Columns, known: Remembered) -> Dataset:
         words=words,
         columns={role: names[role] for role in ROLES if names[role]},
         choices=logged_actions.choices_by_column(options, names["action"]),
+        probabilities=None if chances is None else lay_out([chances], np.float32)[:, 0],
     )
 
 
@@ -98,6 +101,23 @@ def _take_columns(gathered: Gathered, role: str, words: dict[str, list[str]]) ->
             )
         columns.append(np.array([numbers[word] for word in met], np.float32)[places])
     return columns
+
+
+def _take_probabilities(gathered: Gathered, is_discrete: bool) -> np.ndarray | None:
+    """Return each row's logged probability, or None if no row has one."""
+    if not gathered.names["probability"]:
+        return None
+    chances = gathered.take_amounts(("probability", 0))
+    most = 1 + ROUNDING if is_discrete else np.inf
+    if (is_bad := (chances <= 0) | (chances > most)).any():
+        row, name = int(is_bad.argmax()), gathered.names["probability"][0]
+        rule = "chance is above 0 and at most 1" if is_discrete else "density is above 0"
+        raise Refused(
+            f"In {gathered.rows.place(row)}, the column {name} holds {chances[row]:g}, but a "
+            f"logged action's {rule}. Mend it, or leave the cell empty. If the column is "
+            "something else, add probability= with no name to --columns."
+        )
+    return None if np.isnan(chances).all() else chances
 
 
 def _marks(
