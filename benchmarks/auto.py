@@ -30,10 +30,11 @@ class Task(NamedTuple):
     minutes: float
     episodes: int = 100
     held_out: bool = False  # no rule was tuned on it
+    floor: float | None = None  # where a constant action is optimal, the score of a short sight
 
 
 METHODS = "auto", "plain-ppo", "sb3-ppo", "sb3"
-TASKS = {
+STANDARD = {
     "CartPole": Task("CartPole-v1", 500, 1),
     "Pendulum": Task("Pendulum-v1", -150, 1),
     "MountainCar": Task("MountainCar-v0", -101, 3),
@@ -48,8 +49,23 @@ TASKS = {
     "Breakout": Task("MinAtar/Breakout-v0", 18, 5, held_out=True),
     "ball-in-cup": Task("dm_control/ball_in_cup-catch-v0", 970, 5, 20, held_out=True),
     "Hopper": Task("Hopper-v5", 2340, 8, 20, held_out=True),
-    "Swimmer": Task("Swimmer-v5", 350, 5, 20, held_out=True),
+    "Swimmer": Task("Swimmer-v5", 350, 5, 20),
 }
+HARD = {
+    "blind-CartPole": Task(f"{HERE}/hard.py:blind_cartpole", 500, 2),
+    "tank": Task(f"{EXAMPLES}/tank.py:make_env", -28.9, 3),
+    "MemoryChain": Task(f"{HERE}/hard.py:memory_chain", 1, 2),
+    "DeepSea": Task(f"{HERE}/hard.py:DeepSea", 0.99, 3),
+    "swingup": Task("dm_control/pendulum-swingup-v0", 832, 5, 20),
+    "Swimmer": STANDARD["Swimmer"],
+    "DiscountingChain": Task(f"{HERE}/hard.py:discounting_chain", 1.1, 1, floor=1.0),
+    "pricing": Task(f"{EXAMPLES}/pricing.py:make_env", 6.31, 1, 50_000),
+    "blind-LunarLander": Task(f"{HERE}/hard.py:blind_lander", 230, 5, held_out=True),
+    "late-Hopper": Task(f"{HERE}/hard.py:late_hopper", 2340, 8, 20, held_out=True),
+    "RepeatFirst": Task(f"{HERE}/hard.py:repeat_first", 1, 3, held_out=True),
+    "MultiRoom": Task("MiniGrid-MultiRoom-N4-S5-v0", 0.7, 10, held_out=True),
+}
+TASKS = STANDARD | HARD
 
 
 def played(task: Task, act: Any, episodes: int) -> float:
@@ -70,6 +86,9 @@ def played(task: Task, act: Any, episodes: int) -> float:
 
 
 def floor_of(task: Task) -> float:
+    if task.floor is not None:
+        return task.floor
+
     def at_random(space: spaces.Space, legal: Any) -> Any:
         return space.sample() if legal is None else space.sample(np.int8(legal))
 
@@ -124,9 +143,13 @@ def with_peer(name: str, method: str, seed: int, minutes: float, python: str) ->
 
 
 def table(rows: list[Row]) -> str:
+    return "\n\n".join(table_of(rows, tasks) for tasks in (STANDARD, HARD))
+
+
+def table_of(rows: list[Row], tasks: dict[str, Task]) -> str:
     floors = {row["task"]: row["return"] for row in rows if row["method"] == "floor"}
-    lines, scores = [], dict[str, list[float]]()
-    for name, task in TASKS.items():
+    lines, scores = [], {method: list[float]() for method in METHODS}
+    for name, task in tasks.items():
         own = {x: of_seeds(rows, task=name, method=x) for x in METHODS}
         if not own["auto"]:
             continue
@@ -134,7 +157,7 @@ def table(rows: list[Row]) -> str:
         for method, runs in own.items():
             gains = [0 if x["return"] is None else x["return"] - floors[name] for x in runs]
             scaled = [min(gain / (task.reference - floors[name]), 1.1) for gain in gains]
-            scores.setdefault(method, []).extend(scaled)
+            scores[method].extend(scaled)
             is_refused = any(x["return"] is None for x in runs)
             cells.append("refused" if is_refused else ", ".join(f"{x:.2f}" for x in scaled))
         every, auto = [x for runs in own.values() for x in runs], own["auto"]
@@ -142,7 +165,7 @@ def table(rows: list[Row]) -> str:
         facts = name + "‡" * task.held_out, shown(floors[name]), shown(task.reference), minutes
         chosen, commits = (distinct(x[key] for x in auto) for key in ("chose", "commit"))
         lines.append([*facts, chosen, *cells, commits])
-    means = (f"{interquartile_mean(np.array(x)):.2f}" if x else "" for x in scores.values())
+    means = (f"{interquartile_mean(np.array(scores[x])):.2f}" if scores[x] else "" for x in METHODS)
     lines.append(["interquartile mean", "", "", "", "", *means, ""])
     return markdown(["task", "floor", "reference", "minutes", "chose", *METHODS, "commit"], lines)
 
