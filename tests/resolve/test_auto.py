@@ -37,7 +37,9 @@ def decide(monkeypatch):
     def decided(env, step_seconds=1e-5, **settings):
         def timed(request, *more):
             found = survey.survey(request, *more)
-            return dataclasses.replace(found, step_seconds=step_seconds, open_seconds=1e-3, cores=4)
+            probe = dataclasses.replace(found.probe, step_seconds=step_seconds)
+            timings = {"step_seconds": step_seconds, "open_seconds": 1e-3} if found.is_timed else {}
+            return dataclasses.replace(found, probe=probe, cores=4, **timings)
 
         monkeypatch.setattr(auto, "survey", timed)
         monkeypatch.setattr(survey, "flops_per_second", lambda: 1e11)
@@ -78,6 +80,12 @@ def test_the_choice_does_not_depend_on_the_name(decide):
     )
     del named["eval_episodes"], hidden["eval_episodes"]
     assert named == hidden
+
+
+def test_with_steps_alone_a_slow_machine_chooses_the_same_but_for_workers(decide):
+    quick, slow = (decide("Pendulum-v1", x, steps=10**6).settings.values() for x in (1e-6, 0.1))
+    assert (quick.pop("workers"), slow.pop("workers")) == (0, 4)
+    assert quick == slow
 
 
 def test_actions_are_held_only_where_that_takes_them_further(decide):

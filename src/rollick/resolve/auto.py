@@ -36,13 +36,9 @@ def choose_algorithm(
     draft, wanted = starting.narrow_choice(draft)
     found, asked, run = survey(draft, allowance, log, wanted), draft.asked, draft.settings.run
     settings, reasons, workers = dict(found.reading), list(found.reasons), run.workers
-    if "workers" not in asked and found.can_be_sent and found.step_seconds > SLOW_STEP:
-        workers = min(
-            found.cores, MOST_WORKERS, run.num_envs if "num_envs" in asked else found.cores
-        )
-        workers = settings["workers"] = workers if workers > 1 else 0
-        if workers:
-            reasons.append(f"steps are slow, so {workers} workers take them")
+    is_slow = "workers" not in asked and found.can_be_sent and found.probe.step_seconds > SLOW_STEP
+    if is_slow and found.is_timed:
+        workers = _count_workers(found, run.num_envs if "num_envs" in asked else found.cores)
     seconds = 60 * (run.minutes or 0)
     steps: float | None = run.steps if asked.get("steps") else None
     if run.episodes and not steps:
@@ -69,12 +65,23 @@ def choose_algorithm(
     wanted_envs = int(recipe.number("num_envs")) if make else 0
     if num_envs := found.info.num_envs or max(wanted_envs, workers):
         settings["num_envs"] = num_envs
+    if is_slow:
+        # Workers change nothing that is learned, once the number of environments is settled.
+        most = run.num_envs if "num_envs" in asked else num_envs
+        if workers := _count_workers(found, most):
+            settings["workers"] = workers
+            reasons.append(f"steps are slow, so {workers} workers take them")
     if budget.seconds < math.inf:
         settings["eval_episodes"] = _choose_eval_episodes(found, budget)
     words = [f"Chose {algorithm}, since {why}", *recipe.reasons, *reasons]
     lines = [_describe_probe(found), "; ".join(words) + ". A flag overrides any of it."]
     layer = Layer(Origin.CHOICE, settings, tuple(textwrap.fill(line, 100) for line in lines))
     return draft.choose(algorithm, layer, None if make else presets.DEFAULT)
+
+
+def _count_workers(found: Survey, num_envs: int) -> int:
+    workers = min(found.cores, MOST_WORKERS, num_envs)
+    return workers if workers > 1 else 0
 
 
 def pick(found: Survey, budget: Resources) -> tuple[str, str]:
@@ -172,8 +179,9 @@ def _describe_probe(found: Survey) -> str:
     probe = found.probe
     if not probe.steps:
         return "No random steps were played, so the choice rests on the spaces and on any log."
+    seconds = found.step_seconds if found.is_timed else probe.step_seconds
     facts = [
-        f"a step takes {1e6 * found.step_seconds:,.{int(found.step_seconds < 1e-5)}f} microseconds",
+        f"a step takes {1e6 * seconds:,.{int(seconds < 1e-5)}f} microseconds",
         f"episodes last up to {probe.horizon:,} steps" if probe.horizon else "no time limit showed",
         f"{probe.informative:.0%} of rewards tell something",
     ]

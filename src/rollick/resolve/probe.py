@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from jaxtyping import Array, PyTree
 
-from rollick.core import Actions, Episode, Parameterised
+from rollick.core import Actions, Episode, Frame, Parameterised
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
+from rollick.envs.vector.monitor import Step
 from rollick.envs.vector.stacking import stack_frames
 from rollick.errors import RunFailed
 from rollick.maths.keys import draw_words, key_from
@@ -25,6 +26,17 @@ FEWEST_ROUNDS, MOST_STEPS = 4, 4000  # of each kind of play
 LONGEST_HOLD = 50
 UNTIMED_STEP = 1e-3  # seconds that a step is taken to cost, if none may be played
 WINDOW = 100  # steps over which it is seen how far play wanders
+
+
+class Played(NamedTuple):
+    """These are steps of random play, in the order that each environment took them."""
+
+    frames: Frame  # with only their numbers and categories
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_frames: Frame
+    ages: np.ndarray  # the steps that came before in the same episode
+    ends: np.ndarray  # true at the last step of an episode
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Probe:
     informative: float  # the share of steps whose reward tells something of the state
     reach: float  # how many times further the observation wanders when actions are held
     brightest: list[float]  # the largest value in each image
+    played: Played | None = None
 
 
 class RandomPlay:
@@ -78,6 +91,7 @@ class _Play:
     episodes: list[tuple[Episode, bool]]  # and whether each was cut
     brightest: np.ndarray
     seconds: list[float]  # for each step of each round
+    steps: list[list[Played]]  # of each environment, one at a time
 
 
 def assume_probe(env: HostEnv, time_limit: int | None) -> Probe:
@@ -97,11 +111,13 @@ def probe(
     """Play at random: half the time with a new action at each step, and half holding each.
 
     Where nothing says how long an episode is, it waits up to `patience` seconds for one to end.
+    With no limit on its seconds, it takes no more than the allowance's share of the steps.
     """
     if allowance.left < 2 * FEWEST_ROUNDS * env.num_envs:
         return assume_probe(env, time_limit)
     random, player = np.random.default_rng(0), RandomPlay(env, codec.actions.spec, allowance)
-    usual = _Limit(seconds / 2, min(MOST_STEPS, allowance.left / 2))
+    most = allowance.left if seconds < math.inf else min(allowance.left, allowance.share)
+    usual = _Limit(seconds / 2, min(MOST_STEPS, most / 2))
     spare = min(MOST_STEPS, allowance.share, allowance.left - FEWEST_ROUNDS * env.num_envs)
     until_an_end = _Limit(0 if time_limit else patience, spare)
     plain = _play(player, _draw_seeds(random, 1), usual, until_an_end)
@@ -125,6 +141,7 @@ def probe(
         informative=measure_informative(rewards, np.array(plain.actions + held.actions), falls),
         reach=_reach(np.array(plain.numbers), np.array(held.numbers)),
         brightest=np.maximum(plain.brightest, held.brightest).tolist(),
+        played=_join([step for own in plain.steps + held.steps for step in own]),
     )
 
 
@@ -138,7 +155,8 @@ def _play(
     player: RandomPlay, seeds: Iterator[np.ndarray], usual: _Limit, until_an_end: _Limit
 ) -> _Play:
     env, began = player.env, time.monotonic()
-    play = _Play([], [], [], [], np.zeros(len(env.reset().images)), [])
+    brightest = np.zeros(len(env.reset().images))
+    play, before = _Play([], [], [], [], brightest, [], [[] for _ in env.latest]), env.latest
 
     def is_within(limit: _Limit) -> bool:
         steps = (len(play.seconds) + 1) * env.num_envs
@@ -149,16 +167,38 @@ def _play(
         play.seconds.append(player.seconds)
         play.numbers += [] if frame.numbers is None else [frame.numbers[0]]
         play.brightest = np.maximum(play.brightest, [image.max() for image in frame.images])
-        for action, step in zip(actions, env.latest, strict=True):
+        for action, old, step, own in zip(actions, before, env.latest, play.steps, strict=True):
             if step.valid:
                 play.actions.append(action)
                 play.rewards.append(float(np.ravel(step.reward)[0]))
+                own.append(_record(old.current, action, step, own[-1] if own else None))
             if step.episode:
                 play.episodes.append((step.episode, step.truncated and not step.terminated))
-        is_waiting = not play.episodes and is_within(until_an_end)
+        before, is_waiting = env.latest, not play.episodes and is_within(until_an_end)
         if len(play.seconds) >= FEWEST_ROUNDS and not (is_within(usual) or is_waiting):
             break
     return play
+
+
+def _record(frame: Frame, action: np.ndarray, step: Step, last: Played | None) -> Played:
+    seen, following = (Frame(x.numbers, x.categories, (), None) for x in (frame, step.next_frame))
+    age = np.array(0 if last is None or last.ends else last.ages + 1)
+    reward, ends = np.ravel(step.reward)[0], np.array(step.terminated or step.truncated)
+    return Played(seen, action, reward, following, age, ends)
+
+
+def _join(steps: list[Played]) -> Played | None:
+    if not steps:
+        return None
+    frames, actions, rewards, next_frames, ages, ends = zip(*steps, strict=True)
+    return Played(
+        stack_frames(frames),
+        np.array(actions),
+        np.array(rewards),
+        stack_frames(next_frames),
+        np.array(ages),
+        np.array(ends),
+    )
 
 
 def uses_every_parameter(env: HostEnv, actions: Parameterised, steps: int = 30) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -49,6 +50,8 @@ PROBING, SHORTEST_PROBE, LONGEST_PROBE = 0.02, 1.5, 20.0
 # Slow steps may go on for this share of a timed run, or these seconds, until an episode has ended.
 WAITING, LONGEST_WAIT = 0.1, 600.0
 TIMED_ENVS = 64
+# A budget in steps alone is planned for a nominal machine, so that a busy one chooses the same.
+NOMINAL_FLOPS, NOMINAL_STEP, NOMINAL_COMPILED_STEP, NOMINAL_OPENING = 1e11, 1e-4, 1e-6, 2.0
 MIXING = "ppo", "sac"
 LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
 
@@ -73,6 +76,7 @@ class Survey:
     open_seconds: float  # for one more environment, up to its first step
     flops: float  # of this machine, in small matrix products
     cores: int
+    is_timed: bool = True  # if not, the seconds and the flops are nominal ones
     seats: int = 0  # in self-play, where `spec` is one seat's
 
 
@@ -116,6 +120,8 @@ def survey(
         open_seconds = time.perf_counter() - started
         seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
         patience = max(WAITING * 60 * run.minutes, seconds) if run.minutes else LONGEST_WAIT
+        if not (is_timed := bool(run.minutes or not draft.asked.get("steps"))):
+            seconds = patience = math.inf
         time_limit = options.max_episode_steps or info.time_limit
         probed = probe(env, codec, time_limit, seconds, allowance, patience)
         probed = _add_facts_of(log, probed) if log else probed
@@ -128,7 +134,9 @@ def survey(
         settings, codec = read_so_far()
         is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
-        if inspected.compiled and is_compiled:
+        if not is_timed:
+            step_seconds = NOMINAL_COMPILED_STEP if is_compiled else NOMINAL_STEP
+        elif inspected.compiled and is_compiled:
             compiled = CompiledEnv.of(inspected.compiled, codec, settings.env, TIMED_ENVS)
             step_seconds = compiled_step_seconds(compiled)
         layout = codec.observations
@@ -146,9 +154,10 @@ def survey(
             is_compiled=is_compiled,
             can_be_sent=bool(draft.factory.name) and info.num_envs is None and not is_compiled,
             step_seconds=step_seconds,
-            open_seconds=open_seconds + probed.first_step_seconds,
-            flops=flops_per_second(),
+            open_seconds=open_seconds + probed.first_step_seconds if is_timed else NOMINAL_OPENING,
+            flops=flops_per_second() if is_timed else NOMINAL_FLOPS,
             cores=runtime.threads(),
+            is_timed=is_timed,
             seats=len(codec.agents) if isinstance(codec, GameCodec) else 0,
         )
 
