@@ -40,6 +40,8 @@ class Frame(NamedTuple):
     mask: Array | None  # bool [..., option], true where a move is legal
     status: Array | None = None  # int32 [..., member], in a team
     lists: tuple[Array, ...] = ()  # float32 [..., row, column], as a `ListSpec` describes
+    # With an `Actuator`, float32 [..., 1 + column]: 1 and the action that led here, or else zeros.
+    action: Array | None = None
 
 
 class Observation(NamedTuple):

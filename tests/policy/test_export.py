@@ -206,6 +206,25 @@ def test_stacked_frames_and_held_actions_travel_in_the_state():
             state = answer["next_state"]
 
 
+@slow
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.Dict(gear=spaces.Discrete(3), push=spaces.Box(-3, 5, (2,))),
+        spaces.MultiDiscrete([2, 9]),
+    ],
+)
+def test_past_actions_travel_in_the_state(actions):
+    space = spaces.Box(-1, 1, (3,))
+    policy = untrained(space, actions, past_actions=True, ordered="all")
+    model = exported(policy)
+    state = np.zeros((4, model.inputs["state"].shape[1]), np.float32)
+    for seen in samples(space, 40).reshape(10, 4, 3):
+        answer = model({"observation": seen, "state": state})
+        assert_same(answer, policy(seen), 8)
+        state = answer["next_state"]
+
+
 def test_one_member_of_a_team_exports_alone_and_a_mask_needs_discrete_actions(capsys):
     words = ["export", str(STORED / "mappo"), "--onnx", "policy.onnx", "--agent"]
     name = rollick.load(STORED / "mappo").agents[1]

@@ -34,6 +34,7 @@ HOW = {
     "mixed actions": ({"actions": "mixed"}, {}, "action space|moves"),
     "parameterised actions": ({"actions": "parameterised"}, {}, "action space|moves|parameters"),
     "memory": ({}, {"memory": "gru"}, "memory"),
+    "past actions": ({}, {"past_actions": True}, "--past-actions"),
     "hindsight": ({"goals": True}, {"hindsight": "future"}, "hindsight"),
     "workers": ({}, {"workers": 1}, "--workers"),
     "several devices": ({}, {"devices": 2}, "--devices"),

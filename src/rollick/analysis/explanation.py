@@ -235,6 +235,11 @@ def _frames_read_by(teacher: Controller) -> int:
             "This policy remembers its whole episode, so rules over recent observations cannot "
             "describe it. Train one with --frame-stack in place of --memory."
         )
+    if model.preprocessor.actuator:
+        raise Refused(
+            "This policy also sees its own past actions, so rules over observations cannot "
+            "describe it. See what it does with: rollick eval RUN --trace steps.csv"
+        )
     return model.preprocessor.frames
 
 

@@ -11,6 +11,7 @@ from rollick.config.run import RunOptions
 from rollick.core import Spec
 from rollick.envs.factory import EnvFactory, NoEnv
 from rollick.envs.options import EnvOptions
+from rollick.networks.actuator import Actuator
 from rollick.schedules import Schedule
 from rollick.settings import settings_of
 from rollick.spaces.codec import SpaceCodec
@@ -68,6 +69,7 @@ class Config(RunSettings):
     spec: Spec
     notes: tuple[str, ...]  # for the user, on what was decided for them
     seating: Seating | None = None  # in self-play, where `codec` and `spec` are one seat's
+    actuator: Actuator | None = None
 
     @property
     def env_codec(self) -> SpaceCodec:

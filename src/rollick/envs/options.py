@@ -17,6 +17,9 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     frame_stack: int = setting(
         1, "Show the agent this many recent observations.", least=1, most=256, fixed=True
     )
+    past_actions: bool = setting(
+        False, "Show the agent the action that led to each observation, too.", fixed=True
+    )
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
     )

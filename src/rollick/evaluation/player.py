@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -120,4 +121,6 @@ class FramePlayer(Player):
         if chance.epsilon and (at_random := chance.random.random(count) < chance.epsilon).any():
             uniform = uniform_action(self.spec, count, frame.mask, key_from(chance.draw_words()))
             actions[at_random] = np.array(uniform)[at_random]
+            if after and after.action is not None and self.repeat == 1:
+                after = after._replace(action=jnp.asarray(actions))
         return after, actions

@@ -46,6 +46,9 @@ class Collector:
     def record(self, state: RunState, timestep: Timestep, new: Array) -> RunState:
         """Collect a step that the clock has counted. `new` flags those with a frame to act on."""
         valid, first, observer, clock = timestep.valid, timestep.first, state.observer, state.clock
+        taken = observer.applied(state.decision.action)
+        next_frame = observer.preprocessor.reached_by(taken, timestep.next_frame)
+        timestep = timestep._replace(next_frame=next_frame)
         transition = observer.transition(state.decision.action, timestep, state.decision.extras)
         own = dict(state.extensions)
         for each in self.extensions:

@@ -25,6 +25,7 @@ from rollick.maths.counting import Clock, Count
 from rollick.maths.keys import key_from
 from rollick.maths.moments import USUAL_FLOOR, Moments, Sparsity
 from rollick.maths.trees import firmly_typed
+from rollick.networks.actuator import Actuator
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
@@ -48,6 +49,7 @@ class Loop:
     extensions: tuple[Extension, ...]
     # Then `learn` is never traced, since it may read its values, and names its metrics as it goes.
     is_debugged: bool = False
+    actuator: Actuator | None = None
 
     @functools.cached_property
     def collector(self) -> Collects:
@@ -72,7 +74,8 @@ class Loop:
             lambda: agent.act(networks, observer.observation(), agent.carry(spec), Clock.at(), key)
         )
         decision: Decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        timestep = jax.tree.map(jnp.asarray, Timestep.blank(frame, spec))
+        following = observer.preprocessor.reached_by(decision.action, frame)
+        timestep = jax.tree.map(jnp.asarray, Timestep.blank(following, spec))
         example = observer.transition(decision.action, timestep, decision.extras)
         state = RunState(
             seeds=seeds,
@@ -110,7 +113,9 @@ class Loop:
             )
         own_floor = floor if (moments or of_items) and floor != USUAL_FLOOR else None
         sizes = self.category_sizes
-        return Preprocessor(moments, sizes, self.frames, own_floor, of_items, sparsity)
+        return Preprocessor(
+            moments, sizes, self.frames, own_floor, of_items, sparsity, self.actuator
+        )
 
     def learns_little(self, state: RunState) -> bool:
         """Return True if one update is too little arithmetic to share between threads."""

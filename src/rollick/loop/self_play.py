@@ -105,7 +105,7 @@ class SelfPlay:
         """Add the pool's moves to the learner's."""
         if self.look_ahead:
             state = self._plan(state, self.look_ahead(state), self.learners(to_move))
-        pool, action = state.game.pool, state.decision.action
+        pool, action = state.game.pool, state.observer.applied(state.decision.action)
         if pool:
             frame, first, to_move = self.opponents((frame, first, to_move))
             pool = pool.offered(self.latest(state), state.rounds, self._key(state, KEEP))

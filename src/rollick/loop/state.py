@@ -76,7 +76,7 @@ class RunState(NamedTuple):
     @property
     def action(self) -> Array:
         """Return the actions that the environments are to take next."""
-        return self.game.action if self.game else self.decision.action
+        return self.game.action if self.game else self.observer.applied(self.decision.action)
 
     def counting(self, timestep: Timestep) -> "RunState":
         clock = self.clock._replace(

@@ -66,6 +66,11 @@ class Observer(NamedTuple):
             memory=self.memory._replace(after=recurrent_part.remembered(observation))
         )
 
+    def applied(self, chosen: Array) -> Array:
+        """Return the action that is taken from here, for the one that the agent has chosen."""
+        actuator = self.preprocessor.actuator
+        return actuator.apply(chosen, self.stack) if actuator else chosen
+
     def transition(self, action: Array, timestep: Timestep, extras: PyTree) -> Transition[Frame]:
         """Return the step that `action` took from here, as a buffer stores it."""
         return Transition(

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from rollick.core import Frame, Observation
 from rollick.maths.moments import USUAL_FLOOR, Moments, Sparsity
+from rollick.networks.actuator import Actuator
 
 
 class Preprocessor(eqx.Module):
@@ -22,13 +23,21 @@ class Preprocessor(eqx.Module):
     # Of each list's numbers, if they are normalised: over all its items, and none of its padding.
     item_moments: tuple[Moments | None, ...] | None = None
     sparsity: Sparsity | None = None  # of the numbers, if their scale allows for it
+    actuator: Actuator | None = eqx.field(static=True, default=None)  # if past actions are seen
 
     def filled(self, frame: Frame) -> Frame:
         """Return the stack at an episode's start: its first frame, repeated."""
+        frame = self.actuator.at_start(frame) if self.actuator else frame
         return jax.tree.map(lambda x: jnp.repeat(x[:, None], self.frames, axis=1), frame)
 
     def pushed(self, stack: Frame, frame: Frame) -> Frame:
+        if self.actuator and frame.action is None:
+            frame = self.actuator.at_start(frame)
         return jax.tree.map(lambda old, x: jnp.hstack([old[:, 1:], x[:, None]]), stack, frame)
+
+    def reached_by(self, action: Array, frame: Frame) -> Frame:
+        """Return the frame that follows an action which was taken, ready to be pushed."""
+        return self.actuator.reached_by(action, frame) if self.actuator else frame
 
     def including(self, stack: Frame, valid: Array) -> "Preprocessor":
         """Add the newest frame to the statistics where `valid`, by environment or by number."""
@@ -57,6 +66,8 @@ class Preprocessor(eqx.Module):
         if stack.categories is not None:
             for index, size in enumerate(self.category_sizes):
                 parts.append(jax.nn.one_hot(stack.categories[..., index], size))
+        if self.actuator:
+            parts += self.actuator.inputs(stack)
         return Observation(
             vector=jnp.concatenate(parts, -1).reshape(len(parts[0]), -1) if parts else None,
             images=tuple(map(_as_channels, stack.images)),

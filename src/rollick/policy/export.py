@@ -79,7 +79,7 @@ def export_onnx(
 
     # The state travels as one row of floats.
     _, blank = jax.eval_shape(decide, inputs, None)
-    if blank.stack is not None or blank.carry is not None or repeat > 1:
+    if contents.model.remembers or repeat > 1:
         inputs["state"] = np.zeros(sum(x.size for x in jax.tree.leaves(blank)), np.float32)
 
     def call(given: dict[str, Array]) -> dict[str, Array]:

@@ -14,12 +14,11 @@ BATCH = 4096  # always, so that a policy is compiled once
 
 def actions_along(contents: Contents, frames: Frame, first: np.ndarray) -> np.ndarray:
     """Its greedy actions, in its own form. `first` flags the rows where an episode begins."""
-    model, parts = contents.model, []
-    remembers = model.preprocessor.frames > 1 or model.policy_networks.torso.memory is not None
+    parts = []
     past = contents.act(None, jax.tree.map(lambda x: x[:1], frames), None, None)[1]
     for rows in _batches(len(first)):
         some = jax.tree.map(lambda x, rows=rows: x[rows], frames)
-        if remembers:
+        if contents.model.remembers:
             past, actions = contents.compiled(_in_turn)(past, some, first[rows])
         else:
             actions = contents.act(None, some, None, None)[0]

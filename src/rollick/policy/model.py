@@ -40,7 +40,7 @@ class PolicyState(NamedTuple):
     """
 
     calls: Array | None = None  # since a policy that repeats its action last decided, with that one
-    action: Array | None = None  # that it repeats
+    action: Array | None = None  # the last that it gave, if it repeats that or is shown it
     stack: Frame | None = None
     carry: Array | None = None
 
@@ -52,20 +52,35 @@ class Model(eqx.Module):
     policy_networks: PolicyNetworks
     reward_scale: Array  # the factor that rewards were learned under
 
+    @property
+    def remembers(self) -> bool:
+        """Whether an action depends on what came earlier in the episode."""
+        has_memory = self.policy_networks.recurrent_part.blank(1) is not None
+        return has_memory or self.preprocessor.frames > 1 or bool(self.preprocessor.actuator)
+
     def observer(
         self, state: PolicyState | None, frame: Frame, first: Array | None = None
     ) -> Observer:
-        """Add a frame to the state. `first` flags the environments whose episode begins."""
+        """Add a frame to the state. `first` flags the environments whose episode begins.
+
+        The state's action is taken to have led to the frame, unless the frame names another.
+        """
         fresh = Observer.starting(self.preprocessor, frame, self.policy_networks.recurrent_part)
-        if state is None or (state.stack is None and state.carry is None):
+        if state is None or not self.remembers:
             return fresh
+        if frame.action is None and state.action is not None:
+            frame = self.preprocessor.reached_by(state.action, frame)
         memory = fresh.memory
         if memory is not None and state.carry is not None:
             memory = memory._replace(after=state.carry)
         everywhere = np.ones(len(jax.tree.leaves(frame)[0]), bool)
         before = Observer(self.preprocessor, state.stack or fresh.stack, memory)
         later = before.after(frame, everywhere, frame, ~everywhere if first is None else first)  # type: ignore[arg-type]
-        return later if state.stack else later._replace(stack=fresh.stack)
+        return (
+            later
+            if state.stack or self.preprocessor.actuator
+            else later._replace(stack=fresh.stack)
+        )
 
     def act(
         self, state: PolicyState | None, frame: Frame, first: Array | None, key_words: Array | None
@@ -76,10 +91,12 @@ class Model(eqx.Module):
         options = self.policy_networks.actor.distribution(
             self.policy_networks.torso(observation), observation.mask
         )
-        action = options.mode() if key_words is None else options.sample(key_from(key_words))
+        chosen = options.mode() if key_words is None else options.sample(key_from(key_words))
+        action = observer.applied(chosen)
         memory = observer.having_seen(observation, self.policy_networks.recurrent_part).memory
         stack = observer.stack if self.preprocessor.frames > 1 else None
-        state = PolicyState(stack=stack, carry=None if memory is None else memory.after)
+        last = action if self.preprocessor.actuator else None
+        state = PolicyState(None, last, stack, None if memory is None else memory.after)
         return action, state if jax.tree.leaves(state) else None
 
     def act_or_hold(

@@ -41,8 +41,8 @@ class Policy:
     One that learned from a table also takes a row by its columns' names, as a dict or a pandas
     Series, or several rows as a DataFrame.
 
-    With memory, stacked frames or repeated actions it remembers earlier calls, so call `reset` at
-    the start of each episode, and give each thread a `copy.copy` of its own.
+    With memory, stacked frames, or past or repeated actions it remembers earlier calls, so call
+    `reset` at the start of each episode, and give each thread a `copy.copy` of its own.
     """
 
     def __init__(

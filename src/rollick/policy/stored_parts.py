@@ -20,6 +20,7 @@ from rollick.networks import (
     torso,
     values,
 )
+from rollick.networks.actuator import Actuator
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
 from rollick.spaces.actions import ActionLayout, ActionLeaf
@@ -93,6 +94,9 @@ PARTS: dict[str, type] = {
     "ListEncoder": lists.ListEncoder,
     "Messages": lists.Messages,
     "Pointer": lists.Pointer,
+    "Actuator": Actuator,
+    "MixedActions": core.MixedActions,
+    "Parameterised": core.Parameterised,
 }
 NAMES = {part: name for name, part in PARTS.items()}
 # The fields whose names in a file differ from those in the code.
@@ -103,4 +107,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
 # Fields that were added later. Each is left out of a file while it is None.
 ADDED = {"codes", "inferred", "custom", "memory", "variance_floor", "ordered", "branches"}
 ADDED |= {"lists", "item_moments", "pointing", "pointed", "each", "zeroes", "bins", "motion"}
-ADDED |= {"sparsity", "logged"}
+ADDED |= {"sparsity", "logged", "actuator"}

@@ -192,7 +192,7 @@ CONFLICTS = (
     *_each(TURNS, "action_repeat", "{flag} does not work in self-play of {env}. Leave it out."),
     *_each(
         SELF_PLAY,
-        "frame_stack",
+        "frame_stack past_actions",
         "{flag} does not work in self-play of {env} by {algorithm}. Leave it out.",
         algorithms=_takes("game"),
     ),
@@ -218,6 +218,18 @@ CONFLICTS = (
     Conflict((TEAM, MIXED), None),
     Conflict((TEAM, PARAMETERISED), None),
     Conflict((TEAM,), None, ("joint", "same_action"), _lacks("team")),
+    # What stands between the agent's action and the environment.
+    Conflict(
+        (TEAM, "past_actions"),
+        "--past-actions shows one policy its own actions, and each agent of {env} has a policy. "
+        "Use --memory, or drive them as one with --joint.",
+        ("joint", "same_action"),
+    ),
+    Conflict(
+        ("pointer", "past_actions"),
+        "A --pointer's action is a row of a list that has since changed, so --past-actions would "
+        "show nothing of use. Leave one out.",
+    ),
     # What only some algorithms can do.
     Conflict(
         (LOG_AND_ENV,),
@@ -286,6 +298,7 @@ KINDS = {
     "mixed actions": {MIXED},
     "parameterised actions": {PARAMETERISED},
     "memory": {"memory"},
+    "past actions": {"past_actions"},
     "hindsight": {"hindsight"},
     "workers": {"workers", FROM_PYTHON},
     "several devices": {"devices"},

@@ -9,7 +9,7 @@ from rollick.config.request import Request
 from rollick.envs.inspection import Inspected
 from rollick.envs.notes import Caution
 from rollick.errors import Refused
-from rollick.resolve import combinations, games, lists, logs, sizes, starting
+from rollick.resolve import combinations, control, games, lists, logs, sizes, starting
 from rollick.resolve.compatibility import check_combination, codec_for, spec_for
 from rollick.resolve.problem import Problem
 from rollick.spaces.games import GameCodec, Seating
@@ -108,7 +108,12 @@ def apply_rules(draft: Draft, problem: Problem) -> Config:
         codec = codec.seat
     spec = spec_for(codec, settings.env.frame_stack, seating.learners if seating else run.num_envs)
     spec = dataclasses.replace(spec, costs=len(settings.env.limits))
-    config = Config(**vars(settings), codec=codec, spec=spec, notes=notes, seating=seating)
+    if actuator := control.actuator_for(settings, codec):
+        added = settings.env.frame_stack * actuator.width
+        spec = dataclasses.replace(spec, vector=spec.vector + added)
+    config = Config(
+        **vars(settings), codec=codec, spec=spec, notes=notes, seating=seating, actuator=actuator
+    )
     sizes.check_sizes(config, problem)
     return config
 

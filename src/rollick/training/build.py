@@ -232,7 +232,7 @@ def _create_loop(
     sizes, seating = config.codec.observations.category_sizes, config.seating
     extensions = _create_extensions(config, spec, buffer.is_on_policy)
     if seating is None:
-        return Loop(agent, spec, buffer, sizes, frames, extensions)
+        return Loop(agent, spec, buffer, sizes, frames, extensions, actuator=config.actuator)
     if seating.turn > 1 and isinstance(buffer, RolloutBuffer):
         buffer = UnevenRolloutBuffer(buffer.length)
     game: Any = inspected.compiled
@@ -244,6 +244,7 @@ def _create_loop(
         sizes,
         frames,
         extensions,
+        actuator=config.actuator,
         seating=seating,
         pool_epsilon=config.run.pool_epsilon,
         rules=rules,

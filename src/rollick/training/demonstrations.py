@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from rollick.loop.loop import Loop
 from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Clock, Count
 from rollick.maths.moments import Moments
+from rollick.maths.trees import where_env
+from rollick.networks.actuator import Actuator
 from rollick.networks.heads import Network
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
@@ -46,6 +49,7 @@ class Logged:
     codec: SpaceCodec
     digest: str
     is_for_a_machine: bool  # a single instance, on which a clone should explore only a little
+    actuator: Actuator | None = None
 
     @staticmethod
     def of(log: Dataset, config: Config, info: EnvInfo) -> "Logged":
@@ -67,7 +71,8 @@ class Logged:
                 f"The demonstrations need {needed:,} frames, and replay holds {capacity:,}. "
                 "Raise --buffer-size."
             )
-        return Logged(log, config.codec, log.digest(config.codec), config.is_single_instance)
+        digest = log.digest(config.codec)
+        return Logged(log, config.codec, digest, config.is_single_instance, config.actuator)
 
     def check_can_teach(self, policy: Policy, name: str) -> None:
         """Refuse a policy that cannot say what to do in this log's states, in this run's terms."""
@@ -84,7 +89,24 @@ class Logged:
         return jax.tree.map(lambda x: x[:1], next(self.log.blocks(self.codec))[1].frame)
 
     def slots(self, like: Frame) -> Slots:
-        return _match_mask(self.log.slots(self.codec), like)
+        return _match_mask(_with_past_actions(self.log.slots(self.codec), self.actuator), like)
+
+    def blocks(self) -> Iterator[tuple[int, Slots]]:
+        before = None
+        for start, block in self.log.blocks(self.codec):
+            yield start, _with_past_actions(block, self.actuator, before)
+            before = block
+
+
+def _with_past_actions(
+    slots: Slots, actuator: Actuator | None, before: Slots | None = None
+) -> Slots:
+    """Give each frame the logged action that led to it. `before` has the rows just above these."""
+    if actuator is None:
+        return slots
+    above = (before or slots).action[-1:]
+    frame = actuator.reached_by(jnp.concatenate([above, slots.action[:-1]]), slots.frame)
+    return slots._replace(frame=where_env(slots.age == 0, actuator.at_start(frame), frame))
 
 
 def _warn_of_unnamed_columns(log: Dataset, codec: SpaceCodec) -> None:
@@ -124,7 +146,7 @@ def filled(state: RunState, logged: Logged, gamma: float) -> RunState:
     """Fill a replay of one column with the log, a block at a time, and set the normalisers."""
     held, preprocessor = state.buffer, state.observer.preprocessor
     is_new = preprocessor.moments is not None and not int(preprocessor.moments.sample_count)
-    for start, block in logged.log.blocks(logged.codec):
+    for start, block in logged.blocks():
         held = held._replace(slots=_write_block(held.slots, block, start))
         # One that came with a policy is that policy's, and stays as it is.
         preprocessor = _update_normaliser(preprocessor, block) if is_new else preprocessor
@@ -250,7 +272,10 @@ def _ask_teacher(teacher: Policy, logged: Logged) -> Array:
     contents, log = contents_of(teacher), logged.log
     theirs = contents.codec.actions
     ours = logged.codec.actions
-    action = theirs.decode(actions_along(contents, log.frames(contents.codec), log.ages()[1] == 0))
+    frames = log.frames(contents.codec)
+    if actuator := contents.model.preprocessor.actuator:
+        frames = _with_past_actions(log.slots(contents.codec), actuator).frame
+    action = theirs.decode(actions_along(contents, frames, log.ages()[1] == 0))
     if log.is_table:
         action = log.as_actions(log.as_columns(action, contents.codec), logged.codec)
     return jnp.asarray(ours.encode(action, (log.rows,)))
