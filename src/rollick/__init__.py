@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from rollick.evaluation.evaluate import Evaluation, evaluate
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
-    from rollick.policy.export import export_onnx
+    from rollick.policy.export.files import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
     from rollick.reports.returns import plot_returns
@@ -121,7 +121,7 @@ _HOMES = {
     "analysis.decisions": ("compare", "explain"),
     "analysis.estimates": ("estimate",),
     "analysis.matches": ("Match", "match"),
-    "policy.export": ("export_onnx",),
+    "policy.export.files": ("export_onnx",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),
     "reports.returns": ("plot_returns",),

@@ -260,3 +260,56 @@ def test_frame_differences_are_saved_and_exported():
         assert_same(answer, action, 8)
         assert action != approx(plain(seen), abs=1e-4)
         state = answer["next_state"]
+
+
+NO_CHOICE = -(2**31)
+
+
+@pytest.mark.parametrize(("algorithm", "mark"), [("dqn", NO_CHOICE), ("sac", np.nan)])
+def test_a_row_that_is_not_finite_gets_no_action_and_the_others_get_theirs(algorithm, mark):
+    policy = rollick.load(STORED / algorithm)
+    seen = np.ones((4, policy._observations.numbers), np.float32)
+    seen[1:, 0] = np.nan, np.inf, -np.inf
+    # As in the released manual, there is no other output.
+    (actions,) = exported(policy)({"observation": seen}).values()
+    assert actions[0] == approx(policy(seen[0]), abs=1e-5)
+    np.testing.assert_array_equal(actions[1:], mark)
+
+
+def with_nan_weights(policy):
+    model = policy._contents.model
+    broken = jax.tree.map(lambda x: x * np.float32(np.nan), model.policy_networks)
+    parts = policy._observations, policy._actions, policy._contents.options, policy.about
+    return type(policy)(dataclasses.replace(model, policy_networks=broken), *parts)
+
+
+def test_nan_from_inside_the_network_is_not_hidden_by_argmax():
+    policy = with_nan_weights(rollick.load(STORED / "dqn"))
+    seen = np.ones((1, policy._observations.numbers), np.float32)
+    assert exported(policy)({"observation": seen})["action"].tolist() == [NO_CHOICE]
+
+
+@slow
+def test_a_row_without_an_action_keeps_its_state_and_its_mark_is_no_legal_action():
+    space = spaces.Dict(gear=spaces.Discrete(3, start=1), speed=spaces.Box(-1, 1, (1,)))
+    actions = spaces.Dict(
+        bits=spaces.MultiBinary(1),
+        byte=spaces.Box(0, 255, (1,), np.uint8),
+        push=spaces.Box(0, 1, (1,)),
+    )
+    model = exported(untrained(space, actions, frame_stack=2))
+    state = np.ones((3, model.inputs["state"].shape[1]), np.float32)
+    feed = {"observation.gear": [1, 4, 3], "observation.speed": [[np.nan], [0.5], [0.5]]}
+    answer = model(feed | {"state": state})
+    assert answer["action.bits"][:2].tolist() == [[-128]] * 2
+    assert answer["action.byte"][:2].tolist() == [[NO_CHOICE]] * 2
+    assert np.isnan(answer["action.push"]).tolist() == [[True], [True], [False]]
+    assert (answer["next_state"] == state).all(1).tolist() == [True, True, False]
+
+
+def test_a_mask_with_no_move_allows_them_all_as_it_does_in_python():
+    policy = rollick.load(STORED / "dqn")
+    seen = np.random.default_rng(0).normal(size=(7, policy._observations.numbers)).astype("f")
+    mask = np.zeros((7, policy._actions.mask_size), bool)
+    actions = exported(policy, mask=True)({"observation": seen, "action_mask": mask})["action"]
+    assert actions.tolist() == policy(seen).tolist() and actions.any()

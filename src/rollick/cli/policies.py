@@ -24,7 +24,7 @@ from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
 from rollick.evaluation.script import Controller, load_controller, names_a_script
-from rollick.policy.export import export_onnx
+from rollick.policy.export.files import export_onnx
 from rollick.settings import Setting, settings_of
 from rollick.storage import run_config
 

@@ -286,11 +286,13 @@ class ActionLayout(Layout):
         parts = xp.split(mask, np.cumsum(self.sizes)[:-1], axis=-1)
         return xp.stack([part.any(-1) for part in parts]).all(0)
 
-    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
-        flags = replace(self, kind="choices").encode_mask(mask, batch)
-        parts = np.split(flags, np.cumsum(self.sizes)[:-1], -1)
-        flags = np.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)
-        return self.encode_mask(flags, batch)
+    def encode_mask_with_a_move(
+        self, mask: object, batch: Shape = (), xp: ModuleType = np
+    ) -> Array:
+        flags = replace(self, kind="choices").encode_mask(mask, batch, xp)
+        parts = xp.split(flags, np.cumsum(self.sizes)[:-1], -1)
+        flags = xp.concatenate([part | ~part.any(-1, keepdims=True) for part in parts], -1)
+        return self.encode_mask(flags, batch, xp)
 
     def __str__(self) -> str:
         if self.kind == "continuous":

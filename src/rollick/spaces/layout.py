@@ -76,7 +76,9 @@ class Layout(Protocol):
     def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         """Return True where an encoded mask leaves a legal option in every choice."""
 
-    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
+    def encode_mask_with_a_move(
+        self, mask: object, batch: Shape = (), xp: ModuleType = np
+    ) -> Array:
         """Encode a mask, and allow every option of a choice, or of an agent, that has none."""
-        flags = self.encode_mask(mask, batch)
-        return flags | ~self.has_a_move(flags)[..., None]
+        flags = self.encode_mask(mask, batch, xp)
+        return flags | ~self.has_a_move(flags, xp)[..., None]

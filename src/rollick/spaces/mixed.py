@@ -167,8 +167,10 @@ class MixedLayout(Layout):
     def has_a_move(self, mask: Array, xp: ModuleType = np) -> Array:
         return self.choices.has_a_move(mask[..., : self.mask_size], xp)
 
-    def encode_mask_with_a_move(self, mask: object, batch: Shape = ()) -> np.ndarray:
-        return self.encode_mask(self.choices.encode_mask_with_a_move(mask, batch), batch)
+    def encode_mask_with_a_move(
+        self, mask: object, batch: Shape = (), xp: ModuleType = np
+    ) -> Array:
+        return self.encode_mask(self.choices.encode_mask_with_a_move(mask, batch, xp), batch, xp)
 
     def __str__(self) -> str:
         return f"{self.choices} and {self.numbers}, all at once"

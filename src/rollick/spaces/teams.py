@@ -264,11 +264,11 @@ class TeamActions(Layout):
         )
         return functools.reduce(operator.and_, answers)
 
-    def encode_mask_with_a_move(self, mask: Any, batch: Shape = ()) -> np.ndarray:
+    def encode_mask_with_a_move(self, mask: Any, batch: Shape = (), xp: ModuleType = np) -> Array:
         members = dict(zip(self.agents, self.members, strict=True))
         choosing = (agent for agent in mask if members[agent].takes_mask)
-        own = {x: members[x].encode_mask_with_a_move(mask[x], batch) for x in choosing}
-        return super().encode_mask_with_a_move(own, batch)
+        own = {x: members[x].encode_mask_with_a_move(mask[x], batch, xp) for x in choosing}
+        return super().encode_mask_with_a_move(own, batch, xp)
 
     def __str__(self) -> str:
         how = "; one action for all" if self.same else "; one controller" if self.joint else ""

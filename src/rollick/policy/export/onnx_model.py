@@ -1,42 +1,32 @@
-"""This module writes a JAX function in ONNX's plain operators, with a batch of any size.
+"""This module writes a policy in ONNX's plain operators, with a batch of any size.
 
 jax2onnx is not used: with a batch axis of unknown size it wrote broken reshapes and joins for a
 categorical actor and for teams, and importing it changes jax.numpy for the whole process.
 """
 
 import itertools
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from string import ascii_lowercase
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
-from jax.extend import core
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
-from rollick.errors import Refused
+from rollick.policy.export.function import PolicyFunction, Status, forms_of
+from rollick.policy.export.graph import Arrays, Operation, trace
 
 OPSET = 17
 # JAX's primitives that are one operator with the same operands.
 ALIKE = "Abs Add And Ceil Cos Div Erf Exp Floor Log Max Min Mul Neg Not Or Pow Sign Sin Sqrt Sub"
 SAME = {operator.lower(): operator for operator in ALIKE.split()} | {"tanh": "Tanh"}
 SAME |= {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
-SAME |= {"logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity"}
+SAME |= {"logistic": "Sigmoid"}
 Value = str | np.ndarray  # the name of a tensor, or an array that is known already
-Arrays = dict[str, jax.Array]
-
-
-@dataclass(frozen=True)
-class Operation:
-    params: dict[str, Any]  # JAX's own, for the primitive
-    forms: list[ShapedArray]  # of the operands, and then of the results
-
-    def __getitem__(self, param: str) -> Any:
-        return self.params[param]
 
 
 def kind_of(dtype: DTypeLike) -> int:
@@ -68,50 +58,10 @@ class Writer:
         """Only the batch's size is unknown, so it is the one axis that is left to follow."""
         return self.op("Reshape", value, [x if isinstance(x, int) else -1 for x in shape])
 
-    def inline(self, closed: core.ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
-        """Write those equations of a traced function that its outputs need."""
-        jaxpr, given = closed.jaxpr, [*closed.consts, *operands]
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
-
-        def read(x: core.Var | core.Literal) -> Value:
-            return np.asarray(x.val, _form(x).dtype) if isinstance(x, core.Literal) else values[x]
-
-        needed, equations = {x for x in jaxpr.outvars if isinstance(x, core.Var)}, []
-        for equation in reversed(jaxpr.eqns):
-            if needed.intersection(equation.outvars):
-                needed |= {x for x in equation.invars if isinstance(x, core.Var)}
-                equations.append(equation)
-        for equation in reversed(equations):
-            results = self.write(equation, [read(var) for var in equation.invars])
-            values |= zip(equation.outvars, results, strict=True)
-        return [read(var) for var in jaxpr.outvars]
-
-    def write(self, equation: core.JaxprEqn, operands: list[Value]) -> list[Value]:
-        primitive, params = equation.primitive, equation.params
-        if primitive.name in ("jit", "custom_jvp_call", "custom_vjp_call"):
-            return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands)
-        forms = list(map(_form, (*equation.invars, *equation.outvars)))
-        sizes = [size for form in forms[len(operands) :] for size in form.shape]
-        if not primitive.multiple_results and any(isinstance(x, int) and not x for x in sizes):
-            # ONNX reads a size of 0 as "unchanged". Only a join uses such an array, and skips it.
-            return [np.zeros([x if isinstance(x, int) else 1 for x in sizes], forms[-1].dtype)]
-        if all(isinstance(x, int) for x in sizes) and not any(isinstance(x, str) for x in operands):
-            results = primitive.bind(*operands, **params)
-        elif primitive.name in SAME:
-            results = self.op(SAME[primitive.name], *operands)
-        elif rule := RULES.get(primitive.name):
-            results = rule(self, Operation(params, forms), *operands)
-        else:
-            raise Refused(
-                f"The policy's network uses JAX's {primitive.name}, which rollick cannot write as "
-                "ONNX. Build it from dense, convolution, pooling and normalisation layers."
-            )
-        return results if primitive.multiple_results else [results]
-
-
-def _form(var: core.Var | core.Literal) -> ShapedArray:
-    assert isinstance(var.aval, ShapedArray)
-    return var.aval
+    def write(self, operation: Operation, operands: list[Value]) -> str | list[str]:
+        if operation.name in SAME:
+            return self.op(SAME[operation.name], *operands)
+        return RULES[operation.name](self, operation, *operands)
 
 
 def _broadcast(b: Writer, op: Operation, x: Value) -> str:
@@ -170,10 +120,6 @@ def _multiply(b: Writer, op: Operation, left: Value, right: Value) -> str:
 
 
 def _convolve(b: Writer, op: Operation, x: Value, kernel: Value) -> str:
-    if set(op["lhs_dilation"]) != {1}:
-        raise Refused(
-            "The policy's network has a transposed convolution, which rollick cannot export."
-        )
     of_x, of_kernel, of_result = op["dimension_numbers"]
     result = b.op(
         "Conv",
@@ -245,26 +191,51 @@ RULES: dict[str, Callable[..., str | list[str]]] = {
 }
 
 
-def write_model(
-    function: Callable[[Arrays], Arrays], examples: dict[str, np.ndarray]
-) -> ModelProto:
-    """Map `function` over a batch, as a model whose whole numbers have 64 bits like Gymnasium's."""
-    (batch,) = jax.export.symbolic_shape("batch")
-    inputs = {k: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for k, x in examples.items()}
-    traced, outputs = jax.make_jaxpr(jax.vmap(function), return_shape=True)(inputs)
+def _mark_failure(function: PolicyFunction, given: Arrays) -> Arrays:
+    """Where there is no action, give what cannot be taken for one, and keep the state.
+
+    An output for the status would break the programs that ask for all the outputs and unpack them.
+    """
+    outputs, status = function(given)
+    is_ok = status == Status.OK.value
+    for name in function.actions:
+        mark = _mark_for(outputs[name].dtype, function)
+        outputs[name] = jnp.where(is_ok, outputs[name].astype(mark.dtype), mark)
+    if "state" in given:
+        outputs["next_state"] = jnp.where(is_ok, outputs["next_state"], given["state"])
+    return outputs
+
+
+def _mark_for(dtype: np.dtype, function: PolicyFunction) -> np.ndarray:
+    """Return NaN, or the type's far end. If that is a legal action, a wider type is used."""
+    if dtype.kind == "f":
+        return np.array(np.nan, dtype)
+    if dtype.kind != "b":
+        mark = np.iinfo(dtype).min or np.iinfo(dtype).max
+        if not any(mark in np.ravel(x.bounds) for x in function.action_leaves if x.dtype == dtype):
+            return np.array(mark, dtype)
+    return np.array(np.iinfo(np.int32).min, np.int32)
+
+
+def write_model(function: PolicyFunction) -> ModelProto:
+    """Map the policy over a batch, as a model whose whole numbers have 64 bits like Gymnasium's."""
+    inputs = forms_of(function.inputs, *jax.export.symbolic_shape("batch"))
+    traced = trace(jax.vmap(partial(_mark_failure, function)), inputs)
+    traced.check_operations(SAME | RULES, "ONNX")
     writer = Writer(next(iter(inputs)))
 
     def declare(name: str, form: jax.ShapeDtypeStruct) -> ValueInfoProto:
         dtype = np.int64 if form.dtype == np.int32 else form.dtype
         return helper.make_tensor_value_info(name, kind_of(dtype), ["batch", *form.shape[1:]])
 
-    # JAX flattens a dict in the order of its keys.
-    operands = [writer.cast(name, inputs[name].dtype) for name in sorted(inputs)]
-    results, graph = writer.inline(traced, operands), writer.graph
+    operands = {name: writer.cast(name, form.dtype) for name, form in inputs.items()}
+    results, graph = traced.run(operands, writer.write), writer.graph
     graph.input.extend(declare(name, form) for name, form in inputs.items())
-    for name, result in zip(sorted(outputs), results, strict=True):
-        graph.output.append(declare(name, outputs[name]))
+    for name, result in results.items():
+        graph.output.append(declare(name, traced.forms[name]))
         kind = graph.output[-1].type.tensor_type.elem_type
         graph.node.append(helper.make_node("Cast", [writer.name(result)], [name], to=kind))
     opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="rollick")
+    model = helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="rollick")
+    model.metadata_props.add(key="rollick", value=json.dumps(function.about))
+    return model
