@@ -228,8 +228,16 @@ def settings_of(group: type) -> dict[str, Setting]:
 @functools.cache
 def _read_declarations(group: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(group)
+    fields = {field.name: field for field in dataclasses.fields(group)}
+    for name, value in vars(group).items():
+        is_new = isinstance(value, dataclasses.Field)
+        if is_new or (name in fields and value is not fields[name].default):
+            raise Refused(
+                f"{group.__name__} sets {name}, which takes effect only in a dataclass. Write "
+                "@dataclass(frozen=True, kw_only=True) above the class."
+            )
     found = {}
-    for field in dataclasses.fields(group):
+    for field in fields.values():
         ancestors = (vars(base).get("__dataclass_fields__", {}) for base in group.__mro__)
         declarations = (fields[field.name].metadata for fields in ancestors if field.name in fields)
         metadata: Mapping[str, Any] = next((metadata for metadata in declarations if metadata), {})

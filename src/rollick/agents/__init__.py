@@ -50,3 +50,9 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "rebrac": ReBRAC,
     "cql": CQL,
 }
+
+
+def parent_of(kind: type[Agent]) -> str | None:
+    """Name the algorithm that this class is, or else the nearest that it is a subclass of."""
+    names = {each: name for name, each in ALGORITHMS.items()}
+    return next((names[base] for base in kind.__mro__ if base in names), None)

@@ -135,4 +135,4 @@ class AlphaZero(WithRollouts):
             state, _, metrics = state.minimise(lambda x: self.loss(x, minibatch), clock)
             return state, metrics
 
-        return self.over_epochs(update, state, self.samples(state.model, batch), key)
+        return self.over_epochs(update, state, self.samples(state.model, batch), key, clock)

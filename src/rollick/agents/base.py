@@ -16,6 +16,7 @@ from rollick.networks.heads import PolicyNetworks
 from rollick.schedules import Schedule
 
 Metrics = dict[str, Array]
+UPDATES_MADE = "updates_made"  # a metric of any `learn` that may stop short of `updates_per_batch`
 AgentState: TypeAlias = PyTree  # an algorithm's own record of its networks and optimisers
 # What `learn` is given: a sample of replay, or a rollout.
 Experience = Batch | Transition[Observation]
@@ -123,6 +124,24 @@ class Agent(AgentSettings, abc.ABC):
     def plan(self, state: AgentState, lookahead: Lookahead, key: Array) -> Decision:
         """Choose a move in each position in place of `act`'s, if the agent accepts a "game"."""
         raise NotImplementedError
+
+    # Terms that a subclass adds to the losses. Each gives one number, or one for each sample.
+
+    def extra_actor_loss(
+        self, networks: PolicyNetworks, batch: PyTree, clock: Clock, key: Array
+    ) -> Array | float:
+        """Return a term for the actor to minimise, together with its own loss."""
+        return 0.0
+
+    def extra_critic_loss(
+        self, networks: PolicyNetworks, batch: PyTree, clock: Clock, key: Array
+    ) -> Array | float:
+        """Return a term for the critic to minimise, together with its own loss."""
+        return 0.0
+
+    def trained_networks(self, state: AgentState) -> PolicyNetworks:
+        """Return the networks that those terms are given, if they are not the policy's."""
+        return self.policy_networks(state)
 
     # Events. Each is pure, and gives the state after something has happened.
 

@@ -144,6 +144,11 @@ class ERL(WithNoise, WithCritic, WithReplay):
             own.torso, state.evolution.champion, own.critic if self.learns else None
         )
 
+    def trained_networks(self, state: State) -> PolicyNetworks:
+        if not self.learns:
+            return self.policy_networks(state)
+        return self.inner.policy_networks(state.learner)
+
     def after_warm_start(self, state: State) -> State:
         evolution, champion = state.evolution, state.evolution.champion
         learner = eqx.tree_at(

@@ -77,6 +77,10 @@ class IQL(WithCritic, WithLog):
         torso, head = state.critic.model
         return PolicyNetworks(torso, state.actor.model, head.state_value)
 
+    def trained_networks(self, state: State) -> PolicyNetworks:
+        torso, head = state.critic.model
+        return PolicyNetworks(torso, state.actor.model, head)
+
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         """Take one update of algorithm 1, with the two value losses in one step."""
         action = as_input(batch.action, state.actor.model)

@@ -89,8 +89,10 @@ class TeamPPO(WithTeam, WithClippedLoss):
         advantage, target = self.estimates(rollout.reward, value, next_value, *ends)
         samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, valid
-        )
+        )._replace(value=value)
         samples = self.adjust_samples(samples, rollout, ends, state.critic.model, lambda x: x)
+        if not self.normalise_advantages:
+            return samples
         return samples._replace(advantage=jax.vmap(standardised, -1, -1)(samples.advantage, valid))
 
     def total_loss(

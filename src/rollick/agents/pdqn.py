@@ -57,6 +57,10 @@ class ParametrisedDQN(WithParameters):
         torso, critic = state.critic.model
         return PolicyNetworks(torso, Chooser(state.actor.model, critic))
 
+    def trained_networks(self, state: State) -> PolicyNetworks:
+        torso, critic = state.critic.model
+        return PolicyNetworks(torso, Chooser(state.actor.model, critic), critic)
+
     def act(
         self, state: State, observation: Observation, carry: Array, clock: Clock, key: Array
     ) -> Decision:

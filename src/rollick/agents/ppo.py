@@ -9,7 +9,8 @@ steps than SAC, and far less arithmetic for each.
 Departures from the paper: advantages are standardised over the rollout; gradients are clipped and
 inputs normalised, as in the authors' code; the actor and the critic each have their own Adam. The
 first action of a rollout is chosen just before the update, so that environments can step while it
-runs, and its stored probability keeps its ratio right.
+runs, and its stored probability keeps its ratio right. `value_clip_range` and `target_kl` come
+from the authors' later code, and are off by default.
 """
 
 from collections.abc import Callable
@@ -90,13 +91,23 @@ class WithClippedLoss(WithStateCritic):
         return {
             # Equation 7: min(ratio * advantage, clip(ratio, 1 - range, 1 + range) * advantage).
             "actor_loss": -clipped_surrogate(ratio, advantage, clip_range).sum(-1),
-            "value_loss": self.value_loss(batch.target - value),
+            "value_loss": self.clipped_value_loss(batch, value, clock),
             "entropy": entropy,
             "value": value,
             "value_error": jnp.abs(batch.target - value),
             "kl": estimated_kl(log_ratio).sum(-1),
             "clip_fraction": (jnp.abs(ratio - 1) > clip_range).mean(-1),
         }
+
+    def clipped_value_loss(self, batch: Sample, value: Array, clock: Clock) -> Array:
+        """As with the ratio, a value gains nothing by moving beyond the range, if there is one."""
+        loss = self.value_loss(batch.target - value)
+        if self.value_clip_range is None:
+            return loss
+        assert batch.value is not None
+        reach = clock.read(self.value_clip_range)
+        clipped = jnp.clip(value, batch.value - reach, batch.value + reach)
+        return jnp.maximum(loss, self.value_loss(batch.target - clipped))
 
     def combined(self, means: Metrics, clock: Clock) -> Array:
         """Return the whole loss, which is equation 9 negated."""
@@ -125,7 +136,9 @@ class WithClippedLoss(WithStateCritic):
             critic = state.critic.descend(gradients[1], clock)
             return state._replace(actor=actor, critic=critic), metrics
 
-        return self.over_epochs(update, state, samples, key)
+        limit = self.target_kl
+        has_moved_too_far = (lambda metrics: metrics["kl"] > 1.5 * limit) if limit else None
+        return self.over_epochs(update, state, samples, key, clock, has_moved_too_far)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +185,9 @@ class PPO(WithClippedLoss):
         samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, rollout.valid
         )
-        samples = self.adjust_samples(samples, rollout, ends, critic, torso)
+        samples = self.adjust_samples(samples._replace(value=value), rollout, ends, critic, torso)
+        if not self.normalise_advantages:
+            return samples
         return samples._replace(advantage=standardised(samples.advantage, rollout.valid))
 
     def total_loss(

@@ -93,4 +93,4 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
 
         targets = self.targets(state.model, batch)
         samples = Sample(batch.observation, batch.action, targets, batch.valid)
-        return self.over_epochs(update, state, samples, key)
+        return self.over_epochs(update, state, samples, key, clock)

@@ -109,11 +109,13 @@ def over_epochs(
     batch_size: int,
     steps: int,
     key: Array,
-) -> tuple[State, dict[str, Array]]:
+    should_stop: Callable[[dict[str, Array]], Array] | None = None,
+) -> tuple[State, dict[str, Array], Array | None]:
     """Apply `update` to shuffled minibatches of [time, env] samples, and average its metrics.
 
     Every minibatch is whole. Samples left over sit an epoch out, and differ in the next. With
-    memory, what is shuffled is sequences of this many `steps`.
+    memory, what is shuffled is sequences of this many `steps`. If it may stop early, the last
+    result is the number of updates that were taken.
     """
     remembers = samples.observation.memory is not None  # type: ignore[attr-defined]
     if remembers:
@@ -129,8 +131,34 @@ def over_epochs(
         minibatch = jax.tree.map(lambda x: x[shard(index)], samples)
         return replicate(update(state, _as_sequences(minibatch, steps) if remembers else minibatch))
 
+    if should_stop:
+        return _scan_until(on_minibatch, state, indices, should_stop)
     state, metrics = jax.lax.scan(on_minibatch, state, indices)
-    return state, jax.tree.map(jnp.mean, metrics)
+    return state, jax.tree.map(jnp.mean, metrics), None
+
+
+def _scan_until(
+    update: Callable[[State, Array], tuple[State, dict[str, Array]]],
+    state: State,
+    indices: Array,
+    should_stop: Callable[[dict[str, Array]], Array],
+) -> tuple[State, dict[str, Array], Array]:
+    """The update that calls for a stop is dropped, though its metrics count."""
+
+    def go_on(carry: PyTree) -> PyTree:
+        old, sums, tried, _ = carry
+        new, metrics = update(old, indices[tried])
+        stops = should_stop(metrics)
+        state = jax.tree.map(lambda old, new: jnp.where(stops, old, new), old, new)
+        return state, jax.tree.map(jnp.add, sums, metrics), tried + 1, stops
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, state, indices[0])[1])
+    state, sums, tried, has_stopped = jax.lax.while_loop(
+        lambda carry: (carry[2] < len(indices)) & ~carry[3],
+        go_on,
+        (state, zeros, jnp.int32(0), jnp.bool_(False)),
+    )
+    return state, jax.tree.map(lambda total: total / tried, sums), tried - has_stopped
 
 
 def _as_sequences(minibatch: PyTree, steps: int) -> PyTree:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from rollick.agents import ALGORITHMS
+from rollick.agents import ALGORITHMS, parent_of
 from rollick.agents.base import Agent
 from rollick.config import presets
 from rollick.config.config import RunSettings
@@ -66,6 +66,11 @@ class Draft:
         return self.algorithm.rpartition(":")[2]
 
     @property
+    def parent(self) -> str:
+        """Name the algorithm whose presets and rules hold: for a subclass, its parent."""
+        return parent_of(self.kind) or self.algorithm
+
+    @property
     def reasons(self) -> tuple[str, ...]:
         return tuple(reason for layer in self.layers for reason in layer.reasons)
 
@@ -83,7 +88,7 @@ class Draft:
     def settings(self) -> RunSettings:
         """Combine the layers so far. A bad value is refused here."""
         known, asked = all_settings(self.kind), self.asked
-        tables = presets.layers(self.algorithm, self.preset) if self.preset else []
+        tables = presets.layers(self.parent, self.preset) if self.preset else []
         layers = [*(Layer(Origin.PRESET, table) for table in tables), *self.layers]
         tuned = self._merge(layer for layer in layers if layer.origin <= Origin.CHOICE)
         usual = self.factory.defaults(bool((tuned | asked).get("pixels")))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollick import importing
-from rollick.agents import ALGORITHMS
+from rollick.agents import ALGORITHMS, parent_of
 from rollick.agents.base import Agent
 from rollick.config import file as config_file
 from rollick.config import presets
@@ -45,7 +45,7 @@ class Request:
         preset: str | bool | None,
         *given: Mapping[str, object],
     ) -> "Request":
-        """Make a request in which later settings win. Only a named algorithm takes a preset."""
+        """Make a request in which later settings win. An instance takes no preset."""
         if isinstance(preset, str) and preset.lower() == "none":
             preset = False
         layers = tuple(Layer(Origin.USER, values) for values in given)
@@ -54,27 +54,21 @@ class Request:
                 raise Refused("A preset is one algorithm's. Name that algorithm, or leave it out.")
             kind = ALGORITHMS[list_having({name for values in given for name in values})[0]]
             return Request(AUTO, kind, factory, None, layers)
-        if isinstance(algorithm, type) and issubclass(algorithm, Agent):
-            algorithm = algorithm()
-        if isinstance(algorithm, Agent):
-            kind, layers = type(algorithm), (Layer(Origin.USER, algorithm.values()), *layers)
-            known = (name for name, each in ALGORITHMS.items() if each is kind)
-            name = (
-                next(known, None)
-                or importing.name_of(kind)
-                or f"{config_file.NOT_SAVED}:{kind.__name__}"
-            )
-        else:
-            name, kind = find_algorithm(algorithm)
-        asked = merge(layers, name, kind)
-        if isinstance(algorithm, Agent) or name not in ALGORITHMS:
+        name, kind = find_algorithm(type(algorithm) if isinstance(algorithm, Agent) else algorithm)
+        own = algorithm.values() if isinstance(algorithm, Agent) else _own_defaults(kind)
+        layers = (Layer(Origin.USER, own), *layers)
+        asked, parent = merge(layers, name, kind), parent_of(kind)
+        if isinstance(algorithm, Agent) or parent is None:
             if isinstance(preset, str):
-                raise Refused("A preset goes with the name of one of rollick's own algorithms.")
+                raise Refused(
+                    "A preset goes with one of rollick's algorithms or a subclass of one, given "
+                    "by its name or its class. An instance is used as it is."
+                )
             table = None
         elif isinstance(preset, str):
-            table = presets.named(name, preset)
+            table = presets.named(parent, preset)
         else:
-            table = _find_preset(name, factory, asked) if preset else None
+            table = _find_preset(parent, factory, asked) if preset else None
         is_team = "team" in kind.accepts or asked.get("joint") or asked.get("same_action")
         if is_team or asked.get("opponent") is not None:
             factory = factory.as_team()
@@ -138,6 +132,15 @@ def factory_for(
     return factory.holding(settings_of(RunOptions)["num_envs"].read(num_envs) if num_envs else None)
 
 
+def _own_defaults(kind: type[Agent]) -> dict[str, object]:
+    """Return the defaults that a subclass changes, which win over its parent's preset."""
+    if (parent := parent_of(kind)) is None:
+        return {}
+    own = [base for base in kind.__mro__ if base not in ALGORITHMS[parent].__mro__]
+    declared = settings_of(kind).items()
+    return {k: x.default for k, x in declared if any(k in vars(base) for base in own)}
+
+
 def _find_preset(algorithm: str, factory: EnvFactory, asked: Mapping[str, object]) -> str:
     """Find the environment's preset. One that suits a task's vectors does not suit its pixels."""
     if asked.get("pixels"):
@@ -192,6 +195,10 @@ def _keeps_units(asked: Mapping[str, object]) -> bool:
 
 def find_algorithm(given: object) -> tuple[str, type[Agent]]:
     """Find one of rollick's algorithms, or a user's own that is named as file.py:Name."""
+    if isinstance(given, type) and issubclass(given, Agent):
+        known = next((name for name, each in ALGORITHMS.items() if each is given), None)
+        unnamed = f"{config_file.NOT_SAVED}:{given.__name__}"
+        return known or importing.name_of(given) or unnamed, given
     name = str(given).strip()
     if name.startswith(f"{config_file.NOT_SAVED}:"):
         raise Refused(

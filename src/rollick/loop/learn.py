@@ -8,7 +8,8 @@ from typing import NamedTuple
 import jax
 from jaxtyping import Array, PyTree
 
-from rollick.agents.base import Agent, AgentState, Experience, Learned
+from rollick.agents.base import UPDATES_MADE, Agent, AgentState, Experience, Learned
+from rollick.agents.common.extra_losses import learn_from
 from rollick.buffers.base import Buffer, BufferState
 from rollick.core import Spec
 from rollick.loop.extension import Extension
@@ -56,7 +57,8 @@ class Learner:
                 updated = run._replace(agent=agent)
                 own[each.name], agent = each.on_update(own[each.name], updated, batch)
             buffer = self.buffer.update_priorities(run.buffer, *replicate((origin, learned.errors)))
-            updates = run.clock.updates.plus(self.agent.updates_per_batch(self.spec))
+            made = learned.metrics.get(UPDATES_MADE, self.agent.updates_per_batch(self.spec))
+            updates = run.clock.updates.plus(made)
             return replicate((agent, buffer, updates, run.metric_sums.plus(learned.metrics), own))
 
         carry = state.agent, state.buffer, state.clock.updates, state.metric_sums, state.extensions
@@ -87,7 +89,7 @@ class Learner:
             batch, origin = self.buffer.sample(buffer, preprocessor, clock, sample_key)
             for each in self.extensions:
                 batch = each.on_batch(own[each.name], batch, reward_scale)
-            learned = self.agent.learn(agent, batch.scaled(reward_scale), clock, key)
+            learned = learn_from(self.agent, agent, batch.scaled(reward_scale), clock, key)
             return Update(learned, batch, origin)
 
         return jax.jit(update, inline=True)

@@ -80,6 +80,8 @@ class Trainable(eqx.Module, Generic[Model]):
     model: Model
     adam: optax.OptState
     optimiser: Optimiser = eqx.field(static=True)
+    # A user's term, which is added to every loss. It is here only for the length of an update.
+    extra_loss: Callable[[Model], Array] | None = eqx.field(static=True, default=None)
 
     def minimise(
         self, loss: Callable[[Model], tuple[Array, Extra]], clock: Clock
@@ -90,6 +92,8 @@ class Trainable(eqx.Module, Generic[Model]):
 
     def descend(self, gradient: Model, clock: Clock) -> "Trainable[Model]":
         optimiser = self.optimiser
+        if self.extra_loss:
+            gradient = optax.tree.add(gradient, jax.grad(self.extra_loss)(self.model))
         fused, unfuse = _fuse(_learned(gradient))
         fused, adam = optimiser.adam.update(optimiser.clipped(fused), self.adam)
         direction = unfuse(fused)
@@ -103,7 +107,7 @@ class Trainable(eqx.Module, Generic[Model]):
             return old.after(change) if _is_measured(old) else old - rate * direction
 
         model = jax.tree.map(moved, self.model, gradient, direction, is_leaf=_is_measured)
-        return Trainable(model, adam, optimiser)
+        return Trainable(model, adam, optimiser, self.extra_loss)
 
 
 def _fuse(model: Model) -> tuple[list[PyTree], Callable[[list[PyTree]], Model]]:

@@ -44,7 +44,7 @@ def suit_self_play(draft: Draft, problem: Problem) -> Layer | None:
     values: dict[str, object] = {"num_envs": GAMES}
     if info.takes_turns:
         values["eval_episodes"] = 100
-    if draft.algorithm == "ppo":
+    if draft.parent == "ppo":
         values |= FOR_PPO
     elif "updates_per_step" in settings_of(draft.kind):
         values |= WITH_REPLAY

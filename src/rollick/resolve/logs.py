@@ -36,7 +36,7 @@ def read(draft: Draft, resumed: Path | None = None) -> Dataset:
     """Read the run's log, in the terms of the policy that it goes on from, if there is one."""
     run, known = draft.settings.run, _remember(draft, resumed)
     # A method with no replay takes only the actions from its demonstrations.
-    is_cloning = draft.kind is ALGORITHMS["bc"] or not has_replay(draft.kind)
+    is_cloning = draft.parent == "bc" or not has_replay(draft.kind)
     is_cloning = is_cloning and draft.algorithm != AUTO
     try:
         log = reading.read(run.log, run.columns, known)

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     target: Array
     valid: Array
     cost_target: Array | None = None  # [..., cost], with limits
+    value: Array | None = None  # when the rollout was played
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,13 @@ class WithClipping(WithCritic, WithRollouts):
     value_target: Literal["gae", "returns"] = setting(
         "gae", "Regress values on the lambda-return, or on the plain discounted return."
     )
+    value_clip_range: Schedule | None = setting(
+        None, "How far a value may move in one rollout and still gain, in learned units.", least=0
+    )
+    target_kl: float | None = setting(
+        None, "Leave a rollout once the policy's KL divergence passes 1.5 times this.", above=0
+    )
+    normalise_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
     value_coefficient: float = setting(0.5, "Weight of the value loss.", least=0)
     entropy_coefficient: Schedule = setting(0.0, "Weight of the entropy bonus.", least=0)
     log_std: float = setting(0.0, "Starting log deviation of a continuous action.", fixed=True)

@@ -57,6 +57,10 @@ class WithEpsilon(WithRandomActions):
         torso, head = self.online(state)
         return PolicyNetworks(torso, Greedy(head))
 
+    def trained_networks(self, state: AgentState) -> PolicyNetworks:
+        torso, head = self.online(state)
+        return PolicyNetworks(torso, Greedy(head), head)
+
     def act(
         self, state: AgentState, observation: Observation, carry: None, clock: Clock, key: Array
     ) -> Decision:

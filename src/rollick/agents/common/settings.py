@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.agents.base import Agent, Decision, Learned, Metrics
+from rollick.agents.base import UPDATES_MADE, Agent, Decision, Learned, Metrics
+from rollick.agents.common.extra_losses import with_extra_losses
 from rollick.buffers.hindsight import Hindsight
 from rollick.buffers.priorities import Prioritising
 from rollick.buffers.replay import ReplayBuffer
@@ -192,11 +193,25 @@ class WithRollouts(Agent):
         state: State,
         samples: Samples,
         key: Array,
+        clock: Clock | None = None,
+        should_stop: Callable[[Metrics], Array] | None = None,
     ) -> Learned:
-        """Apply `update(state, minibatch)` over each epoch of these [time, env] samples."""
-        return Learned(
-            *over_epochs(update, state, samples, self.epochs, self.batch_size, self.together, key)
-        )
+        """Apply `update(state, minibatch)` over each epoch of these [time, env] samples.
+
+        With the `clock`, a subclass's extra losses are added. The first update of whose metrics
+        `should_stop` is true is not taken, and nor is any after it.
+        """
+
+        def extended(state: State, minibatch: Samples) -> tuple[State, Metrics]:
+            if clock is None:
+                return update(state, minibatch)
+            return with_extra_losses(
+                self, lambda *x: Learned(*update(*x)), clock, key, state, minibatch
+            )[:2]
+
+        sizes = self.epochs, self.batch_size, self.together
+        state, metrics, made = over_epochs(extended, state, samples, *sizes, key, should_stop)
+        return Learned(state, metrics if made is None else metrics | {UPDATES_MADE: made})
 
     def first_update(self, spec: Spec) -> int:
         return self.rollout_steps * spec.num_envs
