@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from rollick.evaluation.evaluate import Evaluation, evaluate
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
+    from rollick.learner import Learner
     from rollick.policy.export.files import export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
@@ -83,6 +84,7 @@ __all__ = [
     "Exponential",
     "JaxEnv",
     "JaxTeam",
+    "Learner",
     "Linear",
     "Match",
     "Piecewise",
@@ -122,6 +124,7 @@ _HOMES = {
     "analysis.estimates": ("estimate",),
     "analysis.matches": ("Match", "match"),
     "policy.export.files": ("export_onnx",),
+    "learner": ("Learner",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),
     "reports.returns": ("plot_returns",),

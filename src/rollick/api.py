@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
@@ -78,21 +78,18 @@ def train(  # type: ignore[misc]
     off, so that breakpoints work. With `seeds`, it gives a run for each, trained side by side.
     `trust` allows the code that is named by the `config` of someone else's run.
     """
-    # A config on its own is a script of the user's. One in a run's folder may be a stranger's.
-    written = config_file.read(config) if config else None
-    if written and written.path and folder.holds_results(written.path.parent):
-        check_trusted(written, trust, _name_replaced(algorithm, env, env_args, settings))
+    written = read_config(config, trust, name_replaced(algorithm, env, env_args, settings))
     if seeds is None:
         prepare_process((written.settings if written else {}) | settings, debug)
     else:
         runtime.tune()  # each seed's own process takes the threads and the devices
     request = request_for(algorithm, env, config, preset, env_args, **settings)
     out = out or (written.out if written else None)
-    path, callbacks = Path(out) if out else None, _list_callbacks(callback)
+    path, callbacks = Path(out) if out else None, list_callbacks(callback)
     if path:
         folder.check_free(path)
     if seeds is None:
-        return _read_run(request, *launch(request, path, _as_callbacks(callbacks), quiet, debug))
+        return _read_run(request, *launch(request, path, as_callbacks(callbacks), quiet, debug))
     if debug or "seed" in settings:
         raise Refused("--seeds makes several runs, and goes with neither --seed nor --debug.")
     numbers = seed_runs.read(seeds)
@@ -122,12 +119,11 @@ def resume(
     `algorithm` where the run could not name its own. A folder of seeds gives a list of runs.
     `trust` allows the code that the run names, if you have not trained with it on this machine.
     """
-    path, callbacks = Path(path), _list_callbacks(callback)
+    path, callbacks = Path(path), list_callbacks(callback)
     if not path.is_dir():
         raise Refused(f"{path} is not a folder. Give the folder that training wrote.")
-    replaced = _name_replaced(algorithm, env, env_args, settings)
     if numbers := seed_runs.found_in(path):
-        configs = []
+        configs, replaced = [], name_replaced(algorithm, env, env_args, settings)
         for each in path.glob(f"seed-*/{config_file.NAME}"):
             with contextlib.suppress(Refused):
                 configs.append(run_config.read(each.parent).written)
@@ -140,12 +136,27 @@ def resume(
         request = request_for(algorithm, env, model, True, env_args, **settings)
         paths = seed_runs.run(path, numbers, arguments, request, settings, callbacks, quiet)
         return [_read_run(request, each) for each in paths]
+    with resuming(path, algorithm, env, env_args, settings, trust, debug) as (request, earlier):
+        return _read_run(request, *launch(request, earlier, as_callbacks(callbacks), quiet, debug))
+
+
+@contextlib.contextmanager
+def resuming(
+    path: Path,
+    algorithm: str | Agent | type[Agent] | None,
+    env: object,
+    env_args: Mapping[str, object] | None,
+    settings: dict[str, object],
+    trust: bool,
+    debug: bool = False,
+) -> Iterator[tuple[Request, Earlier]]:
+    """Lock a run's folder, and give the request that continues it with these changes."""
     config = run_config.read(path)
     check_algorithm(config)
     written, named = config.written, {"algorithm": algorithm, "env": env}
     needed = {name for name, given in named.items() if given is None} | written.settings.keys()
     run_config.check_not_moved(written, needed - settings.keys())
-    check_trusted(written, trust, replaced)
+    check_trusted(written, trust, name_replaced(algorithm, env, env_args, settings))
     prepare_process(written.settings | settings, debug)
     factory = factory_for(written, env, env_args, settings)
     # An edit of the file is a change like any other, so `before` is as the run was trained.
@@ -158,10 +169,20 @@ def resume(
         earlier = Earlier.in_folder(path)
         check_changes(before.settings, request.settings, earlier.progress)
         earlier.make_room()
-        return _read_run(request, *launch(request, earlier, _as_callbacks(callbacks), quiet, debug))
+        yield request, earlier
 
 
-def _name_replaced(
+def read_config(
+    path: PathLike | None, trust: bool, replaced: set[str]
+) -> config_file.ConfigFile | None:
+    """A config on its own is a script of the user's. One in a run's folder may be a stranger's."""
+    written = config_file.read(path) if path else None
+    if written and written.path and folder.holds_results(written.path.parent):
+        check_trusted(written, trust, replaced)
+    return written
+
+
+def name_replaced(
     algorithm: object,
     env: object,
     env_args: Mapping[str, object] | None,
@@ -172,11 +193,11 @@ def _name_replaced(
     return heading | settings.keys() | {f"env_args.{name}" for name in env_args or ()}
 
 
-def _list_callbacks(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
+def list_callbacks(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
     return [callback] if callable(callback) else list(callback or ())
 
 
-def _as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]:
+def as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]:
     return [each if isinstance(each, Callback) else FunctionCallback(each) for each in given]
 
 

@@ -10,6 +10,7 @@ from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
 from rollick.envs.options import EnvOptions
+from rollick.envs.outside import Outside
 from rollick.envs.twin_check import matches
 from rollick.envs.vector.subproc import SubprocVecEnv
 from rollick.spaces.info import EnvInfo
@@ -51,6 +52,10 @@ def inspect(
         return Inspected(processes.info, workers=processes, allowance=allowance)
     instance = factory.make(options, opened)
     info, compiled = info_of(instance), instance if is_jax_env(instance) else None
+    if isinstance(factory, Outside):
+        allowance.may_play, allowance.is_capped = False, True
+        info = dataclasses.replace(info, num_envs=1, repeatable=False)
+        return Inspected(info, instance, allowance=allowance)
     is_single = options.single_instance or (factory.is_instance and not compiled)
     allowance.is_capped |= is_single
     if is_single and not info.is_vector:

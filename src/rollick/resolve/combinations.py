@@ -13,6 +13,7 @@ from rollick.agents import ALGORITHMS
 from rollick.agents.base import ActionKind, Agent
 from rollick.config.layers import AUTO, Draft
 from rollick.config.run import SELF
+from rollick.envs.outside import Outside
 from rollick.errors import flag
 from rollick.settings import settings_of
 from rollick.spaces.info import EnvInfo
@@ -21,7 +22,7 @@ from rollick.spaces.info import EnvInfo
 ENV, LOG, LOG_ALONE, LOG_AND_ENV = "environment", "log", "log alone", "log and environment"
 GUIDED, SINGLE, FROM_PYTHON = "policy and its log", "single instance", "stepped from Python"
 SELF_PLAY, FIXED_OPPONENT = "self-play", "fixed opponent"
-EVALUATED, ENV_ARGS, TUNED = "evaluated", "arguments", "tuned"
+EVALUATED, ENV_ARGS, TUNED, OWN_LOOP = "evaluated", "arguments", "tuned", "own loop"
 # These are known only once the environment is open.
 ONE_AGENT, TURNS, VECTOR = "one agent", "turns", "vector environment"
 # These are known from its spaces.
@@ -78,6 +79,31 @@ _ONE_POLICY = "which {algorithm} cannot train. Use ppo or dqn."
 
 # The first conflict that a run meets is the one that it is told of.
 CONFLICTS = (
+    # A `Learner`, whose steps come from the user's own loop.
+    *_each(
+        OWN_LOOP,
+        "workers vary_env opponent action_repeat pixels end_on_life_loss reward_function "
+        "metrics_function joint same_action",
+        "{flag} works on an environment that rollick steps. With a Learner, do it in your loop.",
+    ),
+    Conflict(
+        (OWN_LOOP, "hindsight"),
+        "--hindsight asks the environment how other goals would be rewarded, and a Learner has "
+        "none to ask. Leave it out.",
+    ),
+    Conflict((OWN_LOOP, "devices"), "A Learner learns on one device. Leave out --devices."),
+    *_each(
+        OWN_LOOP,
+        "eval_every eval_env_args keep_at video_every watch_every",
+        "With a Learner, {flag} needs an eval_env to play on. Give one, or leave it out.",
+        ("eval_env",),
+    ),
+    Conflict(
+        (OWN_LOOP,),
+        "{algorithm} starts and stops each episode by itself, which your own loop does not allow. "
+        "Use {others}.",
+        algorithms=lambda kind: kind.controls_resets,
+    ),
     # A log, alone or beside an environment.
     *_each(ENV, "columns clone_updates", "{flag} needs a log. Give --data.", (LOG,)),
     Conflict(
@@ -385,6 +411,7 @@ def find_features(draft: Draft, info: EnvInfo | None) -> set[str]:
         LOG_AND_ENV: has_env and run.log is not None,
         GUIDED: run.is_guided,
         SINGLE: has_env and settings.is_single_instance,
+        OWN_LOOP: isinstance(settings.factory, Outside),
         FROM_PYTHON: bool(run.workers or options.need_python or not run.twin),
         SELF_PLAY: is_self_play,
         FIXED_OPPONENT: run.opponent not in (None, SELF),

@@ -8,6 +8,7 @@ from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import Request
 from rollick.envs.inspection import Inspected
 from rollick.envs.notes import Caution
+from rollick.envs.outside import Outside
 from rollick.errors import Refused
 from rollick.resolve import combinations, control, games, lists, logs, sizes, starting
 from rollick.resolve.compatibility import check_combination, codec_for, spec_for
@@ -55,9 +56,11 @@ def add_time_limit(draft: Draft, problem: Problem) -> Layer | None:
 
 
 def drop_evaluation(draft: Draft, problem: Problem) -> Layer | None:
-    """Turn evaluation off for a vector environment that cannot be opened twice."""
+    """Turn evaluation off where there is no environment that it could play on."""
     settings, run = draft.settings, draft.settings.run
     has_another = run.eval_env is not None and run.eval_env is not draft.factory.recipe
+    if isinstance(draft.factory, Outside) and not has_another:
+        return Layer(Origin.PROBLEM, {"eval_every": 0})
     if has_another or not (
         problem.info.is_vector and settings.is_single_instance and run.evaluates
     ):

@@ -5,6 +5,7 @@ All that can be refused has been by the end of `build`, and nothing has been wri
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from rollick.core import Frame, Spec
 from rollick.datasets.dataset import Dataset
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
+from rollick.envs.outside import Outside
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv, in_process
@@ -34,7 +36,9 @@ from rollick.loop import capacity
 from rollick.loop.drivers.base import Driver
 from rollick.loop.drivers.compiled import CompiledDriver
 from rollick.loop.drivers.host import HostDriver
+from rollick.loop.drivers.lanes import STAGGERED
 from rollick.loop.drivers.offline import OfflineDriver
+from rollick.loop.drivers.own_loop import OwnLoopDriver
 from rollick.loop.extension import Extension
 from rollick.loop.guide import Guide
 from rollick.loop.lagrangian import Lagrangian
@@ -58,7 +62,7 @@ class Built:
     config: Config
     progress: Progress
     loop: Loop
-    env: HostEnv | CompiledEnv | Frame  # with a log alone, one of its frames
+    env: HostEnv | CompiledEnv | Frame  # an example frame, where nothing can be stepped
     driver_class: Callable[..., Driver]
     blank: Callable[[np.ndarray], RunState]  # from the run's seeds
     shapes: RunState  # of what that gives
@@ -102,6 +106,11 @@ def build(
 
     driver_class: type[Driver] = CompiledDriver if isinstance(env, CompiledEnv) else HostDriver
     driver_class = OfflineDriver if config.is_offline else driver_class
+    create_driver: Callable[..., Driver] = driver_class
+    if isinstance(config.factory, Outside):
+        spec = dataclasses.replace(loop.spec, num_envs=STAGGERED)
+        wide = _create_extensions(config, spec, loop.buffer.is_on_policy)
+        driver_class, create_driver = OwnLoopDriver, functools.partial(OwnLoopDriver, wide=wide)
 
     @jax.jit
     def blank(seeds: Array) -> RunState:
@@ -123,7 +132,7 @@ def build(
         progress=progress,
         loop=loop,
         env=env,
-        driver_class=driver_class,
+        driver_class=create_driver,
         blank=blank,
         shapes=shapes,
         evaluator=evaluator,
@@ -167,9 +176,13 @@ def _open_environments(
     opened: contextlib.ExitStack,
     notes: list[str],
     progress: Progress,
-) -> tuple[HostEnv | CompiledEnv, list[gymnasium.Env]]:
+) -> tuple[HostEnv | CompiledEnv | Frame, list[gymnasium.Env]]:
     """Open what training steps, and list any of its environments that are in this process."""
     num_envs, codec, options = config.run.num_envs, config.env_codec, config.env
+    if isinstance(config.factory, Outside):
+        if not progress.steps:
+            progress.unseen_costs = sorted(options.limits)
+        return config.factory.example_frame(codec, options), []
     if inspected.compiled and inspected.trains_compiled(options, config.run.twin):
         if inspected.compiled is not inspected.instance:
             notes.append(

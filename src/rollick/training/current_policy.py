@@ -36,6 +36,7 @@ def current_policy(
     seating = config.seating
     shows_own_mask = seating and seating.codec.takes_turns and codec.observations.mask_path
     is_made = codec.is_team or codec.pointing or (seating and not shows_own_mask)
+    is_made = is_made or driver.always_masks
     if masked := progress.masked if is_made else driver.state.observer.stack.mask is not None:
         facts["masked"] = masked if codec.is_team else True
     if "game" in config.agent.accepts:

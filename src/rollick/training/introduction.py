@@ -8,6 +8,7 @@ import jax
 
 from rollick import runtime
 from rollick.config.config import Config
+from rollick.envs.outside import Outside
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.errors import flag
 from rollick.settings import settings_of
@@ -45,6 +46,8 @@ def introduction(built: Built, folder: Path) -> str:
     }
     if config.is_offline:
         rows["envs"] = f"none, so a step is one update; learning on {runtime.device().platform}"
+    if isinstance(config.factory, Outside):
+        rows["envs"] = f"stepped by your own loop, learning on {runtime.device().platform}"
     if seating := config.seating:
         pool = f", and in {seating.pool_games} of the games a pool of {seating.pool_size}"
         none = f", with no pool in so few games ({flag('num_envs')}, {flag('pool_share')})"

@@ -58,17 +58,18 @@ def open_trainer(
     signals: Signals,
     quiet: bool = False,
     debug: bool = False,
+    computing: contextlib.ExitStack | None = None,
 ) -> tuple[Trainer, bool]:
     """Make a trainer that is ready to advance, and that lasts for as long as `opened` does.
 
     All that can be refused is refused before the folder is touched. The `signals` are held back
-    from then on, for the trainer to stop at.
+    from then on, for the trainer to stop at. JAX's settings last as long as `computing`, if given.
     """
     earlier = place if isinstance(place, Earlier) else None
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
     opened.enter_context(stopwatch.shared.watching(Watchdog().look))
     paused_before = stopwatch.shared.paused
-    devices = hosts.set_up(request.settings.run, opened)
+    devices = hosts.set_up(request.settings.run, computing or opened)
     outputs = Outputs(request.settings.run, opened)
     problem, config = prepare(request, earlier.path if earlier else None, saved, opened)
     built = build(config, problem.inspected, progress, opened, problem.log, debug)
@@ -88,7 +89,7 @@ def open_trainer(
     budget = Budget.of(config, built.progress, cap, path)
     state, outside = start.first_state(built, saved, display.say)
     state = budget.first_state(state)
-    opened.enter_context(jax.disable_jit(debug))
+    (computing or opened).enter_context(jax.disable_jit(debug))
     driver = built.driver_class(built.loop, hosts.packed(state, devices, built), built.env)
     exact = start.begin(driver, saved, outside, display.say)
     built.progress.count_steps(

@@ -54,3 +54,11 @@ class Signals:
     def deliver(self) -> NoReturn:
         number = self.hearer.received or 0
         raise KeyboardInterrupt if number == signal.SIGINT else Signalled(128 + number)
+
+
+class NoSignals(Signals):
+    """Leaves every signal to the program that the run is a part of."""
+
+    def __enter__(self) -> "Signals":
+        self.received, self.previous, self.hearer = None, {}, self
+        return self

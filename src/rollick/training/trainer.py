@@ -28,7 +28,10 @@ SPARE_FILES = 16
 
 
 class Trainer:
-    """Call `run`, or else `advance` as often as you like and then `close`. It is a `RunView`."""
+    """Call `run`, or else `advance` as often as you like and then `close`. It is a `RunView`.
+
+    Whoever works the driver themselves calls `begin_slice` and `end_slice` in place of `advance`.
+    """
 
     def __init__(
         self,
@@ -74,20 +77,15 @@ class Trainer:
 
     def advance(self, until: Counts) -> None:
         """Train up to that point, doing all that falls due, unless the run ends or is stopped."""
-        with self._saving_on_failure():
+        with self.saving_on_failure():
             while not (self.interrupted() or self.is_over or self._has_reached(until)):
-                self._take_slice(until)
-                if not self.driver.pending_batches:
-                    self._do_what_is_due()
-                self.saving.run_if_due(self.save)
-                status = self.status()
-                for callback in self.callbacks:
-                    callback.on_status(status)
+                self.driver.advance(*self.begin_slice(until))
+                self.end_slice()
 
     def close(self) -> None:
         """Finish the run if it is over, and in any case save it."""
         if self.is_over and not self.interrupted():
-            with self._saving_on_failure():
+            with self.saving_on_failure():
                 if self.progress.logged_at < self.steps:
                     self._log_training()
                 for callback in self.callbacks:
@@ -100,8 +98,8 @@ class Trainer:
         has_come = self.steps >= point.steps or self.episodes >= point.episodes
         return has_come and not self.driver.pending_batches
 
-    def _take_slice(self, until: Counts) -> None:
-        """Let the driver work for a moment, but not past anything that is due."""
+    def begin_slice(self, until: Counts) -> Counts:
+        """Give the point up to which the driver may work, which is not past anything due."""
         driver, budget = self.driver, self.budget
         budget.before_slice(driver)
         stops = [
@@ -113,11 +111,21 @@ class Trainer:
         stops += [callback.next_due(self) for callback in self.callbacks]
         if self.progress.reached:
             stops.append(Counts(self.steps))
-        step, started = self.steps, stopwatch.now()
-        driver.advance(min(stop.steps for stop in stops), min(stop.episodes for stop in stops))
+        self.slice_began = self.steps, stopwatch.now()
+        return Counts(min(stop.steps for stop in stops), min(stop.episodes for stop in stops))
+
+    def end_slice(self) -> None:
+        """Take stock of what the driver has done since `begin_slice`, and do all that is due."""
+        driver, (step, started) = self.driver, self.slice_began
         self._take_stock()
         self.progress.masked = sorted({*self.progress.masked, *driver.masked()})
-        budget.after_slice(driver, self.steps - step, stopwatch.now() - started)
+        self.budget.after_slice(driver, self.steps - step, stopwatch.now() - started)
+        if not driver.pending_batches:
+            self._do_what_is_due()
+        self.saving.run_if_due(self.save)
+        status = self.status()
+        for callback in self.callbacks:
+            callback.on_status(status)
 
     @property
     def _next_save(self) -> float:
@@ -205,7 +213,7 @@ class Trainer:
             callback.on_save()
 
     @contextlib.contextmanager
-    def _saving_on_failure(self) -> Iterator[None]:
+    def saving_on_failure(self) -> Iterator[None]:
         try:
             # Held in reserve, so that the run can be saved if its environment uses up the rest.
             with contextlib.ExitStack() as spare_files:

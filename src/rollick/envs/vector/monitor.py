@@ -85,7 +85,7 @@ class Monitor:
                 self.whole = []
                 return
 
-    def failure(self, fault: str) -> RunFailed:
+    def failure(self, fault: str) -> Exception:
         return RunFailed(
             f"Copy {self.index} of the environment, at its step {self.steps}: {fault}. "
             "`rollick check` tests an environment for faults like this."

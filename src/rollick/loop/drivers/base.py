@@ -16,6 +16,8 @@ SLICE_SECONDS = 0.25
 
 
 class Driver(abc.ABC):
+    always_masks = False  # its frames have a mask whether or not the environment gave one
+
     def __init__(self, loop: Loop, packed_state: PackedState) -> None:
         self.loop, self.packed_state = loop, packed_state
         self.finished: list[Finished] = []  # for the trainer to take

@@ -6,8 +6,10 @@ and a compiled function takes only the arrays that it reads and returns only tho
 in the very buffers that it was given.
 """
 
+import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -32,13 +34,36 @@ def is_debugging() -> bool:
     return jax.config.values["jax_disable_jit"]
 
 
+@dataclass(frozen=True)
+class InPlace:
+    """This compiled function replaces a state's `changed` arrays, and only reads the `read`."""
+
+    owner: "PackedState"
+    compiled: Program
+    changed: list[int]
+    read: list[int]
+
+    def __call__(self, *args: PyTree) -> PyTree:
+        arrays, answers = self.owner.arrays, list[tuple[list[Array], PyTree]]()
+        arguments = [arrays[i] for i in self.changed], [arrays[i] for i in self.read], *args
+        try:
+            # Python raises for Ctrl-C as soon as a call returns. An assignment would come too late
+            # for that, and lose the only copy of what was donated.
+            answers.extend(itertools.starmap(self.compiled, [arguments]))
+        finally:
+            for new, _ in answers:
+                for index, array in zip(self.changed, new, strict=True):
+                    arrays[index] = array
+        return answers[0][1]
+
+
 class PackedState:
     def __init__(self, state: RunState) -> None:
         self._hold(state)
 
     def reshape(self, state: RunState) -> None:
         """Hold a state whose arrays have other shapes. Its functions must then be made again."""
-        self.arrays: list[Array] = []
+        self.arrays: list[PyTree] = []  # of JAX or of NumPy
         self._hold(state)
 
     def _hold(self, state: RunState) -> None:
@@ -98,6 +123,17 @@ class PackedState:
         """
         if is_debugging():
             return self._call_directly(function)
+        return self.compile(function, examples, tiny, main)
+
+    def compile(
+        self,
+        function: Change,
+        examples: tuple[PyTree, ...],
+        tiny: bool,
+        main: bool = False,
+        donates: bool = True,
+    ) -> InPlace:
+        """Unless it `donates`, a call leaves the arrays that it replaces as they were."""
         changed: list[int] = []
 
         @jax.jit
@@ -123,22 +159,17 @@ class PackedState:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return apply(arrays, *args)
 
-        options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
+        options = {
+            "donate_argnums": 0 if donates else (),
+            "compiler_options": runtime.compiler_options(tiny),
+        }
         given = ([self.arrays[i] for i in indices] for indices in (changed, read))
         compiled = (
             self._compile_main(trimmed, (*given, *examples), **options)
             if main
             else self._jit(trimmed, **options)
         )
-
-        def call(*args: PyTree) -> PyTree:
-            arrays = self.arrays
-            new, result = compiled([arrays[i] for i in changed], [arrays[i] for i in read], *args)
-            for index, array in zip(changed, new, strict=True):
-                arrays[index] = array
-            return result
-
-        return call
+        return InPlace(self, compiled, changed, read)
 
     def _call_directly(self, function: Change) -> Program:
         def call(*args: PyTree) -> PyTree:

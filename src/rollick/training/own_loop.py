@@ -1,0 +1,135 @@
+"""Seeing through a run whose steps come from the user's own loop, in its thread or in another."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+import jax
+
+from rollick import runtime
+from rollick.callbacks.base import Counts
+from rollick.loop.drivers.base import SLICE_SECONDS
+from rollick.loop.drivers.own_loop import OwnLoopDriver
+from rollick.policy import file as policy_file
+from rollick.policy.policy import Policy, contents_of
+from rollick.training.trainer import Trainer
+
+BREATH = 2e-4  # seconds between two turns in the background, in which a waiting thread gets its own
+
+
+class Session:
+    """A session learns in the caller's thread, whenever it is told to `work`."""
+
+    def __init__(self, trainer: Trainer, in_background: bool = False) -> None:
+        assert isinstance(trainer.driver, OwnLoopDriver)
+        self.trainer, self.driver = trainer, trainer.driver
+        self.device = jax.default_device.value
+        self.lock = threading.RLock()  # over the trainer's state
+        self.final: Policy | None = None  # that the run gives, once it is over
+        self.failure: Exception | None = None
+        self.actor = self.driver.open_actor(in_background)
+        self._begin_slice()
+        if trainer.is_over:
+            self.actor.seal()
+            self._take_turn(is_last=True)
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        """Apply the run's settings of JAX, which must not hold while the user's own code runs."""
+        with runtime.own_settings(), jax.default_device(self.device):
+            yield
+
+    def work(self) -> None:
+        """Do all the learning, and whatever else, that the steps so far have made due."""
+        while self._has_work:
+            with self.computing():
+                self._take_turn()
+
+    def close(self, waits: bool) -> None:
+        """Save the run, if it has not ended. Seal the actor first."""
+        if not (self.final or self.failure):
+            with self.computing():
+                self._take_turn(is_last=True)
+
+    def policy(self) -> Policy:
+        with self.lock, self.computing():
+            return self.final or self.trainer.policy()
+
+    @property
+    def _has_work(self) -> bool:
+        is_wanted = self.driver.has_work or self._is_pause_due or self.actor.sealed is not None
+        return is_wanted and not (self.final or self.failure)
+
+    @property
+    def _is_pause_due(self) -> bool:
+        has_come = self.actor.steps >= self.stop.steps or self.actor.episodes >= self.stop.episodes
+        return has_come or time.monotonic() > self.deadline
+
+    def _begin_slice(self) -> None:
+        self.stop = self.trainer.begin_slice(Counts())
+        self.deadline = time.monotonic() + SLICE_SECONDS
+
+    def _take_turn(self, is_last: bool = False) -> None:
+        """Learn a little. If the trainer is due a look at the run, let it have one."""
+        with self.lock:
+            is_sealed, is_due = self.actor.sealed is not None, self._is_pause_due
+            try:
+                self.driver.advance(math.inf, math.inf)
+                if (is_last or not self.driver.has_work) if is_sealed else is_due:
+                    self._pause(is_sealed)
+            except Exception as error:
+                self.failure = error
+                raise
+
+    def _pause(self, is_sealed: bool) -> None:
+        trainer = self.trainer
+        with trainer.saving_on_failure():
+            trainer.end_slice()
+        if is_sealed:
+            trainer.close()
+            self.final = self._load_best() if trainer.is_over else trainer.policy()
+        elif trainer.is_over:
+            with self.actor.lock:
+                self.actor.seal()
+        else:
+            self._begin_slice()
+
+    def _load_best(self) -> Policy:
+        """Load the run's policy, and compile it here, where no action waits."""
+        path, network = policy_file.file_of(self.trainer.path), self.trainer.config.agent.network
+        policy, state = policy_file.load(path, network=network), None
+        for _ in ("at an episode's start", "and later"):
+            state = contents_of(policy).act(state, self.driver.like, None, None)[1]
+        return policy
+
+
+class BackgroundSession(Session):
+    """This session learns on a thread of its own, so that no action waits for an update."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer, in_background=True)
+        self.woken, self.is_closing = threading.Event(), False
+        self.thread = threading.Thread(target=self._run, name="rollick.Learner", daemon=True)
+        self.thread.start()
+
+    def work(self) -> None:
+        if self._has_work:
+            self.woken.set()
+
+    def close(self, waits: bool) -> None:
+        self.is_closing = not waits
+        self.woken.set()
+        self.thread.join()
+        super().close(waits)
+
+    def _run(self) -> None:
+        with self.computing(), contextlib.suppress(Exception):  # which `failure` holds
+            while not (self.is_closing or self.final):
+                self.woken.clear()
+                if self._has_work:
+                    self._take_turn()
+                    time.sleep(BREATH)
+                elif not self.is_closing:
+                    self.woken.wait(SLICE_SECONDS)
