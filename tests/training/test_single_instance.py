@@ -70,7 +70,7 @@ def test_a_rigs_best_policy_is_still_scored_afresh(sent, capsys):
 def test_the_survey_comes_out_of_the_budget_and_the_config_repeats_the_run(sent, capsys):
     rollick.train("auto", Rig, steps=400, single_instance=True, out="first")
     assert total_in(capsys.readouterr().out) == len(sent) <= 400
-    assert config_file.read("first").settings["survey_steps"] == 40
+    assert sum(config_file.read("first").settings["opening_steps"]) == 40
     rollick.train(config="first/config.toml", out="again", quiet=True)
     assert same_weights("first", "again")
 

@@ -85,6 +85,13 @@ class RunOptions(Settings):
         "Steps that a single instance took before training. It writes this, so as to repeat.",
         least=0,
     )
+    opening_steps: tuple[int, int] | None = setting(
+        None,
+        "The survey's fresh and held random steps, kept as the first. It writes this to repeat.",
+        least=0,
+        most=10**6,
+        fixed=True,
+    )
     seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53, fixed=True)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**20, fixed=True)
     workers: int = setting(

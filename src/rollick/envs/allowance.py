@@ -1,9 +1,21 @@
 """How much random play may come before training, to learn what an environment is like."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.envs.vector.monitor import Step
 
 SHARE = 0.1  # of the budget in steps
+
+
+class Round(NamedTuple):
+    """A round is one action of each environment, and their answers. A reset has no actions."""
+
+    actions: np.ndarray | None
+    steps: list[Step]
 
 
 @dataclass
@@ -13,7 +25,13 @@ class SurveyAllowance:
     budget: int | None = None  # the run's, in steps
     may_play: bool = True  # false where the run starts from a log or a policy
     is_capped: bool = False  # once the environment is known to be a single instance
-    taken: int = 0
+    taken: int = 0  # and not kept
+    opening: list[Round] = field(default_factory=list)  # kept, to be the run's first steps
+
+    def keep(self, stretches: list[list[Round]]) -> None:
+        """Hand these stretches of play to the run, which counts their steps as its own."""
+        self.opening = [each for stretch in stretches for each in stretch]
+        self.taken -= sum(len(x.steps) for x in self.opening if x.actions is not None)
 
     @property
     def share(self) -> float:

@@ -11,7 +11,7 @@ from rollick.config.layers import Draft, Layer, Origin
 from rollick.core import Choices, Continuous, MixedActions
 from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
-from rollick.resolve import recipes, starting
+from rollick.resolve import few_steps, opening, recipes, starting
 from rollick.resolve.combinations import has_replay
 from rollick.resolve.recipes import RECIPES, Recipe, Resources
 from rollick.resolve.survey import Survey, survey
@@ -42,7 +42,7 @@ def choose_algorithm(
     seconds = 60 * (run.minutes or 0)
     steps: float | None = run.steps if asked.get("steps") else None
     if run.episodes and not steps:
-        steps = run.episodes * _estimate_length(found)
+        steps = run.episodes * recipes.estimate_length(found)
     budget = Resources(seconds or math.inf, steps or math.inf, found.step_seconds / max(workers, 1))
     if not (seconds or steps):
         settings["minutes"] = minutes = _choose_minutes(found, budget)
@@ -58,6 +58,9 @@ def choose_algorithm(
         why += ", no episode ended early, and there is time for many updates"
     make = RECIPES.get(algorithm)
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
+    if scarce := few_steps.adapt(algorithm, found, budget, recipe):
+        recipe = scarce
+        settings |= opening.keep(found, allowance) if allowance else {}
     own = recipes.self_play(found, ALGORITHMS[algorithm], recipe) if found.seats else {}
     settings = recipes.common(found) | recipe.settings | own | settings
     if asked.get("network"):
@@ -163,15 +166,9 @@ def _choose_minutes(found: Survey, budget: Resources) -> float:
     return minutes
 
 
-def _estimate_length(found: Survey) -> float:
-    """Estimate the length of a well-played episode."""
-    seen = [episode.length for episode in found.probe.episodes]
-    return found.probe.horizon or (min(5 * float(np.mean(seen)), 1000) if seen else 1000)
-
-
 def _choose_eval_episodes(found: Survey, budget: Resources) -> int:
     acting = (2e6 + recipes.image_flops(found)) / found.flops
-    episode = _estimate_length(found) * (found.probe.step_seconds + acting)
+    episode = recipes.estimate_length(found) * (found.probe.step_seconds + acting)
     return int(np.clip(EVALUATING * budget.seconds / episode, 4, 100))
 
 

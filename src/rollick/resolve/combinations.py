@@ -75,6 +75,9 @@ _ONLY_LOGS = (
     "environment as it learns, add --eval-env."
 )
 _OPENS_AGAIN = "which a single instance does not allow. Give a class or function that makes one"
+_NO_OPENING = (
+    "The survey's steps fill one agent's replay, which this run lacks. Use --opening-steps none."
+)
 _ONE_POLICY = "which {algorithm} cannot train. Use ppo or dqn."
 
 # The first conflict that a run meets is the one that it is told of.
@@ -284,6 +287,9 @@ CONFLICTS = (
         "not allow. Give rollick the single environment instead.",
         algorithms=lambda kind: kind.controls_resets,
     ),
+    # The survey's steps, which the config of an automatic run may ask for.
+    Conflict(("opening_steps",), _NO_OPENING, algorithms=lambda kind: not has_replay(kind)),
+    *(Conflict((other, "opening_steps"), _NO_OPENING) for other in (TEAM, SELF_PLAY)),
     # An environment that can be opened only once.
     Conflict(
         (SINGLE, "workers"),

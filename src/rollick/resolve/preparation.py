@@ -15,7 +15,7 @@ from rollick.envs.notes import Caution, Fault
 from rollick.errors import Refused, warn
 from rollick.evaluation import versus
 from rollick.evaluation.script import load_controller
-from rollick.resolve import auto, logs, starting
+from rollick.resolve import auto, logs, opening, starting
 from rollick.resolve.compatibility import check_combination
 from rollick.resolve.problem import Problem
 from rollick.resolve.rules import apply_rules
@@ -66,6 +66,8 @@ def _open_environment(
     allowance = starting.survey_allowance(run)
     if draft.algorithm == AUTO:
         draft = auto.choose_algorithm(draft, allowance, log)
+    if not saved:
+        opening.repeat(draft, allowance)
     # A resume goes on as it began, on a twin or from Python, since their states differ.
     twin = not saved.facts["env"] if saved else None
     options, workers = draft.settings.env, draft.settings.run.workers

@@ -1,9 +1,10 @@
 """Playing at random for a moment, to see what kind of task an environment is."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from jaxtyping import Array, PyTree
 
 from rollick.core import Actions, Episode, Frame, Parameterised
-from rollick.envs.allowance import SurveyAllowance
+from rollick.envs.allowance import Round, SurveyAllowance
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
 from rollick.envs.vector.monitor import Step
@@ -51,6 +52,7 @@ class Probe:
     reach: float  # how many times further the observation wanders when actions are held
     brightest: list[float]  # the largest value in each image
     played: Played | None = None
+    stretches: list[list[Round]] = field(default_factory=list)  # as `RandomPlay` has them
 
 
 class RandomPlay:
@@ -59,6 +61,7 @@ class RandomPlay:
     def __init__(self, env: HostEnv, spec: Actions, allowance: SurveyAllowance) -> None:
         self.env, self.allowance = env, allowance
         self.seconds = 0.0  # that the last step took, for one environment
+        self.stretches: list[list[Round]] = []  # one for each `play`, unless there are images
         self.draw = jax.jit(lambda mask, x: uniform_action(spec, env.num_envs, mask, key_from(x)))
         self.draw(env.frame.mask, np.zeros(2, np.uint32))
 
@@ -67,7 +70,9 @@ class RandomPlay:
 
         A seed that comes again holds the action, or takes the next best if that is no longer legal.
         """
-        env, previous = self.env, None
+        env, previous, rounds = self.env, None, [Round(None, self.env.latest)]
+        if not env.frame.images:
+            self.stretches.append(rounds)
         for seed in seeds:
             if seed is not previous or env.frame.mask is not None:
                 actions, previous = np.array(self.draw(env.frame.mask, seed)), seed
@@ -75,6 +80,8 @@ class RandomPlay:
             env.step(actions)
             self.seconds = (time.perf_counter() - started) / env.num_envs
             self.allowance.taken += env.num_envs
+            if self.stretches:
+                rounds.append(Round(actions, env.latest))
             yield actions
 
 
@@ -142,7 +149,19 @@ def probe(
         reach=_reach(np.array(plain.numbers), np.array(held.numbers)),
         brightest=np.maximum(plain.brightest, held.brightest).tolist(),
         played=_join([step for own in plain.steps + held.steps for step in own]),
+        stretches=player.stretches,
     )
+
+
+def play_again(
+    env: HostEnv, codec: SpaceCodec, allowance: SurveyAllowance, rounds: tuple[int, int]
+) -> list[list[Round]]:
+    """Take the steps of a probe whose two kinds of play lasted this many rounds."""
+    random, player = np.random.default_rng(0), RandomPlay(env, codec.actions.spec, allowance)
+    for count, longest_hold in zip(rounds, (1, LONGEST_HOLD), strict=True):
+        env.reset()
+        list(player.play(itertools.islice(_draw_seeds(random, longest_hold), count)))
+    return player.stretches
 
 
 def _draw_seeds(random: np.random.Generator, longest_hold: int) -> Iterator[np.ndarray]:

@@ -54,7 +54,7 @@ def common(found: Survey) -> dict[str, object]:
         "variance_floor": 0,
         "normalise_rewards": True,
         "largest_return": 5,
-        "gamma": _gamma(_horizon(found)),
+        "gamma": gamma_for(horizon(found)),
         "hindsight": "future" if found.has_goals else None,
         "item_size": _item_size(found),
     }
@@ -67,7 +67,7 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
     width = 64 if is_small and not spec.pictures else 128
 
     def steps_with(epochs: int) -> float:
-        forward = 2 * members * _forward_flops(found, width, 2, members) + image_flops(found)
+        forward = 2 * members * forward_flops(found, width, 2, members) + image_flops(found)
         return _count_affordable_steps(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
 
     is_crowded = bool(spec.team and spec.lists)
@@ -83,7 +83,7 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
         "epochs": epochs,
         "hidden": (width, width),
         "activation": "relu",
-        "gae_lambda": 0.8 if is_crowded else 0.9 if _horizon(found) < 50 else 0.95,
+        "gae_lambda": 0.8 if is_crowded else 0.9 if horizon(found) < 50 else 0.95,
         "learning_rate": f"linear {2e-3 if width == 64 else 1e-3} 2e-5",
         "entropy_coefficient": 0 if is_continuous else "linear 0.02 0.001",
         "log_std": -0.5,
@@ -96,11 +96,11 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
         # A reward and its priced cost nearly cancel, so noise harms more than a critic's bias.
         settings["gae_lambda"] = 0.8
         # A limit is on an undiscounted total. And noise has a cost, which would end it too soon.
-        settings["gamma"] = _gamma(np.clip(2 * (found.probe.horizon or 50), 10, 333))
+        settings["gamma"] = gamma_for(np.clip(2 * (found.probe.horizon or 50), 10, 333))
         settings["entropy_coefficient"] = "linear 0.02 0.001"
     if _pays_until_done(found):
         # The total is finite as it is, and a discount would reward putting costs off.
-        settings["gamma"] = _gamma(1000)
+        settings["gamma"] = gamma_for(1000)
     return Recipe(settings, steps, [])
 
 
@@ -108,7 +108,7 @@ def pqn(found: Survey, budget: Resources) -> Recipe:
     is_large = image_flops(found) > 2e6
     width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
     steps = _count_affordable_steps(
-        found, budget, 9 * (_forward_flops(found, width, layers) + image_flops(found))
+        found, budget, 9 * (forward_flops(found, width, layers) + image_flops(found))
     )
     num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
@@ -125,7 +125,7 @@ def dqn(found: Survey, budget: Resources) -> Recipe:
     spec = found.spec
     hidden = (256,) if spec.pictures else (64, 64) if 0 < spec.vector <= 8 else (128, 128)
     batch_size = 32 if spec.pictures else 64
-    flops = 5 * batch_size * (_forward_flops(found, hidden[0], len(hidden)) + image_flops(found))
+    flops = 5 * batch_size * (forward_flops(found, hidden[0], len(hidden)) + image_flops(found))
     # Where every reward tells something, fresh steps are worth more than further updates.
     is_rare = rewards_are_rare(found)
     recipe = _with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
@@ -150,7 +150,7 @@ def sac(found: Survey, budget: Resources) -> Recipe:
     wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
     for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
-        flops = batch_size * (12 * _forward_flops(found, width, 2) + 4 * image_flops(found))
+        flops = batch_size * (12 * forward_flops(found, width, 2) + 4 * image_flops(found))
         recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
         if _updates(recipe) >= updates:
             break
@@ -222,7 +222,7 @@ def maddpg(found: Survey, budget: Resources) -> Recipe:
     flops = (
         batch_size
         * members
-        * (5 * _forward_flops(found, 128, 2) + 3 * _forward_flops(found, 64, 2, members))
+        * (5 * forward_flops(found, 128, 2) + 3 * forward_flops(found, 64, 2, members))
     )
     recipe = _with_replay(found, budget, flops, 1, least=1 / 32)
     settings = {
@@ -297,7 +297,7 @@ def _with_replay(
 
 
 def _with_one_critic(found: Survey, budget: Resources) -> Recipe:
-    return _with_replay(found, budget, 128 * 8 * _forward_flops(found, 256, 2), 4, least=1 / 2)
+    return _with_replay(found, budget, 128 * 8 * forward_flops(found, 256, 2), 4, least=1 / 2)
 
 
 def _updates(recipe: Recipe) -> float:
@@ -325,7 +325,7 @@ def _list_flops(found: Survey) -> float:
     return sum(2 * x.rows * size * (x.width + (12 if x.is_edges else 3) * size) for x in lists)
 
 
-def _forward_flops(found: Survey, width: int, layers: int, members: int = 1) -> float:
+def forward_flops(found: Survey, width: int, layers: int, members: int = 1) -> float:
     ends = (found.spec.vector + found.spec.actions.outputs) / members
     return 2 * width * (ends + (layers - 1) * width)
 
@@ -347,8 +347,14 @@ def _num_envs(found: Survey, budget: Resources, wanted: int) -> int:
     )
 
 
-def _horizon(found: Survey) -> float:
+def horizon(found: Survey) -> float:
     return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
+
+
+def estimate_length(found: Survey) -> float:
+    """Estimate the length of a well-played episode."""
+    seen = [episode.length for episode in found.probe.episodes]
+    return found.probe.horizon or (min(5 * float(np.mean(seen)), 1000) if seen else 1000)
 
 
 def _is_steady(found: Survey) -> bool:
@@ -366,7 +372,7 @@ def _pays_until_done(found: Survey) -> bool:
     return not (found.probe.horizon or found.seats) and len(scores) >= 5 and max(scores) < 0
 
 
-def _gamma(horizon: float) -> float:
+def gamma_for(horizon: float) -> float:
     return round(1 - 1 / float(horizon), 3)
 
 

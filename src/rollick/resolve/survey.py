@@ -112,11 +112,9 @@ def survey(
             algorithms = _list_candidates(draft.add(Layer(Origin.PROBLEM, listed)), info, wanted)
         settings, codec = read_so_far()
         options, run, started = settings.env, settings.run, time.perf_counter()
-        envs = _open_again(draft.factory, options, inspected, opened)
-        if len(envs) == 1 and not (info.num_envs or inspected.compiled):
+        env, copies = open_for_play(draft.factory, settings, inspected, codec, opened)
+        if copies == 1 and not (info.num_envs or inspected.compiled):
             info, allowance.is_capped = dataclasses.replace(info, num_envs=1), True
-        plan = EpisodePlan(run.seed, num_envs := info.num_envs or 1)
-        env = HostEnv(in_process(envs[-1:], codec, options, plan), num_envs)
         open_seconds = time.perf_counter() - started
         seconds = min(max(PROBING * 60 * (run.minutes or 0), SHORTEST_PROBE), LONGEST_PROBE)
         patience = max(WAITING * 60 * run.minutes, seconds) if run.minutes else LONGEST_WAIT
@@ -142,7 +140,7 @@ def survey(
         layout = codec.observations
         return Survey(
             info=info,
-            spec=spec_for(codec, settings.env.frame_stack, num_envs),
+            spec=spec_for(codec, settings.env.frame_stack, env.num_envs),
             probe=probed,
             algorithms=algorithms,
             reading=reading,
@@ -174,6 +172,20 @@ def _add_facts_of(log: Dataset, probed: Probe) -> Probe:
         ends_early=falls > 0,
         informative=measure_informative(rewards, np.zeros((len(rewards), 1), int), falls),
     )
+
+
+def open_for_play(
+    factory: EnvFactory,
+    settings: RunSettings,
+    inspected: Inspected,
+    codec: SpaceCodec,
+    opened: contextlib.ExitStack,
+) -> tuple[HostEnv, int]:
+    """Open the environment for random play, and count the copies that it allowed, up to two."""
+    envs = _open_again(factory, settings.env, inspected, opened)
+    # With seeds that no run has, since its steps may be kept beside the run's own.
+    plan = EpisodePlan(settings.run.seed + 2**53, inspected.info.num_envs or 1)
+    return HostEnv(in_process(envs[-1:], codec, settings.env, plan), plan.num_envs), len(envs)
 
 
 def _open_again(

@@ -23,6 +23,7 @@ from rollick.buffers.uneven import UnevenRolloutBuffer
 from rollick.config.config import Config
 from rollick.core import Frame, Spec
 from rollick.datasets.dataset import Dataset
+from rollick.envs.allowance import Round
 from rollick.envs.goals import goals_of
 from rollick.envs.inspection import Inspected
 from rollick.envs.outside import Outside
@@ -73,6 +74,7 @@ class Built:
     origin: Policy | None  # whose weights a new run starts from
     copies_origin: bool  # by imitation, since its networks have another form
     logged: Logged | None
+    opening: list[Round]  # played already, as a new run's first steps
     notes: list[str]  # for the user, on what was decided for them
 
 
@@ -142,6 +144,7 @@ def build(
         origin=origin,
         copies_origin=bool(misfit),
         logged=logged,
+        opening=inspected.allowance.opening,
         notes=notes,
     )
 

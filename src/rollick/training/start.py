@@ -15,6 +15,7 @@ from rollick.storage.checkpoint import Checkpoint
 from rollick.training import demonstrations, warm_start
 from rollick.training.build import Built
 from rollick.training.demonstrations import Logged
+from rollick.training.opening import take_opening
 
 Say = Callable[[str], None]
 
@@ -38,6 +39,8 @@ def first_state(
     if built.origin and not built.copies_origin:
         model = contents_of(built.origin).model
         state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)
+    if built.opening:
+        state = take_opening(built, state)
     return _load_dataset(built, built.logged, state, say) if built.logged else state, {}
 
 

@@ -23,6 +23,7 @@ from rollick.loop.room import enlarge, in_room, room_for, room_of, step_in_room
 from rollick.loop.state import RunState
 
 # A longer run of updates is cut into pieces of this many, between which a signal can be heard.
+# As many pieces as a slow step leaves time for are learned beside it.
 PIECE = 32
 # Learning while the environment steps repays the change of thread from this many seconds a step,
 # and always where updates are large and there is a core for each.
@@ -37,6 +38,7 @@ class HostDriver(Driver):
         super().__init__(loop, packed_state)
         self.env = env
         self.env_seconds = 0.0  # a moving mean, for one step of all the environments
+        self.batch_seconds = math.inf  # for one update, in the latest whole piece
         is_little = loop.learns_little(packed_state.state)
         self.slow_env = _worth_a_thread(loop, is_little)
         decision = packed_state.state.decision
@@ -88,7 +90,7 @@ class HostDriver(Driver):
         with ThreadPoolExecutor(1) as learner:
             while time.monotonic() < deadline:
                 arrived = self.steps >= until_step or self.episodes >= until_episode
-                if self.pending_batches > PIECE or (
+                if self.pending_batches > max(PIECE, self.env_seconds / self.batch_seconds) or (
                     self.pending_batches and (arrived or self.env_seconds < self.slow_env)
                 ):
                     self._learn_piece()
@@ -98,11 +100,12 @@ class HostDriver(Driver):
                     self._play(self._learn_meanwhile(learner) if self.pending_batches else None)
 
     def _learn_piece(self) -> None:
-        piece = min(self.pending_batches, PIECE)
+        piece, started = min(self.pending_batches, PIECE), time.perf_counter()
         self._learn(self.counts[piece])
         self.pending_batches -= piece
         if self.pending_batches:
             jax.block_until_ready(self.packed_state.arrays)
+            self.batch_seconds = (time.perf_counter() - started) / piece
 
     def _learn_meanwhile(self, learner: ThreadPoolExecutor) -> Future[None]:
         """Learn on another thread. The action is already chosen, so the result is the same."""
@@ -111,7 +114,8 @@ class HostDriver(Driver):
         def learn() -> None:
             started.set()
             with runtime.own_settings():
-                self._learn_piece()
+                while self.pending_batches:
+                    self._learn_piece()
 
         learning = learner.submit(learn)
         # Waiting hands that thread the interpreter, which it gives back once inside XLA.
