@@ -159,7 +159,7 @@ PARTS = {
         **task(
             "Swimmer",
             "Swimmer-v5",
-            each(erl="350 (1M)"),
+            each(erl="350 (1M)", ars="355 (2M)"),
             ">= 250",
             mean_return(10),
             eval_episodes=2,

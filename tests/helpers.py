@@ -85,6 +85,8 @@ def small(algorithm, **changes):
         "atoms": 21,
     }
     fields = ALGORITHMS[algorithm].__dataclass_fields__
+    if algorithm == "ars":
+        known = {}
     run = {"steps": 4000, "eval_every": 0, "quiet": True}
     if "dropped_quantiles" in fields:
         known |= {"critics": 2, "quantiles": 5, "dropped_quantiles": 0, "critic_hidden": "none"}

@@ -7,6 +7,7 @@ from rollick import tasks
 
 if TYPE_CHECKING:
     from rollick.agents import (
+        ARS,
         BC,
         C51,
         CQL,
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from rollick.tasks.teams import JaxTeam
 
 __all__ = [
+    "ARS",
     "BC",
     "C51",
     "CQL",

@@ -80,7 +80,9 @@ def test_elites_are_copied_unchanged_and_the_discarded_leave_no_trace():
 def test_copies_take_episodes_in_turn_and_steps_after_an_end_count_for_nothing():
     def after(queue, valid, finished):
         flags = jnp.array(valid, bool), jnp.array(finished, bool)
-        return queue.after(Timestep(None, jnp.array([1.0, 10]), None, None, *flags, None, None))
+        return queue.after(
+            Timestep(None, jnp.array([1.0, 10]), None, None, *flags, ~flags[0], None)
+        )
 
     queue, seeds = EpisodeQueue.of(3, 2), jnp.array([7, 8, 7])
     assert queue.orders(seeds).tolist() == [7, 8]

@@ -64,5 +64,5 @@ def test_the_command_gives_the_speed_the_algorithms_and_a_status(capsys):
     assert main(["check", "Pendulum-v1"]) == 0
     shown = capsys.readouterr().out
     assert "steps a second" in shown
-    assert "ddpg, td3, sac, sacv, tqc, ppo, erl\nNo faults found." in shown
+    assert "ddpg, td3, sac, sacv, tqc, ppo, erl, ars\nNo faults found." in shown
     assert main(["check", f"{PROBES}:Wander", "--env-args", "seeded=False"]) == 2

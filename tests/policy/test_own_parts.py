@@ -88,7 +88,11 @@ def test_acting_moves_no_statistics_and_a_resume_is_exact():
 
 
 @slow
-@pytest.mark.parametrize("algorithm", [k for k, x in ALGORITHMS.items() if not x.needs_log])
+@pytest.mark.parametrize(
+    # A random search takes no gradient, so it never runs a network in training mode.
+    "algorithm",
+    [k for k, x in ALGORITHMS.items() if not x.needs_log and k != "ars"],
+)
 def test_any_algorithm_trains_a_network_of_ones_own(algorithm):
     kind = ALGORITHMS[algorithm].accepts[0]
     env = {"team": Pair, "parameterised": "rollick/Platform-v0", "game": Again}.get(

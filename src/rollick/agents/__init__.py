@@ -1,6 +1,7 @@
 """The algorithms, one to a file. A new one needs its file and a line in `ALGORITHMS`."""
 
 from rollick.agents.alphazero import AlphaZero
+from rollick.agents.ars import ARS
 from rollick.agents.base import Agent
 from rollick.agents.bc import BC
 from rollick.agents.c51 import C51
@@ -44,6 +45,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "pdqn": PDQN,
     "mpdqn": MPDQN,
     "erl": ERL,
+    "ars": ARS,
     "alphazero": AlphaZero,
     "bc": BC,
     "iql": IQL,

@@ -121,6 +121,10 @@ class Agent(AgentSettings, abc.ABC):
         """Return the step at which learning begins."""
         return 0
 
+    def batches_due(self, state: AgentState) -> Array | int:
+        """Return the batches that the agent wants after a step, beside those of its buffer."""
+        return 0
+
     def plan(self, state: AgentState, lookahead: Lookahead, key: Array) -> Decision:
         """Choose a move in each position in place of `act`'s, if the agent accepts a "game"."""
         raise NotImplementedError

@@ -58,12 +58,13 @@ class Collector:
         if normaliser := state.reward_normaliser:
             rewarded = self.spec.rewarded(valid, observer.stack)
             normaliser = normaliser.after(timestep.reward, self.agent.gamma, valid, rewarded)
+        agent = self.agent.observe(state.agent, timestep, key)
         state = state._replace(
-            agent=self.agent.observe(state.agent, timestep, key),
+            agent=agent,
             buffer=buffer,
             reward_normaliser=normaliser,
             extensions=own,
-            pending_batches=state.pending_batches + due,
+            pending_batches=state.pending_batches + due + self.agent.batches_due(agent),
         )
         observer = observer.after(timestep.next_frame, valid, timestep.first_frame, first)
         return self._choose(state, observer, first, new)

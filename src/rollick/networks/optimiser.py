@@ -36,7 +36,7 @@ class Optimiser:
         return optax.scale_by_adam(*self.adam_betas, eps=self.adam_epsilon)
 
     def start(self, model: Model) -> "Trainable[Model]":
-        return Trainable(model, self.adam.init(_fuse(_learned(model))[0]), self)
+        return Trainable(model, self.adam.init(_fuse(learned_part(model))[0]), self)
 
     def clipped(self, gradient: Model) -> Model:
         if (limit := self.max_grad_value) is not None:
@@ -70,7 +70,8 @@ def _is_measured(node: object) -> bool:
     return isinstance(node, Statistics)
 
 
-def _learned(model: Model) -> Model:
+def learned_part(model: Model) -> Model:
+    """Return the model with None in place of its `Statistics`."""
     return eqx.filter(model, _is_measured, inverse=True, is_leaf=_is_measured)
 
 
@@ -94,12 +95,12 @@ class Trainable(eqx.Module, Generic[Model]):
         optimiser = self.optimiser
         if self.extra_loss:
             gradient = optax.tree.add(gradient, jax.grad(self.extra_loss)(self.model))
-        fused, unfuse = _fuse(_learned(gradient))
+        fused, unfuse = _fuse(learned_part(gradient))
         fused, adam = optimiser.adam.update(optimiser.clipped(fused), self.adam)
         direction = unfuse(fused)
         if optimiser.weight_decay:
             direction = optax.tree.add_scale(
-                direction, optimiser.weight_decay, _learned(self.model)
+                direction, optimiser.weight_decay, learned_part(self.model)
             )
         rate = clock.read(optimiser.learning_rate)
 

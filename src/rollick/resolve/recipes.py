@@ -242,6 +242,27 @@ def maddpg(found: Survey, budget: Resources) -> Recipe:
     return recipe._replace(settings=recipe.settings | settings)
 
 
+def ars(found: Survey, budget: Resources) -> Recipe:
+    """Size a linear policy's random changes to its inputs, and their number to the budget."""
+    spec = found.spec
+    flops = 4 * spec.vector * spec.actions.outputs + image_flops(found)
+    steps = _count_affordable_steps(found, budget, flops)
+    # Room for 50 iterations comes first, and then more directions in each.
+    directions = _power_of_two(steps / (50 * 2 * (found.probe.horizon or 1000)), 4, 16)
+    # At first an output changes by about 1, which sees past the small hills of a poor gait.
+    noise = 1.2 / math.sqrt(spec.vector + spec.pixels + 1)
+    settings: dict[str, object] = {
+        "gamma": 1,
+        "normalise_rewards": False,
+        "largest_return": None,
+        "directions": directions,
+        "num_envs": _num_envs(found, budget, 2 * directions),
+        "noise": f"linear {noise:.2g} {0.15 * noise:.2g}",
+        "learning_rate": f"linear {0.3 * noise:.2g} {0.045 * noise:.2g}",
+    }
+    return Recipe(settings, steps, [])
+
+
 # An algorithm that is not here takes its default preset.
 RECIPES: dict[str, Callable[[Survey, Resources], Recipe]] = {
     "ppo": ppo,
@@ -252,6 +273,7 @@ RECIPES: dict[str, Callable[[Survey, Resources], Recipe]] = {
     "sac": sac,
     "tqc": tqc,
     "maddpg": maddpg,
+    "ars": ars,
 }
 
 

@@ -33,7 +33,8 @@ class EpisodeQueue(NamedTuple):
         returns = self.returns.at[self.episode].add(timestep.valid * timestep.reward, mode="drop")
         done = timestep.finished
         episode = jnp.where(done, self.handed_out + jnp.cumsum(done) - 1, self.episode)
-        return EpisodeQueue(episode, ~done, self.handed_out + done.sum(), returns)
+        begun = (self.begun | timestep.first) & ~done
+        return EpisodeQueue(episode, begun, self.handed_out + done.sum(), returns)
 
     def restart(self) -> "EpisodeQueue":
         """Return the queue with every episode in progress to be played again from its start."""
