@@ -86,3 +86,7 @@ def make(several=False, vector=False, **arguments):
     if vector:
         return gymnasium.vector.SyncVectorEnv([lambda: Task(**arguments)] * 2)
     return Pair(**arguments) if several else Task(**arguments)
+
+
+def rest(observation):
+    return 0

@@ -204,7 +204,7 @@ def as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]:
 def _read_run(request: Request, path: Path, exact: bool = True) -> Run:
     policy: Any
     try:
-        policy = policy_file.load(path, network=request.settings.agent.network)
+        policy = policy_file.load(path, **request.settings.own_code)
     except Refused as reason:
         policy = reason
     return Run(path, policy, folder.read_metrics(path), exact)

@@ -42,6 +42,7 @@ class Frame(NamedTuple):
     lists: tuple[Array, ...] = ()  # float32 [..., row, column], as a `ListSpec` describes
     # With an `Actuator`, float32 [..., 1 + column]: 1 and the action that led here, or else zeros.
     action: Array | None = None
+    base: Array | None = None  # float32 [..., column], what a base controller would do here
 
 
 class Observation(NamedTuple):

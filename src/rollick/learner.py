@@ -231,10 +231,12 @@ class Learner:
         return action
 
     def _exploit(self, policy: Policy, own: OpenEpisode, observation: object, mask: object) -> Any:
+        bases = (own.reader.base.fork(),) if own.reader.base else ()
         own.reader.read(observation, mask, live=True)
         if own.lane is not None:
             with self._session.computing():
-                own.policy_state, own.lane = self._actor.hand_over(own.lane), None
+                state, own.lane = self._actor.hand_over(own.lane), None
+            own.policy_state = state and state._replace(bases=bases)
         own.policy_state, action = act_from(policy, own.policy_state, observation, mask, None)
         return action
 

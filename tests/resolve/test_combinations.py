@@ -35,6 +35,8 @@ HOW = {
     "parameterised actions": ({"actions": "parameterised"}, {}, "action space|moves|parameters"),
     "memory": ({}, {"memory": "gru"}, "memory"),
     "past actions": ({}, {"past_actions": True}, "--past-actions"),
+    "a limit on change": ({}, {"max_change": 0.5, "ordered": "all"}, "--max-change"),
+    "a base controller": ({}, {"base": f"{combined_probes.__file__}:rest"}, "--base"),
     "hindsight": ({"goals": True}, {"hindsight": "future"}, "hindsight"),
     "workers": ({}, {"workers": 1}, "--workers"),
     "several devices": ({}, {"devices": 2}, "--devices"),
@@ -50,6 +52,8 @@ def arguments_for(algorithm, kinds):
     """What `train` is given for a run of these kinds. It writes any log that is needed."""
     accepts = ALGORITHMS[algorithm].accepts
     usual = "choice" if {"choice", "team", "game"} & {*accepts} else accepts[0]
+    if "a base controller" in kinds and "continuous" in accepts:
+        usual = "continuous"
     env_args, settings = {"actions": usual}, {}
     for kind in (kinds := add_own_kind(algorithm, kinds)):
         env_args, settings = env_args | HOW[kind][0], settings | HOW[kind][1]

@@ -11,9 +11,9 @@ from rollick.evaluation.evaluate import Evaluation
 from rollick.evaluation.evidence import sample_labels
 from rollick.evaluation.statistics import (
     episodes_to_tell,
-    in_figures,
     independent_values,
     mean_interval,
+    verdict_on,
     worst_tenth,
 )
 
@@ -129,7 +129,7 @@ def difference_of(
         if (known := ~np.isnan(both)).sum() > 1:
             interval = mean_interval(independent_values(both[known], labels[known]))
             metrics[metric] = float(both[known].mean()), *interval
-    sentences = [_verdict(name, rival_name, gaps, low, high)]
+    sentences = [verdict_on(name, rival_name, gaps, low, high)]
     if needed:
         sentences.append(f"About {needed:,} episodes would tell, if that is its true size.")
     if len(samples) == 1:
@@ -146,25 +146,4 @@ def difference_of(
     wins, losses, verdict = int((gaps > 0).sum()), int((gaps < 0).sum()), " ".join(sentences)
     return Difference(
         rival_name, rival, mean, low, high, wins, losses, needed, verdict, metrics, paired
-    )
-
-
-def _verdict(name: str, rival_name: str, gaps: np.ndarray, low: float, high: float) -> str:
-    mean = float(gaps.mean())
-    if not gaps.any():
-        return f"{name} and {rival_name} had the same return in all {len(gaps):,} episodes."
-    if low > 0 or high < 0:
-        better, sign = ("better", 1) if low > 0 else ("worse", -1)
-        ends = " to ".join(map(in_figures, sorted((sign * low, sign * high))))
-        doubt = "the same in every episode" if low == high else f"95% interval {ends}"
-        return (
-            f"{name} is clearly {better} than {rival_name}, by {in_figures(abs(mean))} an episode "
-            f"({doubt})."
-        )
-    doubt = "too few samples for an interval"
-    if math.isfinite(low):
-        doubt = f"95% interval {in_figures(low)} to {in_figures(high)}"
-    return (
-        f"It is not clear whether {name} is better than {rival_name}: the difference is "
-        f"{in_figures(mean)} an episode ({doubt})."
     )

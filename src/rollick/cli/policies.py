@@ -13,7 +13,6 @@ from rollick.cli.games import run_with_a_person
 from rollick.cli.shared import (
     ENV_HOOKS,
     add_policy_flags,
-    find_run,
     load_policy,
     print_places,
     read_policy_and_env,
@@ -27,6 +26,7 @@ from rollick.evaluation.script import Controller, load_controller, names_a_scrip
 from rollick.policy.export.files import export_onnx
 from rollick.settings import Setting, settings_of
 from rollick.storage import run_config
+from rollick.storage.folder import find_run
 
 
 def run_play(words: list[str]) -> None:
@@ -79,6 +79,8 @@ def run_export(words: list[str]) -> None:
     )
     given = parser.read(words)
     options = {name: given[name] for name in ("mask", "most_items") if name in given}
+    # A base's action is an input of the model, so its code is not needed.
+    given.setdefault("base", lambda observation: None)
     export_onnx(load_policy(given, is_judged=False), given["onnx"], **options)
     print(f"The model is {given['onnx']}")
 

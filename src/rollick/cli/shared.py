@@ -18,10 +18,11 @@ from rollick.evaluation.script import Controller, load_controller, names_a_scrip
 from rollick.policy.file import file_of, load
 from rollick.policy.policy import Policy
 from rollick.settings import Setting, settings_of
-from rollick.storage import folder, run_config
+from rollick.storage import run_config
+from rollick.storage.folder import find_run
 
 ENV_HOOKS = "max_episode_steps", "metrics_function"
-POLICY_FLAGS = "last", "best", "agent", "network"
+POLICY_FLAGS = "last", "best", "agent", "network", "base"
 
 
 def add_policy_flags(parser: Parser, kinds: str = "A run's folder, or a policy file.") -> None:
@@ -32,6 +33,9 @@ def add_policy_flags(parser: Parser, kinds: str = "A run's folder, or a policy f
     parser.add_argument(
         "--network", metavar="FILE:NAME", help="The network of your own that it has."
     )
+    parser.add_argument(
+        "--base", metavar="FILE:NAME", help="The controller that it corrects, if not the run's."
+    )
 
 
 def load_policy(given: Flags, is_judged: bool = True) -> Policy:
@@ -39,6 +43,8 @@ def load_policy(given: Flags, is_judged: bool = True) -> Policy:
     runtime.tune()
     runtime.checked_default()
     path, options = Path(given["path"]), {x: given.pop(x) for x in POLICY_FLAGS if x in given}
+    if "base" not in options:
+        options["base"] = run_config.find_base(path, given.get("trust", False))
     if is_judged:
         path = file_of(path, options.pop("last", False), options.pop("best", False))
     return load(path, **options)
@@ -63,10 +69,6 @@ def read_policy_and_env(
         raise Refused(f"The script {name} does not say which environment it plays. Give --env.")
     runtime.tune()
     return load_controller(given.pop("path")), name, given
-
-
-def find_run(path: Path) -> Path | None:
-    return next(filter(folder.holds_run, (path, *path.parents[:2])), None)
 
 
 def add_run_settings(path: Path, given: Flags, hooks: Sequence[str]) -> Flags:

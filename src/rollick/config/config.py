@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class RunSettings:
     def is_single_instance(self) -> bool:
         """Return True if the environment can be opened only once."""
         return self.factory.is_instance or self.env.single_instance
+
+    @property
+    def own_code(self) -> dict[str, Any]:
+        """Return the arguments of `load` that hand a policy of this run the user's code again."""
+        return {"network": self.agent.network, "base": self.env.base}
 
     def values(self) -> dict[str, object]:
         return self.run.values() | self.env.values() | self.agent.values()

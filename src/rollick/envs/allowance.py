@@ -23,7 +23,7 @@ class SurveyAllowance:
     """One run's survey and rehearsals all draw on this."""
 
     budget: int | None = None  # the run's, in steps
-    may_play: bool = True  # false where the run starts from a log or a policy
+    may_play: bool = True  # false where the run can do better than random play, or must
     is_capped: bool = False  # once the environment is known to be a single instance
     taken: int = 0  # and not kept
     opening: list[Round] = field(default_factory=list)  # kept, to be the run's first steps

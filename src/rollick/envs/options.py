@@ -20,6 +20,23 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     past_actions: bool = setting(
         False, "Show the agent the action that led to each observation, too.", fixed=True
     )
+    max_change: float | None = setting(
+        None,
+        "The most that an action may move in a step, as a share of its range.",
+        above=0,
+        most=1,
+        fixed=True,
+    )
+    base: Function | None = setting(
+        None, "Learn a correction to this controller: f(observation) gives an action."
+    )
+    correction: float = setting(
+        0.3,
+        "The largest correction to it, as a share of the action's range.",
+        above=0,
+        most=1,
+        fixed=True,
+    )
     action_bounds: tuple[float, float] | None = setting(
         None, "Keep Box actions between these two values.", fixed=True
     )
@@ -71,6 +88,8 @@ class EnvOptions(PolicyOptions, SpaceOptions):
         super().__post_init__()
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise Refused(f"--action-bounds takes the low bound first, not {self.action_bounds}.")
+        if self.changed(["correction"]) and self.base is None:
+            raise Refused("--correction is to a controller of yours. Name it: --base FILE.py:NAME.")
         if self.simultaneous and (self.parameter_sizes or self.flat_actions):
             raise Refused(
                 "With --simultaneous no parameter belongs to one choice. Leave out "
@@ -82,4 +101,4 @@ class EnvOptions(PolicyOptions, SpaceOptions):
         """Whether any of these is applied by the host's adapters, out of compiled code's reach."""
         hooks = self.reward_clip, self.reward_function, self.metrics_function, self.vary_env
         reshaping = self.pixels, self.greyscale, self.image_size, self.end_on_life_loss
-        return self.action_repeat > 1 or any(hooks) or any(reshaping)
+        return self.action_repeat > 1 or self.base is not None or any(hooks) or any(reshaping)

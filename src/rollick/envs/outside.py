@@ -19,6 +19,7 @@ from rollick.envs.protocols import ResetAnswer
 from rollick.envs.vector.monitor import Monitor, Step
 from rollick.envs.vector.stacking import stack_frames
 from rollick.errors import Refused
+from rollick.spaces.base_controller import BaseController
 from rollick.spaces.codec import SpaceCodec
 
 
@@ -61,7 +62,10 @@ class Outside(EnvFactory):
         return self.recipe
 
     def example_frame(self, codec: SpaceCodec, options: EnvOptions) -> Frame:
-        return stack_frames([Reader(codec, options, ()).read(self.recipe.reset()[0], None, True)])
+        reader = Reader(codec, options, ())
+        # A made-up observation is not for the user's own code.
+        base, reader.base = reader.base and np.zeros(codec.actions.spec.columns, np.float32), None
+        return stack_frames([reader.read(self.recipe.reset()[0], None, True)._replace(base=base)])
 
 
 class Reader(Monitor):
@@ -73,6 +77,12 @@ class Reader(Monitor):
     def __init__(self, codec: SpaceCodec, options: EnvOptions, room: tuple[int, ...]) -> None:
         super().__init__(codec, options, 0, None)
         self.is_training, self.room = True, room  # the rows that the run has for each list
+        if self.base:
+            self.base.reset()
+
+    def base_for(self, base: BaseController, live: bool) -> BaseController:
+        """An outcome's observation comes again with the next action, and must count only once."""
+        return base if live else base.fork()
 
     def failure(self, fault: str) -> Refused:
         return Refused(f"The Learner cannot use this call, and has ignored it: {fault}.")

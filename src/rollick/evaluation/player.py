@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -13,7 +12,7 @@ from rollick.core import Frame
 from rollick.maths.keys import draw_words, key_from
 from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
-from rollick.policy.model import PolicyState
+from rollick.policy.model import Model, PolicyState
 from rollick.policy.policy import Policy, act_from, contents_of, key_words
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.teams import Name
@@ -108,19 +107,21 @@ class FramePlayer(Player):
         frame, count = turn.frame, len(turn.first)
         assert frame is not None
         words = chance.draw_words() if self.stochastic else None
+        first = None if state is None else np.array(turn.first)
         after: PlayerState
         if self.repeat > 1:
             before = None if turn.first[0] else state
             chosen, after = self.contents.act_or_hold(before, frame, words, self.repeat)
         else:
-            first = None if state is None else np.array(turn.first)
             chosen, after = self.contents.act(state, frame, first, words)
             if state is not None and not all(turn.is_new):
                 after = where_env(np.array(turn.is_new), after, state)
         actions = np.array(chosen)
         if chance.epsilon and (at_random := chance.random.random(count) < chance.epsilon).any():
             uniform = uniform_action(self.spec, count, frame.mask, key_from(chance.draw_words()))
+            if after and self.contents.model.preprocessor.actuator:
+                # A random action is corrected and limited like any other, and is remembered.
+                uniform = self.contents.compiled(Model.applied)(state, frame, first, uniform)
+                after = after._replace(action=where_env(at_random, uniform, chosen))
             actions[at_random] = np.array(uniform)[at_random]
-            if after and after.action is not None and self.repeat == 1:
-                after = after._replace(action=jnp.asarray(actions))
         return after, actions

@@ -1,5 +1,6 @@
 """This module holds the one loop in which a player plays. Everything that judges one reads it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ def play_rounds(
     watched = []
     if on_step or on_reset or not reads_frames:
         watched = [Watched(x, n, plan.num_envs, on_step, on_reset) for n, x in enumerate(envs)]
+    if isinstance(player, FramePlayer) and player.contents.base:
+        options = dataclasses.replace(options, base=player.contents.base)
     batch = in_process([*(watched or envs)], codec, options, plan)
     steps = batch.reset([0] * plan.num_envs)
     yield Round((), steps)

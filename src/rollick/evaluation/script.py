@@ -27,6 +27,7 @@ from rollick.spaces.mixed import MixedLayout, is_mixed
 from rollick.spaces.observations import ObservationLayout, readable_leaves
 from rollick.spaces.structure import ARRAYS
 from rollick.spaces.teams import TeamActions, TeamObservations
+from rollick.storage.run_config import find_base
 
 # A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
 Playable = Callable[..., object] | str | os.PathLike[str]
@@ -175,7 +176,7 @@ def load_controller(given: Playable) -> Controller:
         name = os.fspath(given)
         if not names_a_script(name):
             # One that breaks a limit may still be judged, and its costs are then shown.
-            return load(file_of(Path(name)))
+            return load(file_of(Path(name)), base=find_base(Path(name)))
         if name == RANDOM:
             return Script(None, name)
         given = importing.load_object(name)

@@ -62,3 +62,25 @@ def episodes_to_tell(differences: ArrayLike) -> int | None:
 
 def in_figures(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+
+
+def verdict_on(name: str, rival_name: str, gaps: np.ndarray, low: float, high: float) -> str:
+    """Say which is better, from the gaps between their returns and the interval of the mean."""
+    mean = float(gaps.mean())
+    if not gaps.any():
+        return f"{name} and {rival_name} had the same return in all {len(gaps):,} episodes."
+    if low > 0 or high < 0:
+        better, sign = ("better", 1) if low > 0 else ("worse", -1)
+        ends = " to ".join(map(in_figures, sorted((sign * low, sign * high))))
+        doubt = "the same in every episode" if low == high else f"95% interval {ends}"
+        return (
+            f"{name} is clearly {better} than {rival_name}, by {in_figures(abs(mean))} an episode "
+            f"({doubt})."
+        )
+    doubt = "too few samples for an interval"
+    if math.isfinite(low):
+        doubt = f"95% interval {in_figures(low)} to {in_figures(high)}"
+    return (
+        f"It is not clear whether {name} is better than {rival_name}: the difference is "
+        f"{in_figures(mean)} an episode ({doubt})."
+    )

@@ -56,15 +56,17 @@ def load(
     best: bool = False,
     agent: str | int | None = None,
     network: Function | None = None,
+    base: Function | None = None,
 ) -> Policy:
     """Open a policy file, or the best policy of a run's folder that keeps the run's limits.
 
     A run that was never evaluated gives its last policy, and one whose policies were all seen to
     break a limit is refused. `last` asks for the last policy, and `best` insists on a best one.
     From a team's, `agent` takes that agent's policy alone. One that was trained with your own
-    `network` needs that function again, since the file holds only its arrays.
+    `network` needs that function again, since the file holds only its arrays, and so does one that
+    corrects a `base`.
     """
-    policy = _read(file_of(Path(path), last, best), importing.load_function(network))
+    policy = _read(file_of(Path(path), last, best), importing.load_function(network), base)
     if Path(path).is_dir() and not last and (excess := policy.about.get(OVER_LIMIT)):
         raise Refused(
             f"{path} has no policy that keeps its limits: {excess}. Check that some policy can "
@@ -101,7 +103,7 @@ def _is_preferred(latest: Path) -> bool:
     return latest.exists() and bool(opened(latest)[0]["about"].get(PREFERRED))
 
 
-def _read(path: Path, network: Callable[..., eqx.Module] | None) -> Policy:
+def _read(path: Path, network: Callable[..., eqx.Module] | None, base: Function | None) -> Policy:
     description, arrays = opened(path)
     with _reading(path), runtime.own_settings():
         model, observations, actions = (
@@ -109,7 +111,13 @@ def _read(path: Path, network: Callable[..., eqx.Module] | None) -> Policy:
             for key in ("model", "observations", "actions")
         )
         kept = {k: v for k, v in description["options"].items() if k in settings_of(PolicyOptions)}
-        return policy_of(model, observations, actions, PolicyOptions(**kept), description["about"])
+        if model.needs_base and base is None:
+            raise Refused(
+                "This policy corrects a controller of your own, and a file never runs code. Hand "
+                "it in: --base FILE.py:NAME, or load(path, base=...)."
+            )
+        options, base = PolicyOptions(**kept), base if model.needs_base else None
+        return policy_of(model, observations, actions, options, description["about"], base)
 
 
 def opened(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -27,6 +27,8 @@ from rollick.networks.custom import NetworkCode
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
+from rollick.settings import Function
+from rollick.spaces.base_controller import BaseController
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.options import PolicyOptions
 
@@ -43,6 +45,7 @@ class PolicyState(NamedTuple):
     action: Array | None = None  # the last that it gave, if it repeats that or is shown it
     stack: Frame | None = None
     carry: Array | None = None
+    bases: tuple[BaseController, ...] = ()  # one for each episode, which stay out of compiled code
 
 
 class Model(eqx.Module):
@@ -57,6 +60,11 @@ class Model(eqx.Module):
         """Whether an action depends on what came earlier in the episode."""
         has_memory = self.policy_networks.recurrent_part.blank(1) is not None
         return has_memory or self.preprocessor.frames > 1 or bool(self.preprocessor.actuator)
+
+    @property
+    def needs_base(self) -> bool:
+        actuator = self.preprocessor.actuator
+        return actuator is not None and actuator.correction is not None
 
     def observer(
         self, state: PolicyState | None, frame: Frame, first: Array | None = None
@@ -114,6 +122,12 @@ class Model(eqx.Module):
         assert after.action is not None
         return after.action, after
 
+    def applied(
+        self, state: PolicyState | None, frame: Frame, first: Array | None, chosen: Array
+    ) -> Array:
+        """Return the action that is taken here, if this one is chosen in the policy's place."""
+        return self.observer(state, frame, first).applied(chosen)
+
     def value(self, state: PolicyState | None, frame: Frame, action: Array | None) -> Array:
         observation = self.observer(state, frame).observation()
         features, actor = self.policy_networks.torso(observation), self.policy_networks.actor
@@ -143,11 +157,12 @@ class Model(eqx.Module):
 
 @dataclass(frozen=True)
 class Contents:
-    """The contents are all that a policy file holds, but for where it came from."""
+    """The contents are all that a policy file holds, but for where it came from, and any base."""
 
     model: Model
     codec: SpaceCodec
     options: PolicyOptions
+    base: Function | None = None  # the controller that it corrects
 
     @functools.cached_property
     def _flat(self) -> tuple[list[Array], PyTreeDef]:
@@ -181,7 +196,7 @@ class Contents:
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Contents"], tuple[bytes]]:
         with runtime.own_settings():
-            parts = jax.device_get(self.model), self.codec, self.options
+            parts = jax.device_get(self.model), self.codec, self.options, self.base
         _Pickler(file := io.BytesIO()).dump(parts)
         return _unpickled, (file.getvalue(),)
 

@@ -15,7 +15,8 @@ from rollick.networks.heads import Critic, StateValue
 from rollick.networks.teams import TeamValues
 from rollick.networks.values import Distributional, Greedy
 from rollick.policy.model import Contents, Model, PolicyState
-from rollick.settings import settings_of
+from rollick.settings import Function, settings_of
+from rollick.spaces.base_controller import BaseController
 from rollick.spaces.codec import Layout, SpaceCodec
 from rollick.spaces.coercion import Unreadable
 from rollick.spaces.observations import ObservationLayout
@@ -52,12 +53,13 @@ class Policy:
         actions: Layout,
         options: PolicyOptions,
         about: About,
+        base: Function | None = None,
     ) -> None:
         kept = PolicyOptions(
             **{name: getattr(options, name) for name in settings_of(PolicyOptions)}
         )
         codec = SpaceCodec(observations, actions, columns=TableColumns.of(about))
-        self._contents = Contents(model, codec, kept)
+        self._contents = Contents(model, codec, kept, base)
         self._observations, self._actions = observations, actions
         self.about = about
         """Where it came from: the algorithm, the step, and its score if it was evaluated."""
@@ -81,11 +83,30 @@ class Policy:
         self, state: PolicyState | None, observation: object, mask: object, words: np.ndarray | None
     ) -> tuple[PolicyState | None, Any]:
         frame, batch, actions = self._frame(observation, mask, state=state)
+        state, frame, bases = self._ask_base(state, frame, observation, batch)
         if (repeat := self._contents.options.action_repeat) > 1:
             chosen, state = self._contents.act_or_hold(state, frame, words, repeat)
         else:
             chosen, state = self._contents.act(state, frame, None, words)
+        if state and bases:
+            state = state._replace(bases=bases)
         return state, actions.decode(_on_host(chosen).reshape(*batch, -1))
+
+    def _ask_base(
+        self, state: PolicyState | None, frame: Frame, observation: object, batch: tuple[int, ...]
+    ) -> tuple[PolicyState | None, Frame, tuple[BaseController, ...]]:
+        """Put any base's action into the frame, and take its copies out of the state."""
+        if (script := self._contents.base) is None:
+            return state, frame, ()
+        rows = [_row(observation, n) for n in range(*batch)] if batch else [observation]
+        if not (bases := state.bases if state else ()):
+            bases = tuple(BaseController(script, self._actions) for _ in rows)
+            for each in bases:
+                each.reset()
+        frame = frame._replace(
+            base=np.stack([base(x) for base, x in zip(bases, rows, strict=True)])
+        )
+        return state and state._replace(bases=()), frame, bases
 
     def value(self, observation: object, *, mask: object = None, action: object = None) -> Any:
         """Return the critic's value of `action`, or of the greedy one, in the task's reward units.
@@ -104,9 +125,17 @@ class Policy:
                 "action, or train a method that learns from replay."
             )
         frame, batch, actions = self._frame(observation, mask, action is None, self._state)
+        if action is not None and self._contents.base:
+            raise Refused(
+                "This policy's critic values corrections to its base. Leave out the action."
+            )
         if action is not None:
             action = actions.encode(action, batch).reshape(*(batch or (1,)), -1)
-        values = self._ask(Model.value, frame, action)
+        state = self._state and self._state._replace(
+            bases=tuple(x.fork() for x in self._state.bases)
+        )
+        state, frame, _ = self._ask_base(state, frame, observation, batch)
+        values = _on_host(self._contents.compiled(Model.value)(state, frame, action))
         return values if batch else values[0].tolist()
 
     def probabilities(self, observation: object, *, mask: object = None) -> Any:
@@ -200,6 +229,13 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"<Policy: {self._observations} to {self._actions}, {self.about}>"
+
+
+def _row(batch: Any, index: int) -> object:
+    """Take one observation out of a batch, which is nested as the space is."""
+    if isinstance(batch, Mapping):
+        return {key: _row(part, index) for key, part in batch.items()}
+    return tuple(_row(x, index) for x in batch) if isinstance(batch, tuple) else batch[index]
 
 
 def _on_host(arrays: object) -> np.ndarray:

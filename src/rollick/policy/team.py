@@ -14,6 +14,7 @@ from rollick.maths.counting import Count
 from rollick.networks.heads import PolicyNetworks
 from rollick.policy.model import Model, PolicyState
 from rollick.policy.policy import NO_MASK, About, Policy
+from rollick.settings import Function
 from rollick.spaces.codec import Layout
 from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
@@ -144,6 +145,7 @@ def policy_of(
     actions: Layout,
     options: PolicyOptions,
     about: About,
+    base: Function | None = None,
 ) -> Policy:
     kind = TeamPolicy if actions.agent_names else Policy
-    return kind(model, observations, actions, options, about)
+    return kind(model, observations, actions, options, about, base)

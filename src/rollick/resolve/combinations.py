@@ -259,6 +259,33 @@ CONFLICTS = (
         "A --pointer's action is a row of a list that has since changed, so --past-actions would "
         "show nothing of use. Leave one out.",
     ),
+    *_each(TEAM, "max_change base", "{flag} is for one agent, and {env} is a team. Leave it out."),
+    *_each(
+        SELF_PLAY,
+        "max_change base",
+        "{flag} does not work in self-play of {env}. Leave it out, or give a fixed --opponent.",
+    ),
+    *_each(
+        "pointer",
+        "max_change base",
+        "The rows that a --pointer picks have no order, which {flag} needs. Leave one out.",
+    ),
+    Conflict((PARAMETERISED, "max_change"), None),
+    Conflict((PARAMETERISED, "base"), None),
+    Conflict((MIXED, "base"), None),
+    Conflict(
+        (LOG, "base"),
+        "With --base the agent's action is a correction, and a log holds none. Leave one out.",
+    ),
+    Conflict(
+        ("action_repeat", "base"),
+        "A --base acts at every step, and --action-repeat would slow it down. Leave one out.",
+    ),
+    Conflict(
+        ("base",),
+        "{algorithm} cannot learn a correction to a --base. Use {others}.",
+        algorithms=lambda kind: "continuous" not in kind.accepts or kind.controls_resets,
+    ),
     # What only some algorithms can do.
     Conflict(
         (LOG_AND_ENV,),
@@ -331,6 +358,8 @@ KINDS = {
     "parameterised actions": {PARAMETERISED},
     "memory": {"memory"},
     "past actions": {"past_actions"},
+    "a limit on change": {"max_change"},
+    "a base controller": {"base", FROM_PYTHON},
     "hindsight": {"hindsight"},
     "workers": {"workers", FROM_PYTHON},
     "several devices": {"devices"},

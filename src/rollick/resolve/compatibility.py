@@ -11,6 +11,7 @@ from rollick.core import Spec
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
 from rollick.resolve import combinations, games
+from rollick.spaces.actions import FEWEST_ORDERED
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.games import GameCodec, one_seat
 from rollick.spaces.info import EnvInfo
@@ -101,6 +102,12 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
     name, label, space = config.algorithm, config.factory.label, info.action_space
     options, accepts = config.env, config.agent.accepts
     others = " or ".join(algorithms_for(info, options, config.is_offline))
+    if options.base and not others:
+        return (
+            f"--base adds a correction to each number of an action, and {label} has the choices "
+            f"{space}. If they are {FEWEST_ORDERED} or more levels in order, add --ordered all. "
+            "Otherwise give the script as --init-from."
+        )
     if "game" in accepts:
         reason = info.why_unsearchable() or "a search needs self-play"
         return f"{name} cannot search {label}: {reason}. Use {others}."
@@ -113,7 +120,7 @@ def _mismatch(config: RunSettings, info: EnvInfo) -> str:
         )
         also += " If its agents compete, add --opponent self."
         return f"{name} trains one agent, but {label} is a team. Use {others}.{also}"
-    if "branches" in accepts and options.ordered == "all":
+    if "branches" in accepts and options.ordered == "all" and not options.max_change:
         return f"{name} values each option apart. Leave out --ordered, or use {others or 'ppo'}."
     if not others:
         return f"{label} has the action space {space}. {NOTHING_FITS}"

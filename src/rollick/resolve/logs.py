@@ -77,7 +77,7 @@ def _earlier_paths(draft: Draft, resumed: Path | None) -> list[Path]:
 def _remember(draft: Draft, resumed: Path | None) -> Remembered | None:
     for path in _earlier_paths(draft, resumed):
         try:
-            policy = policy_file.load(path, network=draft.settings.agent.network)
+            policy = policy_file.load(path, **draft.settings.own_code)
         except Refused:
             # A resume writes a lost policy again, and a bad --init-from is refused later.
             continue

@@ -63,7 +63,7 @@ def _open_environment(
         draft = dataclasses.replace(draft, factory=versus.against(draft.factory, run.opponent))
     # A checkpoint's replay has all that is needed of the log.
     log: Dataset | None = None if saved or run.log is None else logs.read(draft, resumed)
-    allowance = starting.survey_allowance(run)
+    allowance = starting.survey_allowance(draft.settings)
     if draft.algorithm == AUTO:
         draft = auto.choose_algorithm(draft, allowance, log)
     if not saved:

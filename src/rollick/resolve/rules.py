@@ -10,7 +10,7 @@ from rollick.envs.inspection import Inspected
 from rollick.envs.notes import Caution
 from rollick.envs.outside import Outside
 from rollick.errors import Refused
-from rollick.resolve import combinations, control, games, lists, logs, sizes, starting
+from rollick.resolve import combinations, control, games, lists, logs, residual, sizes, starting
 from rollick.resolve.compatibility import check_combination, codec_for, spec_for
 from rollick.resolve.problem import Problem
 from rollick.spaces.games import GameCodec, Seating
@@ -77,6 +77,7 @@ def drop_evaluation(draft: Draft, problem: Problem) -> Layer | None:
 # Each rule sees the layers of those before it.
 RULES: tuple[Rule, ...] = (
     starting.skip_random_start,
+    residual.stay_near_base,
     logs.fit_log_alone,
     logs.make_room_in_replay,
     lists.fit_lists,
@@ -111,7 +112,7 @@ def apply_rules(draft: Draft, problem: Problem) -> Config:
         codec = codec.seat
     spec = spec_for(codec, settings.env.frame_stack, seating.learners if seating else run.num_envs)
     spec = dataclasses.replace(spec, costs=len(settings.env.limits))
-    if actuator := control.actuator_for(settings, codec):
+    if actuator := control.actuator_for(settings, codec, info.action_space):
         added = settings.env.frame_stack * actuator.width
         spec = dataclasses.replace(spec, vector=spec.vector + added)
     config = Config(

@@ -1,4 +1,4 @@
-"""What follows for a run that starts from a log or a policy: it plays nothing at random."""
+"""What follows for a run that starts from a log, a policy or a base: it plays nothing at random."""
 
 import contextlib
 import dataclasses
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
+from rollick.config.config import RunSettings
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import list_having
-from rollick.config.run import RunOptions
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
@@ -23,8 +23,10 @@ CLONING_UPDATES = 3000
 NOT_INHERITED = "limit", "max_episode_steps", "network", "buffer_size", "random_steps"
 
 
-def survey_allowance(run: RunOptions) -> SurveyAllowance:
-    return SurveyAllowance(run.steps, may_play=run.log is None and run.init_from is None)
+def survey_allowance(settings: RunSettings) -> SurveyAllowance:
+    run, options = settings.run, settings.env
+    may_play = run.log is None and not (run.init_from or options.base or options.max_change)
+    return SurveyAllowance(run.steps, may_play)
 
 
 def narrow_choice(draft: Draft) -> tuple[Draft, list[str]]:
@@ -62,12 +64,13 @@ def skip_random_start(draft: Draft, problem: Problem) -> Layer | None:
     """
     run, agent = draft.settings.run, draft.settings.agent.values()
     is_single = problem.inspected.allowance.is_capped
-    if problem.factory is None or not (run.init_from or (run.log is not None and is_single)):
+    can_act = run.init_from or draft.settings.env.base
+    if problem.factory is None or not (can_act or (run.log is not None and is_single)):
         return None
     values: dict[str, object] = {"random_steps": 0} if "random_steps" in agent else {}
     if isinstance(epsilon := agent.get("epsilon"), Linear | Piecewise | Exponential):
         values["epsilon"] = min(epsilon.levels)
-    if not run.init_from and "parameterised" not in draft.kind.accepts:
+    if not can_act and "parameterised" not in draft.kind.accepts:
         # An untrained network would act at random too.
         values["clone_updates"] = CLONING_UPDATES
     return Layer(Origin.PROBLEM, {name: x for name, x in values.items() if name not in draft.asked})

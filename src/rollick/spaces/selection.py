@@ -7,6 +7,7 @@ from typing import Protocol
 from gymnasium import spaces
 
 from rollick.errors import Refused
+from rollick.settings import Function
 from rollick.spaces.actions import ActionLayout, Ordered, choose_kind
 from rollick.spaces.info import EnvInfo
 from rollick.spaces.layout import Layout
@@ -28,6 +29,8 @@ class ActionOptions(Protocol):
     flat_actions: bool
     joint: bool
     same_action: bool
+    max_change: float | None
+    base: Function | None
 
 
 def choose_layout(info: EnvInfo, accepts: Collection[str], options: ActionOptions) -> Layout | None:
@@ -35,7 +38,7 @@ def choose_layout(info: EnvInfo, accepts: Collection[str], options: ActionOption
     space = info.action_space
     if "game" in accepts:
         return ActionLayout.of(space, "choice") if info.searchable else None
-    if "branches" in accepts and options.ordered == "all":
+    if "branches" in accepts and options.ordered == "all" and not options.max_change:
         return None
     if info.is_team:
         assert isinstance(space, spaces.Dict)
@@ -58,6 +61,9 @@ def choose_agent_layout(
     """Return the layout for one agent: of one kind, or else with parameters, or else mixed."""
     bounds, sizes, flat = options.action_bounds, options.parameter_sizes, options.flat_actions
     ordered = _get_ordered(accepts, options)
+    if options.base:
+        # A correction is a distance, so whole numbers are learned as rounded ones.
+        accepts = {"continuous"}.intersection(accepts)
     if kind := choose_kind(space, accepts, ordered):
         return ActionLayout.of(space, kind, bounds, ordered)
     can_mix = "mixed" in accepts and is_mixed(space) and not (sizes or flat)

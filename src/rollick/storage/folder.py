@@ -100,6 +100,11 @@ def holds_results(folder: Path) -> bool:
     return is_logged or (folder / CHECKPOINT / checkpoint.MANIFEST).exists()
 
 
+def find_run(path: Path) -> Path | None:
+    """Find the run that a path is, or is a policy file of."""
+    return next(filter(holds_run, (path, *path.parents[:2])), None)
+
+
 def holds_run(folder: Path) -> bool:
     return (folder / config_file.NAME).exists() or holds_results(folder)
 

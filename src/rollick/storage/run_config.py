@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollick.config import file as config_file
+from rollick.config import trust
 from rollick.config.file import ConfigFile
 from rollick.errors import Refused, flag, warn
 from rollick.policy import file as policy_file
@@ -97,6 +98,20 @@ def _activations(node: object) -> Iterator[str]:
                 yield value
             elif key != "critic":
                 yield from _activations(value)
+
+
+def find_base(policy: Path, is_agreed: bool = False) -> str | None:
+    """Name the base controller of the run that a policy is from, if the user trusts that code."""
+    run = folder.find_run(policy)
+    try:
+        written = config_file.read(run) if run else None
+    except Refused:
+        return None
+    if not written or (base := written.saved_settings.get("base", "none")) == "none":
+        return None
+    check_not_moved(written, {"base"})
+    trust.check(written, is_agreed, trust.code_in(written).keys() - {"base"})
+    return str(base)
 
 
 def has_gone(name: object) -> bool:

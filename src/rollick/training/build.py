@@ -123,7 +123,7 @@ def build(
     origin = misfit = None
     if is_new and config.run.init_from:
         path = policy_file.file_of(Path(config.run.init_from))
-        origin = policy_file.load(path, network=config.agent.network)
+        origin = policy_file.load(path, **config.own_code)
         misfit = warm_start.misfit(loop, shapes, origin, config.run.init_from)
         if misfit := misfit or misread(origin, config.codec, config.run.init_from):
             if not (config.run.is_guided and logged):

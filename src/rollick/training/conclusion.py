@@ -10,6 +10,7 @@ from rollick.errors import warn
 from rollick.policy import file as policy_file
 from rollick.policy.file import OVER_LIMIT
 from rollick.storage import folder, stopwatch
+from rollick.training.against_base import AGAINST_BASE
 from rollick.training.budget import Budget
 from rollick.training.diagnosis import diagnose, longer
 
@@ -57,7 +58,10 @@ class Conclusion(Callback):
             )
         if cap and cap.is_evaluated and not progress.evaluation:
             lines.append("No whole episode could be spared for an evaluation (--eval-share).")
-        lines += [_score_in_words(about, given), f"Results are in {path}. {onward} {path}"]
+        lines.append(_score_in_words(about, given))
+        if base := about.get(AGAINST_BASE):
+            lines.append(f"Its base scores {base['return']:.6g} there. {base['verdict']}")
+        lines += [f"Results are in {path}. {onward} {path}"]
         if not (progress.reached or config.is_offline):
             lines += diagnose(folder.read_metrics(path), config, path)
         self.say("\n".join(filter(None, lines)))

@@ -42,7 +42,7 @@ def current_policy(
     if "game" in config.agent.accepts:
         facts["searches"] = True
     observations = layout_in_room(codec.observations, driver.state)
-    return policy_of(model, observations, codec.actions, config.env, facts)
+    return policy_of(model, observations, codec.actions, config.env, facts, config.env.base)
 
 
 def latest_findings(progress: Progress, step: int) -> dict[str, object]:

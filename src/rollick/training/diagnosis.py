@@ -47,8 +47,8 @@ def diagnose(metrics: list[dict[str, Any]], settings: RunSettings, path: Path) -
     # From one line to the next, so that the trend is not taken for noise.
     error = CLEARLY * np.diff(returns).std() / math.sqrt(fifth)
     best = max(last, np.median(evaluations[-3:]) if len(evaluations) else last)
-    # Keeping a limit may well cost more than learning gains.
-    if best - start <= error and not settings.env.limit:
+    # Keeping a limit may well cost more than learning gains, and a base is no random start.
+    if best - start <= error and not (settings.env.limit or settings.env.base):
         return [
             f"It plays no better than at its random start: {best:.4g} against {start:.4g}. Check "
             "that the observation shows what an action depends on (if not, try --frame-stack 4 or "

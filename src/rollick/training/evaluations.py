@@ -26,6 +26,7 @@ from rollick.spaces.info import EnvInfo
 from rollick.storage import stopwatch
 from rollick.storage.folder import RunFolder
 from rollick.storage.progress import EVALUATION
+from rollick.training.against_base import AGAINST_BASE, compare_with_base
 from rollick.training.budget import Allowance, Budget
 from rollick.training.build import Built
 from rollick.training.limits import WithinLimits
@@ -170,13 +171,18 @@ class Evaluations(Callback):
         if result is None:
             return
         policy.about |= self._figures(self.objective.for_report(result))
+        if self.config.env.base:
+            seed = self.selecting_seed if result is self.unrivalled else self.fresh_seed
+            play = functools.partial(self._play, episodes=self.options.eval_episodes, seed=seed)
+            with self._within(allowance._replace(quota=self.quota)):
+                policy.about[AGAINST_BASE] = compare_with_base(policy, result, play)
         if flaw := self.objective.flaw(result, clearly=True):
             policy.about[OVER_LIMIT] = f"on fresh episodes its best had {flaw}"
         self.folder.save_best(policy)
 
     def _load_best(self) -> Policy | None:
         path = self.folder.path / BEST
-        return policy_file.load(path, network=self.config.agent.network) if path.exists() else None
+        return policy_file.load(path, **self.config.own_code) if path.exists() else None
 
     def _rescore_stale_best(self) -> None:
         """After a change to how evaluations are played, an old score is no guide."""

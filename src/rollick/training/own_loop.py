@@ -98,8 +98,8 @@ class Session:
 
     def _load_best(self) -> Policy:
         """Load the run's policy, and compile it here, where no action waits."""
-        path, network = policy_file.file_of(self.trainer.path), self.trainer.config.agent.network
-        policy, state = policy_file.load(path, network=network), None
+        path = policy_file.file_of(self.trainer.path)
+        policy, state = policy_file.load(path, **self.trainer.config.own_code), None
         for _ in ("at an episode's start", "and later"):
             state = contents_of(policy).act(state, self.driver.like, None, None)[1]
         return policy

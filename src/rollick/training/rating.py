@@ -46,7 +46,7 @@ class Rating(Objective):
         games, run = len(result.returns), self.config.run
         results = [(0.0, _points(result), games)]
         if (path := self.folder.path / policy_file.BEST).exists():
-            best = policy_file.load(path, network=self.config.agent.network)
+            best = policy_file.load(path, **self.config.own_code)
             evaluator = copy.copy(self.evaluator)
             evaluator.envs = [
                 Versus(env.game, best, env.table.label, False, RANDOM_MOVES)

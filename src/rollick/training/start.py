@@ -39,6 +39,8 @@ def first_state(
     if built.origin and not built.copies_origin:
         model = contents_of(built.origin).model
         state = warm_start.adopt(loop, state, model.preprocessor, model.policy_networks)
+    elif built.config.env.base:
+        state = warm_start.start_at_zero(loop, state)
     if built.opening:
         state = take_opening(built, state)
     return _load_dataset(built, built.logged, state, say) if built.logged else state, {}

@@ -28,6 +28,7 @@ class StepCap:
     progress: Progress
     time_limit: int | None
     is_evaluated: bool  # on this same instance
+    rivals: int = 0  # that play the episodes of the final score too
 
     @property
     def allowance(self) -> int:
@@ -54,14 +55,16 @@ class StepCap:
     def training_limit(self) -> int:
         """Give the step at which training must end, to leave room for the last evaluations."""
         # After a choice among several policies, the one that was chosen is scored afresh.
-        episodes = 2 * self.episodes if self.progress.evaluation else self.options.eval_episodes
+        episodes = (2 + self.rivals) * self.episodes
+        if not self.progress.evaluation:
+            episodes = (1 + self.rivals) * self.options.eval_episodes
         affordable = max(self.allowance - self.spent, 0) // self.episode_length
         reserve = min(episodes, affordable) * self.episode_length
         return self.steps - self.options.survey_steps - self.spent - reserve
 
     def quota_on_the_way(self, step: int) -> Quota:
         """Evaluations before the end spend their part of the allowance evenly over the run."""
-        part = self.allowance - 2 * self.episodes * self.episode_length
+        part = self.allowance - (2 + self.rivals) * self.episodes * self.episode_length
         earned = min(part * step // (self.steps - self.allowance), part) - self.spent
         if earned < self.episodes * self.episode_length:
             return Quota(0)
@@ -70,6 +73,7 @@ class StepCap:
     def quota_at_the_end(self, step: int, evaluations: int) -> Quota:
         """Share what is left among the `evaluations` that are still to come."""
         left = self.steps - self.options.survey_steps - self.spent - step
+        evaluations += self.rivals
         most = self.episodes if self.progress.evaluation else self.options.eval_episodes
         episodes = min(max(left, 0) // evaluations // self.episode_length, most)
         return Quota(episodes, left // evaluations // episodes) if episodes else Quota(0)
@@ -87,5 +91,7 @@ def cap_steps(built: Built, inspected: Inspected) -> tuple[Config, StepCap | Non
     run = dataclasses.replace(config.run, survey_steps=max(config.run.survey_steps, taken))
     is_evaluated = built.shares_env or (built.evaluator is not None and run.eval_env is None)
     time_limit = config.env.max_episode_steps or inspected.info.time_limit
-    cap = StepCap(progress.step_cap, run, progress, time_limit, is_evaluated)
+    cap = StepCap(
+        progress.step_cap, run, progress, time_limit, is_evaluated, int(bool(config.env.base))
+    )
     return dataclasses.replace(config, run=run), cap

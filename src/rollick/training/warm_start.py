@@ -1,5 +1,8 @@
-"""Starting a new run from another's weights."""
+"""Starting a new run from another's weights, or from a correction of zero."""
 
+import math
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.tree_util import KeyPath
@@ -9,10 +12,13 @@ from rollick.errors import Refused
 from rollick.loop.loop import Loop
 from rollick.loop.state import RunState
 from rollick.maths.trees import named, with_replaced
-from rollick.networks.heads import PolicyNetworks
+from rollick.networks.heads import PolicyNetworks, SquashedGaussianActor
+from rollick.networks.layers import Dense
 from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.policy import Policy, contents_of
+
+FIRST_SPREAD = 0.2  # of a random actor, as a share of the largest correction
 
 
 def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused | None:
@@ -64,6 +70,17 @@ def adopt(
         agent=jax.tree.map_with_path(catch_up, agent, is_leaf=is_holder),
         observer=state.observer._replace(preprocessor=jax.tree.map(jnp.array, preprocessor)),
     )
+
+
+def start_at_zero(loop: Loop, state: RunState) -> RunState:
+    """Make the actor give no correction to its base, and explore only a little about it."""
+    networks = loop.agent.policy_networks(state.agent)
+    actor, last = networks.actor, networks.actor.mlp.layers[-1]
+    zero = jax.tree.map(jnp.zeros_like, last)
+    if isinstance(actor, SquashedGaussianActor):
+        zero = Dense(zero.weight, zero.bias.at[len(zero.bias) // 2 :].set(math.log(FIRST_SPREAD)))
+    networks = eqx.tree_at(lambda x: x.actor.mlp.layers[-1], networks, zero)
+    return adopt(loop, state, state.observer.preprocessor, networks)
 
 
 def _role(path: KeyPath) -> str:

@@ -13,6 +13,7 @@ from rollick.envs.adapters.gym import convert_space
 from rollick.envs.episodes import FLAGS, SUMMED, cost_metrics, episode_of, is_flag
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
+from rollick.spaces.base_controller import BaseController
 from rollick.spaces.codec import SpaceCodec, find_mask
 from rollick.spaces.coercion import Unreadable, fraction_in
 from rollick.spaces.observations import MASK, ObservedLeaf, find_whole_leaves
@@ -71,6 +72,7 @@ class Monitor:
         self.whole: list[ObservedLeaf] = []  # that are watched for a fraction
         self.score, self.length = 0.0, 0
         self.metrics: dict[str, float] = {}
+        self.base = BaseController(options.base, codec.actions) if options.base else None
         self.limits = options.limits
         self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
 
@@ -97,6 +99,8 @@ class Monitor:
 
     def begin(self, observation: object, info: Mapping[str, object]) -> Frame:
         self.clear()
+        if self.base:
+            self.base.reset()
         self.latest = self.frame(observation, info, live=True)
         return self.latest
 
@@ -194,10 +198,16 @@ class Monitor:
             raise self.failure(layout.fault(observation) or str(error)) from None
         if self.whole:
             self._warn_of_fractions(observation)
+        if self.base:
+            frame = frame._replace(base=self.base_for(self.base, live)(observation))
         if self.takes_mask and (self.masked is not False or MASK in info):
             mask = self.mask(observation, info, live)
             frame = frame if mask is None else frame._replace(mask=mask)
         return self._fit_lists(frame) if frame.lists else frame
+
+    def base_for(self, base: BaseController, live: bool) -> BaseController:
+        """Give the copy of the base that is to see an observation."""
+        return base
 
     def _fit_lists(self, frame: Frame) -> Frame:
         """Check the lists. In training a table keeps its declared size, but at play any will do."""

@@ -16,7 +16,8 @@ def stack_frames(frames: list[Frame]) -> Frame:
 
     lists = tuple(map(stack_padded, zip(*(frame.lists for frame in frames), strict=True)))
     images = stacked_images(frames)
-    return Frame(rows("numbers"), rows("categories"), images, rows("mask"), rows("status"), lists)
+    frame = Frame(rows("numbers"), rows("categories"), images, rows("mask"), rows("status"), lists)
+    return frame if frames[0].base is None else frame._replace(base=rows("base"))
 
 
 def stacked_images(frames: list[Frame]) -> tuple[np.ndarray, ...]:

@@ -38,6 +38,7 @@ class PackedTimestep(NamedTuple):
                 parts += frame.numbers, frame.categories, frame.mask, frame.status
                 if frame.lists:
                     parts += map(np.ravel, frame.lists)
+                parts.append(frame.base)
         if costs := spec and spec.costs:
             parts += (np.zeros(costs) if step.cost is None else step.cost for step in steps)
         rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
@@ -74,6 +75,7 @@ class PackedTimestep(NamedTuple):
                 take(like.mask),
                 take(like.status),
                 tuple(map(take, like.lists)),
+                base=take(like.base),
             )
             for images in (self.next_images, self.first_images)
         )

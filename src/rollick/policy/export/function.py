@@ -24,7 +24,8 @@ from rollick.policy.export.inputs import (
 )
 from rollick.policy.model import PolicyState
 from rollick.policy.policy import About, Policy, contents_of
-from rollick.spaces.actions import ActionLeaf
+from rollick.spaces.actions import ActionLayout, ActionLeaf
+from rollick.spaces.base_controller import encode_base
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.pointers import apply_pointer
 from rollick.spaces.structure import Path
@@ -53,10 +54,17 @@ class PolicyFunction:
         contents, codec = contents_of(policy), codec_of(policy, most_items)
         observations, actions = codec.observations, codec.actions
         inputs, repeat = inputs_of(policy, mask, most_items), contents.options.action_repeat
+        shapes = actions.controls.shapes if actions.controls and contents.model.needs_base else {}
+        bases = {name_for("base", at): Input(x, np.dtype(np.float32)) for at, x in shapes.items()}
+        inputs |= bases
 
         def decide(given: Arrays, state: PolicyState | None) -> tuple[Array, PolicyState]:
             observation = nest_observation(observations, given)
             frame = observations.encode(observation, (1,), jnp)
+            if isinstance(actions, ActionLayout) and contents.model.needs_base:
+                frame = frame._replace(
+                    base=encode_base(actions, [given[x] for x in bases], jnp)[None]
+                )
             legal = observed_mask(observations, observation)
             legal = actions.split_mask(given[MASK], jnp) if MASK in given else legal
             if legal is not None and actions.takes_mask:
