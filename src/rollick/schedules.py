@@ -131,6 +131,13 @@ def pin(schedule: Schedule, budget: int, unit: Unit) -> Schedule:
     return schedule
 
 
+def start_later(schedule: Linear | Piecewise, share: float) -> Piecewise:
+    """Fit a schedule in fractions of the budget into what is left after this share."""
+    if isinstance(schedule, Linear):
+        schedule = Piecewise(((0, schedule.start), (schedule.over or 1, schedule.end)), "budget")
+    return Piecewise(tuple((share + (1 - share) * at, y) for at, y in schedule.points), "budget")
+
+
 def parse(text: str) -> Schedule:
     """Read a number, or a schedule's text form."""
     kind, *words = text.lower().split() or [""]

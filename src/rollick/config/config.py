@@ -31,6 +31,16 @@ class RunSettings:
     preset: str | None
     # If rollick chose the algorithm, the names of the settings that it did not choose.
     given_to_auto: tuple[str, ...] | None = dataclasses.field(default=None, kw_only=True)
+    # If the run has changed to a fallback, the settings that it began with.
+    first: "RunSettings | None" = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def as_written(self) -> "RunSettings":
+        """Return the settings that a repeat of the run starts from."""
+        if self.first is None:
+            return self
+        run = dataclasses.replace(self.first.run, pace=self.run.pace, steps=self.run.steps)
+        return dataclasses.replace(self.first, run=run)
 
     @property
     def title(self) -> str:

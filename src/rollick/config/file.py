@@ -199,6 +199,7 @@ def write(config: RunSettings, folder: Path) -> None:
 
 def text_of(config: RunSettings, earlier: ConfigFile | None = None) -> str:
     """Return the file's text. `earlier` is the same run's file that it will replace."""
+    config = config.as_written
     name = config.factory.name
     table = {
         "format": FORMAT,

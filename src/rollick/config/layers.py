@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from rollick.agents import ALGORITHMS, parent_of
 from rollick.agents.base import Agent
-from rollick.config import presets
+from rollick.config import fallbacks, presets
 from rollick.config.config import RunSettings
 from rollick.config.run import RunOptions
 from rollick.envs.factory import EnvFactory
@@ -98,6 +99,10 @@ class Draft:
         if values.get("clone_updates") and "random_steps" in known.keys() - asked.keys():
             values["random_steps"] = 0
 
+        if texts := values.get("fallbacks"):
+            assert isinstance(texts, tuple)
+            values["fallbacks"] = fallbacks.override(texts, self._asked_since("fallbacks"))
+
         def make(group: type[Group]) -> Group:
             return group(**{name: values[name] for name in settings_of(group) if name in values})
 
@@ -120,6 +125,12 @@ class Draft:
         )
         values |= {name: run.pinned(value) for name, value in settings.schedules().items()}
         return dataclasses.replace(settings, agent=make(self.kind))
+
+    def _asked_since(self, name: str) -> dict[str, object]:
+        """Return what the user has given in layers above the one that holds this setting."""
+        own = [layer for layer in self.layers if layer.origin == Origin.USER]
+        later = itertools.takewhile(lambda layer: name not in layer.values, reversed(own))
+        return self._merge(reversed([*later]))
 
     def _merge(self, layers: Iterable[Layer]) -> dict[str, object]:
         return merge(layers, self.algorithm, self.kind)

@@ -80,6 +80,9 @@ class RunOptions(Settings):
         least=0,
         most=1,
     )
+    fallbacks: tuple[str, ...] | None = setting(
+        None, "Recipes to try after a stall, which an automatic run plans; none for no change."
+    )
     survey_steps: int = setting(
         0,
         "Steps that a single instance took before training. It writes this, so as to repeat.",

@@ -12,7 +12,9 @@ from rollick.core import Choices, Continuous, MixedActions
 from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
 from rollick.resolve import few_steps, opening, recipes, starting
+from rollick.resolve.adapting import adapt
 from rollick.resolve.combinations import has_replay
+from rollick.resolve.fallbacks import plan_fallbacks
 from rollick.resolve.recipes import RECIPES, Recipe, Resources
 from rollick.resolve.survey import Survey, survey
 
@@ -24,7 +26,6 @@ ENOUGH_FOR_QUANTITIES, ENOUGH_FOR_TRADES = 300_000, 1_000_000
 CHEAP_STEP = 3e6
 SLOW_STEP = 1e-3  # seconds, from which workers repay their messages
 MOST_WORKERS = 8
-MOST_OPTIONS = 256  # for a value of each
 UNASKED_STEPS, UNASKED_MINUTES = 500_000, (0.5, 1, 2, 5, 10, 20)
 EVALUATING = 0.006  # of the budget, for each evaluation
 
@@ -61,6 +62,7 @@ def choose_algorithm(
     if scarce := few_steps.adapt(algorithm, found, budget, recipe):
         recipe = scarce
         settings |= opening.keep(found, allowance) if allowance else {}
+    recipe = adapt(found, recipe)
     own = recipes.self_play(found, ALGORITHMS[algorithm], recipe) if found.seats else {}
     settings = recipes.common(found) | recipe.settings | own | settings
     if asked.get("network"):
@@ -79,7 +81,8 @@ def choose_algorithm(
     words = [f"Chose {algorithm}, since {why}", *recipe.reasons, *reasons]
     lines = [_describe_probe(found), "; ".join(words) + ". A flag overrides any of it."]
     layer = Layer(Origin.CHOICE, settings, tuple(textwrap.fill(line, 100) for line in lines))
-    return draft.choose(algorithm, layer, None if make else presets.DEFAULT)
+    draft = draft.choose(algorithm, layer, None if make else presets.DEFAULT)
+    return draft.add(Layer(Origin.CHOICE, {"fallbacks": plan_fallbacks(draft, found, budget)}))
 
 
 def _count_workers(found: Survey, num_envs: int) -> int:
@@ -117,15 +120,17 @@ def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
         if recipes.rewards_are_rare(found) or found.has_goals:
             return "sac", "rewards are rare, and replay makes the most of each"
         return _pick_by_steps("ppo", "sac", recipes.ppo(found, budget).steps, ENOUGH_FOR_QUANTITIES)
-    if not (
-        is_continuous or (isinstance(actions, Choices) and math.prod(actions.sizes) <= MOST_OPTIONS)
-    ):
+    if found.has_many_options or not (is_continuous or isinstance(actions, Choices)):
         return "ppo", "its actions have many parts or options"
     if found.has_limits and not is_continuous:
         return "ppo", "it can keep limits with discrete actions"
     with_replay = "sac" if is_continuous else "dqn"
     if found.has_goals:
         return with_replay, "it has goals, which replay can relabel"
+    if found.lateness or "memory" in found.reading:
+        # Whole stretches of fresh play carry a reward back further than a critic's steps do.
+        steps = recipes.ppo(found, budget).steps
+        return _pick_by_steps("ppo", with_replay, steps, ENOUGH_FOR_CHOICES / 2)
     if found.spec.pictures and not is_continuous:
         steps = recipes.pqn(found, budget).steps
         return _pick_by_steps("pqn", with_replay, steps, ENOUGH_FOR_IMAGES)

@@ -53,6 +53,7 @@ class Probe:
     brightest: list[float]  # the largest value in each image
     played: Played | None = None
     stretches: list[list[Round]] = field(default_factory=list)  # as `RandomPlay` has them
+    unheld_steps: int = 0  # the first of those, each with a new action
 
 
 class RandomPlay:
@@ -150,6 +151,7 @@ def probe(
         brightest=np.maximum(plain.brightest, held.brightest).tolist(),
         played=_join([step for own in plain.steps + held.steps for step in own]),
         stretches=player.stretches,
+        unheld_steps=len(plain.rewards),
     )
 
 

@@ -74,12 +74,12 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
     epochs = 3 if is_crowded else 4 if steps_with(4) > 1.5e6 or spec.pictures else 8
     steps = steps_with(epochs)
     # Some hundreds of rollouts, each as large as that allows.
-    rollout = _power_of_two(steps / 400, 512, 16_384)
+    rollout = power_of_two(steps / 400, 512, 16_384)
     num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
-        "rollout_steps": _power_of_two(rollout / num_envs, 16, 4096),
-        "batch_size": _power_of_two(rollout / 8, 128, 1024),
+        "rollout_steps": power_of_two(rollout / num_envs, 16, 4096),
+        "batch_size": power_of_two(rollout / 8, 128, 1024),
         "epochs": epochs,
         "hidden": (width, width),
         "activation": "relu",
@@ -296,14 +296,14 @@ def _with_replay(
     """Size replay so that updates get about this many `times` as long as the environment."""
     update = flops + UPDATE_OVERHEAD
     step = budget.step_seconds * found.flops + STEP_OVERHEAD
-    ratio = _power_of_two(times * step * EFFICIENCY / update, least, 2)
+    ratio = power_of_two(times * step * EFFICIENCY / update, least, 2)
     if budget.seconds == math.inf:
         # Steps are what is scarce then, and not time.
         ratio = max(ratio, 0.5)
     steps = _count_affordable_steps(found, budget, ratio * update)
     frame = 4 * found.spec.vector + found.spec.pixels
     frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
-    size = min(_power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
+    size = min(power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
     settings: dict[str, object] = {
         "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
         "updates_per_step": ratio,
@@ -327,7 +327,7 @@ def _updates(recipe: Recipe) -> float:
 
 
 def rewards_are_rare(found: Survey) -> bool:
-    return found.probe.informative < RARE
+    return found.probe.informative < RARE and not found.lateness
 
 
 def image_flops(found: Survey) -> float:
@@ -364,12 +364,13 @@ def _num_envs(found: Survey, budget: Resources, wanted: int) -> int:
         return found.info.num_envs or wanted
     # A simulator whose steps are slow is often large too, and gains nothing from a batch.
     most = wanted if found.step_seconds < 3e-3 else min(wanted, max(found.cores, 2), 8)
-    return _power_of_two(
+    return power_of_two(
         min(OPENING * budget.seconds, LONGEST_OPENING) / found.open_seconds, 1, most
     )
 
 
 def horizon(found: Survey) -> float:
+    """Look half an episode ahead, up to what a critic learns quickly. A stall may lengthen it."""
     return float(np.clip((found.probe.horizon or math.inf) / 2, 10, 100))
 
 
@@ -395,9 +396,9 @@ def _pays_until_done(found: Survey) -> bool:
 
 
 def gamma_for(horizon: float) -> float:
-    return round(1 - 1 / float(horizon), 3)
+    return round(1 - 1 / float(horizon), 3 if horizon <= 100 else 6)
 
 
-def _power_of_two(number: float, least: Number, most: Number) -> Number:
+def power_of_two(number: float, least: Number, most: Number) -> Number:
     """Round a size that comes from a timing, so that like runs get the same one."""
     return type(least)(np.clip(2.0 ** round(math.log2(max(number, 1e-9))), least, most))

@@ -17,7 +17,7 @@ from rollick import runtime
 from rollick.config.config import RunSettings
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import list_having
-from rollick.core import Parameterised, Spec
+from rollick.core import Choices, Parameterised, Spec
 from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.factory import EnvFactory
@@ -30,6 +30,8 @@ from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused, RunFailed, flag
 from rollick.resolve import combinations, games
 from rollick.resolve.compatibility import algorithms_for, check_combination, codec_for, spec_for
+from rollick.resolve.history import History, measure_history
+from rollick.resolve.horizon import Lateness, measure_lateness
 from rollick.resolve.lists import survey_lists
 from rollick.resolve.probe import (
     Probe,
@@ -53,6 +55,8 @@ TIMED_ENVS = 64
 # A budget in steps alone is planned for a nominal machine, so that a busy one chooses the same.
 NOMINAL_FLOPS, NOMINAL_STEP, NOMINAL_COMPILED_STEP, NOMINAL_OPENING = 1e11, 1e-4, 1e-6, 2.0
 MIXING = "ppo", "sac"
+HISTORY = "frame_stack", "past_actions", "memory"
+MOST_OPTIONS = 256
 LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
 
 
@@ -78,6 +82,14 @@ class Survey:
     cores: int
     is_timed: bool = True  # if not, the seconds and the flops are nominal ones
     seats: int = 0  # in self-play, where `spec` is one seat's
+    history: History = dataclasses.field(default_factory=History)
+    lateness: Lateness | None = None
+
+    @property
+    def has_many_options(self) -> bool:
+        """Return True if the choices have too many combinations to give each a value."""
+        actions = self.spec.actions
+        return isinstance(actions, Choices) and math.prod(actions.sizes) > MOST_OPTIONS
 
 
 def survey(
@@ -130,6 +142,10 @@ def survey(
             reading["simultaneous"], algorithms = True, [x for x in algorithms if x in MIXING]
         allowance.taken += env.replayed_steps
         settings, codec = read_so_far()
+        has_goals = _has_goals(inspected, codec, settings.env)
+        history = History() if has_goals else _test_history(draft, info, codec, probed)
+        reading |= _show_history(history, reasons)
+        settings, codec = read_so_far()
         is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
         if not is_timed:
@@ -148,7 +164,7 @@ def survey(
             has_numbers=bool(layout.numbers or layout.pictures or layout.lists),
             is_masked=env.frame.mask is not None,
             has_limits=bool(options.limit),
-            has_goals=_has_goals(inspected, codec, settings.env),
+            has_goals=has_goals,
             is_compiled=is_compiled,
             can_be_sent=bool(draft.factory.name) and info.num_envs is None and not is_compiled,
             step_seconds=step_seconds,
@@ -156,8 +172,35 @@ def survey(
             flops=flops_per_second() if is_timed else NOMINAL_FLOPS,
             cores=runtime.threads(),
             is_timed=is_timed,
+            history=history,
+            lateness=measure_lateness(probed.played)
+            if probed.played and not info.is_team
+            else None,
             seats=len(codec.agents) if isinstance(codec, GameCodec) else 0,
         )
+
+
+def _test_history(draft: Draft, info: EnvInfo, codec: SpaceCodec, probed: Probe) -> History:
+    """Test one agent's numbers, unless the user has said what it is to see of the past."""
+    layout, played = codec.observations, probed.played
+    is_told = draft.asked.keys() & {*HISTORY, "network"}
+    if not played or is_told or info.is_team or layout.pictures or layout.lists:
+        return History()
+    unheld = jax.tree.map(lambda x: x[: probed.unheld_steps], played)
+    return measure_history(unheld, layout.category_sizes, codec.actions.spec)
+
+
+def _show_history(history: History, reasons: list[str]) -> dict[str, object]:
+    if history.has_cue:
+        reasons.append("rewards depend on something seen long before, so it has a memory")
+        return {"memory": "gru"}
+    if history.frames == 1:
+        return {}
+    reasons.append(
+        f"the past explains {min(history.explained, 1):.0%} more of a change than the present "
+        f"does, so it sees its last {history.frames} observations and actions"
+    )
+    return {"frame_stack": history.frames, "past_actions": True}
 
 
 def _add_facts_of(log: Dataset, probed: Probe) -> Probe:

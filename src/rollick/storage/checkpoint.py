@@ -29,6 +29,7 @@ from rollick.storage.stored_names import BUFFER, ENV, METRIC_SUMS, stored
 
 FORMAT = 2
 MANIFEST = "manifest.json"
+PAUSED = "paused"  # a folder inside it, with the checkpoint of an attempt that may be returned to
 BLOCK_BYTES = 4 * 2**20
 BLOCK_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
 # Arrays from outside the run's state, such as the log of actions, have names that start with this.
@@ -135,15 +136,23 @@ class Checkpoint:
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise _damaged(path, f"is cut short or is not a manifest ({error})") from None
 
-    def load_into(self, blank: PyTree) -> tuple[PyTree, dict[str, np.ndarray]]:
+    def load_parts(self, state: PyTree, *paths: str) -> PyTree:
+        """Fill only these parts of a state, whatever else the checkpoint holds."""
+        return self.load_into(state, tuple(stored(f"{path}.") for path in paths))[0]
+
+    def load_into(
+        self, blank: PyTree, prefixes: tuple[str, ...] = ("",)
+    ) -> tuple[PyTree, dict[str, np.ndarray]]:
         """Fill a blank state in place, a block at a time, and give the arrays from outside it too.
 
         An array may have more rows than were saved, as a replay does when its run is extended.
         """
         arrays = {stored(name): array for name, array in named(blank).items()}
-        outside, unfilled = {}, set(arrays)
+        outside, unfilled = {}, {name for name in arrays if name.startswith(prefixes)}
         for file, start in self.blocks:
             for name, saved in self._read(self.folder / file).items():
+                if not name.startswith(prefixes):
+                    continue
                 if name.startswith(OUTSIDE):
                     outside[name.removeprefix(OUTSIDE)] = saved
                     continue

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from rollick.envs.episodes import COST, episode_means, logged_as
 from rollick.storage import stopwatch
 
 SURVEY, EVALUATION = "the survey", "evaluation"  # among the purposes of steps
+
+
+class Attempt(NamedTuple):
+    """An attempt is the part of a run that follows one recipe."""
+
+    number: int = 0  # of its fallback, or 0 for the recipe that the run began with
+    step: int = 0  # at which it began
+    share: float = 0.0  # of the budget that was spent by then
+    paused_at: int = 0  # these two are set once it has stalled
+    to_beat: float = 0.0  # the return that another must pass to take its place
 
 
 @dataclass
@@ -40,8 +50,13 @@ class Progress:
     is_best_stale: bool = False  # whether evaluation has changed since it scored the best policy
     masked: list[str] = field(default_factory=list)  # who has been given a mask
     unseen_costs: list[str] = field(default_factory=list)  # that no info has yet been seen to give
+    attempt: Attempt = field(default_factory=Attempt)
+    paused: Attempt | None = None  # the best so far, while another is on trial
+    tried: list[int] = field(default_factory=list)  # the numbers of fallbacks
+    is_changing: bool = False  # the state is still that of the attempt before
 
     def __post_init__(self) -> None:
+        self.attempt, self.paused = Attempt(*self.attempt), self.paused and Attempt(*self.paused)
         # When the run would have begun, had it never paused. It is no field, so it is not saved.
         self.started = stopwatch.now() - self.seconds
 

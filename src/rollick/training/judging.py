@@ -11,6 +11,7 @@ from rollick.training.budget import Budget
 from rollick.training.build import Built
 from rollick.training.evaluations import Evaluations
 from rollick.training.limits import CostWatch
+from rollick.training.stalls import Stalls
 
 
 def judges_for(
@@ -29,4 +30,6 @@ def judges_for(
     if built.evaluator:
         judges.append(evaluations := Evaluations(built, info, driver, budget, folder, interrupted))
         prefers_last = evaluations.objective.prefers_last
+    if built.config.run.fallbacks:
+        judges.append(Stalls(budget, driver, folder.path))
     return judges, {PREFERRED: True} if prefers_last else {}

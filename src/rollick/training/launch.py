@@ -1,6 +1,7 @@
 """The path of one run: request, problem, config, trainer, run."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from rollick.envs.vector.host import HostEnv
 from rollick.resolve.preparation import prepare
 from rollick.storage import folder, stopwatch
 from rollick.storage.folder import RunFolder
-from rollick.storage.progress import Progress
-from rollick.training import hosts, start
+from rollick.storage.progress import Attempt, Progress
+from rollick.training import attempts, hosts, start
 from rollick.training.budget import Budget
 from rollick.training.build import build
 from rollick.training.conclusion import Conclusion
@@ -41,13 +42,24 @@ def launch(
 
     Gives the folder, and whether the run went on exactly as it would have.
     """
-    with contextlib.ExitStack() as opened:
-        signals = Signals()
-        trainer, exact = open_trainer(request, place, callbacks, opened, signals, quiet, debug)
-        trainer.run()
-        if signals.has_come():
-            signals.deliver()
-    return trainer.path, exact
+    is_exact = True
+    with contextlib.ExitStack() as held:
+        while True:
+            with contextlib.ExitStack() as opened:
+                signals = Signals()
+                trainer, exact = open_trainer(
+                    request, place, callbacks, opened, signals, quiet, debug
+                )
+                is_exact &= exact
+                trainer.run()
+                if signals.has_come():
+                    signals.deliver()
+            if not trainer.progress.is_changing:
+                return trainer.path, is_exact
+            if not isinstance(place, Earlier):
+                held.enter_context(folder.locked(trainer.path))
+            request = attempts.request_of(trainer.config.as_written, Attempt())
+            place = Earlier.in_folder(trainer.path)
 
 
 def open_trainer(
@@ -71,7 +83,10 @@ def open_trainer(
     paused_before = stopwatch.shared.paused
     devices = hosts.set_up(request.settings.run, computing or opened)
     outputs = Outputs(request.settings.run, opened)
+    if first := request.settings if progress.attempt.number else None:
+        request = attempts.request_of(first, progress.attempt)
     problem, config = prepare(request, earlier.path if earlier else None, saved, opened)
+    config = dataclasses.replace(config, first=first)
     built = build(config, problem.inspected, progress, opened, problem.log, debug)
     hosts.check_can_spread(built)
     config, cap = cap_steps(built, problem.inspected)
@@ -84,14 +99,16 @@ def open_trainer(
     trust.remember(config)
     opened.enter_context(signals)
     display = opened.enter_context(Display(quiet))
-    display.say(introduction(built, path))
+    if not (is_changing := progress.is_changing):
+        display.say(introduction(built, path))
 
     budget = Budget.of(config, built.progress, cap, path)
     state, outside = start.first_state(built, saved, display.say)
     state = budget.first_state(state)
     (computing or opened).enter_context(jax.disable_jit(debug))
     driver = built.driver_class(built.loop, hosts.packed(state, devices, built), built.env)
-    exact = start.begin(driver, saved, outside, display.say)
+    exact = start.begin(driver, None if is_changing else saved, outside, display.say)
+    built.progress.is_changing = False
     built.progress.count_steps(
         "resuming", built.env.replayed_steps if isinstance(built.env, HostEnv) else 0
     )

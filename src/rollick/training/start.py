@@ -12,7 +12,7 @@ from rollick.loop.room import enlarge, in_room
 from rollick.loop.state import RunState, seeds_from
 from rollick.policy.policy import contents_of
 from rollick.storage.checkpoint import Checkpoint
-from rollick.training import demonstrations, warm_start
+from rollick.training import attempts, demonstrations, warm_start
 from rollick.training.build import Built
 from rollick.training.demonstrations import Logged
 from rollick.training.opening import take_opening
@@ -24,6 +24,8 @@ def first_state(
     built: Built, saved: Checkpoint | None, say: Say
 ) -> tuple[RunState, dict[str, np.ndarray]]:
     """Create or load the run's state, and give the checkpoint's arrays from outside it too."""
+    if saved and built.progress.is_changing:
+        return attempts.first_state(built, saved), {}
     seeds = seeds_from(built.config.run.seed)
     state, loop = built.blank(seeds), built.loop
     if saved:

@@ -72,8 +72,12 @@ class Trainer:
         return bool(must_end) and not self.driver.pending_batches
 
     def run(self) -> None:
+        """Train until the run ends, is stopped, or must be opened again with other settings."""
         self.advance(Counts())
-        self.close()
+        if self.progress.is_changing and not self.interrupted():
+            self.save()
+        else:
+            self.close()
 
     def advance(self, until: Counts) -> None:
         """Train up to that point, doing all that falls due, unless the run ends or is stopped."""
@@ -96,7 +100,7 @@ class Trainer:
 
     def _has_reached(self, point: Counts) -> bool:
         has_come = self.steps >= point.steps or self.episodes >= point.episodes
-        return has_come and not self.driver.pending_batches
+        return (has_come or self.progress.is_changing) and not self.driver.pending_batches
 
     def begin_slice(self, until: Counts) -> Counts:
         """Give the point up to which the driver may work, which is not past anything due."""
