@@ -1,0 +1,82 @@
+"""What random play shows of hidden state, delay and late rewards."""
+
+import numpy as np
+import pytest
+from helpers import slow
+from pytest import approx
+
+from rollick.core import Continuous, Frame
+from rollick.resolve.history import measure_history
+from rollick.resolve.horizon import measure_lateness
+from rollick.resolve.probe import Played
+
+STEPS, LENGTH = 2000, 20
+
+
+def play(step, unit=1.0):
+    """`step(observations, actions)` gives the next observation and a reward."""
+    random, rows = np.random.default_rng(0), []
+    for _ in range(STEPS // LENGTH):
+        seen, actions = [random.normal()], []
+        for age in range(LENGTH):
+            actions.append(random.uniform(-1, 1))
+            following, reward = step(seen, actions)
+            rows.append((seen[-1], actions[-1], reward, following, age, age == LENGTH - 1))
+            seen.append(following)
+    seen, actions, rewards, following, ages, ends = map(np.array, zip(*rows, strict=True))
+    frames = [Frame(np.float32(unit * (x[:, None] + 9)), None, (), None) for x in (seen, following)]
+    return Played(frames[0], actions[:, None], unit * rewards, frames[1], ages, ends)
+
+
+def shown(seen, actions):
+    return np.sin(3 * seen[-1]) + actions[-1], -abs(seen[-1])
+
+
+def hidden_speed(seen, actions):
+    return seen[-1] + 0.1 * sum(actions), 0.0
+
+
+def delayed(steps):
+    return lambda seen, actions: (0.9 * seen[-1] + [*[0] * steps, *actions][-1 - steps], 0.0)
+
+
+def cued(seen, actions):
+    return 0.0, actions[-1] * np.sign(seen[0])
+
+
+def paid_late(seen, actions):
+    return 0.9 * seen[-1] + actions[-1], sum(seen) * (len(actions) == LENGTH)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-3])
+@pytest.mark.parametrize(
+    ("step", "frames", "has_cue"),
+    [
+        (shown, 1, False),
+        (hidden_speed, 2, False),
+        (delayed(3), 4, False),
+        pytest.param(delayed(7), 8, False, marks=slow),
+        (cued, 1, True),
+    ],
+)
+def test_a_policy_gets_as_much_of_the_past_as_the_next_step_depends_on(step, frames, has_cue, unit):
+    assert measure_history(play(step, unit), (), Continuous(1))[:2] == (frames, has_cue)
+
+
+def test_a_sum_that_is_paid_late_is_no_cue():
+    assert not measure_history(play(paid_late), (), Continuous(1)).has_cue
+
+
+def test_rewards_are_late_if_every_episode_is_paid_but_seldom():
+    assert measure_lateness(play(paid_late)) == (approx(LENGTH), False)
+    assert measure_lateness(play(shown)) is None
+    rare = play(lambda seen, actions: (0.0, float(actions[-1] > 0.98)))
+    assert measure_lateness(rare) is None
+
+
+def test_waiting_pays_where_a_discount_would_take_the_smaller_and_sooner_reward():
+    def choice(seen, actions):
+        is_patient = actions[0] > 0
+        return 0.0, (1 + 0.1 * is_patient) * (len(actions) == (LENGTH if is_patient else 1))
+
+    assert measure_lateness(play(choice)).repays_waiting
