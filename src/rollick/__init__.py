@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from rollick.evaluation.play import play
     from rollick.evaluation.record import record
     from rollick.learner import Learner
-    from rollick.policy.export.files import export_onnx
+    from rollick.policy.export.files import export_c, export_onnx
     from rollick.policy.file import load
     from rollick.policy.policy import Policy
     from rollick.reports.returns import plot_returns
@@ -99,6 +99,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "explain",
+    "export_c",
     "export_onnx",
     "load",
     "make",
@@ -125,7 +126,7 @@ _HOMES = {
     "analysis.decisions": ("compare", "explain"),
     "analysis.estimates": ("estimate",),
     "analysis.matches": ("Match", "match"),
-    "policy.export.files": ("export_onnx",),
+    "policy.export.files": ("export_c", "export_onnx"),
     "learner": ("Learner",),
     "policy.file": ("load",),
     "policy.policy": ("Policy",),

@@ -96,13 +96,19 @@ def untrained(space, actions=None, algorithm="ppo", **settings):
     env = probes.Cue(space, lambda *_: space.sample(), actions or spaces.Box(-3, 5, (2,)))
     env.step = lambda action: (space.sample(), 0.0, False, False, {})
     policy = rollick.train(algorithm, env, **small(algorithm, steps=1, **settings)).policy
-    model = dataclasses.replace(
-        policy._contents.model,
-        policy_networks=jax.tree.map(lambda x: 2 * x, policy._contents.model.policy_networks),
-    )
-    return type(policy)(
-        model, policy._observations, policy._actions, policy._contents.options, policy.about
-    )
+    return with_weights_times(2, policy)
+
+
+def with_weights_times(factor, policy):
+    model = policy._contents.model
+    scaled = jax.tree.map(lambda x: x * np.float32(factor), model.policy_networks)
+    return with_parts(policy, model=dataclasses.replace(model, policy_networks=scaled))
+
+
+def with_parts(policy, **changed):
+    parts = {"observations": policy._observations, "actions": policy._actions}
+    parts |= {"model": policy._contents.model, "options": policy._contents.options}
+    return type(policy)(**parts | changed, about=policy.about)
 
 
 def samples(space, count):
@@ -276,15 +282,8 @@ def test_a_row_that_is_not_finite_gets_no_action_and_the_others_get_theirs(algor
     np.testing.assert_array_equal(actions[1:], mark)
 
 
-def with_nan_weights(policy):
-    model = policy._contents.model
-    broken = jax.tree.map(lambda x: x * np.float32(np.nan), model.policy_networks)
-    parts = policy._observations, policy._actions, policy._contents.options, policy.about
-    return type(policy)(dataclasses.replace(model, policy_networks=broken), *parts)
-
-
 def test_nan_from_inside_the_network_is_not_hidden_by_argmax():
-    policy = with_nan_weights(rollick.load(STORED / "dqn"))
+    policy = with_weights_times(np.nan, rollick.load(STORED / "dqn"))
     seen = np.ones((1, policy._observations.numbers), np.float32)
     assert exported(policy)({"observation": seen})["action"].tolist() == [NO_CHOICE]
 

@@ -20,7 +20,7 @@ COMMANDS = {
     "explain": "show what a policy goes by, and fit a small decision tree to it",
     "match": "play policies and scripts against each other at a game, and rate them",
     "play": "show a policy in a window, or as a video",
-    "export": "write a policy as an ONNX model",
+    "export": "write a policy as an ONNX model, or as C",
     "record": "write a policy's episodes as a data set of demonstrations",
     "report": "compare runs on one page",
     "sweep": "train every combination of some algorithms, environments and settings",

@@ -23,7 +23,7 @@ from rollick.evaluation.evaluate import EvalOptions
 from rollick.evaluation.play import play
 from rollick.evaluation.record import record
 from rollick.evaluation.script import Controller, load_controller, names_a_script
-from rollick.policy.export.files import export_onnx
+from rollick.policy.export.files import export, header_of
 from rollick.settings import Setting, settings_of
 from rollick.storage import run_config
 from rollick.storage.folder import find_run
@@ -68,9 +68,15 @@ def run_record(words: list[str]) -> None:
 
 
 def run_export(words: list[str]) -> None:
-    parser = Parser("export", "RUN --onnx FILE", "Write a policy for use outside Python.")
+    parser = Parser(
+        "export", "RUN [--onnx FILE] [--c FILE]", "Write a policy for use outside Python."
+    )
     add_policy_flags(parser)
-    parser.add_argument("--onnx", metavar="FILE", required=True, help="The model to write.")
+    parser.add_argument("--onnx", type=Path, metavar="FILE", help="An ONNX model to write.")
+    parser.add_argument("--c", type=Path, metavar="FILE", help="C99 to write, with its header.")
+    parser.add_argument(
+        "--c-name", metavar="NAME", help="What each name in the C begins with. [policy]"
+    )
     parser.add_argument(
         "--mask", action="store_true", help="Take a mask, though trained with none."
     )
@@ -78,11 +84,18 @@ def run_export(words: list[str]) -> None:
         "--most-items", type=int, metavar="N", help="Rows for each list, if not those of training."
     )
     given = parser.read(words)
-    options = {name: given[name] for name in ("mask", "most_items") if name in given}
-    # A base's action is an input of the model, so its code is not needed.
+    if "c_name" in given and "c" not in given:
+        raise Refused("--c-name is for C. Add --c policy.c, or leave it out.")
+    if not given.keys() & {"onnx", "c"}:
+        raise Refused("Say what to write: --onnx policy.onnx, --c policy.c, or both.")
+    options = {x: given[x] for x in ("onnx", "c", "c_name", "mask", "most_items") if x in given}
+    # A base's action is an input of an export, so its code is not needed.
     given.setdefault("base", lambda observation: None)
-    export_onnx(load_policy(given, is_judged=False), given["onnx"], **options)
-    print(f"The model is {given['onnx']}")
+    export(load_policy(given, is_judged=False), **options)
+    if "onnx" in given:
+        print(f"The model is {given['onnx']}")
+    if "c" in given:
+        print(f"The C is {given['c']}, and {header_of(given['c'])} says how to call it")
 
 
 def policy_and_log(

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from rollick.core import MASK
+from rollick.maths.moments import Moments
 from rollick.policy.export.graph import Arrays, Graph, Operation, trace
 from rollick.policy.export.inputs import (
     Input,
@@ -46,7 +47,9 @@ class PolicyFunction:
     inputs: dict[str, Input]  # with `state` last, if the policy remembers
     actions: tuple[str, ...]  # the names of the action's arrays, in the order of its space
     graph: Graph  # gives those, and `next_state` if it takes a `state`
+    encoded: jax.ShapeDtypeStruct  # the action as the network gives it
     codec: SpaceCodec
+    moments: Moments | None  # of the observed numbers, if they are normalised
     about: About
 
     @staticmethod
@@ -72,7 +75,7 @@ class PolicyFunction:
             return contents.act_or_hold(state, apply_pointer(codec, frame, jnp), None, repeat)
 
         # The state travels as one row of floats.
-        _, blank = jax.eval_shape(decide, forms_of(inputs), None)
+        action, blank = jax.eval_shape(decide, forms_of(inputs), None)
         if contents.model.remembers or repeat > 1:
             size = sum(x.size for x in jax.tree.leaves(blank))
             inputs["state"] = Input((size,), np.dtype(np.float32))
@@ -88,7 +91,9 @@ class PolicyFunction:
             return outputs
 
         graph = trace(call, forms_of(inputs))
-        return PolicyFunction(inputs, tuple(names), graph, codec, policy.about)
+        encoded = jax.ShapeDtypeStruct(action.shape[1:], action.dtype)
+        moments = contents.model.preprocessor.moments
+        return PolicyFunction(inputs, tuple(names), graph, encoded, codec, moments, policy.about)
 
     def __call__(self, given: Arrays) -> tuple[Arrays, Array]:
         """Return the outputs and a `Status`. Whole numbers and flags may be given as floats."""
@@ -96,7 +101,8 @@ class PolicyFunction:
 
         def apply(operation: Operation, operands: list[Array]) -> object:
             if _hides_nan(operation):
-                is_sound.append(~jnp.isnan(operands[0]))
+                # Minus infinity is how a mask rules an option out.
+                is_sound.append(operands[0] < np.inf)
             return operation.primitive.bind(*operands, **operation.params)
 
         typed = {name: given[name].astype(x.dtype) for name, x in forms_of(self.inputs).items()}

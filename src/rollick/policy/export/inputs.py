@@ -28,7 +28,7 @@ class Input:
     shape: structure.Shape
     dtype: np.dtype  # whole numbers have 64 bits, like Gymnasium's
     # Whole numbers lie from the first to just below the second, which may be another input's name.
-    span: tuple[ArrayLike, ArrayLike | str] | None = None
+    span: tuple[np.ndarray | int, np.ndarray | int | str] | None = None
     length: str | None = None  # the input that says how many of its rows are not padding
 
 
