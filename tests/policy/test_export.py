@@ -108,7 +108,7 @@ def with_weights_times(factor, policy):
 def with_parts(policy, **changed):
     parts = {"observations": policy._observations, "actions": policy._actions}
     parts |= {"model": policy._contents.model, "options": policy._contents.options}
-    return type(policy)(**parts | changed, about=policy.about)
+    return type(policy)(**parts | changed, about=policy.about, base=policy._contents.base)
 
 
 def samples(space, count):
@@ -134,22 +134,23 @@ def test_making_grey_and_resizing_are_inside_the_model():
     assert np.ptp(policy(images), axis=0).min() > 2e-2
 
 
+def layers(shape, key):
+    activations = [
+        eqx.nn.Lambda(x) for x in (jax.nn.gelu, jax.nn.elu, jax.nn.softplus, jax.numpy.ravel)
+    ]
+    convolving = [
+        eqx.nn.Conv2d(3, 4, 3, padding=1, key=key),
+        eqx.nn.MaxPool2d(2, 2),
+        eqx.nn.AvgPool2d(2),
+        eqx.nn.GroupNorm(2, 4),
+    ]
+    return eqx.nn.Sequential([*convolving, *activations, eqx.nn.LayerNorm(48)])
+
+
 @slow
 def test_a_network_of_ones_own_exports_with_its_convolutions_and_pooling():
-    def network(shape, key):
-        activations = [
-            eqx.nn.Lambda(x) for x in (jax.nn.gelu, jax.nn.elu, jax.nn.softplus, jax.numpy.ravel)
-        ]
-        layers = [
-            eqx.nn.Conv2d(3, 4, 3, padding=1, key=key),
-            eqx.nn.MaxPool2d(2, 2),
-            eqx.nn.AvgPool2d(2),
-            eqx.nn.GroupNorm(2, 4),
-        ]
-        return eqx.nn.Sequential([*layers, *activations, eqx.nn.LayerNorm(48)])
-
     space = spaces.Box(0, 255, (8, 10, 3), np.uint8)
-    assert_agree(untrained(space, network=network), samples(space, 14), span=8, count=14)
+    assert_agree(untrained(space, network=layers), samples(space, 14), span=8, count=14)
     policy = untrained(
         spaces.Box(0, 1, (4,)), network=lambda shape, key: eqx.nn.Lambda(jax.numpy.sort)
     )

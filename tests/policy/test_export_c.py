@@ -18,7 +18,17 @@ import pytest
 from gymnasium import spaces
 from helpers import cases, slow
 from pytest import approx
-from test_export import NESTED, STORED, samples, untrained, with_parts, with_weights_times
+from test_export import (
+    NESTED,
+    STORED,
+    assert_same,
+    exported,
+    layers,
+    samples,
+    untrained,
+    with_parts,
+    with_weights_times,
+)
 
 import rollick
 from rollick.agents import ALGORITHMS
@@ -152,6 +162,7 @@ CASES = {
         "ppo",
         {"frame_stack": 3, "action_repeat": 2},
     ),
+    "own-network": (spaces.Box(0, 255, (8, 10, 3), np.uint8), None, "ppo", {"network": layers}),
     "nested": (NESTED, GEARS, "dqn", {}),
     "convolutions": (IMAGE, None, "sac", {"frame_stack": 2, "motion_gain": 4}),
 }
@@ -162,6 +173,78 @@ CASES = {
 def test_a_policy_that_follows_what_it_sees_is_followed_by_its_c(case):
     *arguments, settings = CASES[case]
     assert_plays_alike(untrained(*arguments, **settings), steps=20)
+
+
+def assert_both_follow(policy, base=None):
+    """Give both exports two episodes, and return the actions. ONNX plays the two side by side."""
+    compiled, model, spans = Compiled(policy), exported(policy), ranges(policy)
+    episodes = samples(SENSORS, 60).reshape(2, 30, -1)
+    state, actions = np.zeros((2, compiled.sizes["STATE"]), "f"), []
+    states = state.copy()
+    for seen in episodes.swapaxes(0, 1):
+        feed = {"observation": seen} | ({"base": np.array([*map(base, seen)])} if base else {})
+        answer, expected = model(feed | {"state": state}), policy(seen)
+        assert_same(answer, expected, spans.max())
+        state = answer["next_state"]
+        for row, compiled.state in enumerate(states):
+            action = compiled(*(x[row] for x in feed.values()))
+            own = in_order(jax.tree.map(lambda x: x[row], expected))  # noqa: B023
+            assert (abs(action - own) <= 1e-4 * spans).all()
+        actions.append(action)
+    return np.array(actions), episodes[-1]
+
+
+SENSORS = spaces.Box(-1, 1, (3,))
+DIAL_AND_GEAR = spaces.Dict(dial=spaces.Box(-3, 5, (1,)), gear=spaces.Discrete(11))
+
+
+@slow
+def test_both_exports_show_a_policy_its_past_actions():
+    policy = untrained(SENSORS, past_actions=True, frame_stack=2)
+    actions, seen = assert_both_follow(policy)
+    # The same frames, but for the actions that led to them.
+    policy.reset()
+    assert [policy(x) for x in seen[-2:]][-1] != approx(actions[-1], abs=1e-4)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("actions", "algorithm", "most"),
+    [(DIAL_AND_GEAR, "ppo", [0.8, 1]), (spaces.Box(0, 20, (1,), int), "sac", [2])],
+)
+def test_both_exports_keep_a_limit_on_change(actions, algorithm, most):
+    policy = untrained(SENSORS, actions, algorithm, max_change=0.1, ordered="all")
+    taken, _ = assert_both_follow(with_weights_times(4, policy))
+    assert abs(np.diff(taken, axis=0)).max(0) == approx(most, abs=1e-5)
+
+
+def steer(observation):
+    return 3 * observation[:2]
+
+
+@slow
+def test_both_exports_correct_a_bases_action_that_they_are_given():
+    policy = with_noise(untrained(SENSORS, base=steer, correction=0.05), np.random.default_rng(0))
+    taken, seen = assert_both_follow(policy, steer)
+    assert 0.1 < abs(taken - 3 * seen[:, :2]).max() <= 0.05 * 8 + 1e-5
+    compiled = Compiled(policy)
+    assert compiled.sizes["BASE"] == 2 and compiled.status(seen[0], [0, np.nan]) == 1
+
+
+@slow
+def test_a_graph_is_pointed_into_and_a_link_to_no_node_is_refused():
+    space = spaces.Graph(spaces.Box(-1, 1, (2,)), spaces.Discrete(3, start=1))
+    graph = spaces.GraphInstance(np.ones((2, 2), "f"), np.ones(1, int), np.array([[0, 1]]))
+    space.sample = lambda: graph
+    policy = untrained(space, spaces.Discrete(6), pointer="action", item_size=8, most_items=6)
+    compiled, random, actions = Compiled(policy), np.random.default_rng(0), set()
+    for _ in range(20):
+        nodes, edges = random.normal(size=(6, 2)), random.integers(1, 4, 6) * (np.arange(6) < 3)
+        links = random.integers(5, size=(6, 2))
+        (action,) = compiled(nodes, 5, edges, 3, links)
+        assert action == policy(spaces.GraphInstance(nodes[:5], edges[:3], links[:3]))
+        actions.add(action)
+    assert len(actions) > 2 and compiled.status(nodes, 5, edges, 3, 0 * links + 5) == 2
 
 
 @slow
@@ -360,6 +443,8 @@ def test_each_operation_agrees_with_jax():
     ("function", "name"),
     [
         (jnp.sort, "JAX's sort"),
+        (lambda x: jax.lax.map(jnp.exp, x), "JAX's scan"),
+        (lambda x: jax.pure_callback(np.exp, jax.typeof(x), x), "JAX's pure_callback"),
         (lambda x: x.astype(int) & 6, "a bitwise and"),
         (lambda x: x.astype(jnp.float16), "numbers of the type float16"),
         (lambda x: jax.lax.pad(x, 0.0, [(0, 0, 1)]), "padding between elements"),

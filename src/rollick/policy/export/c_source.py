@@ -140,8 +140,9 @@ def write_c(function: PolicyFunction, name: str) -> tuple[str, str]:
     vectors = c_vectors.make_vectors(function, act, sizes["state"])
 
     macros = {f"{key.upper()}_SIZE": size for key, size in sizes.items()}
-    if MASK in inputs:
-        macros["MASK_SIZE"] = inputs[MASK].shape[0]
+    for macro, stem in (("MASK_SIZE", MASK), ("BASE_SIZE", "base")):
+        if size := _count({key: x for key, x in inputs.items() if key.split(".")[0] == stem}):
+            macros[macro] = size
     names, work_storage = {"name": name, "NAME": name.upper()}, _storage(sizes["work"])
     header = HEADER.substitute(
         names,

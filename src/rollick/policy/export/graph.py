@@ -129,19 +129,24 @@ class _Flattener:
             return self.literals.setdefault((array.dtype, array.shape, array.tobytes()), array)
 
         for equation in jaxpr.eqns:
-            own = [read(var) for var in equation.invars]
-            key = equation.primitive, *equation.params.items(), *map(id, own)
-            if key not in self.seen:
-                self.seen[key] = own, self.add(equation, own)
-            values |= zip(equation.outvars, self.seen[key][1], strict=True)
+            results = self.find(equation, [read(var) for var in equation.invars])
+            values |= zip(equation.outvars, results, strict=True)
         return [read(var) for var in jaxpr.outvars]
 
-    def add(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+    def find(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+        """Return an equation's results, which an earlier one may have given already."""
         primitive, params = equation.primitive, equation.params
         if primitive.name in ("jit", "custom_jvp_call", "custom_vjp_call"):
             return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands)
         if primitive.name in ("stop_gradient", "copy"):
             return operands
+        key = primitive, *params.items(), *map(id, operands)
+        if key not in self.seen:
+            self.seen[key] = operands, self.add(equation, operands)
+        return self.seen[key][1]
+
+    def add(self, equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+        primitive, params = equation.primitive, equation.params
         forms = list(map(_form, (*equation.invars, *equation.outvars)))
         sizes = [size for form in forms[len(operands) :] for size in form.shape]
         if not primitive.multiple_results and any(isinstance(x, int) and not x for x in sizes):
