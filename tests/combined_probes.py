@@ -46,7 +46,7 @@ class Task(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        return self.see(), -1.0, False, self.steps == LENGTH, {"cost": 0.5}
+        return self.see(), -1.0, False, self.steps == LENGTH, {"cost": 0.5, "duration": 2.0}
 
     def compute_reward(self, achieved_goal, desired_goal, info):
         return -np.ones(np.shape(achieved_goal)[:-1])

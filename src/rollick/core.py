@@ -24,6 +24,8 @@ PLAYING, CUT, GONE, WAITING = range(4)
 STATUS = "<status>"
 # By PettingZoo's custom, the parts of what a game's player observes.
 SEEN, MASK = "observation", "action_mask"
+# Where an info says how long its step took.
+DURATION = "duration"
 # Where a team's observation keeps the global state, beside the members' own.
 STATE = "<state>"
 # An order to an environment: take the action, or take no step. A number from 0 up to SEEDS is an
@@ -68,13 +70,15 @@ class Timestep(NamedTuple):
     first: Array  # true where the agent starts afresh, at `first_frame`
     first_frame: Frame
     cost: Array | None = None  # [env, cost], of each that has a limit
+    duration: Array | None = None  # [env] if steps differ in how long they take
 
     @staticmethod
     def blank(frame: Frame, spec: "Spec") -> "Timestep":
         """Create a timestep of the right shape, in which nothing happens."""
         reward, no = np.zeros(spec.rewards, np.float32), np.zeros(spec.num_envs, bool)
         cost = np.zeros((spec.num_envs, spec.costs), np.float32) if spec.costs else None
-        return Timestep(frame, reward, no, no, no, no, no, frame, cost)
+        duration = np.zeros(spec.num_envs, np.float32) if spec.durations else None
+        return Timestep(frame, reward, no, no, no, no, no, frame, cost, duration)
 
 
 class Transition(NamedTuple, Generic[Seen]):
@@ -91,6 +95,7 @@ class Transition(NamedTuple, Generic[Seen]):
     memory: Any = None  # beside frames: the `RecurrentState` of each of the two observations
     cost: Array | None = None  # these two are as in a `Batch`
     multiplier: Array | None = None
+    duration: Array | None = None
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -110,7 +115,7 @@ class Batch(NamedTuple):
     observation: Observation
     action: Array
     reward: Array
-    discount: Array  # gamma to the number of steps taken, or 0 after a termination
+    discount: Array  # gamma to the steps or the time taken, or 0 after a termination
     next_observation: Observation
     weight: Array
     ending: Ending | None = None  # if replay keeps whole episodes
@@ -315,6 +320,7 @@ class Spec:
     owners: tuple[int, ...] | None = None  # the member that each observed number is of, or -1
     costs: int = 0  # that have limits
     lists: tuple[ListSpec, ...] = ()
+    durations: bool = False  # each step says how long it took
 
     @property
     def pixels(self) -> int:

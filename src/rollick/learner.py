@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 
 from rollick.agents.base import Agent
 from rollick.agents.ppo import PPO
@@ -140,12 +141,15 @@ class Learner:
         info: Mapping[str, object] | None = None,
         *,
         episode: Hashable = None,
+        duration: float | None = None,
+        action: object = None,
     ) -> None:
         """Give the outcome of the episode's last action, as a Gymnasium `step` returns it.
 
         `next_observation` may be None, unless the episode is truncated. `info` holds the costs that
-        have a `limit`, and any other numbers to log. Unless learning is in the background, this
-        call makes the updates that are due.
+        have a `limit`, and any other numbers to log. With the setting `durations`, `duration` is
+        the time that the step took. `action` is the one that was really taken, if that was another.
+        Unless learning is in the background, this call makes the updates that are due.
         """
         with self._actor.lock:
             own = self._find(episode)
@@ -154,7 +158,10 @@ class Learner:
                     f"observe was called{_in(episode)} with no action waiting for its outcome. "
                     "Call act first, with the same episode=, and observe once for each act."
                 )
-            step = own.reader.add_outcome(next_observation, reward, (terminated, truncated), info)
+            taken, ends = None if action is None else self._encode(action), (terminated, truncated)
+            step = own.reader.add_outcome(next_observation, reward, ends, info, duration)
+            if taken is not None and own.lane is not None:
+                self._actor.replace_action(own.lane, taken)
             own.is_waiting, own.outcome = False, step
             own.is_whole = next_observation is not None or step.terminated
             self._steps += not self.is_over
@@ -229,6 +236,12 @@ class Learner:
         own.outcome = None
         actor.is_masked |= mask is not None
         return action
+
+    def _encode(self, action: object) -> np.ndarray:
+        encoded = self._codec.actions.encode(action)
+        if not np.isfinite(encoded).all():
+            raise Refused(f"The action that was taken is {action!r}. Give a member of the space.")
+        return encoded
 
     def _exploit(self, policy: Policy, own: OpenEpisode, observation: object, mask: object) -> Any:
         bases = (own.reader.base.fork(),) if own.reader.base else ()

@@ -39,7 +39,7 @@ from rollick.maths.distributions import pick
 from rollick.maths.keys import normal
 from rollick.maths.losses import clipped_surrogate, estimated_kl, mean_where, standardised
 from rollick.maths.noise import smoothed
-from rollick.maths.returns import advantages
+from rollick.maths.returns import advantages, discount_over
 from rollick.networks.heads import (
     CategoricalActor,
     Critics,
@@ -106,6 +106,7 @@ __all__ = [
     "cost_targets",
     "cost_terms",
     "create_critics",
+    "discount_over",
     "entropy_term",
     "estimated_kl",
     "fit_critics",

@@ -40,6 +40,7 @@ from rollick.agents.parts import (
     WithStateCritic,
     advantages,
     clipped_surrogate,
+    discount_over,
     estimated_kl,
     mean_where,
     setting,
@@ -60,14 +61,19 @@ class WithClippedLoss(WithStateCritic):
     """The loss and the update suit any leading axes, so MAPPO uses them for a team's members."""
 
     def estimates(
-        self, reward: Array, value: Array, next_value: Array, *ends: Array
+        self,
+        reward: Array,
+        value: Array,
+        next_value: Array,
+        *ends: Array,
+        duration: Array | None = None,
     ) -> tuple[Array, Array]:
         """Return the advantages (equation 11) and the value targets."""
-        terminated, truncated, valid = ends
+        (terminated, truncated, valid), discount = ends, discount_over(duration, self.gamma)
 
         def estimate(gae_lambda: float) -> Array:
             return advantages(
-                reward, value, next_value, terminated, truncated, valid, self.gamma, gae_lambda
+                reward, value, next_value, terminated, truncated, valid, discount, gae_lambda
             )
 
         advantage = estimate(self.gae_lambda)
@@ -181,7 +187,9 @@ class PPO(WithClippedLoss):
         torso, critic = state.actor.model.torso, state.critic.model
         value, next_value = values_along(lambda observation: critic(torso(observation)), rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
-        advantage, target = self.estimates(rollout.reward, value, next_value, *ends)
+        advantage, target = self.estimates(
+            rollout.reward, value, next_value, *ends, duration=rollout.duration
+        )
         samples = Sample(
             rollout.observation, rollout.action, rollout.extras, advantage, target, rollout.valid
         )

@@ -22,7 +22,7 @@ from rollick.core import Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.losses import mean_where
 from rollick.maths.noise import best_legal
-from rollick.maths.returns import advantages
+from rollick.maths.returns import advantages, discount_over
 from rollick.networks.heads import Network
 from rollick.networks.optimiser import Trainable
 from rollick.networks.values import ActionValues, branches_of, value_of
@@ -72,8 +72,8 @@ class PQN(WithEpsilon, WithRegression, WithRollouts):
 
         value, next_value = values_along(best_value, rollout)
         ends = rollout.terminated, rollout.truncated, rollout.valid
-        advantage = advantages(rollout.reward, value, next_value, *ends, self.gamma, self.q_lambda)
-        return value + advantage
+        discount = discount_over(rollout.duration, self.gamma)
+        return value + advantages(rollout.reward, value, next_value, *ends, discount, self.q_lambda)
 
     def learn(
         self, state: State, batch: Transition[Observation], clock: Clock, key: Array

@@ -24,7 +24,7 @@ from rollick.buffers.update_schedule import UpdateSchedule
 from rollick.core import Batch, Ending, Frame, Observation, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
-from rollick.maths.returns import n_step_return
+from rollick.maths.returns import n_step_return, starts_of
 from rollick.maths.sharding import shard
 from rollick.schedules import Schedule
 
@@ -61,12 +61,15 @@ class ReplayBuffer:
             zero > 0,
             zero,
             example.cost,
+            example.duration,
         )
         slots = jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape), x.dtype), row)
         priorities = None
         if self.prioritising:
             priorities = Priorities.empty(self.rows * len(zero), self.prioritising.capacity)
-        endings = Endings.empty(self.rows, len(zero)) if self.whole_episodes else None
+        endings = None
+        if self.whole_episodes:
+            endings = Endings.empty(self.rows, len(zero), example.duration is not None)
         score, schedule = zero.astype(jnp.float32), self.schedule.init()
         outlives = jnp.bool_(False) if self.hindsight else None
         return ReplayState(slots, zero, zero, zero, score, schedule, priorities, endings, outlives)
@@ -87,6 +90,7 @@ class ReplayBuffer:
             transition.terminated,
             state.age,
             transition.cost,
+            transition.duration,
         )
         result = step._replace(
             frame=_newest(transition.next_observation), age=jnp.full_like(state.age, -1)
@@ -133,7 +137,11 @@ class ReplayBuffer:
             move = jnp.where(ended & (state.score <= self.store_above), -state.age, move)
         if (endings := state.endings) is not None:
             endings = endings.filled(
-                state.slots.reward, state.cursor, ended * state.age, self.gamma
+                state.slots.reward,
+                state.cursor,
+                ended * state.age,
+                self.gamma,
+                state.slots.duration,
             )
         return state._replace(
             endings=endings,
@@ -191,9 +199,10 @@ class ReplayBuffer:
             then = state.slots.action[(drawn.row + taken) % self.rows, drawn.env]
             batch = batch._replace(next_action=then)
         if state.endings is not None and not self.hindsight:
-            total, steps = (column[drawn.row, drawn.env] for column in state.endings)
+            total, steps, across = jax.tree.map(lambda x: x[drawn.row, drawn.env], state.endings)
+            across = self.gamma**steps if across is None else across
             terminated = state.slots.terminated[(drawn.row + steps - 1) % self.rows, drawn.env]
-            ending = Ending(total, self.gamma**steps * ~terminated, observation(steps, keys[2]))
+            ending = Ending(total, across * ~terminated, observation(steps, keys[2]))
             batch = batch._replace(ending=ending)
         return batch, drawn
 
@@ -219,18 +228,21 @@ class ReplayBuffer:
             # A member that leaves is valued at the last frame that it saw.
             stops |= (status[window, env] != status[row, env]).any(-1)
         if self.by_member:
-            summed = jax.vmap(n_step_return, (-1, None, None, None), (-1, None))
+            summed = jax.vmap(n_step_return, (-1, None, None, None, None), (-1, None))
         taken = jnp.cumsum(stops, axis=1) == 0
-        return *summed(rewards, terminated, taken, gamma), taken.sum(1)
+        duration = None if slots.duration is None else slots.duration[window, env]
+        return *summed(rewards, terminated, taken, gamma, duration), taken.sum(1)
 
     def _sum_costs(
         self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float
     ) -> Array:
         """Sum the costs over the same steps as the rewards."""
-        ahead, column = jnp.arange(self.n_step), state.slots.cost
-        assert column is not None
-        costs = column[(drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]]
-        return (costs * (gamma**ahead * (ahead < taken[:, None]))[..., None]).sum(1)
+        ahead, slots = jnp.arange(self.n_step), state.slots
+        window = (drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]
+        costs, duration = jax.tree.map(lambda x: x[window], (slots.cost, slots.duration))
+        return (
+            costs * (gamma ** starts_of(ahead, duration) * (ahead < taken[:, None]))[..., None]
+        ).sum(1)
 
     def _rebuild_observations(
         self,

@@ -17,6 +17,7 @@ class Slots(NamedTuple):
     terminated: Array
     age: Array  # steps since the episode began; -1 where the slot holds no step
     cost: Array | None = None
+    duration: Array | None = None
 
 
 class ReplayState(NamedTuple):

@@ -12,6 +12,8 @@ SUMMED = "_sum"
 RETURN = "return/"  # begins the metrics that are the returns of a team's members
 COST, OVER = "cost/", "over_limit/"  # begin the total of a cost with a limit, and its flag
 
+NO_DURATION = "--durations needs the time that each step took, as a number info['duration']"
+
 FLAGS = bool, np.bool_
 
 

@@ -57,6 +57,9 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     flat_actions: bool = setting(
         False, "Send a choice and every parameter as one vector, as gym-soccer reads.", fixed=True
     )
+    durations: bool = setting(
+        False, "Discount by the time that each step took, which is info['duration'].", fixed=True
+    )
     reward_clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
     end_on_life_loss: bool = setting(
         False, "Learn as if an episode ended whenever info['lives'] falls.", fixed=True

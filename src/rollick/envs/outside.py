@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollick.core import MASK, Frame
+from rollick.core import DURATION, MASK, Frame
 from rollick.envs.adapters.gym import convert_space
 from rollick.envs.factory import EnvFactory
 from rollick.envs.options import EnvOptions
@@ -107,13 +107,24 @@ class Reader(Monitor):
         return frame
 
     def add_outcome(
-        self, observation: object, reward: object, ends: tuple[ArrayLike, ArrayLike], given: object
+        self,
+        observation: object,
+        reward: object,
+        ends: tuple[ArrayLike, ArrayLike],
+        given: object,
+        duration: object,
     ) -> Step:
         """Add a step to the episode, unless a value is refused. `ends` are its two flags."""
         (terminated, truncated), info = map(self.flag, ends), self.info(given)
         reward = self.number(reward, "the reward")
+        if duration is not None:
+            if not self.options.durations:
+                raise self.failure("a duration needs a Learner that was made with durations=True")
+            info = {**info, DURATION: duration}
         for name in self.limits:
             self.number(info.get(name, 0.0), f"info[{name!r}]")
+        if self.options.durations:
+            self.read_duration(info)
         if observation is not None:
             frame = self.read(observation, info.get(MASK) if self.takes_mask else None, False)
             truncated |= self.length + 1 >= (self.options.max_episode_steps or math.inf)
@@ -127,7 +138,16 @@ class Reader(Monitor):
         self.length += 1
         learned, cost = self.clip_reward(self.add_reward(reward, info)), self.take_cost()
         episode = self.episode() if terminated or truncated else None
-        return Step(frame, learned, terminated, truncated, True, episode=episode, cost=cost)
+        return Step(
+            frame,
+            learned,
+            terminated,
+            truncated,
+            True,
+            episode=episode,
+            cost=cost,
+            duration=self.take_duration(),
+        )
 
     def flag(self, given: ArrayLike) -> bool:
         if type(given) is not bool and np.asarray(given).dtype.kind not in "biuf":

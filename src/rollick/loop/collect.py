@@ -14,6 +14,7 @@ from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep
 from rollick.loop.extension import Extension, Turn
 from rollick.loop.state import Purpose, RunState
+from rollick.maths.returns import discount_over
 from rollick.maths.sharding import shard_off_cpu
 from rollick.maths.trees import where_env
 from rollick.networks.observer import Observer
@@ -57,7 +58,8 @@ class Collector:
         key = jax.random.fold_in(state.key(Purpose.INIT, state.rounds), 1)
         if normaliser := state.reward_normaliser:
             rewarded = self.spec.rewarded(valid, observer.stack)
-            normaliser = normaliser.after(timestep.reward, self.agent.gamma, valid, rewarded)
+            discount = discount_over(timestep.duration, self.agent.gamma)
+            normaliser = normaliser.after(timestep.reward, discount, valid, rewarded)
         agent = self.agent.observe(state.agent, timestep, key)
         state = state._replace(
             agent=agent,

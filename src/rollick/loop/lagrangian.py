@@ -24,6 +24,7 @@ from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.loop.state import RunState
 from rollick.maths.counting import Clock
 from rollick.maths.moments import Moments
+from rollick.maths.returns import discount_over
 from rollick.maths.trees import where_env
 
 GREEDY_EVERY = 4
@@ -66,9 +67,10 @@ class Multipliers(NamedTuple):
     ) -> "Multipliers":
         cost, valid, ended = timestep.cost, timestep.valid, timestep.finished
         assert cost is not None
-        reward = timestep.reward.reshape(len(valid), -1).mean(-1)
+        reward, duration = timestep.reward.reshape(len(valid), -1).mean(-1), timestep.duration
         everywhere = jnp.broadcast_to(valid[:, None], self.totals.shape)
-        sizes = self.sizes.after(jnp.column_stack([cost, reward]), gamma, valid, everywhere)
+        discount = discount_over(None if duration is None else duration[:, None], gamma)
+        sizes = self.sizes.after(jnp.column_stack([cost, reward]), discount, valid, everywhere)
         totals = self.totals + valid[:, None] * jnp.column_stack([cost, valid])
         # Before the first update no multiplier could have had an effect.
         measured = ended & (self.episodes % GREEDY_EVERY == 0) & (clock.updates.capped() > 0)

@@ -22,7 +22,7 @@ class RewardNormaliser(NamedTuple):
         return RewardNormaliser(jnp.zeros(spec.rewards, jnp.float32), moments, largest)
 
     def after(
-        self, reward: Array, gamma: float, valid: Array, rewarded: Array
+        self, reward: Array, gamma: float | Array, valid: Array, rewarded: Array
     ) -> "RewardNormaliser":
         """Count a step. `valid` flags who took one, and `rewarded` the rewards that count."""
         discounted = where_env(valid, gamma * self.discounted + reward, self.discounted)

@@ -2,7 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
+
+
+def discount_over(duration: Array | None, gamma: float | Array) -> float | Array:
+    """Return the discount across each step. With durations, gamma is for one unit of time."""
+    return gamma if duration is None else gamma**duration
 
 
 def advantages(
@@ -12,13 +17,13 @@ def advantages(
     terminated: Bool[Array, "time *env"],
     truncated: Bool[Array, "time *env"],
     valid: Bool[Array, "time *env"],
-    gamma: float,
+    gamma: float | Float[Array, "time *env"],
     gae_lambda: float,
 ) -> Float[Array, "time *env"]:
     """Compute generalised advantage estimates (Schulman et al. 2016, equation 16).
 
     Adding `value` gives the lambda-return. A step that is not valid is passed over, unless it
-    is a cut.
+    is a cut. `gamma` may be each step's own discount.
     """
     error = jnp.where(valid, reward + gamma * ~terminated * next_value - value, 0.0)
     decay = jnp.where(valid, gamma * gae_lambda * ~terminated, 1.0) * ~truncated
@@ -35,7 +40,18 @@ def n_step_return(
     terminated: Bool[Array, "*batch time"],
     taken: Bool[Array, "*batch time"],
     gamma: float | Array,
+    duration: Float[Array, "*batch time"] | None = None,
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
     """Return the discounted sum over the steps `taken`, and the discount for the value after."""
-    total = jnp.where(taken, reward * gamma ** jnp.arange(reward.shape[-1]), 0.0).sum(-1)
-    return total, gamma ** taken.sum(-1) * ~(terminated & taken).any(-1)
+    total = jnp.where(taken, reward * gamma ** starts_of(taken, duration), 0.0).sum(-1)
+    elapsed = (taken if duration is None else taken * duration).sum(-1)
+    return total, gamma**elapsed * ~(terminated & taken).any(-1)
+
+
+def starts_of(
+    steps: Shaped[Array, "*batch time"], duration: Float[Array, "*batch time"] | None
+) -> Array:
+    """Return the time at which each of these consecutive steps begins, counted from the first."""
+    if duration is None:
+        return jnp.arange(steps.shape[-1])
+    return jnp.cumsum(jnp.roll(duration, 1, -1).at[..., 0].set(0), -1)

@@ -84,4 +84,5 @@ class Observer(NamedTuple):
             extras=extras,
             memory=self.memory and self.memory.around_step,
             cost=timestep.cost,
+            duration=timestep.duration,
         )

@@ -175,6 +175,11 @@ CONFLICTS = (
         (GUIDED,),
         lambda kind: not has_replay(kind),
     ),
+    Conflict((LOG, "durations"), "A log's durations are not read. Leave out --durations."),
+    *(
+        Conflict((kind, "durations"), "--durations is for one agent, and {env} has several.")
+        for kind in (TEAM, SELF_PLAY, FIXED_OPPONENT)
+    ),
     # Games.
     Conflict(
         (SELF_PLAY, ONE_AGENT),
@@ -361,6 +366,7 @@ KINDS = {
     "a limit on change": {"max_change"},
     "a base controller": {"base", FROM_PYTHON},
     "hindsight": {"hindsight"},
+    "durations": {"durations"},
     "workers": {"workers", FROM_PYTHON},
     "several devices": {"devices"},
     "a single instance": {SINGLE},

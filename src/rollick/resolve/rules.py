@@ -111,7 +111,8 @@ def apply_rules(draft: Draft, problem: Problem) -> Config:
         seating = Seating.of(codec, run.num_envs, run.pool_share, run.pool_size)
         codec = codec.seat
     spec = spec_for(codec, settings.env.frame_stack, seating.learners if seating else run.num_envs)
-    spec = dataclasses.replace(spec, costs=len(settings.env.limits))
+    options = settings.env
+    spec = dataclasses.replace(spec, costs=len(options.limits), durations=options.durations)
     if actuator := control.actuator_for(settings, codec, info.action_space):
         added = settings.env.frame_stack * actuator.width
         spec = dataclasses.replace(spec, vector=spec.vector + added)

@@ -22,7 +22,7 @@ from rollick.buffers.rollout import values_along
 from rollick.core import Batch, Observation, Spec, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.mixed import Blend
-from rollick.maths.returns import advantages
+from rollick.maths.returns import advantages, discount_over
 from rollick.networks.heads import Network, StateValue
 from rollick.networks.layers import MLP
 from rollick.networks.optimiser import Target, Trainable
@@ -169,7 +169,7 @@ class WithStateCritic(WrapsCritic, WithClipping):
         values = values_along(lambda x: _cost_values(critic, encode(x)), rollout)
         # A cost is the whole team's, so every member answers for all of it.
         cost = rollout.cost[..., None, :] if isinstance(critic, TeamValues) else rollout.cost
-        return priced(self, samples, cost, rollout.multiplier, values, ends)
+        return priced(self, samples, cost, rollout.multiplier, values, ends, rollout.duration)
 
     def wrapper_terms(self, critic: PyTree, inputs: Array | Observation, batch: Sample) -> Metrics:
         """Return the wrapper's own losses for each sample, by name."""
@@ -201,6 +201,7 @@ def priced(
     multiplier: Array | None,
     values: tuple[Array, Array],
     ends: tuple[Array, Array, Array],
+    duration: Array | None = None,
 ) -> Sample:
     """Add targets for the cost critic, and take each cost's advantage from the reward's.
 
@@ -210,7 +211,8 @@ def priced(
     assert multiplier is not None
     terminated, truncated, valid = (jnp.broadcast_to(x[..., None], values[0].shape) for x in ends)
     cost = jnp.broadcast_to(cost, values[0].shape)
-    own = advantages(cost, *values, terminated, truncated, valid, agent.gamma, agent.gae_lambda)
+    discount = discount_over(None if duration is None else duration[..., None], agent.gamma)
+    own = advantages(cost, *values, terminated, truncated, valid, discount, agent.gae_lambda)
     # A greedy step has the probability of another action, which must not overflow its ratio.
     old = jnp.where(samples.valid.T, samples.log_probability.T, 1e4).T
     return samples._replace(

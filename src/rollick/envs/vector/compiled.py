@@ -10,8 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from rollick.core import ACT, STATUS, Episode, Frame, Timestep
-from rollick.envs.episodes import SUMMED, cost_metrics, episode_of, is_flag, no_such_cost
+from rollick.core import ACT, DURATION, STATUS, Episode, Frame, Timestep
+from rollick.envs.episodes import (
+    NO_DURATION,
+    SUMMED,
+    cost_metrics,
+    episode_of,
+    is_flag,
+    no_such_cost,
+)
 from rollick.envs.options import EnvOptions
 from rollick.envs.vector.team_monitor import score_team
 from rollick.errors import Refused
@@ -65,6 +72,8 @@ class CompiledEnv:
         flags = {name: is_flag(name, np.zeros((), x.dtype)[()]) for name, x in scalars.items()}
         if missing := options.limits.keys() - flags.keys():
             raise Refused(no_such_cost(min(missing), flags, "its step"))
+        if options.durations and DURATION not in flags:
+            raise Refused(f"{NO_DURATION}, and this environment gives none.")
         return CompiledEnv(env, codec, options, num_envs, flags, keys)
 
     def reset(self, key: Array, seeds: Array | None = None) -> tuple[VecEnvState, Frame]:
@@ -113,6 +122,8 @@ class CompiledEnv:
             # NaN is how compiled code leaves a number out.
             cost = jnp.stack([info[name] for name in self.options.limits], -1, dtype=jnp.float32)
             timestep = timestep._replace(cost=jnp.nan_to_num(cost))
+        if self.options.durations:
+            timestep = timestep._replace(duration=info[DURATION].astype(jnp.float32))
         record = jnp.column_stack([playing.length, playing.sums, numbers[:, self.earners :]])
         if orders is not None:
             # Every environment has stepped, and the step is undone for those that were not to.

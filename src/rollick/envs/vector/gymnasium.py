@@ -112,6 +112,7 @@ class GymnasiumVecEnv:
             valid,
             score=monitor.score,
             cost=monitor.take_cost(),
+            duration=monitor.take_duration(),
         )
         if ended or monitor.length >= (self.plan.cap or np.inf):
             # None can be stopped alone, so its episodes past its share are only left uncounted.

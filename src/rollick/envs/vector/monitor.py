@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollick.core import Episode, Frame
+from rollick.core import DURATION, Episode, Frame
 from rollick.envs.adapters.gym import convert_space
-from rollick.envs.episodes import FLAGS, SUMMED, cost_metrics, episode_of, is_flag
+from rollick.envs.episodes import FLAGS, NO_DURATION, SUMMED, cost_metrics, episode_of, is_flag
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, RunFailed, warn
 from rollick.spaces.base_controller import BaseController
@@ -38,6 +38,7 @@ class Step(NamedTuple):
     seeding: int | None = None  # which of the environment's seeds `first_frame` had, if any
     score: float = 0.0  # of the episode in progress
     cost: np.ndarray | None = None  # of each that has a limit
+    duration: float = 0.0  # with the setting `durations`
 
     @property
     def current(self) -> Frame:
@@ -75,6 +76,7 @@ class Monitor:
         self.base = BaseController(options.base, codec.actions) if options.base else None
         self.limits = options.limits
         self.cost = self.total_cost = np.zeros(len(self.limits))  # of the step, and of the episode
+        self.duration = 0.0
 
     def watch_fractions(self, space: object) -> None:
         self.whole = find_whole_leaves(self.codec.observations.leaves, convert_space(space))
@@ -137,7 +139,21 @@ class Monitor:
             self.note(info)
         if self.limits:
             self.add_cost(info)
+        if self.options.durations and self.is_training:
+            self.duration += self.read_duration(info)
         return reward
+
+    def read_duration(self, info: Mapping[str, object]) -> float:
+        if DURATION not in info:
+            raise self.failure(NO_DURATION)
+        if (duration := self.number(info[DURATION], "the duration")) < 0:
+            raise self.failure(f"the duration is {duration:g}, but it cannot be negative")
+        return duration
+
+    def take_duration(self) -> float:
+        """Give the time that the steps have taken since it was last asked for."""
+        duration, self.duration = self.duration, 0.0
+        return duration
 
     def add_cost(self, info: Mapping[str, object]) -> None:
         cost = [self.number(info.get(name, 0.0), f"info[{name!r}]") for name in self.limits]

@@ -82,18 +82,36 @@ class SubEnv:
             self.masked_agents.update(info[MASK])
         frame = monitor.after(observation, info, terminated, live)
         lost_life = self.options.end_on_life_loss and self.lost_life(info)
-        cost = monitor.take_cost()
+        cost, duration = monitor.take_cost(), monitor.take_duration()
         if live:
             # After a lost life the game goes on from this same frame, and so does its score.
             first_frame = frame if lost_life else None
+            score = monitor.score
             return Step(
-                frame, reward, lost_life, False, True, first_frame, None, None, monitor.score, cost
+                frame,
+                reward,
+                lost_life,
+                False,
+                True,
+                first_frame,
+                None,
+                None,
+                score,
+                cost,
+                duration,
             )
         terminated = terminated or lost_life
         if self.metrics_function:
             monitor.note(self.metrics_function(self.env.unwrapped), summed=False)
         step = Step(
-            frame, reward, terminated, truncated, True, episode=monitor.episode(), cost=cost
+            frame,
+            reward,
+            terminated,
+            truncated,
+            True,
+            episode=monitor.episode(),
+            cost=cost,
+            duration=duration,
         )
         self.episodes_left -= 1
         if self.episodes_left <= 0:

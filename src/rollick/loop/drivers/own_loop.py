@@ -73,6 +73,8 @@ class Actor:
         self.steps, self.episodes = int(state.clock.steps), int(state.clock.episodes)
         self.finished: list[Finished] = []
         self.is_masked = False
+        # If not, whatever replaces an action counts as a part of the environment, which is sound.
+        self.takes_any_action = not (loop.buffer.is_on_policy or loop.actuator)
         # Once the run takes no more steps, this is the state as its last one left it.
         self.sealed: list[Array] | None = None
         self.columns, self.dtype = state.action.shape[1], state.action.dtype
@@ -116,6 +118,14 @@ class Actor:
     def _unpack_answer(self, arrays: list[Array]) -> tuple[np.ndarray, Row]:
         answer, *rest = map(np.array, arrays)
         return answer[: self.columns].view(self.dtype), [answer[self.columns :], *rest]
+
+    def replace_action(self, lane: int, taken: np.ndarray) -> None:
+        """Learn from this action in place of the lane's last, if the run can learn from any."""
+        if self.takes_any_action:
+            self.lanes.seat(lane)
+            state = self.packed_state.state
+            decision = state.decision._replace(action=taken.reshape(1, -1))
+            self.packed_state.state = state._replace(decision=decision)
 
     def forget(self, lane: int) -> None:
         """Give up a lane's episode, which will never end."""

@@ -16,7 +16,7 @@ from rollick.envs.vector.stacking import stacked_images
 
 
 class PackedTimestep(NamedTuple):
-    rows: Array  # rewards; five flags for each environment; its two frames; and then any costs
+    rows: Array  # rewards; five flags for each environment; its two frames; any costs and durations
     next_images: tuple[Array, ...]
     first_images: tuple[Array, ...]
 
@@ -41,6 +41,8 @@ class PackedTimestep(NamedTuple):
                 parts.append(frame.base)
         if costs := spec and spec.costs:
             parts += (np.zeros(costs) if step.cost is None else step.cost for step in steps)
+        if spec and spec.durations:
+            parts.append([step.duration for step in steps])
         rows = np.concatenate([part for part in parts if part is not None], dtype=np.float32)
         if not steps[0].next_frame.images:
             return PackedTimestep(rows, (), ())
@@ -52,7 +54,9 @@ class PackedTimestep(NamedTuple):
     def opened(self, like: Frame, rewards: tuple[int, ...], spec: Spec | None = None) -> Timestep:
         num_envs, paid = rewards[0], math.prod(rewards)
         reward, rest = self.rows[:paid].reshape(rewards), self.rows[paid:]
-        cost = None
+        cost = duration = None
+        if spec and spec.durations:
+            rest, duration = rest[:-num_envs], rest[-num_envs:]
         if costs := spec and spec.costs:
             rest, cost = rest[: -costs * num_envs], rest[-costs * num_envs :].reshape(num_envs, -1)
         flags, rows = (
@@ -80,6 +84,5 @@ class PackedTimestep(NamedTuple):
             for images in (self.next_images, self.first_images)
         )
         terminated, truncated, valid, finished, first = (flags > 0).T
-        return Timestep(
-            next_frame, reward, terminated, truncated, valid, finished, first, first_frame, cost
-        )
+        ends = terminated, truncated, valid, finished
+        return Timestep(next_frame, reward, *ends, first, first_frame, cost, duration)
