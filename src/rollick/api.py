@@ -14,6 +14,7 @@ from rollick.config import file as config_file
 from rollick.config.request import Request, factory_for, request_for
 from rollick.config.run import prepare_process
 from rollick.config.trust import check as check_trusted
+from rollick.envs.outside import Outside
 from rollick.errors import Refused
 from rollick.experiments import seeds as seed_runs
 from rollick.policy import file as policy_file
@@ -154,6 +155,11 @@ def resuming(
     config = run_config.read(path)
     check_algorithm(config)
     written, named = config.written, {"algorithm": algorithm, "env": env}
+    if written.is_own_loop and not isinstance(env, Outside):
+        raise Refused(
+            f"{path} learned in a loop of your own. To go on there, open a rollick.Learner with it "
+            f"as out. To go on in an environment, start a new run with --init-from {path}"
+        )
     needed = {name for name, given in named.items() if given is None} | written.settings.keys()
     run_config.check_not_moved(written, needed - settings.keys())
     check_trusted(written, trust, name_replaced(algorithm, env, env_args, settings))

@@ -12,6 +12,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
+from rollick import runtime
 from rollick.agents.base import Agent
 from rollick.agents.ppo import PPO
 from rollick.api import PathLike, as_callbacks, list_callbacks, name_replaced, read_config, resuming
@@ -19,9 +20,9 @@ from rollick.callbacks.base import MetricsFunction
 from rollick.config.layers import AUTO, all_settings
 from rollick.config.request import Request, request_for
 from rollick.config.run import prepare_process
-from rollick.envs.outside import Outside, OwnLoop, Reader
+from rollick.envs.outside import Outside, Reader
 from rollick.envs.vector.monitor import Step
-from rollick.errors import Refused, RunFailed
+from rollick.errors import Refused
 from rollick.policy.model import PolicyState
 from rollick.policy.policy import Policy, act_from
 from rollick.spaces import structure
@@ -76,6 +77,7 @@ class Learner:
         callbacks = as_callbacks(list_callbacks(callback))
         place: Path | Earlier | None = path
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as computing:
+            computing.enter_context(runtime.own_settings())
             if path and folder.holds_run(path):
                 going_on = _reopen(path, algorithm, factory, trust, settings)
                 request, place = opened.enter_context(going_on)
@@ -208,8 +210,7 @@ class Learner:
             raise Refused(
                 f"This Learner is closed. Use its policy, or open another on {self.path} to go on."
             )
-        if failure := self._session.failure:
-            raise RunFailed(f"This Learner's run has failed: {failure}") from failure
+        self._session.check()
         try:
             return self._episodes.get(episode)
         except TypeError:
@@ -319,7 +320,7 @@ def _reopen(
     settings: dict[str, object],
 ) -> contextlib.AbstractContextManager[tuple[Request, Earlier]]:
     written = run_config.read(path).written
-    if not written.identities.get("env", "").startswith(f"{OwnLoop.__name__} "):
+    if not written.is_own_loop:
         raise Refused(
             f"{path} holds a run that no Learner made. Choose another out. To start from that "
             f"run's policy, add init_from={str(path)!r}."

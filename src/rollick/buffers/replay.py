@@ -240,9 +240,8 @@ class ReplayBuffer:
         ahead, slots = jnp.arange(self.n_step), state.slots
         window = (drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]
         costs, duration = jax.tree.map(lambda x: x[window], (slots.cost, slots.duration))
-        return (
-            costs * (gamma ** starts_of(ahead, duration) * (ahead < taken[:, None]))[..., None]
-        ).sum(1)
+        weights = gamma ** starts_of(self.n_step, duration) * (ahead < taken[:, None])
+        return (costs * weights[..., None]).sum(1)
 
     def _rebuild_observations(
         self,

@@ -23,7 +23,7 @@ class PatientConsole(Console):
 
 
 class Display(Callback):
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, may_be_live: bool = True) -> None:
         self.console = PatientConsole(
             quiet=quiet,
             soft_wrap=True,
@@ -32,7 +32,7 @@ class Display(Callback):
             emoji=False,
             force_jupyter=False,
         )
-        live = self.console.is_terminal and not quiet
+        live = self.console.is_terminal and may_be_live and not quiet
         self.bar = Progress(
             TextColumn("{task.percentage:3.0f}%"),
             BarColumn(bar_width=20),

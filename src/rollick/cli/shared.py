@@ -87,8 +87,12 @@ def add_run_settings(path: Path, given: Flags, hooks: Sequence[str]) -> Flags:
             return given
         raise Refused(f"{reason} To go without it, give --env.") from None
     written = config.written
-    if written.env == NO_ENV:
+    if written.env == NO_ENV or written.is_own_loop:
         other = written.saved_settings.get("eval_env", NO_ENV)
+        if other == NO_ENV and "env" not in given and written.is_own_loop:
+            raise Refused(
+                f"{run} learned in a loop of your own, so it has no environment. Give --env."
+            )
         if other == NO_ENV and "env" not in given:
             raise Refused(
                 f"{run} learned from a log alone. Give --env, or use `rollick estimate {run}`."

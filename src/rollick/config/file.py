@@ -17,6 +17,7 @@ import tomli_w
 from rollick import importing
 from rollick.config import identity, secrets
 from rollick.config.config import RunSettings
+from rollick.envs.outside import OwnLoop
 from rollick.envs.variation import Variations, value_of
 from rollick.errors import Refused
 from rollick.files import check_format, write_atomically
@@ -67,6 +68,11 @@ class ConfigFile:
     def arguments(self) -> dict[str, object]:
         """The arguments of both environments, under names such as env_args.split."""
         return flattened(self.env_args, self.eval_env_args)
+
+    @property
+    def is_own_loop(self) -> bool:
+        """Whether a `Learner` wrote it, so that it names no environment."""
+        return str(self.identities.get("env")).startswith(f"{OwnLoop.__name__} ")
 
     def complete(self, settings: dict[str, object]) -> dict[str, object]:
         """Return the settings with any `eval_env_args` laid over the file's, as `env_args` are."""

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float
 
 
 def discount_over(duration: Array | None, gamma: float | Array) -> float | Array:
@@ -17,7 +17,7 @@ def advantages(
     terminated: Bool[Array, "time *env"],
     truncated: Bool[Array, "time *env"],
     valid: Bool[Array, "time *env"],
-    gamma: float | Float[Array, "time *env"],
+    gamma: float | Float[Array, "time *#env"],
     gae_lambda: float,
 ) -> Float[Array, "time *env"]:
     """Compute generalised advantage estimates (Schulman et al. 2016, equation 16).
@@ -43,15 +43,13 @@ def n_step_return(
     duration: Float[Array, "*batch time"] | None = None,
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
     """Return the discounted sum over the steps `taken`, and the discount for the value after."""
-    total = jnp.where(taken, reward * gamma ** starts_of(taken, duration), 0.0).sum(-1)
+    total = jnp.where(taken, reward * gamma ** starts_of(reward.shape[-1], duration), 0.0).sum(-1)
     elapsed = (taken if duration is None else taken * duration).sum(-1)
     return total, gamma**elapsed * ~(terminated & taken).any(-1)
 
 
-def starts_of(
-    steps: Shaped[Array, "*batch time"], duration: Float[Array, "*batch time"] | None
-) -> Array:
-    """Return the time at which each of these consecutive steps begins, counted from the first."""
+def starts_of(steps: int, duration: Float[Array, "*batch time"] | None) -> Array:
+    """Return the time at which each of some consecutive steps begins, counted from the first."""
     if duration is None:
-        return jnp.arange(steps.shape[-1])
+        return jnp.arange(steps)
     return jnp.cumsum(jnp.roll(duration, 1, -1).at[..., 0].set(0), -1)

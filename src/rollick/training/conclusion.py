@@ -12,7 +12,7 @@ from rollick.policy.file import OVER_LIMIT
 from rollick.storage import folder, stopwatch
 from rollick.training.against_base import AGAINST_BASE
 from rollick.training.budget import Budget
-from rollick.training.diagnosis import diagnose, longer
+from rollick.training.diagnosis import diagnose, longer, resume_command
 
 
 @dataclass
@@ -27,7 +27,8 @@ class Conclusion(Callback):
             self._conclude(status.step)
         elif ending == "was stopped":
             parts = f"Stopped and saved at step {status.step:,}.", self._steps_in_all(status.step)
-            self.say(" ".join([*filter(None, parts), f"Continue with: rollick resume {self.path}"]))
+            onward = f"Continue with: {resume_command(self.budget.config, self.path)}"
+            self.say(" ".join([*filter(None, parts), onward]))
 
     def _steps_in_all(self, steps: int) -> str:
         """Say how many steps the environment took, if that is more than training's `steps`."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from rollick.config.config import RunSettings
 from rollick.config.run import SELF
+from rollick.envs.outside import Outside
+from rollick.errors import flag
 
 FEWEST_LINES, FEWEST_EPISODES = 10, 20  # below which no curve says anything
 CLEARLY = 3  # standard errors
@@ -68,11 +70,18 @@ def longer(settings: RunSettings, path: Path | str) -> str:
     """A command that doubles the run."""
     run = settings.run
     if run.minutes:
-        return f"rollick resume {path} --minutes {2 * run.minutes:g}"
-    budget = f"--steps {2 * run.steps}" if run.steps else f"--episodes {2 * (run.episodes or 0)}"
+        return resume_command(settings, path, minutes=f"{2 * run.minutes:g}")
+    budget = {"steps": 2 * run.steps} if run.steps else {"episodes": 2 * (run.episodes or 0)}
     spent = settings.spent_rates(run.steps or 0, run.episodes or 0)
-    rates = (f" --{name.replace('_', '-')} {_first(settings, name) / 4:g}" for name in spent)
-    return f"rollick resume {path} {budget}{''.join(rates)}"
+    rates = {name: f"{_first(settings, name) / 4:g}" for name in spent}
+    return resume_command(settings, path, **budget, **rates)
+
+
+def resume_command(settings: RunSettings, path: Path | str, **changes: object) -> str:
+    if isinstance(settings.factory, Outside):
+        arguments = "".join(f", {name}={value}" for name, value in changes.items())
+        return f"rollick.Learner(..., out={str(path)!r}{arguments})"
+    return " ".join([f"rollick resume {path}", *(f"{flag(k)} {x}" for k, x in changes.items())])
 
 
 def _first(settings: RunSettings, name: str) -> float:

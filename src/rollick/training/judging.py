@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rollick.callbacks.base import Callback
+from rollick.envs.outside import Outside
 from rollick.loop.drivers.base import Driver
 from rollick.policy.file import PREFERRED
 from rollick.spaces.info import EnvInfo
@@ -12,6 +13,7 @@ from rollick.training.build import Built
 from rollick.training.evaluations import Evaluations
 from rollick.training.limits import CostWatch
 from rollick.training.stalls import Stalls
+from rollick.training.track_record import TrackRecord
 
 
 def judges_for(
@@ -30,6 +32,9 @@ def judges_for(
     if built.evaluator:
         judges.append(evaluations := Evaluations(built, info, driver, budget, folder, interrupted))
         prefers_last = evaluations.objective.prefers_last
+    elif isinstance(built.config.factory, Outside):
+        judges.append(TrackRecord(driver, folder, built.progress, limits))
+        prefers_last = False
     if built.config.run.fallbacks:
         judges.append(Stalls(budget, driver, folder.path))
     return judges, {PREFERRED: True} if prefers_last else {}

@@ -75,7 +75,8 @@ def open_trainer(
     """Make a trainer that is ready to advance, and that lasts for as long as `opened` does.
 
     All that can be refused is refused before the folder is touched. The `signals` are held back
-    from then on, for the trainer to stop at. JAX's settings last as long as `computing`, if given.
+    from then on, for the trainer to stop at. A run inside the user's own loop gives `computing`,
+    to hold JAX's settings, and leaves the terminal to that loop.
     """
     earlier = place if isinstance(place, Earlier) else None
     progress, saved = (earlier.progress, earlier.saved) if earlier else (Progress(), None)
@@ -98,7 +99,7 @@ def open_trainer(
         config_file.write(config, path)
     trust.remember(config)
     opened.enter_context(signals)
-    display = opened.enter_context(Display(quiet))
+    display = opened.enter_context(Display(quiet, may_be_live=not computing))
     if not (is_changing := progress.is_changing):
         display.say(introduction(built, path))
 

@@ -10,6 +10,7 @@ import jax
 
 from rollick import runtime
 from rollick.callbacks.base import Counts
+from rollick.errors import RunFailed
 from rollick.loop.drivers.base import SLICE_SECONDS
 from rollick.loop.drivers.own_loop import OwnLoopDriver
 from rollick.policy import file as policy_file
@@ -29,6 +30,7 @@ class Session:
         self.lock = threading.RLock()  # over the trainer's state
         self.final: Policy | None = None  # that the run gives, once it is over
         self.failure: Exception | None = None
+        self.has_raised = False
         self.actor = self.driver.open_actor(in_background)
         self._begin_slice()
         if trainer.is_over:
@@ -53,6 +55,12 @@ class Session:
             with self.computing():
                 self._take_turn(is_last=True)
 
+    def check(self) -> None:
+        """Raise for a failure of the run, which may have come on another thread."""
+        if self.failure:
+            self.has_raised = True
+            raise RunFailed(f"This Learner's run has failed: {self.failure}") from self.failure
+
     def policy(self) -> Policy:
         with self.lock, self.computing():
             return self.final or self.trainer.policy()
@@ -65,7 +73,11 @@ class Session:
     @property
     def _is_pause_due(self) -> bool:
         has_come = self.actor.steps >= self.stop.steps or self.actor.episodes >= self.stop.episodes
-        return has_come or time.monotonic() > self.deadline
+        if has_come or time.monotonic() < self.deadline:
+            return has_come
+        # A run that is saved, and to which nothing comes, has nothing to say.
+        is_saved = self.actor.steps == self.trainer.progress.steps
+        return not is_saved or self.driver.has_work or self.trainer.config.run.is_paced
 
     def _begin_slice(self) -> None:
         self.stop = self.trainer.begin_slice(Counts())
@@ -122,6 +134,8 @@ class BackgroundSession(Session):
         self.is_closing = not waits
         self.woken.set()
         self.thread.join()
+        if not self.has_raised:
+            self.check()
         super().close(waits)
 
     def _run(self) -> None:

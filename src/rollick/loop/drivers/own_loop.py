@@ -14,15 +14,14 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from rollick.buffers.base import Buffer, BufferState, Preprocess
 from rollick.buffers.replay import ReplayBuffer
 from rollick.buffers.rollout import RolloutState
 from rollick.buffers.staging import Staged, Staging
-from rollick.core import Finished, Frame, Transition
+from rollick.core import Array, Finished, Frame, Transition
 from rollick.envs.vector.monitor import Step
-from rollick.errors import RunFailed
+from rollick.errors import RunFailed, warn
 from rollick.loop.collect import Collector
 from rollick.loop.drivers.base import Driver
 from rollick.loop.drivers.lanes import Lanes
@@ -40,7 +39,7 @@ MOST_ROWS = 64  # that one call stores
 PIECE = 8  # updates in one call, after which the actor is given new weights
 MOST_OWED = 10_000  # batches that learning in the background may fall behind by
 
-Row = list[np.ndarray]  # a packed transition
+Row = list[np.ndarray]  # a transition and the number of its step, packed
 
 
 class Outbox:
@@ -84,8 +83,9 @@ class Actor:
             timestep = packed.opened(like, loop.rewards, loop.spec)
             new = timestep.first | (timestep.valid & ~timestep.finished)
             after = collector.record(state.counting(timestep), timestep, new)
-            self.packing = Packing.of(after.buffer)
-            words, *rest = self.packing.pack(after.buffer)
+            row = after.buffer, after.clock.steps
+            self.packing = Packing.of(row)
+            words, *rest = self.packing.pack(row)
             answer = jnp.concatenate([after.action[0].view(WORD), words])
             return after._replace(buffer=state.buffer), [answer, *rest]
 
@@ -119,7 +119,7 @@ class Actor:
         answer, *rest = map(np.array, arrays)
         return answer[: self.columns].view(self.dtype), [answer[self.columns :], *rest]
 
-    def replace_action(self, lane: int, taken: np.ndarray) -> None:
+    def replace_action(self, lane: int, taken: Array) -> None:
         """Learn from this action in place of the lane's last, if the run can learn from any."""
         if self.takes_any_action:
             self.lanes.seat(lane)
@@ -196,7 +196,7 @@ class OwnLoopDriver(Driver):
             clock = after.clock._replace(steps=state.clock.steps)
             return after._replace(clock=clock), after.pending_batches
 
-        self.steps_per_update = 0.0
+        self.steps_per_update, self.has_warned = 0.0, False
         if in_background and isinstance(loop.buffer, ReplayBuffer):
             self.steps_per_update = 1 / loop.buffer.schedule.ratio
         is_little, example = loop.learns_little(self.state), self._pack([], 0)
@@ -225,6 +225,12 @@ class OwnLoopDriver(Driver):
 
     def _work(self, staged: list[Staged[Row]], batches: int) -> None:
         self.owed = int(self._store_and_learn(*self._pack(staged, batches)))
+        if self.steps_per_update and self.owed >= MOST_OWED - PIECE and not self.has_warned:
+            self.has_warned = True
+            warn(
+                f"Learning has fallen {MOST_OWED:,} updates behind, and skips any more that it has "
+                "no time for. Lower updates_per_step, or leave out background to wait for them."
+            )
 
     def _pack(self, staged: list[Staged[Row]], batches: int) -> tuple[Row, np.ndarray]:
         padding = [Staged(self.actor.blank_row, False)] * (self.capacity - len(staged))
@@ -288,14 +294,15 @@ def _store(
     """Add the first `count` of these packed transitions to the buffer."""
 
     def add(index: Array, carry: tuple[BufferState, Array]) -> tuple[BufferState, Array]:
-        transition, cut = packing.unpack([x[index] for x in rows]), cuts[index]
+        (transition, steps), cut = packing.unpack([x[index] for x in rows]), cuts[index]
         if transition.memory:
             before, after = transition.memory
             before = dataclasses.replace(before, restart=before.restart | (cut > 0))
             transition = transition._replace(memory=(before, after))
         # A loop of no turns or one, since a conditional would copy the buffer.
         buffer = jax.lax.fori_loop(0, cut, lambda _, x: loop.buffer.cut(x), carry[0])
-        buffer, due = loop.buffer.add(buffer, transition, state.observer.preprocessor, state.clock)
+        clock = state.clock._replace(steps=steps)
+        buffer, due = loop.buffer.add(buffer, transition, state.observer.preprocessor, clock)
         return buffer, carry[1] + due
 
     buffer, pending = jax.lax.fori_loop(0, count, add, (state.buffer, state.pending_batches))
