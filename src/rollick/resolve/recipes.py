@@ -248,7 +248,7 @@ def ars(found: Survey, budget: Resources) -> Recipe:
     flops = 4 * spec.vector * spec.actions.outputs + image_flops(found)
     steps = _count_affordable_steps(found, budget, flops)
     # Room for 50 iterations comes first, and then more directions in each.
-    directions = _power_of_two(steps / (50 * 2 * (found.probe.horizon or 1000)), 4, 16)
+    directions = power_of_two(steps / (50 * 2 * (found.probe.horizon or 1000)), 4, 16)
     # At first an output changes by about 1, which sees past the small hills of a poor gait.
     noise = 1.2 / math.sqrt(spec.vector + spec.pixels + 1)
     settings: dict[str, object] = {
