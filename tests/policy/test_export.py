@@ -307,6 +307,28 @@ def test_a_row_without_an_action_keeps_its_state_and_its_mark_is_no_legal_action
     assert (answer["next_state"] == state).all(1).tolist() == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "high", "mark"),
+    cases(
+        [
+            ("float16", 9, np.nan),
+            ("uint32", 900, 2**32 - 1),
+            ("int16", 900, -(2**15)),
+            ("uint8", 254, 255),
+            ("bool", 1, NO_CHOICE),
+        ],
+        [],
+    ),
+)
+def test_each_type_of_action_has_its_mark(dtype, high, mark):
+    policy = rollick.load(STORED / "sac")
+    leaf = dataclasses.replace(policy._actions.leaves[0], dtype=dtype, low=(0,), high=(high,))
+    policy = with_parts(policy, actions=dataclasses.replace(policy._actions, leaves=(leaf,)))
+    seen = np.float32([[1, 0, 0], [np.nan, 0, 0]])
+    actions = exported(policy)({"observation": seen})["action"]
+    np.testing.assert_array_equal(actions[:, 0], [policy(seen[0])[0], mark])
+
+
 def test_a_mask_with_no_move_allows_them_all_as_it_does_in_python():
     policy = rollick.load(STORED / "dqn")
     seen = np.random.default_rng(0).normal(size=(7, policy._observations.numbers)).astype("f")

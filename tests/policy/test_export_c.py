@@ -277,6 +277,21 @@ def test_a_mask_follows_the_observation_and_no_illegal_move_comes_out():
     assert compiled.status(seen, masks[0] * np.nan) == 1
 
 
+@slow
+def test_a_teams_masks_lie_end_to_end():
+    compiled = Compiled(rollick.load(RUN_FOLDERS["mappo-gru"], last=True), mask=True)
+    for moves in ([0, 2, 4], [3, 1, 0]):
+        assert compiled(np.ones(3 * 18), np.eye(5)[moves]).tolist() == moves
+
+
+def test_the_manuals_program_runs():
+    page = (FIXTURES.parents[1] / "docs/export.md").read_text("utf-8")
+    Path("main.c").write_text(page.split('```c title="main.c"')[1].split("```")[0])
+    rollick.export_c(stored("sac"), "policy.c")
+    build("main.c", "policy.c")
+    assert subprocess.run("./a.out").returncode == 0
+
+
 def test_what_is_not_finite_leaves_the_action_and_the_state_alone():
     compiled = Compiled(rollick.load(RUN_FOLDERS["dqn-lstm"], last=True))
     compiled(np.ones(4))

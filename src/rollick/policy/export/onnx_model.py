@@ -90,11 +90,11 @@ def _split(b: Writer, op: Operation, x: Value) -> list[str]:
 
 
 def _select(b: Writer, op: Operation, condition: Value, otherwise: Value, chosen: Value) -> str:
-    # Runtimes lack Where for flags and small integers.
-    if (dtype := op.forms[-1].dtype).itemsize >= 4:
+    # Runtimes lack Where for flags and the rarer types.
+    if (dtype := op.forms[-1].dtype) in (np.float32, np.int32):
         return b.op("Where", condition, chosen, otherwise)
-    wide = b.op("Where", condition, b.cast(chosen, np.int32), b.cast(otherwise, np.int32))
-    return b.cast(wide, dtype)
+    wide = np.int64 if np.dtype(dtype).kind in "iub" else np.float32
+    return b.cast(b.op("Where", condition, b.cast(chosen, wide), b.cast(otherwise, wide)), dtype)
 
 
 def _reduce(kind: str, b: Writer, op: Operation, x: Value) -> str:
@@ -187,7 +187,7 @@ RULES: dict[str, Callable[..., str | list[str]]] = {
     "expm1": lambda b, op, x: b.op("Sub", b.op("Exp", x), ONE),
     "log1p": lambda b, op, x: b.op("Log", b.op("Add", x, ONE)),
     "erfc": lambda b, op, x: b.op("Sub", ONE, b.op("Erf", x)),
-    "is_finite": lambda b, op, x: b.op("Less", b.op("Abs", x), np.float32(np.inf)),
+    "is_finite": lambda b, op, x: b.op("Less", b.op("Abs", x), np.array(np.inf, op.forms[0].dtype)),
 }
 
 
