@@ -90,7 +90,7 @@ class Learner:
             )
             self._session = BackgroundSession(trainer) if background else Session(trainer)
             self._opened = opened.pop_all()
-        self._actor, self._budget = self._session.actor, trainer.budget
+        self._actor = self._session.actor
         self._codec, self._options = trainer.config.codec, trainer.config.env
         self._episodes: dict[Hashable, OpenEpisode] = {}
         self._steps, self._is_closed = trainer.steps, False
@@ -169,7 +169,7 @@ class Learner:
             self._steps += not self.is_over
             if step.episode:
                 self._end_episode(episode, self._actor.lanes.release)
-            end = self._budget.end
+            end = self._session.end
             if self._steps >= end.steps or self._actor.episodes >= end.episodes:
                 self._seal()
         self._session.work()
@@ -233,7 +233,7 @@ class Learner:
         first = Step(frame, first_frame=frame)
         step = own.outcome._replace(next_frame=frame) if own.outcome else first
         with self._session.computing():
-            action = self._codec.actions.decode(actor.take_step(own.lane, step))
+            action = self._codec.actions.decode_each(actor.take_step(own.lane, step))[0]
         own.outcome = None
         actor.is_masked |= mask is not None
         return action
@@ -307,9 +307,11 @@ def _new_request(
     if not isinstance(preset, str) and given.keys().isdisjoint({"steps", "episodes", "minutes"}):
         usual["steps"] = USUAL_STEPS
     has_lists = any(is_list(leaf) for _, leaf in structure.leaves(factory.recipe.observation_space))
+    # Changing its recipe midway would take the episodes in progress from under the user's loop.
+    settings = settings | {"fallbacks": None}
     if has_lists and given.keys().isdisjoint({"most_items", "pointer"}):
         usual["most_items"] = USUAL_ITEMS
-    return request_for(algorithm, factory, config, preset, None, **usual, **settings)
+    return request_for(algorithm, factory, config, preset, None, **usual | settings)
 
 
 def _reopen(

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import NoReturn
@@ -80,6 +81,10 @@ class Reader(Monitor):
         if self.base:
             self.base.reset()
 
+    @functools.cached_property
+    def all_legal(self) -> np.ndarray:
+        return np.ones(self.codec.actions.spec.size, bool)
+
     def base_for(self, base: BaseController, live: bool) -> BaseController:
         """An outcome's observation comes again with the next action, and must count only once."""
         return base if live else base.fork()
@@ -88,8 +93,14 @@ class Reader(Monitor):
         return Refused(f"The Learner cannot use this call, and has ignored it: {fault}.")
 
     def given_mask(self, observation: object, info: Mapping[str, object]) -> object:
-        given = info[MASK] if MASK in info else self.codec.observations.mask_in(observation)
-        return np.ones(self.codec.actions.mask_size, bool) if given is None else given
+        return info[MASK] if MASK in info else self.codec.observations.mask_in(observation)
+
+    def mask(
+        self, observation: object, info: Mapping[str, object], live: bool
+    ) -> np.ndarray | None:
+        if not info and self.codec.observations.mask_path is None:
+            return self.all_legal
+        return super().mask(observation, info, live)
 
     def read(self, observation: object, mask: object, live: bool) -> Frame:
         if mask is not None and not self.takes_mask:
@@ -97,7 +108,7 @@ class Reader(Monitor):
                 f"a mask is for discrete actions, and these are {self.codec.actions}"
             )
         frame = self.frame(observation, {} if mask is None else {MASK: mask}, live)
-        for rows, most in zip(frame.lists, self.room, strict=False):
+        for rows, most in zip(frame.lists, self.room, strict=False) if frame.lists else ():
             if len(rows) > most and rows[most:, 0].any():
                 raise self.failure(
                     f"a list has {rows[:, 0].sum():.0f} items, and the run has room for {most}. "
@@ -115,7 +126,8 @@ class Reader(Monitor):
         duration: object,
     ) -> Step:
         """Add a step to the episode, unless a value is refused. `ends` are its two flags."""
-        (terminated, truncated), info = map(self.flag, ends), self.info(given)
+        terminated, truncated = map(self.flag, ends)
+        info = {} if given is None else self.info(given)
         reward = self.number(reward, "the reward")
         if duration is not None:
             if not self.options.durations:
@@ -150,6 +162,8 @@ class Reader(Monitor):
         )
 
     def flag(self, given: ArrayLike) -> bool:
-        if type(given) is not bool and np.asarray(given).dtype.kind not in "biuf":
+        if type(given) is bool:
+            return given
+        if np.asarray(given).dtype.kind not in "biuf":
             raise self.failure(f"terminated and truncated are flags, but one is {given!r}")
         return super().flag(given)

@@ -18,6 +18,13 @@ from rollick.policy.policy import Policy, contents_of
 from rollick.training.trainer import Trainer
 
 BREATH = 2e-4  # seconds between two turns in the background, in which a waiting thread gets its own
+UNCHANGED = contextlib.nullcontext()
+OPTIONS = *runtime.ASSUMED, jax.default_device
+
+
+def _read_settings() -> list[object]:
+    """Reading JAX's settings takes a tenth as long as applying them, which matters at each step."""
+    return [option.value for option in OPTIONS]
 
 
 class Session:
@@ -26,7 +33,7 @@ class Session:
     def __init__(self, trainer: Trainer, in_background: bool = False) -> None:
         assert isinstance(trainer.driver, OwnLoopDriver)
         self.trainer, self.driver = trainer, trainer.driver
-        self.device = jax.default_device.value
+        self.device, self.settings = jax.default_device.value, _read_settings()
         self.lock = threading.RLock()  # over the trainer's state
         self.final: Policy | None = None  # that the run gives, once it is over
         self.failure: Exception | None = None
@@ -37,9 +44,12 @@ class Session:
             self.actor.seal()
             self._take_turn(is_last=True)
 
-    @contextlib.contextmanager
-    def computing(self) -> Iterator[None]:
+    def computing(self) -> contextlib.AbstractContextManager[None]:
         """Apply the run's settings of JAX, which must not hold while the user's own code runs."""
+        return UNCHANGED if _read_settings() == self.settings else self._applying_settings()
+
+    @contextlib.contextmanager
+    def _applying_settings(self) -> Iterator[None]:
         with runtime.own_settings(), jax.default_device(self.device):
             yield
 
@@ -80,7 +90,7 @@ class Session:
         return not is_saved or self.driver.has_work or self.trainer.config.run.is_paced
 
     def _begin_slice(self) -> None:
-        self.stop = self.trainer.begin_slice(Counts())
+        self.stop, self.end = self.trainer.begin_slice(Counts()), self.trainer.budget.end
         self.deadline = time.monotonic() + SLICE_SECONDS
 
     def _take_turn(self, is_last: bool = False) -> None:

@@ -7,6 +7,7 @@ unless learning is in the background, where the actor has a copy that is now and
 
 import copy
 import dataclasses
+import math
 import threading
 from collections.abc import Sequence
 from typing import cast
@@ -111,13 +112,13 @@ class Actor:
             if step.episode:
                 self.episodes += 1
                 self.finished.append(Finished(self.steps, step.episode))
-        if not np.isfinite(action).all():
+        if not math.isfinite(sum(action[0].tolist())):
             raise RunFailed(f"The agent chose a NaN action at step {self.steps:,}.")
         return action
 
     def _unpack_answer(self, arrays: list[Array]) -> tuple[np.ndarray, Row]:
         answer, *rest = map(np.array, arrays)
-        return answer[: self.columns].view(self.dtype), [answer[self.columns :], *rest]
+        return answer[None, : self.columns].view(self.dtype), [answer[self.columns :], *rest]
 
     def replace_action(self, lane: int, taken: Array) -> None:
         """Learn from this action in place of the lane's last, if the run can learn from any."""
