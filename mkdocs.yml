@@ -37,6 +37,7 @@ nav:
   - deciding.md
   - auto.md
   - choosing.md
+  - sb3.md
   - Guides:
       - training.md
       - settings.md
@@ -52,6 +53,7 @@ nav:
       - sweeps.md
       - devices.md
       - watching.md
+      - callbacks.md
       - export.md
       - extending.md
   - Environments:

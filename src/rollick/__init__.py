@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rollick import tasks
+from rollick import sb3, tasks
 
 if TYPE_CHECKING:
     from rollick.agents import (
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from rollick.analysis.explanation import Explanation
     from rollick.analysis.matches import Match, match
     from rollick.api import Run, resume, train
+    from rollick.callbacks.public import Callback, LiveRun
     from rollick.envs.factory import make
     from rollick.errors import Refused, RunFailed
     from rollick.evaluation.evaluate import Evaluation, evaluate
@@ -79,6 +80,7 @@ __all__ = [
     "TD3",
     "TQC",
     "AlphaZero",
+    "Callback",
     "Comparison",
     "Estimate",
     "Evaluation",
@@ -88,6 +90,7 @@ __all__ = [
     "JaxTeam",
     "Learner",
     "Linear",
+    "LiveRun",
     "Match",
     "Piecewise",
     "Policy",
@@ -115,6 +118,7 @@ __all__ = [
 # Any that is not listed here is an algorithm.
 _HOMES = {
     "api": ("Run", "resume", "train"),
+    "callbacks.public": ("Callback", "LiveRun"),
     "envs.factory": ("make",),
     "errors": ("Refused", "RunFailed"),
     "analysis.comparison": ("Comparison",),
@@ -141,7 +145,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
     if name not in __all__:
-        raise AttributeError(f"module 'rollick' has no attribute {name!r}")
+        raise AttributeError(f"module 'rollick' has no attribute {name!r}.{sb3.advice(name)}")
     home = next((home for home, names in _HOMES.items() if name in names), "agents")
     return getattr(importlib.import_module(f"rollick.{home}"), name)
 

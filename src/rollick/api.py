@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
-from rollick import runtime
+from rollick import runtime, sb3
 from rollick.agents.base import Agent
-from rollick.callbacks.base import Callback, FunctionCallback, Line, MetricsFunction
+from rollick.callbacks.base import Line
+from rollick.callbacks.users import Given, as_callbacks, list_callbacks
 from rollick.config import file as config_file
 from rollick.config.request import Request, factory_for, request_for
 from rollick.config.run import prepare_process
@@ -28,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(sb3.ExplainsAttributes):
     """A run as this call left it."""
 
     path: Path
@@ -64,7 +65,7 @@ def train(  # type: ignore[misc]
     preset: str | bool | None = True,
     env_args: Mapping[str, object] | None = None,
     seeds: Iterable[int] | None = None,
-    callback: MetricsFunction | Sequence[MetricsFunction] = (),
+    callback: Given | Sequence[Given] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
@@ -75,8 +76,9 @@ def train(  # type: ignore[misc]
     An algorithm's name takes the environment's preset, or the one named by `preset`; with
     `preset=False`, or an instance, the class's defaults hold. `settings` are the flags of
     `rollick train`, and win over the `config` file, which wins over the preset. Each `callback`
-    is given every line of metrics, and ends the run by returning True. `debug` turns compilation
-    off, so that breakpoints work. With `seeds`, it gives a run for each, trained side by side.
+    is a `Callback`, or a function that is given every line of metrics and ends the run by
+    returning True. `debug` turns compilation off, so that breakpoints work. With `seeds`, it gives
+    a run for each, trained side by side.
     `trust` allows the code that is named by the `config` of someone else's run.
     """
     written = read_config(config, trust, name_replaced(algorithm, env, env_args, settings))
@@ -108,7 +110,7 @@ def resume(
     algorithm: str | type[Agent] | None = None,
     env: object = None,
     env_args: Mapping[str, object] | None = None,
-    callback: MetricsFunction | Sequence[MetricsFunction] = (),
+    callback: Given | Sequence[Given] = (),
     quiet: bool = False,
     debug: bool = False,
     trust: bool = False,
@@ -197,14 +199,6 @@ def name_replaced(
     """Name the entries of a config whose place these arguments take."""
     heading = {name for name, x in {"algorithm": algorithm, "env": env}.items() if x is not None}
     return heading | settings.keys() | {f"env_args.{name}" for name in env_args or ()}
-
-
-def list_callbacks(callback: MetricsFunction | Sequence[MetricsFunction]) -> list[MetricsFunction]:
-    return [callback] if callable(callback) else list(callback or ())
-
-
-def as_callbacks(given: Sequence[MetricsFunction | Callback]) -> list[Callback]:
-    return [each if isinstance(each, Callback) else FunctionCallback(each) for each in given]
 
 
 def _read_run(request: Request, path: Path, exact: bool = True) -> Run:

@@ -15,8 +15,8 @@ import numpy as np
 from rollick import runtime
 from rollick.agents.base import Agent
 from rollick.agents.ppo import PPO
-from rollick.api import PathLike, as_callbacks, list_callbacks, name_replaced, read_config, resuming
-from rollick.callbacks.base import MetricsFunction
+from rollick.api import PathLike, name_replaced, read_config, resuming
+from rollick.callbacks.users import Given, as_callbacks, list_callbacks
 from rollick.config.layers import AUTO, all_settings
 from rollick.config.request import Request, request_for
 from rollick.config.run import prepare_process
@@ -67,7 +67,7 @@ class Learner:
         config: PathLike | None = None,
         preset: str | bool | None = True,
         background: bool = False,
-        callback: MetricsFunction | Sequence[MetricsFunction] = (),
+        callback: Given | Sequence[Given] = (),
         quiet: bool = False,
         trust: bool = False,
         **settings: object,

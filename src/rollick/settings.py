@@ -14,7 +14,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
-from rollick import schedules
+from rollick import sb3, schedules
 from rollick.errors import Refused, flag, nearest
 from rollick.schedules import Schedule
 
@@ -130,7 +130,11 @@ class Setting:
             return self._convert(value, self.kind)
         except Refused as reason:
             shown = " ".join(str(word).strip() for word in words)[:80] or "empty"
-            raise Refused(f"{self.name} ({flag(self.name)}) cannot be {shown}: {reason}.") from None
+            is_function = self.kind == Schedule and callable(value)
+            hint = sb3.advice("LinearSchedule" if is_function else f"{self.name}={shown}")
+            raise Refused(
+                f"{self.name} ({flag(self.name)}) cannot be {shown}: {reason}.{hint}"
+            ) from None
 
     def _convert(self, value: object, kind: Any) -> object:
         if isinstance(value, str):

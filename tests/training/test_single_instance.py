@@ -126,7 +126,7 @@ def test_old_actions_are_never_sent_to_a_single_instance(is_made, sent):
     assert (len(sent), run.exact) == (1, False)
 
 
-@pytest.mark.parametrize(("noise_from", "replayed"), [(0, 0), (1, 4), (10, 36), (None, 126)])
+@pytest.mark.parametrize(("noise_from", "replayed"), [(0, 0), (1, 4), (10, 32), (None, 90)])
 def test_a_resume_stops_replaying_where_the_sensors_differ(noise_from, replayed, sent):
     train("sac", Rig, env_args={"length": None, "noise_from": noise_from}, steps=90, out="run")
     sent.clear()

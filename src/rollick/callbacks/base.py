@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from rollick.config.config import Config
 from rollick.core import Frame
+from rollick.loop.drivers.base import Driver
 from rollick.policy.policy import Policy
 from rollick.storage.metrics import Line
 from rollick.storage.progress import Progress
 
-MetricsFunction = Callable[[Line], bool | None]
+MetricsFunction = Callable[[Line], object]
 Ending = Literal["finished", "was stopped", "failed"]
 
 
@@ -33,6 +35,11 @@ class Status(NamedTuple):
 class RunView(Protocol):
     """What a callback can see of a run, and do with it."""
 
+    driver: Driver
+    is_told_to_stop: bool
+
+    @property
+    def config(self) -> Config: ...
     @property
     def path(self) -> Path: ...
     @property
@@ -108,13 +115,3 @@ class Periodic(Callback):
         if run.steps >= self.next_due(run).steps:
             run.progress.shown_at[self.name] = run.steps
             self.task(run)
-
-
-class FunctionCallback(Callback):
-    """A user's plain function, which hears the metrics and nothing else."""
-
-    def __init__(self, function: MetricsFunction) -> None:
-        self.function = function
-
-    def on_metrics(self, line: Line) -> bool | None:
-        return self.function(dict(line))

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import rollick
+from rollick import sb3
 from rollick.errors import Refused, RunFailed, nearest
 
 COMMANDS = {
@@ -68,9 +69,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if command not in COMMANDS:
+            hint = sb3.advice(command) or nearest(command, COMMANDS)
             raise Refused(
-                f"There is no command {command}.{nearest(command, COMMANDS)} "
-                f"The commands are: {', '.join(COMMANDS)}."
+                f"There is no command {command}.{hint} The commands are: {', '.join(COMMANDS)}."
             )
         # Imported only now, so that help does not wait for JAX.
         home = next(home for home, names in HOMES.items() if command in names)

@@ -6,6 +6,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from rollick import sb3
 from rollick.datasets.sources import names_a_table
 from rollick.envs.variation import value_of
 from rollick.errors import Refused, flag, nearest
@@ -91,6 +92,8 @@ class Parser(argparse.ArgumentParser):
                 self.error(f"did not expect {word.strip()}")
             known = [name.lstrip("-") for name in self._option_string_actions]
             hint = nearest(word.lstrip("-"), known).replace("mean ", "mean --")
+            settings = [name.replace("-", "_") for name in known]
+            hint = sb3.advice(word, settings, as_flags=True) or hint
             raise Refused(f"There is no setting {word}.{hint} See `{self.prog} --help`.")
         given = vars(parsed)
         if len(given.get("data", ())) == 1:

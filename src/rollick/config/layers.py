@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from rollick import sb3
 from rollick.agents import ALGORITHMS, parent_of
 from rollick.agents.base import Agent
 from rollick.config import fallbacks, presets
@@ -152,6 +153,7 @@ def merge(layers: Iterable[Layer], algorithm: str, kind: type[Agent]) -> dict[st
             elif layer.origin != Origin.CHOICE:
                 owners = [other for other, each in ALGORITHMS.items() if name in settings_of(each)]
                 hint = f" It belongs to {', '.join(owners)}." if owners else nearest(name, known)
+                hint = sb3.advice(name, known) or hint
                 raise Refused(f"{algorithm} has no setting {name} ({flag(name)}).{hint}")
     return values
 

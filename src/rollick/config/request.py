@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollick import importing
+from rollick import importing, sb3
 from rollick.agents import ALGORITHMS, parent_of
 from rollick.agents.base import Agent
 from rollick.config import file as config_file
@@ -174,7 +174,8 @@ def list_having(settings: Collection[str]) -> list[str]:
     known = {name for kind in ALGORITHMS.values() for name in all_settings(kind)}
     if unknown := {*settings} - known:
         name = min(unknown)
-        raise Refused(f"There is no setting {name} ({flag(name)}).{nearest(name, known)}")
+        hint = sb3.advice(name) or nearest(name, known)
+        raise Refused(f"There is no setting {name} ({flag(name)}).{hint}")
     shared = settings_of(RunOptions) | settings_of(EnvOptions) | settings_of(Agent)
     own = sorted(map(flag, {*settings} - shared.keys()))
     raise Refused(f"No algorithm has all of {', '.join(own)}. Leave some out, or name one.")
@@ -213,7 +214,7 @@ def find_algorithm(given: object) -> tuple[str, type[Agent]]:
     spelled = name.lower()
     if spelled not in ALGORITHMS:
         raise Refused(
-            f"There is no algorithm {name}.{nearest(spelled, ALGORITHMS)} "
+            f"There is no algorithm {name}.{sb3.advice(name) or nearest(spelled, ALGORITHMS)} "
             f"The algorithms are: {AUTO}, {', '.join(ALGORITHMS)}, or your own as file.py:Name."
         )
     return spelled, ALGORITHMS[spelled]

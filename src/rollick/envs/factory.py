@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rollick import importing
+from rollick import importing, sb3
 from rollick.envs import isolation, registry, suites
 from rollick.envs.adapters import containers, conventions, gym, pettingzoo, turns
 from rollick.envs.adapters.base import Adapter
@@ -295,6 +295,7 @@ class EnvFactory:
             raise Refused(
                 f"{self.label} is a vector environment of gym's or Stable-Baselines3's. Give the "
                 "single environment with --num-envs, or a gymnasium.vector one."
+                f"{sb3.advice_on(env)}"
             )
         if not self.is_harmless:
             conventions.port_under_wrappers(env, limit)

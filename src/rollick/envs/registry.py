@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollick import importing, tasks
+from rollick import importing, sb3, tasks
 from rollick.envs import suites
 from rollick.envs.adapters import gym
 from rollick.errors import Refused, nearest
@@ -66,7 +66,8 @@ def find(name: str) -> object:
     if rest in kinds:
         return functools.partial(pettingzoo.make, kinds[rest], rest)
     known = [*gymnasium.registry, *gym.list_registered(), *OWN, *kinds]
+    hint = (rest.endswith("Policy") and sb3.advice(rest)) or nearest(rest, known)
     raise Refused(
-        f"There is no environment {rest}.{nearest(rest, known)} "
+        f"There is no environment {rest}.{hint} "
         "Your own is given as file.py:name, and an id from another package as module:id."
     )

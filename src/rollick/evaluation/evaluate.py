@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from rollick import sb3
 from rollick.config.run import OPPONENTS, RANDOM, SELF, opponent_named
 from rollick.core import Episode
 from rollick.envs.episodes import COST, OVER, counts_absence, is_within
@@ -261,6 +262,7 @@ class Evaluator:
         return dataclasses.replace(_summary(episodes, cap), limits=limits, transcripts=transcripts)
 
 
+@sb3.explains_keywords
 def evaluate(
     policy: Playable,
     env: object,

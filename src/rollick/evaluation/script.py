@@ -32,6 +32,10 @@ from rollick.storage.run_config import find_base
 # A policy, a function, or as text a run's folder, a policy file, `file.py:name` or `random`.
 Playable = Callable[..., object] | str | os.PathLike[str]
 INTEGERS = int, np.integer
+PREDICTS = (
+    " For a model of Stable-Baselines3's, give: "
+    "lambda observation: model.predict(observation, deterministic=True)[0]"
+)
 
 
 class Script(Player):
@@ -186,6 +190,7 @@ def load_controller(given: Playable) -> Controller:
         raise Refused(
             "Give a policy, such as run.policy or rollick.load(path), or a function from an "
             f"observation to an action. {name} is neither."
+            + (PREDICTS if hasattr(given, "predict") else "")
         )
     return Script(given, name)
 

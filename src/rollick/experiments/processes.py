@@ -23,7 +23,7 @@ class Processes:
         self.running: set[Child] = set()
 
     def run(self, trial: Trial, watch: Watch) -> None:
-        request = packed(trial.call(trial.path))
+        request = packed((*trial.call(trial.path), trial.callbacks))
         child = Child(__name__, {THREADS: str(self.threads)})
         self.running.add(child)
         with child.process:
@@ -71,9 +71,9 @@ def main() -> None:
 
     ended, replies, failure = threading.Event(), queue.SimpleQueue[bool](), None
     try:
-        function, arguments = pickle.load(requests)
+        function, arguments, callbacks = pickle.load(requests)
         threading.Thread(target=listen, daemon=True).start()
-        getattr(rollick, function)(**arguments, callback=relay, quiet=True)
+        getattr(rollick, function)(**arguments, callback=[*callbacks, relay], quiet=True)
     except Signalled:
         raise
     except (Exception, SystemExit) as error:

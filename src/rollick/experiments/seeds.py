@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rollick import runtime
-from rollick.callbacks.base import Line, MetricsFunction
+from rollick.callbacks.base import Line
+from rollick.callbacks.public import Callback
+from rollick.callbacks.users import Given, says_stop
 from rollick.config import file as config_file
 from rollick.config.request import Request
 from rollick.config.run import RunOptions
@@ -60,25 +62,27 @@ def run(
     arguments: dict[str, object],
     request: Request,
     changes: dict[str, object] | None,
-    callbacks: Sequence[MetricsFunction],
+    callbacks: Sequence[Given],
     quiet: bool,
 ) -> list[Path]:
     options = request.settings.run
+    functions = [each for each in callbacks if not isinstance(each, Callback)]
+    objects = tuple(each for each in callbacks if isinstance(each, Callback))
 
     def trial(seed: int) -> Trial:
         def watch(line: Line) -> bool:
-            return any([callback(line | {"seed": seed}) for callback in callbacks])  # noqa: C419
+            return any(map(says_stop, [function(line | {"seed": seed}) for function in functions]))
 
         # Made now, so that a resume finds the seeds that never got their turn.
         (path := folder_of(group, seed)).mkdir(exist_ok=True)
         budget = options.steps, options.episodes
-        return Trial(path, arguments | {"seed": seed}, budget, changes, watch)
+        return Trial(path, arguments | {"seed": seed}, budget, changes, watch, objects)
 
     if changes is None:
         for seed in seeds:
             folder.check_free(folder_of(group, seed))
     trials = [trial(seed) for seed in seeds]
-    is_mapped = mapped.suits(request, len(trials))
+    is_mapped = not objects and mapped.suits(request, len(trials))
     jobs = StudyOptions().count_jobs(request)
     runner: Runner = mapped.Mapped(trials) if is_mapped else Processes(jobs, options.threads)
     again = f"Continue with: rollick resume {group}"

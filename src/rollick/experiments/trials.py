@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from rollick.callbacks.base import Line
 from rollick.callbacks.console import Overview
+from rollick.callbacks.public import Callback
 from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.storage import folder, run_config
@@ -28,6 +29,7 @@ class Trial:
     budget: tuple[int | None, int | None]  # steps and episodes, for the progress view
     changes: dict[str, Any] | None = None  # for `resume`; with them, a finished run is not skipped
     watch: Watch = lambda line: False
+    callbacks: tuple[Callback, ...] = ()  # of which its process gets copies
 
     @property
     def is_done(self) -> bool:

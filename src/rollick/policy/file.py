@@ -18,10 +18,11 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import PyTree
 
-from rollick import importing, runtime
+from rollick import importing, runtime, sb3
 from rollick.errors import Refused
 from rollick.files import check_format, checksum, write_atomically
 from rollick.networks import custom, heads
+from rollick.policy.foreign import check_not_foreign
 from rollick.policy.policy import Policy, contents_of
 from rollick.policy.stored_parts import ADDED, NAMES, PARTS, STORED_FIELDS
 from rollick.policy.team import TeamPolicy, policy_of
@@ -49,6 +50,7 @@ def save(policy: Policy, path: Path) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"rollick": json.dumps(description)}))
 
 
+@sb3.explains_keywords
 def load(
     path: str | os.PathLike[str],
     *,
@@ -85,6 +87,7 @@ def file_of(path: Path, last: bool = False, best: bool = False) -> Path:
         raise Refused("--best and --last ask for different policies. Give one, or neither.")
     if not path.is_dir():
         if not path.exists():
+            check_not_foreign(Path(f"{path}.zip"))  # Stable-Baselines3 leaves that suffix out
             raise Refused(f"There is no {path}. Give a run's folder or a policy file.")
         return path
     if best or (not last and (path / BEST).exists() and not _is_preferred(path / LATEST)):
@@ -95,6 +98,8 @@ def file_of(path: Path, last: bool = False, best: bool = False) -> Path:
     else:
         file, cure = path / LATEST, _from_checkpoint(path / LATEST) or "Give a run's folder."
     if not file.exists():
+        for archive in sorted(path.glob("*.zip")):
+            check_not_foreign(archive)
         raise Refused(f"{path} holds no {file.name}. {cure}")
     return file
 
@@ -160,6 +165,7 @@ def _reading(path: Path) -> Iterator[None]:
         ValueError,
         RecursionError,
     ) as error:
+        check_not_foreign(path)
         cure = _from_checkpoint(path) or "Use another copy of it."
         raise Refused(f"{path} is cut short, damaged or not a policy ({error}). {cure}") from None
 

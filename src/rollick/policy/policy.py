@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollick import runtime
+from rollick import runtime, sb3
 from rollick.core import MASK, SEEN, Frame
 from rollick.errors import Refused
 from rollick.networks.heads import Critic, StateValue
@@ -36,7 +36,7 @@ NO_MOVE = (
 )
 
 
-class Policy:
+class Policy(sb3.ExplainsAttributes):
     """Call it with an observation, or with a batch of them along a leading axis.
 
     One that learned from a table also takes a row by its columns' names, as a dict or a pandas

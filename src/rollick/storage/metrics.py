@@ -11,6 +11,10 @@ from rollick.errors import Refused
 
 NAME = "metrics.jsonl"
 COUNTS = "step", "episodes", "seconds"
+OWN_GROUPS = "train/", "eval/", "learn/"  # a line with none of these is a callback's
+CALLBACK_LINE = (
+    "callback"  # in `Progress.shown_at`, the step of the last line that a callback logged
+)
 Line = dict[str, Any]  # the metrics by name: whole numbers for the counts, and otherwise floats
 
 
@@ -63,6 +67,8 @@ def up_to(content: bytes, progress: dict[str, Any]) -> bytes:
         if line := parsed(text):
             last = progress["evaluated_at" if "eval/return" in line else "logged_at"]
             is_earlier = line["step"] < progress["steps"] or line["step"] == last
+            if not any(name.startswith(OWN_GROUPS) for name in line):
+                is_earlier |= line["step"] == progress.get("shown_at", {}).get(CALLBACK_LINE)
         else:
             is_earlier = start < progress["log_sizes"].get(NAME, 0)
         if is_earlier:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,15 @@ class Attempt(NamedTuple):
     to_beat: float = 0.0  # the return that another must pass to take its place
 
 
+class CallbackRecord(TypedDict):
+    """What a resume needs of one `rollick.Callback`."""
+
+    called_at: int | None  # the step of its last `on_start` or `on_steps`
+    unheard: list[dict[str, float]]  # lines of metrics
+    attributes: dict[str, object]  # those that it has changed, as plain data
+    changes_envs: bool
+
+
 @dataclass
 class Progress:
     steps: int = 0
@@ -40,6 +49,7 @@ class Progress:
     longest_budget: int | None = 0  # in steps, which replay was sized for; None for no limit
     log_sizes: dict[str, int] = field(default_factory=dict)
     shown_at: dict[str, int] = field(default_factory=dict)  # each periodic callback's last step
+    callbacks: dict[str, CallbackRecord] = field(default_factory=dict)  # by their classes' names
     preloaded: int = 0  # steps of demonstrations, which replay was sized for too
     finished: bool = False
     log_digest: str | None = None  # of the log, if that is all that the run has

@@ -29,7 +29,7 @@ from rollick.envs.inspection import Inspected
 from rollick.envs.outside import Outside
 from rollick.envs.vector.base import EpisodePlan
 from rollick.envs.vector.compiled import CompiledEnv
-from rollick.envs.vector.host import HostEnv, in_process
+from rollick.envs.vector.host import SINGLE, HostEnv, in_process
 from rollick.errors import Refused, flag
 from rollick.evaluation.evaluate import Evaluator
 from rollick.evaluation.play import Renderer
@@ -154,7 +154,7 @@ def _plan_restoring(env: HostEnv, inspected: Inspected, shares_env: bool) -> Non
     if not inspected.info.repeatable:
         env.why_not_restorable = "the environment is marked nondeterministic"
     elif inspected.is_single or shares_env:
-        env.why_not_restorable = "old actions are never sent to a single instance"
+        env.why_not_restorable = SINGLE
     else:
         env.keep_logs()
 

@@ -9,6 +9,7 @@ import jax
 
 from rollick.callbacks.base import Callback
 from rollick.callbacks.console import Display
+from rollick.callbacks.users import find_missing
 from rollick.config import file as config_file
 from rollick.config import trust
 from rollick.config.request import Request
@@ -108,7 +109,8 @@ def open_trainer(
     state = budget.first_state(state)
     (computing or opened).enter_context(jax.disable_jit(debug))
     driver = built.driver_class(built.loop, hosts.packed(state, devices, built), built.env)
-    exact = start.begin(driver, None if is_changing else saved, outside, display.say)
+    missing = find_missing(progress, callbacks)
+    exact = start.begin(driver, None if is_changing else saved, outside, display.say, missing)
     built.progress.is_changing = False
     built.progress.count_steps(
         "resuming", built.env.replayed_steps if isinstance(built.env, HostEnv) else 0

@@ -69,9 +69,16 @@ def _load_dataset(built: Built, logged: Logged, state: RunState, say: Say) -> Ru
 
 
 def begin(
-    driver: Driver, saved: Checkpoint | None, outside: dict[str, np.ndarray], say: Say
+    driver: Driver,
+    saved: Checkpoint | None,
+    outside: dict[str, np.ndarray],
+    say: Say,
+    lack: str | None = None,
 ) -> bool:
-    """Start or restore the environments. Return True if the run goes on exactly as before."""
+    """Start or restore the environments. Return True if the run goes on exactly as before.
+
+    `lack` says what else, if anything, keeps it from that.
+    """
     if not saved:
         driver.begin()
         return True
@@ -80,7 +87,7 @@ def begin(
         driver.begin()
         reason += ". New episodes begin"
     else:
-        reason = driver.packed_state.why_inexact(saved.facts["arithmetic"])
+        reason = lack or driver.packed_state.why_inexact(saved.facts["arithmetic"])
     verdict = f"inexact: {reason}" if reason else "exact"
     say(f"Resuming from step {driver.steps:,}. The resume is {verdict}.")
     return reason is None

@@ -1,14 +1,15 @@
 """The settings that every algorithm has."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NoReturn, Self
 
-from rollick import importing
+from rollick import importing, sb3
+from rollick.errors import Refused
 from rollick.maths.moments import USUAL_FLOOR
 from rollick.networks.layers import Activation, Architecture, Initialisation
 from rollick.networks.optimiser import Optimiser
 from rollick.schedules import Schedule
-from rollick.settings import Function, Settings, setting
+from rollick.settings import Function, Settings, setting, settings_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,19 @@ class AgentSettings(Settings):
         fixed=True,
     )
     reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+
+    def __new__(cls, *unnamed: object, **given: object) -> Self:
+        if unnamed:
+            raise Refused(f"{cls.__name__} takes only settings, by name.{sb3.advice('MlpPolicy')}")
+        for name in sorted(given.keys() - (known := settings_of(cls)).keys()):
+            if hint := sb3.advice(name, known):
+                raise Refused(f"{cls.__name__} has no setting {name}.{hint}")
+        return super().__new__(cls, **given)
+
+    @classmethod
+    def load(cls, *arguments: object, **keywords: object) -> NoReturn:
+        """Refuse, since an algorithm holds no weights. `rollick.load` opens a policy."""
+        raise Refused(f"{cls.__name__} holds only settings.{sb3.advice('load')}")
 
     @property
     def architecture(self) -> Architecture:

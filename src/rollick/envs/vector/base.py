@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.envs.access import Access
 from rollick.envs.vector.monitor import Step
 
 # Seedings from here up give every environment the same seed.
@@ -21,8 +22,11 @@ class VecEnv(typing.Protocol):
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
         """Give a `Step` for each. With `orders`, one may reset instead, or idle and give None."""
 
-    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
-        """Reset with each log's seeding, take its actions, and give the last step."""
+    def replay(self, logs: Sequence[tuple[int | None, np.ndarray]]) -> list[Any]:
+        """Reset with each log's seeding, if any, take its actions, and give any last `Step`."""
+
+    def access(self, accesses: Sequence[Sequence[Access]]) -> list[list[object]]:
+        """Carry out each environment's accesses in order, and give what they answer."""
 
     def masked(self) -> set[str]:
         """Name the agents that the environment has given a mask. A lone one's name is empty."""

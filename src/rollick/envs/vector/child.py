@@ -52,7 +52,7 @@ def packed(thing: object) -> bytes:
     except Exception as error:
         raise Refused(
             f"The environment cannot be sent to a worker ({error}). Give a class or function that "
-            "makes it, with any such objects made inside."
+            "makes it, with any such objects made inside. The same holds for a seed's Callback."
         ) from None
 
 

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from rollick import importing
+from rollick.envs.access import Access, EachOwn, carry_out
 from rollick.envs.options import EnvOptions
 from rollick.envs.protocols import Info, ResetAnswer, StepAnswer
 from rollick.envs.vector.base import EpisodePlan
@@ -123,11 +124,20 @@ class GymnasiumVecEnv:
             monitor.clear()
         return step._replace(first_frame=monitor.begin(observation, info)) if started else step
 
-    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
-        steps = self.reset([seeding for seeding, _ in logs])
+    def replay(self, logs: Sequence[tuple[int | None, np.ndarray]]) -> list[Any]:
+        seeding = logs[0][0]
+        steps = [None] * len(logs) if seeding is None else self.reset([seeding])
         for actions in zip(*(actions for _, actions in logs), strict=True):
             steps = self.step(np.array(actions))
         return steps
+
+    def access(self, accesses: Sequence[Sequence[Access]]) -> list[list[object]]:
+        """Its sub-environments step together, so they are all given the same."""
+        answers = [carry_out(access, self.env) for access in accesses[0]]
+        return [
+            [x[index] if isinstance(x, EachOwn) else x for x in answers]
+            for index in range(len(accesses))
+        ]
 
     def masked(self) -> set[str]:
         return {""} if any(monitor.masked for monitor in self.monitors) else set()

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollick import importing
 from rollick.core import ACT, IDLE, Frame
+from rollick.envs.access import Access, carry_out
 from rollick.envs.options import EnvOptions
 from rollick.envs.protocols import AgentId, Info
 from rollick.envs.vector.base import SHARED, EpisodePlan
@@ -167,8 +168,8 @@ class SubEnv:
             return None
         return self.step(action) if order == ACT else self.reset(SHARED + order)
 
-    def replay(self, log: tuple[int, np.ndarray]) -> Step:
-        step = self.reset(log[0])
+    def replay(self, log: tuple[int | None, np.ndarray]) -> Step | None:
+        step = None if log[0] is None else self.reset(log[0])
         for action in self.codec.actions.decode_each(log[1]) if len(log[1]) else ():
             step = self.step(action)
         return step
@@ -191,8 +192,12 @@ class SerialVecEnv:
         """Step with a member of the action space for each environment."""
         return self._each(SubEnv.step, actions)
 
-    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+    def replay(self, logs: Sequence[tuple[int | None, np.ndarray]]) -> list[Any]:
         return self._each(SubEnv.replay, logs)
+
+    def access(self, accesses: Sequence[Sequence[Access]]) -> list[list[object]]:
+        pairs = zip(self.envs, accesses, strict=True)
+        return [[carry_out(access, each.env) for access in own] for each, own in pairs]
 
     def masked(self) -> set[str]:
         return set().union(*(env.masked() for env in self.envs))

@@ -17,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from rollick import importing
+from rollick.envs.access import Access
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.isolation import job_of
@@ -105,8 +106,11 @@ class SubprocVecEnv:
     def step(self, actions: np.ndarray, orders: Sequence[int] | None = None) -> list[Any]:
         return self._call("step", actions, *([] if orders is None else [orders]))
 
-    def replay(self, logs: Sequence[tuple[int, np.ndarray]]) -> list[Step]:
+    def replay(self, logs: Sequence[tuple[int | None, np.ndarray]]) -> list[Any]:
         return self._call("replay", logs)
+
+    def access(self, accesses: Sequence[Sequence[Access]]) -> list[list[object]]:
+        return self._call("access", accesses)
 
     def masked(self) -> set[str]:
         return set(self._call("masked"))
@@ -125,7 +129,8 @@ class SubprocVecEnv:
 
 def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     def answer(message: object) -> None:
-        pickle.dump(message, answers)
+        # Whole or not at all, since what an environment answers a callback may not pickle.
+        answers.write(pickle.dumps(message))
         answers.flush()
 
     with contextlib.ExitStack() as opened:
