@@ -22,6 +22,7 @@ COMMANDS = {
     "match": "play policies and scripts against each other at a game, and rate them",
     "play": "show a policy in a window, or as a video",
     "export": "write a policy as an ONNX model, or as C",
+    "serve": "answer requests over HTTP with a policy, and log its decisions",
     "record": "write a policy's episodes as a data set of demonstrations",
     "report": "compare runs on one page",
     "sweep": "train every combination of some algorithms, environments and settings",
@@ -35,6 +36,7 @@ HOMES = {
     "estimates": ("estimate",),
     "games": ("match",),
     "policies": ("play", "export", "record"),
+    "serving": ("serve",),
     "experiments": ("report", "sweep", "tune"),
 }
 

@@ -25,8 +25,10 @@ ENV_HOOKS = "max_episode_steps", "metrics_function"
 POLICY_FLAGS = "last", "best", "agent", "network", "base"
 
 
-def add_policy_flags(parser: Parser, kinds: str = "A run's folder, or a policy file.") -> None:
-    parser.add_argument("path", metavar="RUN", help=kinds)
+def add_policy_flags(
+    parser: Parser, kinds: str = "A run's folder, or a policy file.", is_optional: bool = False
+) -> None:
+    parser.add_argument("path", metavar="RUN", nargs="?" if is_optional else None, help=kinds)
     parser.add_argument("--last", action="store_true", help="The run's last policy, not its best.")
     parser.add_argument("--best", action="store_true", help="Refuse a run that has no best policy.")
     parser.add_argument("--agent", help="One agent of a team, alone.")

@@ -39,7 +39,7 @@ class Dataset:
     lengths: np.ndarray  # [episode]
     terminated: np.ndarray  # [episode]
     place: Callable[[int], str]  # where the user would look for a row
-    masks: np.ndarray | None = None
+    masks: PyTree = None  # flags for each row, or in a team a dict of those
     # A table's spaces are inferred, and it does not show what an episode's last step led to.
     is_table: bool = False
     has_quantities: bool = False  # whole numbers as its actions, too many to be mere codes
@@ -51,6 +51,9 @@ class Dataset:
     # The behaviour policy's chance of each row's action, or its density if any part is continuous.
     # It is NaN in a row that does not say.
     probabilities: np.ndarray | None = None
+    # [episode] true if it does not show what the last step led to, where that differs among them.
+    lacks_result: np.ndarray | None = None
+    has_pointer: bool = False  # an action picks an item of an observed list
 
     @property
     def about(self) -> dict[str, object]:
@@ -85,6 +88,8 @@ class Dataset:
     @functools.cached_property
     def usable(self) -> np.ndarray:
         """Count how many of each episode's steps have a known result."""
+        if self.lacks_result is not None:
+            return self.lengths - self.lacks_result
         return self.lengths - (self.is_table & ~self.terminated)
 
     @property
@@ -101,8 +106,9 @@ class Dataset:
         """Refuse a codec that cannot read this log. `reader` says whose spaces it has."""
         layout, actions = codec.observations, codec.actions
         seen, done = self.info.observation_space, self.info.action_space
-        if codec.is_team:
-            raise Refused("A log holds one agent's steps, so a team cannot learn from one.")
+        if codec.is_team != self.info.is_team:
+            whose = "a team's steps" if self.info.is_team else "one agent's steps"
+            raise Refused(f"{self.label} holds {whose}, but {reader}. Give a log of that.")
         if not self.is_table:
             if not (layout.fits(seen) and actions.fits(done)):
                 raise Refused(
@@ -203,7 +209,9 @@ class Dataset:
         frame = layout.encode(seen, batch)
         if self.is_table or not actions.takes_mask:
             return frame
-        info = {} if self.masks is None else {MASK: self.masks[start:stop]}
+        info = (
+            {} if self.masks is None else {MASK: jax.tree.map(lambda x: x[start:stop], self.masks)}
+        )
         if (given := find_mask(layout, seen, info, None)) is None:
             return frame
         mask = actions.encode_mask(given, batch)

@@ -152,6 +152,7 @@ CONFLICTS = (
         (LOG_ALONE, TEAM),
         "A log holds one agent's steps, and the --eval-env has several agents or players, so it "
         "cannot give this run its spaces. Leave out --eval-env.",
+        ("joint", "same_action"),
     ),
     Conflict(
         (LOG_AND_ENV, TEAM),

@@ -22,10 +22,21 @@ UNPOINTED = "if an action picks one of the items, say which with --pointer"
 def fit_lists(draft: Draft, problem: Problem) -> Layer | None:
     """Size the lists of a named algorithm, which takes no Box for a table unless it is told to."""
     if problem.factory is None:
-        return None
+        return _fit_logged_lists(draft, problem)
     found, reasons = survey_lists(draft, problem.inspected, finds_tables=False)
     sentences = tuple(f"{reason[0].upper()}{reason[1:]}." for reason in reasons)
     return Layer(Origin.PROBLEM, found, sentences)
+
+
+def _fit_logged_lists(draft: Draft, problem: Problem) -> Layer | None:
+    """Make room for the longest list of a log that is all there is."""
+    leaves = structure.leaves(problem.info.observation_space)
+    if not (problem.log and any(is_list(x) for _, x in leaves)) or draft.settings.env.most_items:
+        return None
+    lists = codec_for(draft.settings, problem.info).observations.lists or ()
+    columns = ((each, structure.at(problem.log.observations, each.path)) for each in lists)
+    rows = (len(each.encode(value)) for each, column in columns for value in column)
+    return Layer(Origin.PROBLEM, {"most_items": max(rows, default=None)})
 
 
 def survey_lists(

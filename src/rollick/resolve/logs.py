@@ -163,7 +163,7 @@ def _check_without_environment(draft: Draft, log: Dataset) -> None:
 
 
 def _can_act(algorithm: str, info: EnvInfo) -> bool:
-    return can_act(info, ALGORITHMS[algorithm].accepts, EnvOptions())
+    return can_act(info, ALGORITHMS[algorithm].accepts, EnvOptions(joint=info.is_team))
 
 
 def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from rollick.config.config import Config
-from rollick.config.layers import AUTO, Draft
+from rollick.config.layers import AUTO, Draft, Layer, Origin
 from rollick.config.request import Request
 from rollick.config.run import SELF
 from rollick.datasets.dataset import Dataset
@@ -43,6 +43,14 @@ def _open_log(
     """Read a log that is all there is. Any environment for evaluation gives the spaces."""
     log, run = logs.read(draft, resumed), draft.settings.run
     info = log.info
+    if log.has_pointer:
+        raise Refused(
+            f"The actions of {log.label} point at the items of a list, which no method for a log "
+            "alone can do. Give an environment too: rollick train ENV --data LOG --init-from RUN."
+        )
+    if info.is_team and not draft.settings.env.same_action:
+        reason = "One controller of all the agents learns from the log, on their total reward."
+        draft = draft.add(Layer(Origin.PROBLEM, {"joint": True}, (reason,)))
     if run.eval_env is not None:
         arguments = {**draft.factory.arguments, **(run.eval_env_args or {})}
         own = inspect(EnvFactory.of(run.eval_env, arguments), draft.settings.env, 0, opened).info

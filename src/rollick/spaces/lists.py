@@ -98,7 +98,7 @@ class ListLeaf:
 
     def is_batch(self, value: Any) -> bool:
         if self.kind in ("nodes", "edges"):
-            return isinstance(value, tuple | list) and not hasattr(value, "nodes")
+            return isinstance(value, tuple | list | np.ndarray) and not hasattr(value, "nodes")
         try:
             column = np.asarray(self._columns(value[0])[0])
         except (LookupError, TypeError, ValueError):

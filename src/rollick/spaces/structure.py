@@ -18,12 +18,15 @@ DEEPEST = 32
 ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
+def parts_of(space: spaces.Dict | spaces.Tuple) -> list[tuple[str | int, spaces.Space]]:
+    return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
     if len(path) > DEEPEST:
         raise Refused(f"The space nests more than {DEEPEST} deep. Flatten it.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, part in parts:
+        for key, part in parts_of(space):
             yield from leaves(part, (*path, key))
     else:
         yield path, space

@@ -145,7 +145,7 @@ def _match_mask(slots: Slots, like: Frame) -> Slots:
 def filled(state: RunState, logged: Logged, gamma: float) -> RunState:
     """Fill a replay of one column with the log, a block at a time, and set the normalisers."""
     held, preprocessor = state.buffer, state.observer.preprocessor
-    is_new = preprocessor.moments is not None and not int(preprocessor.moments.sample_count)
+    is_new = preprocessor.moments is not None and not preprocessor.moments.sample_count.words.any()
     for start, block in logged.blocks():
         held = held._replace(slots=_write_block(held.slots, block, start))
         # One that came with a policy is that policy's, and stays as it is.

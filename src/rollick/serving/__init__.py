@@ -1,0 +1,1 @@
+"""A policy is served over HTTP, and its decisions are logged. docs/serving.md describes it."""
