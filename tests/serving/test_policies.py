@@ -23,6 +23,7 @@ import rollick
 from rollick.datasets import reading
 from rollick.envs.options import EnvOptions
 from rollick.policy.export.inputs import inputs_of, name_for
+from rollick.policy.policy import contents_of
 from rollick.serving.rebuilt import action_space_of
 from rollick.spaces.selection import choose_agent_layout
 
@@ -82,6 +83,7 @@ KINDS = {
     "a list": new("ppo", lambda: combined_probes.Task(lists=True)),
     "a pointer": new("ppo", lambda: combined_probes.Task(lists=True), pointer="action"),
     "past actions": new("ppo", lambda: Sampled(box(2), box(1)), past_actions=True),
+    "a limit on change": new("ppo", lambda: Sampled(box(2), box(1)), max_change=0.1),
 }
 
 
@@ -143,8 +145,30 @@ def test_any_run_goes_on_from_its_own_log_and_can_take_its_own_place(kind):
         assert status == 200 and [answer["version"]] != before, answer
         play(client, env, 10)
     log = reading.read("decisions", None)
+    old, new = (contents_of(rollick.load(x)).model for x in (path, "next"))
+    assert (old.remembers, old.preprocessor.actuator) == (new.remembers, new.preprocessor.actuator)
     assert log.steps == 50 and np.isfinite(log.probabilities).all()
     assert len(rollick.evaluate(rollick.load("next"), env, episodes=1, max_steps=5).returns) == 1
+
+
+@slow
+def test_exploring_keeps_near_the_base_and_within_the_limit_on_change():
+    Path("rules.py").write_text("def first(observation):\n    return observation[:1]\n")
+    settings = {"base": "rules.py:first", "correction": 0.1, "max_change": 0.1, "steps": 1}
+    run = train("ppo", lambda: Sampled(box(2), box(1)), **settings)
+    with serving(run.path, "--explore", 1, "--log", "decisions", "--seed", 0) as client:
+        answers = [
+            client.infer([0.5, 0], sequence_id=1, sequence_start=not step) for step in range(200)
+        ]
+        for answer in answers:
+            client.outcome(answer["id"], 1, **{"action": [-0.5]} if answer is answers[-1] else {})
+        # It moves on from what was really done.
+        assert client.infer([0.5, 0], sequence_id=1)["action"] == approx([-0.3])
+    actions = np.ravel([answer["action"] for answer in answers])
+    assert (actions.min(), actions.max()) == approx((0.3, 0.7), abs=0.02)
+    assert 0.19 < np.abs(np.diff(actions)).max() < 0.2 + 1e-6
+    following = rollick.train(data="decisions", init_from=run.path, hidden=8, steps=10)
+    assert contents_of(rollick.load(following.path)).model.preprocessor.actuator.reach == (0.2,)
 
 
 @slow

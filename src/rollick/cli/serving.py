@@ -12,7 +12,7 @@ from rollick.serving.options import ServeOptions
 from rollick.settings import settings_of
 
 LIBRARIES = "httptools", "orjson", "starlette", "uvicorn"
-LEARNING_FLAGS = "algorithm", "steps", "config", "out", "background", "trust"
+LEARNING_FLAGS = "algorithm", "steps", "config", "out", "background"
 
 
 def run_serve(words: list[str]) -> None:

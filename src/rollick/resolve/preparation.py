@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from rollick.config.config import Config
-from rollick.config.layers import AUTO, Draft, Layer, Origin
+from rollick.config.layers import AUTO, Draft
 from rollick.config.request import Request
 from rollick.config.run import SELF
 from rollick.datasets.dataset import Dataset
@@ -15,7 +15,7 @@ from rollick.envs.notes import Caution, Fault
 from rollick.errors import Refused, warn
 from rollick.evaluation import versus
 from rollick.evaluation.script import load_controller
-from rollick.resolve import auto, logs, opening, starting
+from rollick.resolve import auto, logs, opening, served, starting
 from rollick.resolve.compatibility import check_combination
 from rollick.resolve.problem import Problem
 from rollick.resolve.rules import apply_rules
@@ -42,15 +42,7 @@ def _open_log(
 ) -> tuple[Draft, Problem]:
     """Read a log that is all there is. Any environment for evaluation gives the spaces."""
     log, run = logs.read(draft, resumed), draft.settings.run
-    info = log.info
-    if log.has_pointer:
-        raise Refused(
-            f"The actions of {log.label} point at the items of a list, which no method for a log "
-            "alone can do. Give an environment too: rollick train ENV --data LOG --init-from RUN."
-        )
-    if info.is_team and not draft.settings.env.same_action:
-        reason = "One controller of all the agents learns from the log, on their total reward."
-        draft = draft.add(Layer(Origin.PROBLEM, {"joint": True}, (reason,)))
+    draft, info = draft if resumed else served.go_on_from(draft, log), log.info
     if run.eval_env is not None:
         arguments = {**draft.factory.arguments, **(run.eval_env_args or {})}
         own = inspect(EnvFactory.of(run.eval_env, arguments), draft.settings.env, 0, opened).info

@@ -39,14 +39,14 @@ def narrow_choice(draft: Draft) -> tuple[Draft, list[str]]:
         path = policy_file.file_of(Path(run.init_from))
         name = policy_file.opened(path)[0]["about"].get("algorithm")
         if name in list_having(draft.asked) and not ALGORITHMS[name].needs_log:
-            form = Layer(Origin.POLICY, _read_form(path, name))
+            form = Layer(Origin.POLICY, read_form(path, name))
             return dataclasses.replace(draft, kind=ALGORITHMS[name]).add(form), [name]
     if run.log is not None and not run.clone_updates:
         return draft, [x for x, kind in ALGORITHMS.items() if has_replay(kind)]
     return draft, list(ALGORITHMS)
 
 
-def _read_form(policy: Path, algorithm: str) -> dict[str, object]:
+def read_form(policy: Path, algorithm: str) -> dict[str, object]:
     """Read the settings that shaped a policy from its run's config, if it still has one."""
     declared = settings_of(EnvOptions) | settings_of(ALGORITHMS[algorithm])
     fixed = {name for name, each in declared.items() if each.fixed} - {*NOT_INHERITED}

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollick.core import Actions, Choices, MixedActions
 from rollick.errors import Refused
 from rollick.files import checksum
 from rollick.policy.model import PolicyState
@@ -32,8 +33,8 @@ class Chooser:
     def act(self, state: State, situation: Situation) -> tuple[State, Any]:
         return None, None
 
-    def find_reach(self, state: State, situation: Situation) -> tuple[Any, Any] | None:
-        """Return the least and the greatest action that it may take now, if it has such limits."""
+    def find_reach(self, before: State, after: State) -> tuple[Any, Any] | None:
+        """Return the least and the greatest action that a step allowed, if it has such limits."""
         return None
 
     def correct(self, state: State, action: object) -> State:
@@ -68,10 +69,21 @@ class PolicyChooser(Chooser):
         super().__init__(signature, policy.about)
         arrays = (np.asarray(x).tobytes() for x in jax.tree.leaves(contents.model))
         self.version = checksum(contents.options.values(), *arrays)
-        self.policy, self.contents, state = policy, contents, None
+        self.policy, self.contents = policy, contents
+        self.actuator, self.remembers = contents.model.preprocessor.actuator, self._compile()
+
+    def _compile(self) -> bool:
+        """Act on a made-up observation, and return True if that leaves anything to remember."""
+        policy, contents, example = self.policy, self.contents, self.signature.make_example()
+        if contents.base:
+            # The user's own controller is shown only what is real.
+            action, codec = self.signature.action_space.sample(), contents.codec
+            parts = contents.model, codec.observations, codec.actions, contents.options
+            policy = Policy(*parts, policy.about, lambda _: action)
+        state = None
         for _ in ("at an episode's start", "and later"):
-            state, _ = self.act(state, signature.make_example())
-        self.remembers = state is not None
+            state, _ = act_from(policy, state, example.observation, example.mask, None)
+        return state is not None
 
     def act(self, state: PolicyState | None, situation: Situation) -> tuple[State, Any]:
         state, action = act_from(self.policy, state, situation.observation, situation.mask, None)
@@ -79,8 +91,28 @@ class PolicyChooser(Chooser):
             raise Refused("The policy has no action for these inputs, which overflow its network.")
         return state, action
 
+    def find_reach(self, before: State, after: State) -> tuple[Any, Any] | None:
+        actuator, actions = self.actuator, self.contents.codec.actions
+        if not (actuator and (actuator.reach or after.bases)):
+            return None
+        ends, sides = np.transpose(_list_ends(actions.spec)), np.array([[-1], [1]])
+        if actuator.correction:
+            ends = np.clip(after.bases[0].latest + 2 * actuator.correction * sides, *ends)
+        if actuator.reach and before:
+            ends = np.clip(ends, *np.asarray(before.action) + actuator.reach * sides)
+        return actions.decode(ends[0]), actions.decode(ends[1])
+
     def correct(self, state: PolicyState | None, action: object) -> State:
-        if state is None or not self.contents.model.preprocessor.actuator:
+        if state is None or not self.actuator:
             return state
         encoded: Any = self.contents.codec.actions.encode(action)
         return state._replace(action=encoded[None])
+
+
+def _list_ends(actions: Actions) -> list[tuple[int, int]]:
+    """Return the least and the greatest value of each column of an encoded action."""
+    if isinstance(actions, MixedActions):
+        return [pair for part in actions.parts for pair in _list_ends(part)]
+    if isinstance(actions, Choices):
+        return [(0, size - 1) for size in actions.sizes]
+    return [(-1, 1)] * actions.columns

@@ -170,7 +170,7 @@ class Decider:
             action = fields["rule_action"] = _ask(episode.rule, situation)
         if self.options.explore:
             # A rule is not bound by the limits of the policy that it shadows.
-            reach = None if episode.rule else chooser.find_reach(episode.state, situation)
+            reach = None if episode.rule else chooser.find_reach(episode.state, state)
             action, probability = self._explore(chooser, situation, action, reach)
         return chooser.correct(state, action), fields | {
             "action": action,

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from rollick.errors import Refused
-from rollick.learner import Learner, is_learners_run
+from rollick.learner import Learner
 from rollick.policy.file import load
 from rollick.policy.policy import contents_of
 from rollick.serving.choosers import Chooser
 from rollick.serving.protocol import Outcome
 from rollick.serving.signature import Signature, Situation
+from rollick.storage import run_config
 from rollick.storage.folder import holds_run
 
 
@@ -35,13 +36,15 @@ class LearningChooser(Chooser):
                 f"{path} holds no run, so a new one needs its spaces. Give --env: an environment, "
                 "or a class with an observation_space and an action_space."
             )
-        signature = declared or Signature.of(load(path, last=True, network=settings.get("network")))
+        code = {name: settings.get(name) for name in ("network", "base")}
+        code["base"] = code["base"] or run_config.find_base(path, settings.get("trust", False))
+        signature = declared or Signature.of(load(path, last=True, **code))
         if signature.codec.is_team:
             raise Refused("--learn trains one agent. Send each member's steps as its own episode.")
-        if has_policy and not (path.is_dir() and is_learners_run(path)):
+        if has_policy and not (path.is_dir() and run_config.read(path).written.is_own_loop):
             settings = {"out": path.with_name(f"{path.stem}-online")} | settings
             if not holds_run(Path(settings["out"])):
-                settings["init_from"] = str(path)
+                settings |= {"init_from": str(path)} | {k: x for k, x in code.items() if x}
         elif "out" in settings:
             raise Refused(f"A learner writes its run to {path}. Leave out --out.")
         spaces = signature.observation_space, signature.action_space

@@ -34,6 +34,7 @@ class BaseController:
             )
         assert isinstance(actions, ActionLayout)
         self.script, self.actions = _own_copy(found), actions
+        self.latest: np.ndarray | None = None  # what it last returned
 
     def fork(self) -> "BaseController":
         """Return a copy that goes on from here, and leaves this one as it is."""
@@ -48,7 +49,8 @@ class BaseController:
         action, layout = _call(self.script, copy.deepcopy(observation)), self.actions
         try:
             pairs = zip(structure.take_apart(layout.outline, action), layout.leaves, strict=True)
-            return encode_base(layout, [conform(x, leaf.shape) for x, leaf in pairs], np)
+            self.latest = encode_base(layout, [conform(x, leaf.shape) for x, leaf in pairs], np)
+            return self.latest
         except (Unreadable, LookupError, TypeError) as error:
             fault = error.fault if isinstance(error, Unreadable) else "lacks one of its parts"
             raise RunFailed(
