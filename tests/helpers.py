@@ -28,7 +28,9 @@ PARAMETERISED = [name for name, kind in ALGORITHMS.items() if "parameterised" in
 SOLO = [
     name
     for name, kind in ALGORITHMS.items()
-    if {"choice", "continuous"} & {*kind.accepts} and not (kind.controls_resets or kind.needs_log)
+    if {"choice", "continuous"} & {*kind.accepts}
+    and kind.looks_ahead
+    and not (kind.controls_resets or kind.needs_log)
 ]
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         TD3,
         TQC,
         AlphaZero,
+        Bandit,
         ReBRAC,
     )
     from rollick.analysis.comparison import Comparison
@@ -80,6 +81,7 @@ __all__ = [
     "TD3",
     "TQC",
     "AlphaZero",
+    "Bandit",
     "Callback",
     "Comparison",
     "Estimate",

@@ -122,6 +122,7 @@ class Batch(NamedTuple):
     cost: Array | None = None  # [batch, cost] with limits: summed as rewards are, and as large
     multiplier: Array | None = None  # [cost] the reward that a unit of each is worth
     next_action: Array | None = None  # if asked for; the same action at an episode's end
+    slot: Array | None = None  # where replay holds each step, which tells one from another
 
     def scaled(self, factor: Array) -> "Batch":
         ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)

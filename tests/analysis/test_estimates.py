@@ -91,6 +91,31 @@ def test_the_command_gives_an_interval_or_null_with_the_reason_and_the_cure(caps
     assert result["estimate"] == approx(result["logged_return"])
 
 
+def test_a_difference_is_paired_and_so_narrower_than_either_interval():
+    rivals = {"less": lambda _: 0.38, "same": steady, "reckless": reckless}
+    result = rollick.estimate(steady, leaky(), against=rivals, updates=300)
+    less, same, far = result.against
+    # Each 0.02 of action is worth a twentieth of 6.4.
+    assert less.low < 0.32 < less.high < less.low + (result.high - result.low) / 2
+    assert (same.difference, same.low, same.high) == (0, 0, 0)
+    assert far.low is None and far.warnings and not result.warnings
+    assert result.estimate == rollick.estimate(steady, leaky(), updates=300).estimate
+
+
+def test_logged_probabilities_overrule_models_that_something_unlogged_has_misled():
+    # The logger mostly acts on a day that pays 4 whatever is done. Half of all days do.
+    random, rows = np.random.default_rng(0), np.arange(4000)
+    is_good = random.random(4000) < 0.5
+    chance = np.where(is_good, 0.9, 0.3)
+    acts = random.random(4000) < chance
+    table = {"episode": rows // 2, "observation": random.normal(size=4000), "action": 1 * acts}
+    table |= {"reward": 4.0 * is_good, "probability": np.where(acts, chance, 1 - chance)}
+    result = rollick.estimate(lambda _: 1, table, against=lambda _: 0, updates=300)
+    assert result.low < 4 < result.high and result.estimate == approx(4, abs=0.4)
+    assert result.against[0].low < 0 < result.against[0].high
+    assert rollick.estimate(lambda _: 1, table, {"probability": None}, updates=300).low > 5
+
+
 def test_a_logger_that_never_varied_supports_only_itself():
     log = leaky(noise=0)
     assert is_withheld(estimate(lambda x: 0.3 - x / 4, log), "never varied")
@@ -117,16 +142,16 @@ def test_episodes_that_repeat_by_chance_all_count_and_a_copied_log_counts_once()
     assert count([0] * 150, amounts + amounts[:50]) == 100
 
 
-def test_a_bandit_whose_actions_are_codes_is_estimated_from_that_action_alone():
+def test_an_action_that_is_a_code_is_estimated_from_that_action_alone():
     chances = np.where(np.arange(40) % 2, 0.9, 0.1)
     log = log_of(
         lambda random: 0,
         lambda state, random: random.integers(40),
-        lambda state, action, random: (0, random.random() < chances[action], True),
-        8000,
-        1,
+        lambda state, action, random: (0, random.random() < chances[action], False),
+        4000,
+        2,
     )
-    assert holds(estimate(lambda x: 21, log), 0.9, width=0.25)
+    assert holds(estimate(lambda x: 21, log), 1.8, width=0.6)
 
 
 def drifting(horizon):
@@ -189,12 +214,12 @@ def test_models_that_have_learned_too_little_give_a_wide_interval_and_not_a_wron
     log = log_of(
         lambda random: random.normal(),
         lambda state, random: random.normal(),
-        lambda state, action, random: (0, state * action, True),
-        2000,
-        1,
+        lambda state, action, random: (random.normal(), state * action, False),
+        1000,
+        2,
     )
-    assert holds(rollick.estimate(lambda seen: seen / 2, log, updates=1), 0.5, width=3)
-    assert holds(estimate(lambda x: x / 2, log), 0.5, width=0.3)
+    assert holds(rollick.estimate(lambda seen: seen / 2, log, updates=1), 1, width=6)
+    assert holds(estimate(lambda x: x / 2, log), 1, width=0.6)
 
 
 class Alternating:

@@ -2,6 +2,7 @@
 
 from rollick.agents.alphazero import AlphaZero
 from rollick.agents.ars import ARS
+from rollick.agents.bandit import Bandit
 from rollick.agents.base import Agent
 from rollick.agents.bc import BC
 from rollick.agents.c51 import C51
@@ -51,6 +52,7 @@ ALGORITHMS: dict[str, type[Agent]] = {
     "iql": IQL,
     "rebrac": ReBRAC,
     "cql": CQL,
+    "bandit": Bandit,
 }
 
 

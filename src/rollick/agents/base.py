@@ -77,6 +77,7 @@ class Agent(AgentSettings, abc.ABC):
     reads_state: ClassVar[bool] = False  # a team's global state, where there is one
     controls_resets: ClassVar[bool] = False  # it idles and restarts environments
     needs_log: ClassVar[bool] = False  # and then it needs no environment
+    looks_ahead: ClassVar[bool] = True  # if not, it too can learn from a log alone
     goes_online: ClassVar[bool] = True  # it can learn from its own steps
     can_remember: ClassVar[bool] = True  # it works with the `memory` setting
     can_point: ClassVar[bool] = False  # its heads take `ItemFeatures`

@@ -58,9 +58,8 @@ def compare(
         from rollick.reports import comparison, pages
 
         pages.check(Path(out))
-    rivals = against if isinstance(against, list | tuple | Mapping) else [against]
-    pairs = rivals.items() if isinstance(rivals, Mapping) else ((None, x) for x in rivals)
-    players, factory = name_players([(name, policy), *pairs]), EnvFactory.of(env, env_args)
+    players = name_players([(name, policy), *list_rivals(against)])
+    factory = EnvFactory.of(env, env_args)
     first, *_ = players.values()
     env_options = env_options_of(first, factory, max_episode_steps, metrics_function)
     contest = Contest(players, settings, env_options, names, show_env_args=show_env_args)
@@ -127,6 +126,16 @@ def _check_script(path: Path) -> None:
     if path.is_file() and not path.read_bytes().startswith(HEADING.strip().encode()):
         raise Refused(f"{path} holds code that rollick did not write. Give --script another name.")
     check_writable(path)
+
+
+def list_rivals(
+    against: Playable | Sequence[Playable] | Mapping[str, Playable],
+) -> list[tuple[str | None, Playable]]:
+    """List each rival, after its name if it was given one."""
+    if isinstance(against, Mapping):
+        return list(against.items())
+    rivals: Any = against if isinstance(against, list | tuple) else [against]
+    return [(None, rival) for rival in rivals]
 
 
 def name_players(pairs: Iterable[tuple[str | None, Playable]]) -> dict[str, Controller]:

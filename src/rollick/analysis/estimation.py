@@ -2,12 +2,13 @@
 
 The player is played in several models of the log's task. The interval allows for the chance in the
 log, for how far the models disagree, for their errors on the log itself, and for the steps that
-the log does not support. Where no such allowance would do, it is withheld.
+the log does not support. Where no such allowance would do, it is withheld. A log of one-step
+decisions needs no simulation, and has its own method in `doubly_robust`.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +19,16 @@ from rollick.analysis.logged_steps import FEWEST_EPISODES, FEWEST_STEPS, LoggedS
 from rollick.analysis.simulation import (
     Rollouts,
     Starts,
+    act_along,
     ask_about,
-    check_player,
     play,
     remembers,
     simulate,
 )
 from rollick.analysis.support import Behaviour
-from rollick.datasets.dataset import Dataset
+from rollick.analysis.weighting import FEWEST_EFFECTIVE, Scores, count_effective
 from rollick.evaluation.script import Controller
-from rollick.evaluation.statistics import CONFIDENCE, in_figures
+from rollick.evaluation.statistics import CONFIDENCE, describe_difference, in_figures
 from rollick.settings import Settings, setting
 
 # In each model. A script that remembers plays one episode at a time, so it gets fewer steps.
@@ -35,6 +36,7 @@ STEPS, STEPS_IN_TURN, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 6000, 1500, 2, 2048
 LONGEST, STRETCH = 10_000, 1000  # a longer episode is estimated from stretches of this length
 TESTED_STEPS = 256  # of each model's, for whether the log supports them
 COMPARED_STEPS, FEWEST_AGREEING = 1000, 50  # of the log: for each model, and in all
+WEIGHTED_STEPS = 200_000  # of the log, at most, about which a player is asked in order
 MOST_STRAY, MOST_BLIND, MOST_OUTLASTING = 0.2, 0.05, 0.025  # shares of steps, and of episodes
 
 
@@ -45,6 +47,49 @@ class EstimateOptions(Settings):
     )
     updates: int = setting(3000, "Gradient updates of each network.", least=1, most=10**7)
     seed: int = setting(0, "Fixes all randomness.", least=0, below=2**53)
+
+
+class Span(NamedTuple):
+    """A span is a best guess, and the ends of its 95% interval."""
+
+    middle: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class EstimatedDifference:
+    """A difference is the policy's mean return minus one rival's, as judged from the same log.
+
+    `low` to `high` is a 95% interval. They are None if either policy has no interval of its own.
+    """
+
+    name: str
+    estimate: float  # of the rival's own return
+    difference: float
+    low: float | None
+    high: float | None
+    clear: bool  # whether the interval leaves out 0
+    verdict: str
+    warnings: list[str]  # why the rival has no interval
+
+    @staticmethod
+    def of(
+        name: str, own: "Estimate", rival_name: str, rival: "Estimate", gap: Span
+    ) -> "EstimatedDifference":
+        ends: tuple[float | None, float | None] = gap.low, gap.high
+        verdict, is_clear = describe_difference(name, rival_name, *gap), gap.low > 0 or gap.high < 0
+        if gap == (0, 0, 0):
+            verdict = f"{name} and {rival_name} act alike, as far as this log shows."
+        elif own.warnings or rival.warnings:
+            ends, is_clear = (None, None), False
+            verdict = (
+                f"The log cannot say whether {name} is better than {rival_name}: a difference of "
+                f"{in_figures(gap.middle)} an episode is only a guess."
+            )
+        return EstimatedDifference(
+            rival_name, rival.estimate, gap.middle, *ends, is_clear, verdict, rival.warnings
+        )
 
 
 @dataclass(frozen=True)
@@ -63,10 +108,11 @@ class Estimate:
     episodes: int  # that count, which copies do not
     horizon: int
     warnings: list[str]
+    against: list[EstimatedDifference] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, object]:
         """Return plain data, as `rollick estimate --json` prints it."""
-        return asdict(self)
+        return {name: x for name, x in asdict(self).items() if name != "against" or x}
 
     def describe(self) -> str:
         """Return the estimate with its interval, in words."""
@@ -99,11 +145,25 @@ class Check(NamedTuple):
         return Check(float(simulated.mean()), float(logged.mean()), bias, bool(has_failed))
 
 
+class Played(NamedTuple):
+    """This is a player's estimate, and what it rests on."""
+
+    estimate: Estimate
+    returns: np.ndarray  # [model, episode]
+    bias: float  # of the models' rewards, over an episode
+    allowance: float  # for the steps that the log does not support
+    weighted: Scores | None  # the logged returns, if their probabilities let them stand for its own
+
+
 class Estimator:
-    """All that is learned from a log, which serves any number of players."""
+    """All that is learned from a log, by which these players are judged."""
 
     def __init__(
-        self, data: LoggedSteps, options: EstimateOptions, random: np.random.Generator
+        self,
+        data: LoggedSteps,
+        options: EstimateOptions,
+        random: np.random.Generator,
+        players: Iterable[Controller],
     ) -> None:
         self.data, self.options, self.random = data, options, random
         log = data.log
@@ -116,10 +176,18 @@ class Estimator:
         self.models = fit_models(data, options.updates, random)
         self.behaviour = Behaviour(data, self.models[0].with_history, options.updates, random)
         self.check = self._check_on_logger()
+        # The logger's return is known only at the log's own horizon.
+        self.scale = self.horizons.mean() / self.limits.mean()
+        steps = STEPS_IN_TURN if any(map(remembers, players)) else STEPS
+        self.plans = list(self._plan(self.horizons, steps))
+        self.luck = [each.bit_generator.state for each in random.spawn(len(self.plans))]
 
-    def estimate(self, player: Controller) -> Estimate:
-        steps = STEPS_IN_TURN if remembers(player) else STEPS
-        played = [play(model, player, starts) for model, starts in self._plan(self.horizons, steps)]
+    def judge(self, player: Controller) -> Played:
+        played = []
+        for (model, starts), luck in zip(self.plans, self.luck, strict=True):
+            # Every player meets the same starts and the same draws, so that they can be paired.
+            self.random.bit_generator.state = luck
+            played.append(play(model, player, starts))
         returns = np.array([rollouts.returns for rollouts in played])
         stray = float(np.mean([self._share_unsupported(x) for x in played]))
         blind = float(np.mean([x.is_blind for x in played]))
@@ -128,24 +196,73 @@ class Estimator:
         )
         reasons = self._reasons_to_withhold(stray, blind, outlasting)
 
-        logged, middle = float(self.returns.mean()), float(returns.mean())
-        # The logger's return is known only at the log's own horizon.
-        scale = self.horizons.mean() / self.limits.mean()
+        logged, middle, scale = float(self.returns.mean()), float(returns.mean()), self.scale
         if self.check.has_failed:
             # Models that miss the logger's return may still know how far the player is from it.
             middle += scale * (self.check.logged - self.check.simulated)
         least, most = self._possible_returns()
-        estimate = float(np.clip(discount_gain(middle, scale * logged, stray), least, most))
-        low = high = None
-        if not reasons:
-            length = float(np.mean([x.lengths for x in played]))
-            bias = math.hypot(scale * self.check.bias, length * self._reward_bias(player))
-            margin = half_width(returns, self.returns, bias)
-            margin += self._allow_for_gaps(length, stray, blind)
-            low = float(np.clip(middle - margin, least, estimate))
-            high = float(np.clip(middle + margin, estimate, most))
-        horizon = int(self.horizons.max())
-        return Estimate(estimate, low, high, logged, stray, len(self.returns), horizon, reasons)
+        guess = float(np.clip(discount_gain(middle, scale * logged, stray), least, most))
+        rest = logged, stray, len(self.returns), int(self.horizons.max()), reasons
+        if reasons:
+            return Played(Estimate(guess, None, None, *rest), returns, 0, 0, None)
+        length = float(np.mean([x.lengths for x in played]))
+        bias, weighted = length * self._reward_bias(player), self._weigh_returns(player)
+        allowance = self._allow_for_gaps(length, stray, blind)
+        margin = half_width(returns, self.returns, math.hypot(scale * self.check.bias, bias))
+        span = self._heed_weights(guess, middle, margin + allowance, weighted)
+        guess, low, high = np.clip(span, least, most).tolist()
+        return Played(Estimate(guess, low, high, *rest), returns, bias, allowance, weighted)
+
+    def compare(self, own: Played, rival: Played) -> Span:
+        gaps = own.returns - rival.returns
+        if not gaps.any():
+            return Span(0.0, 0.0, 0.0)
+        bias = math.hypot(self.scale * self.check.bias, own.bias, rival.bias)
+        margin = half_width(gaps, self.returns - self.returns.mean() + gaps.mean(), bias)
+        margin += own.allowance + rival.allowance
+        weighted = own.weighted and rival.weighted and own.weighted.minus(rival.weighted)
+        guess = own.estimate.estimate - rival.estimate.estimate
+        return self._heed_weights(guess, float(gaps.mean()), margin, weighted)
+
+    def _weigh_returns(self, player: Controller) -> Scores | None:
+        """Weight each logged episode by the player's chance of its actions, over the logger's."""
+        data, log = self.data, self.data.log
+        if log.probabilities is None or self.options.horizon or not data.are_choices.all():
+            return None
+        episodes = data.episodes[np.cumsum(log.lengths[data.episodes]) <= WEIGHTED_STEPS]
+        episode, ages = log.ages()
+        rows = np.flatnonzero(np.isin(episode, episodes) & (ages < log.lengths[episode]))
+        if len(episodes) < FEWEST_EFFECTIVE or np.isnan(log.probabilities[rows]).any():
+            return None
+        agrees = (act_along(player, data, rows) == data.actions[rows]).all(1)
+        surprises = np.where(agrees, -np.log(log.probabilities[rows], dtype=float), -np.inf)
+        totals = np.add.reduceat(surprises, np.flatnonzero(ages[rows] == 0))
+        weights = np.exp(totals.clip(None, 100))
+        # Their mean is 1, unless the log lacks some of the episodes that the player would have.
+        doubt = 3 * weights.std() / len(weights) ** 0.5
+        if count_effective(weights) < FEWEST_EFFECTIVE or abs(weights.mean() - 1) > doubt + 0.01:
+            return None
+        returns = log.returns[episodes]
+        mean = np.average(returns, weights=weights)
+        return Scores.of(mean, returns - mean, weights)
+
+    def _heed_weights(
+        self, guess: float, middle: float, margin: float, weighted: Scores | None
+    ) -> Span:
+        """Return the models' interval, widened if the weighted returns tell against them.
+
+        Those need no model, and hold even if the logger went by something that the log leaves out.
+        """
+        span = Span(guess, min(middle - margin, guess), max(middle + margin, guess))
+        if weighted is None:
+            return span
+        spread = self.returns.std()
+        low, high = weighted.interval(-spread, spread)
+        if low <= guess <= high:
+            return span
+        is_refuted = high < span.low or low > span.high
+        guess = float(weighted.values.mean()) if is_refuted else guess
+        return Span(guess, min(low, span.low), max(high, span.high))
 
     def _plan(self, horizons: np.ndarray, steps: int) -> Iterator[tuple[Dynamics, Starts]]:
         """Give each model enough episodes to take about this many steps."""
@@ -184,7 +301,11 @@ class Estimator:
         differences = (ask_about(player, data, rows) - data.actions[rows]) / coding.deviation
         distances = np.linalg.norm(differences, axis=1)
         limit = 0 if np.sum(distances == 0) >= FEWEST_AGREEING else np.quantile(distances, 0.2)
-        errors = errors[firsts][distances <= limit]
+        rows, errors = rows[distances <= limit], errors[firsts][distances <= limit]
+        if data.log.probabilities is not None and not np.isnan(data.log.probabilities[rows]).any():
+            # Otherwise the states where the logger most often agrees would count for too much.
+            weights = 1 / data.log.probabilities[rows]
+            errors = errors * weights / weights.mean()
         # What is within two standard errors is put down to chance.
         return math.sqrt(max(errors.mean() ** 2 - 4 * errors.var() / len(errors), 0))
 
@@ -249,14 +370,6 @@ class Estimator:
                 "its return depends on a time limit that the log does not show. Give --horizon."
             )
         return [f"There is no interval, because {reason}" for reason in reasons]
-
-
-def estimate_of(player: Controller, log: Dataset, options: EstimateOptions) -> Estimate:
-    random = np.random.default_rng(options.seed)
-    data = LoggedSteps.of(log, random)
-    log.info.action_space.seed(options.seed)  # for the script `random`
-    check_player(player, data)
-    return Estimator(data, options, random).estimate(player)
 
 
 def half_width(returns: np.ndarray, logged: np.ndarray, bias: float) -> float:

@@ -95,6 +95,18 @@ class LoggedSteps:
         return bool(len(lengths) == 1 or is_longest.sum() > 1 or not terminated[is_longest].all())
 
     @functools.cached_property
+    def are_choices(self) -> np.ndarray:
+        """Flag the action's columns that are discrete, or of which few values were logged."""
+        log = self.log
+        if log.is_table:
+            declared = [name in log.choices for name in log.columns["action"]]
+        else:
+            declared = [
+                np.dtype(x.dtype).kind != "f" for x in FlatSpace(log.info.action_space).owners
+            ]
+        return self.action_coding.is_choice | declared
+
+    @functools.cached_property
     def longest(self) -> int:
         return int(self.log.lengths.max())
 

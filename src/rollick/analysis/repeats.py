@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from rollick.datasets.dataset import hash_rows
+
 FEW_VALUES = 64
 UNLIKELY = 0.01  # as the number of times that an episode is expected in the log
 
@@ -16,10 +18,10 @@ def choose_episodes(
     """
     starts = np.cumsum(lengths) - lengths
     ages = np.arange(len(rewards)) - np.repeat(starts, lengths)
-    states = _hash(*observations.T)
-    steps = _hash(states, *actions.T, rewards)
+    states = hash_rows(*observations.T)
+    steps = hash_rows(states, *actions.T, rewards)
     _, firsts, kinds, counts = np.unique(
-        np.add.reduceat(_hash(steps, ages), starts),
+        np.add.reduceat(hash_rows(steps, ages), starts),
         return_index=True,
         return_inverse=True,
         return_counts=True,
@@ -42,16 +44,6 @@ def choose_episodes(
 
 def _is_discrete(values: np.ndarray, most: float) -> bool:
     return bool((values == values.round()).all() or len(np.unique(values)) <= most)
-
-
-def _hash(*columns: np.ndarray) -> np.ndarray:
-    """Mix each row into 64 bits. A hash library would need a Python call for each row."""
-    mixed = np.ones(len(columns[0]), np.uint64)
-    for column in columns:
-        mixed += column if column.dtype == np.uint64 else (column + 0.0).astype(float).view("u8")
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
-    return mixed
 
 
 def _count_equals(values: np.ndarray) -> np.ndarray:

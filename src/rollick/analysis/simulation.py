@@ -14,9 +14,10 @@ from rollick.analysis.logged_steps import LoggedSteps, States
 from rollick.datasets.dataset import Dataset
 from rollick.errors import Refused, RunFailed
 from rollick.evaluation.script import Controller, Script
-from rollick.policy.following import Follower
+from rollick.policy.following import Follower, actions_along
 from rollick.policy.policy import Policy, contents_of
 from rollick.spaces import structure
+from rollick.spaces.codec import SpaceCodec
 
 # Takes the states and the numbers of the episodes that still run. Gives their actions, and flags
 # those where the player could not read the state.
@@ -86,6 +87,22 @@ def ask_about(player: Controller, data: LoggedSteps, rows: np.ndarray) -> np.nda
     return _actor_of(player, data, len(rows))(data.states_at(rows), np.arange(len(rows)))[0]
 
 
+def act_along(player: Controller, data: LoggedSteps, rows: np.ndarray) -> np.ndarray:
+    """Return the player's actions at these rows, which are whole episodes in order."""
+    past = np.zeros((len(rows), 0), np.float32)
+    states = States(data.observations[rows], past, data.ages[rows], rows)
+    if not isinstance(player, Script):
+        contents = contents_of(player)
+        frames = _as_log(data, states).frames(contents.codec)
+        return _as_rows(data, actions_along(contents, frames, states.ages == 0), contents.codec)
+    actor, parts = _script_actor(player, data), []
+    is_new = (states.ages == 0) & remembers(player)
+    for own in np.split(np.arange(len(rows)), np.flatnonzero(is_new)[1:]):
+        player.reset()
+        parts.append(actor(states.take(own), own)[0])
+    return np.concatenate(parts)
+
+
 def remembers(player: Controller) -> bool:
     """Return True for a script with a state of its own, which plays one episode at a time."""
     return isinstance(player, Script) and hasattr(player.function, "reset")
@@ -132,7 +149,7 @@ def _actor_of(player: Controller, data: LoggedSteps, size: int) -> Actor:
 def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:
     contents = contents_of(policy)
     codec, follower = contents.codec, Follower(contents, size)
-    layout, coding = codec.actions, data.observation_coding
+    coding = data.observation_coding
 
     def act(states: States, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -142,12 +159,17 @@ def _policy_actor(policy: Policy, data: LoggedSteps, size: int) -> Actor:
             inside = states.observations.clip(coding.least, coding.most)
             frames = _as_log(data, states._replace(observations=inside)).frames(codec)
             is_unread = (inside != states.observations).any(1)
-        actions = layout.decode(follower.act(frames, running))
-        if data.log.is_table:
-            return data.log.as_columns(actions, codec).astype(np.float32), is_unread
-        return FlatSpace(data.log.info.action_space).table_of_batch(actions, np.float32), is_unread
+        return _as_rows(data, follower.act(frames, running), codec), is_unread
 
     return act
+
+
+def _as_rows(data: LoggedSteps, encoded: np.ndarray, codec: SpaceCodec) -> np.ndarray:
+    """Return a policy's own form of some actions as the log has them."""
+    actions = codec.actions.decode(encoded)
+    if data.log.is_table:
+        return data.log.as_columns(actions, codec).astype(np.float32)
+    return FlatSpace(data.log.info.action_space).table_of_batch(actions, np.float32)
 
 
 def _script_actor(script: Script, data: LoggedSteps) -> Actor:

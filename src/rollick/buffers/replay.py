@@ -192,7 +192,8 @@ class ReplayBuffer:
         reward, discount, taken = self._sum_rewards(state, drawn, aim, self._gamma(clock))
         action = state.slots.action[drawn.row, drawn.env]
         seen, following = observation(None, keys[0]), observation(taken, keys[1])
-        batch = Batch(seen, action, reward, discount, following, weight)
+        slot = drawn.row * len(state.size) + drawn.env
+        batch = Batch(seen, action, reward, discount, following, weight, slot=slot)
         if state.slots.cost is not None:
             batch = batch._replace(cost=self._sum_costs(state, drawn, taken, self._gamma(clock)))
         if self.next_actions:

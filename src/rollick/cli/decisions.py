@@ -9,7 +9,13 @@ from rollick.analysis.comparison import Comparison
 from rollick.analysis.decisions import compare, explain
 from rollick.analysis.explanation import TreeOptions
 from rollick.cli.flags import Parser
-from rollick.cli.shared import ENV_HOOKS, print_places, print_table, read_policy_and_env
+from rollick.cli.shared import (
+    ENV_HOOKS,
+    add_against,
+    print_places,
+    print_table,
+    read_policy_and_env,
+)
 from rollick.envs.episodes import COST, OVER, SUMMED
 from rollick.envs.variation import read_variation
 from rollick.evaluation.evaluate import EvalOptions
@@ -23,13 +29,7 @@ def run_eval(words: list[str]) -> None:
     parser = Parser(
         "eval", "RUN [--against RUN ...] [settings]", "Score a policy on the real environment."
     )
-    parser.add_argument(
-        "--against",
-        nargs="+",
-        action="extend",
-        metavar="RUN",
-        help="Compare on the same episodes with these: runs, policy files, file.py:name or random.",
-    )
+    add_against(parser, "Compare on the same episodes")
     parser.add_argument(
         "--vary-env",
         nargs="+",

@@ -108,7 +108,8 @@ def policy_and_log(
     given = parser.read(words)
     runtime.tune()
     player = load_controller(given["path"]) if names_a_script(given["path"]) else load_policy(given)
-    if run := find_run(Path(given.pop("path"))):
+    given["name"] = given.pop("path")
+    if run := find_run(Path(given["name"])):
         stored = run_config.read(run).written.saved_settings
         given = {name: own[name].read(stored.get(name)) for name in own} | given
     if given.get("data") is None:

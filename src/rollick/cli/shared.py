@@ -40,6 +40,16 @@ def add_policy_flags(
     )
 
 
+def add_against(parser: Parser, purpose: str) -> None:
+    parser.add_argument(
+        "--against",
+        nargs="+",
+        action="extend",
+        metavar="RUN",
+        help=f"{purpose} with these: runs, policy files, file.py:name or random.",
+    )
+
+
 def load_policy(given: Flags, is_judged: bool = True) -> Policy:
     """A policy that breaks a limit may be judged, which shows its costs, but is not handed out."""
     runtime.tune()

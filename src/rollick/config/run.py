@@ -163,7 +163,8 @@ class RunOptions(Settings):
     columns: Columns | None = setting(
         None,
         "A table's columns: observation=A,B action=C reward=D episode=E terminated=F truncated=G "
-        "time=H probability=I. How to read them: words=J amounts=K decimal=comma gaps=cut.",
+        "time=H probability=I. How to read them: words=J amounts=K decimal=comma gaps=cut "
+        "rows=separate.",
     )
     guide_steps: int = setting(
         10_000,

@@ -45,6 +45,7 @@ FLAGS = "terminated", "truncated", "start"
 MARKS = "episode", "time", *FLAGS
 KINDS = "words", "amounts"  # which name columns that would be taken for the other kind
 CHOICES = {"decimal": ("point", "comma"), "gaps": ("refuse", "cut")}
+CHOICES["rows"] = "separate", "consecutive"
 KEYS = (*ROLES, *KINDS, *CHOICES)
 NEEDED, SEVERAL = ("observation", "action"), ("observation", "action", "episode", "time", *KINDS)
 EXAMPLE = "--columns observation=stock,due action=order reward=profit episode=run"
@@ -92,6 +93,10 @@ class Columns(Grouped):
     @property
     def cuts_at_gaps(self) -> bool:
         return self.given.get("gaps") == ["cut"]
+
+    @property
+    def rows(self) -> str | None:
+        return next(iter(self.given.get("rows", ())), None)
 
     @property
     def decimal_mark(self) -> str | None:

@@ -1,10 +1,11 @@
 """Logged episodes, from any source, and how an agent would have met them."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -23,6 +24,9 @@ from rollick.spaces.rows import as_observation, columns_for, observed_shapes
 
 BLOCK_BYTES = 2**22
 MANY_OPTIONS = 20  # whole numbers, from which a column is more likely a quantity than a code
+
+ONE_STEP_ROWS = "one_step_rows"  # in a policy's `about`: hashes of some rows that it learned from
+KEPT_HASHES, MOST_HASHED = 64, 1024  # rows, and numbers of each array
 
 Block = TypeVar("Block", Frame, Slots)
 
@@ -46,7 +50,7 @@ class Dataset:
     words: dict[str, list[str]] = field(default_factory=dict)  # that a column's numbers stand for
 
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role
-    choices: dict[str, list[int]] = field(default_factory=dict)  # of each discrete action column
+    choices: dict[str, list[float]] = field(default_factory=dict)  # of each discrete action column
     has_rewards: bool = True  # if not, they are all 0
     # The behaviour policy's chance of each row's action, or its density if any part is continuous.
     # It is NaN in a row that does not say.
@@ -59,7 +63,40 @@ class Dataset:
     def about(self) -> dict[str, object]:
         """Return what a policy that learned from this log must remember of it."""
         parts = {"columns": self.columns, "words": self.words, "choices": self.choices}
-        return {name: part for name, part in parts.items() if part}
+        about: dict[str, object] = {name: part for name, part in parts.items() if part}
+        if self.is_one_step:
+            about[ONE_STEP_ROWS] = list(map(hex, self.row_hashes[:KEPT_HASHES].tolist()))
+        return about
+
+    @property
+    def is_one_step(self) -> bool:
+        """Return True if every episode is a single decision."""
+        return bool(self.rows == 2 * len(self.lengths) and self.terminated.all())
+
+    @functools.cached_property
+    def row_hashes(self) -> np.ndarray:
+        """Hash each episode's first step, in a way that no order of rows or columns changes."""
+        parts = jax.tree.leaves((self.observations, self.actions))
+        columns = (x for part in parts for x in part.reshape(self.rows, -1).T[:MOST_HASHED])
+        names = [
+            *self.columns.get("observation", ())[:MOST_HASHED],
+            *self.columns.get("action", ()),
+        ]
+        total = hash_rows(self.rewards[self.starts])
+        for column, name in itertools.zip_longest(columns, names):
+            values = column[self.starts]
+            if name in self.words:
+                hashes = [xxhash.xxh3_64_intdigest(word.encode()) for word in self.words[name]]
+                values = np.array(hashes, np.uint64)[values.astype(int)]
+            total += hash_rows(values)
+        return np.unique(total)
+
+    def has_taught(self, about: Mapping[str, Any]) -> bool:
+        """Return True if a policy may have learned from some rows of this one-step log."""
+        if ONE_STEP_ROWS not in about:
+            return "columns" in about
+        hashes = np.array([int(text, 16) for text in about[ONE_STEP_ROWS]], np.uint64)
+        return bool(np.isin(hashes, self.row_hashes).any())
 
     def check_has_rewards(self, user: str) -> None:
         if not self.has_rewards:
@@ -147,7 +184,26 @@ class Dataset:
         return getattr(codec.columns, role) if codec.columns else tuple(self.columns[role])
 
     def _arrange(self, table: np.ndarray, role: str, codec: SpaceCodec) -> np.ndarray:
-        return table[:, match_names(self._names(role, codec), tuple(self.columns[role]))]
+        table = table[:, match_names(self._names(role, codec), tuple(self.columns[role]))]
+        for place, name, ours, theirs in self._list_renumbered(role, codec):
+            table[:, place] = _renumber(numbers := table[:, place].copy(), ours, theirs)
+            if (is_new := table[:, place] < 0).any():
+                word = ours[int(numbers[is_new][0])]
+                raise Refused(f"{name} is {word!r}, a word that the policy's own log did not have.")
+        return table
+
+    def _list_renumbered(
+        self, role: str, codec: SpaceCodec
+    ) -> Iterator[tuple[int, str, Sequence[str], Sequence[str]]]:
+        """Give a codec's columns whose words have other numbers here, with both lists of them.
+
+        A log is read in one policy's terms, and another that is compared with it has its own.
+        """
+        names, words = self._names(role, codec), codec.columns.words if codec.columns else {}
+        for place, column in enumerate(match_names(names, tuple(self.columns[role])) or ()):
+            ours, theirs = self.words.get(self.columns[role][column]), words.get(names[place])
+            if ours and theirs and ours != list(theirs):
+                yield place, names[place], ours, theirs
 
     def as_actions(self, table: np.ndarray, codec: SpaceCodec) -> PyTree:
         """Return rows of this table's action columns as a batch of a codec's actions."""
@@ -160,7 +216,10 @@ class Dataset:
         assert codec.actions.controls
         names = self._names("action", codec)
         order = match_names(names, tuple(self.columns["action"])) or ()
-        return as_columns(actions, names, codec.actions.controls)[:, np.argsort(order)]
+        table = as_columns(actions, names, codec.actions.controls)
+        for place, _, ours, theirs in self._list_renumbered("action", codec):
+            table[:, place] = _renumber(table[:, place], theirs, ours)
+        return table[:, np.argsort(order)]
 
     def blocks(self, codec: SpaceCodec) -> Iterator[tuple[int, Slots]]:
         """Give blocks of rows as replay holds them, each with the number of its first row."""
@@ -229,6 +288,22 @@ class Dataset:
             np.where(age < self.usable[episode], age, -1).astype(np.int32),
         )
         return Slots(*columns)
+
+
+def _renumber(numbers: np.ndarray, words: Sequence[str], others: Sequence[str]) -> np.ndarray:
+    """Return the place of each number's word among the others, or -1 where they lack it."""
+    places = np.array([others.index(word) if word in others else -1 for word in words])
+    return places[numbers.round().astype(int).clip(0, len(words) - 1)]
+
+
+def hash_rows(*columns: np.ndarray) -> np.ndarray:
+    """Mix each row into 64 bits. A hash library would need a Python call for each row."""
+    mixed = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed += column if column.dtype == np.uint64 else (column + 0.0).astype(float).view("u8")
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
+    return mixed
 
 
 def _concatenate(blocks: Iterator[tuple[int, Block]]) -> Block:

@@ -60,6 +60,14 @@ def find_episodes(marks: Marks) -> Episodes:
     return Episodes(None if is_as_read else order, starts, marks.terminated[last_rows], marks.notes)
 
 
+def separate_rows(marks: Marks) -> Episodes:
+    """Return each row as an episode of its own, whatever the table's times and flags."""
+    order, first = None, np.ones(len(marks.ends), bool)
+    if marks.is_missing.any():
+        order, first = _leave_out_missing(marks, np.arange(len(first)), first)
+    return Episodes(order, np.arange(len(first)), first, marks.notes)
+
+
 def number_by_appearance(values: np.ndarray) -> np.ndarray:
     """Return a number for each value, counting the different ones as they first come."""
     return pa.array(values).dictionary_encode().indices.to_numpy()

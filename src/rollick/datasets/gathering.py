@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from rollick.datasets import steps
 from rollick.datasets.amounts import Amounts, holds_words
@@ -15,6 +16,7 @@ from rollick.datasets.labels import Flags, Labels
 from rollick.datasets.memory import Remembered
 from rollick.datasets.roles import Places, find_roles
 from rollick.datasets.sheets import Sheet
+from rollick.datasets.succession import MOST_ROWS
 from rollick.datasets.times import Timeline, Times, combine_times
 from rollick.errors import Refused, warn
 from rollick.spaces.names import find_names
@@ -62,6 +64,7 @@ class Gathered:
         self.columns, self.known = columns, known
         self.names: dict[str, list[str]] = {}  # of each role's columns, in the first file
         self.unused: list[str] = []
+        self.unread: list[list[Cells]] = []  # the first file's other columns, in its first batches
         self.labels: dict[Key, Labels] = {}
         self.files: list[File] = []
         self.rows = RowNumbers()
@@ -79,6 +82,8 @@ class Gathered:
                 for key in itertools.product([role], range(len(places[role]))):
                     cells = batch[places[role][key[1]]]
                     self._reader(file, key, cells).add(cells)
+            if not self.files and self.rows.count < MOST_ROWS:
+                self.unread.append(_list_unread(batch, places))
             self.rows.add(sheet.label, batch[0].rows)
         if self.rows.count > file.start:
             self.files.append(file)
@@ -173,6 +178,15 @@ class Gathered:
             ]
             timelines.append(combine_times(parts, names))
         return timelines
+
+
+def _list_unread(batch: Sequence[Cells], places: Places) -> list[Cells]:
+    used = {place for role in ROLES for place in places[role]}
+    return [
+        cells.take(np.arange(min(len(cells.rows), MOST_ROWS)))
+        for place, cells in enumerate(batch)
+        if place not in used and not pa.types.is_nested(cells.values.type)
+    ]
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

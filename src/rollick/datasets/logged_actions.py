@@ -15,6 +15,7 @@ from rollick.spaces.logged import LoggedChoices, LoggedMixture, choices_among
 from rollick.spaces.mixed import LARGEST_EXACT
 
 MOST_OPTIONS = 1024  # different whole numbers, beyond which a column is continuous
+REPEATS = 10  # rows for each of a few fractions, on average, that show them to be a list of options
 
 
 class Options(NamedTuple):
@@ -22,7 +23,7 @@ class Options(NamedTuple):
 
     low: float
     high: float
-    values: Sequence[int] | None  # None if it is continuous
+    values: Sequence[float] | None  # None if it is continuous
 
 
 def find_options(
@@ -32,6 +33,7 @@ def find_options(
     words: Mapping[str, Sequence[str]],
     known: Remembered,
     place: Callable[[int], str],
+    is_one_step: bool,
 ) -> list[Options]:
     """Return each column's options in the rows that are kept, or those of a policy that goes on."""
     kept = [
@@ -51,7 +53,8 @@ def find_options(
         elif name in words:
             own = own._replace(values=range(len(words[name])))
         elif name not in names["amounts"]:
-            own = own._replace(values=_whole_values(logged))
+            values = _whole_values(logged)
+            own = own._replace(values=values or (_few_values(logged) if is_one_step else None))
         found.append(own)
     if len(kept) != len(columns) and any(own.values is None for own in found):
         # Beside amounts, a control that was never moved is one of them.
@@ -71,6 +74,13 @@ def _whole_values(column: np.ndarray) -> list[int] | None:
         return None
     values = pa.array(column).unique().to_numpy()
     return None if len(values) > MOST_OPTIONS or (values % 1).any() else sorted({*map(int, values)})
+
+
+def _few_values(column: np.ndarray) -> list[float] | None:
+    """Return the values if they are a short list, as of prices. The log has nothing between."""
+    values = np.unique(column.astype(np.float32))
+    is_short = 1 < len(values) < min(MANY_OPTIONS, len(column) / REPEATS)
+    return values.tolist() if is_short else None
 
 
 def _check_known(name: str, column: np.ndarray, kept: Options, place: Callable[[int], str]) -> None:
@@ -119,6 +129,6 @@ def are_quantities(
     return any(is_quantity) and all(np.logical_or(is_quantity, is_few))
 
 
-def choices_by_column(options: Sequence[Options], names: Sequence[str]) -> dict[str, list[int]]:
+def choices_by_column(options: Sequence[Options], names: Sequence[str]) -> dict[str, list[float]]:
     pairs = zip(names, options, strict=True)
     return {name: list(own.values) for name, own in pairs if own.values is not None}

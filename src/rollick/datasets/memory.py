@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollick.datasets.columns import FIRST_MARKS, MARKS, ROLES, Columns, Header
+from rollick.datasets.dataset import ONE_STEP_ROWS
 from rollick.errors import Refused, nearest
 from rollick.spaces.actions import ActionLeaf
 from rollick.spaces.names import find_names, is_numbered, match_names
@@ -17,10 +18,12 @@ class Remembered:
     # Those of a policy that is to go on learning, and must keep its actions as they are.
     actions: Sequence[ActionLeaf] = ()
     is_resumed: bool = False  # its own table is read again, and must give the same episodes
+    is_one_step: bool = False  # each row of its log was a decision by itself
 
     @staticmethod
     def of(about: Mapping[str, Any], actions: Sequence[ActionLeaf] = ()) -> "Remembered":
-        return Remembered(about.get("columns", {}), about.get("words", {}), actions)
+        columns, words = about.get("columns", {}), about.get("words", {})
+        return Remembered(columns, words, actions, is_one_step=ONE_STEP_ROWS in about)
 
     @property
     def is_from_first_release(self) -> bool:

@@ -1,14 +1,23 @@
 """Finding each role's columns: those that were named, and those that plainly have one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from rollick.datasets.amounts import holds_words
 from rollick.datasets.cells import Cells
-from rollick.datasets.columns import EXAMPLE, FLAGS, KINDS, NEEDED, ROLES, SEVERAL, Columns, Header
+from rollick.datasets.columns import (
+    EXAMPLE,
+    FLAGS,
+    KINDS,
+    MARKS,
+    NEEDED,
+    ROLES,
+    SEVERAL,
+    Columns,
+    Header,
+)
 from rollick.datasets.labels import holds_flags
 from rollick.datasets.memory import Remembered
 from rollick.datasets.times import Times, kind_of
@@ -52,14 +61,6 @@ def find_roles(columns: Columns, sample: Sequence[Cells], known: Remembered) -> 
                 f"The column {cells.name} of {cells.label} holds flags, and as names they would "
                 "put the rows out of order. Give it to --columns as terminated= or truncated=."
             )
-    unused = [cells for place, cells in enumerate(sample) if place not in taken]
-    unused = [cells for cells in unused if not pa.types.is_nested(cells.values.type)]
-    if known.is_resumed:
-        unused = []  # nothing that the run did without is questioned now
-    if "time" not in given and not places["time"]:
-        _refuse_unnamed_time(unused)
-    if "episode" not in given and not any(places[role] for role in ("episode", "time", *FLAGS)):
-        _refuse_unnamed_episode(unused)
     is_open = "episode" not in given and not (places["episode"] or known.is_from_first_release)
     places["next"] = _find_next(header, places["observation"]) if is_open else []
     return {kind: [] for kind in KINDS} | places
@@ -102,6 +103,21 @@ def _find_next(header: Header, observed: Sequence[int]) -> list[int]:
     return [places[0] for places in found] if all(found) else []
 
 
+def refuse_unnamed_marks(
+    columns: Columns, names: Mapping[str, Sequence[str]], unused: Sequence[Cells]
+) -> None:
+    """Refuse to read rows as consecutive steps, if a column that is not read says they are not."""
+    sample, given = [cells.head(SAMPLE_ROWS) for cells in unused], columns.given
+    if "time" not in given and not names["time"]:
+        _refuse_unnamed_time(sample)
+    if "episode" not in given and not any(names[role] for role in MARKS):
+        _refuse_unnamed_episode(sample)
+
+
+def is_an_id(name: str) -> bool:
+    return re.search(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$", name) is not None
+
+
 def _refuse_unnamed_time(unused: Sequence[Cells]) -> None:
     """Refuse a column of dates that runs backward, since the log would be learned backward."""
     for cells in unused:
@@ -124,11 +140,10 @@ def _refuse_unnamed_time(unused: Sequence[Cells]) -> None:
 def _refuse_unnamed_episode(unused: Sequence[Cells]) -> None:
     """Refuse to take a table for one episode, if its rows have ids that come again and again."""
     for cells in unused:
-        if not re.search(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$", cells.name):
-            continue
-        if 1 < len(cells.distinct[0]) <= len(cells.rows) / 3:
+        if is_an_id(cells.name) and 1 < len(cells.distinct[0]) <= len(cells.rows) / 3:
             raise Refused(
                 f"Nothing in {cells.label} is named as the episode, and its rows come in groups by "
                 f"{cells.name}. If each is an episode, add episode={cells.name} to --columns. If "
-                "the table is all one episode, add episode= with no name."
+                "the table is all one episode, add episode= with no name. If each row is a "
+                "decision by itself, add rows=separate."
             )

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
 
-from rollick.datasets import logged_actions, sources
+from rollick.datasets import logged_actions, one_step, sources
 from rollick.datasets.columns import ROLES, Columns
 from rollick.datasets.dataset import Dataset
-from rollick.datasets.episodes import Episodes, Marks, find_episodes, number_by_appearance
+from rollick.datasets.episodes import Episodes, Marks, number_by_appearance
 from rollick.datasets.formats import open_sheets
 from rollick.datasets.gathering import Gathered
 from rollick.datasets.memory import Remembered
@@ -33,12 +33,13 @@ def read(data: object, columns: Columns, known: Remembered) -> Dataset:
     names, words = gathered.names, dict[str, list[str]]()
     seen, done = (_take_columns(gathered, role, words) for role in ("observation", "action"))
     rewards = [gathered.take_amounts(("reward", 0))] if names["reward"] else []
-    episodes = find_episodes(_marks(gathered, seen, [*seen, *done, *rewards], words))
+    marks = _marks(gathered, seen, [*seen, *done, *rewards], words)
+    episodes = one_step.divide_rows(gathered, marks, seen, done, rewards)
     count = gathered.rows.count if episodes.order is None else len(episodes.order)
     lengths = np.diff(episodes.starts, append=count)
 
     options = logged_actions.find_options(
-        done, episodes.order, names, words, known, gathered.rows.place
+        done, episodes.order, names, words, known, gathered.rows.place, len(lengths) == count
     )
     space = logged_actions.space_of(options)
     lay_out = _layout(episodes, lengths)

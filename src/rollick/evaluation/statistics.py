@@ -66,9 +66,12 @@ def in_figures(number: float) -> str:
 
 def verdict_on(name: str, rival_name: str, gaps: np.ndarray, low: float, high: float) -> str:
     """Say which is better, from the gaps between their returns and the interval of the mean."""
-    mean = float(gaps.mean())
     if not gaps.any():
         return f"{name} and {rival_name} had the same return in all {len(gaps):,} episodes."
+    return describe_difference(name, rival_name, float(gaps.mean()), low, high)
+
+
+def describe_difference(name: str, rival_name: str, mean: float, low: float, high: float) -> str:
     if low > 0 or high < 0:
         better, sign = ("better", 1) if low > 0 else ("worse", -1)
         ends = " to ".join(map(in_figures, sorted((sign * low, sign * high))))

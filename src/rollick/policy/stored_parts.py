@@ -12,6 +12,7 @@ from rollick.networks import (
     layers,
     lists,
     mixed,
+    one_step,
     optimiser,
     parameterised,
     pooled,
@@ -55,6 +56,7 @@ PARTS: dict[str, type] = {
     "QuantileCritics": heads.QuantileCritics,
     "SoftCritics": heads.SoftCritics,
     "StateValue": heads.StateValue,
+    "RewardModels": one_step.RewardModels,
     "Greedy": values.Greedy,
     "PerAction": values.PerAction,
     "ActionValues": values.ActionValues,
@@ -107,4 +109,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
 # Fields that were added later. Each is left out of a file while it is None.
 ADDED = {"codes", "inferred", "custom", "memory", "variance_floor", "ordered", "branches"}
 ADDED |= {"lists", "item_moments", "pointing", "pointed", "each", "zeroes", "bins", "motion"}
-ADDED |= {"sparsity", "logged", "actuator"}
+ADDED |= {"sparsity", "logged", "actuator", "categorical"}

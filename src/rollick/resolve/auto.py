@@ -11,13 +11,14 @@ from rollick.config.layers import Draft, Layer, Origin
 from rollick.core import Choices, Continuous, MixedActions
 from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
-from rollick.resolve import few_steps, opening, recipes, starting
+from rollick.resolve import few_steps, one_step, opening, recipes, starting
 from rollick.resolve.adapting import adapt
 from rollick.resolve.combinations import has_replay
 from rollick.resolve.fallbacks import plan_fallbacks
-from rollick.resolve.recipes import RECIPES, Recipe, Resources
+from rollick.resolve.recipes import Recipe, Resources
 from rollick.resolve.survey import Survey, survey
 
+RECIPES = recipes.RECIPES | {"bandit": one_step.bandit}
 # Steps that a method without replay needs the time for, to be the better choice.
 ENOUGH_FOR_CHOICES, ENOUGH_FOR_IMAGES, ENOUGH_FOR_CONTROL = 120_000, 300_000, 3_000_000
 ENOUGH_FOR_TEAMS, MOST_MEMBERS = 1_000_000, 6
@@ -77,7 +78,7 @@ def choose_algorithm(
             settings["workers"] = workers
             reasons.append(f"steps are slow, so {workers} workers take them")
     if budget.seconds < math.inf:
-        settings["eval_episodes"] = _choose_eval_episodes(found, budget)
+        settings.setdefault("eval_episodes", _choose_eval_episodes(found, budget))
     words = [f"Chose {algorithm}, since {why}", *recipe.reasons, *reasons]
     lines = [_describe_probe(found), "; ".join(words) + ". A flag overrides any of it."]
     layer = Layer(Origin.CHOICE, settings, tuple(textwrap.fill(line, 100) for line in lines))
@@ -100,6 +101,8 @@ def pick(found: Survey, budget: Resources) -> tuple[str, str]:
 
 def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
     actions = found.spec.actions
+    if one_step.suits(found):
+        return "bandit", "every episode is a single step"
     if team := found.spec.team:
         if found.spec.lists:
             return "ippo", "its members see lists, which a critic of their own views can pool"

@@ -69,7 +69,7 @@ def _each(
         )
 
 
-FROM_LOGS = [name for name, kind in ALGORITHMS.items() if kind.needs_log]
+FROM_LOGS = [name for name, kind in ALGORITHMS.items() if kind.needs_log or not kind.looks_ahead]
 _ONLY_LOGS = (
     "{algorithm} learns from a log: rollick train {algorithm} --data LOG. To score it on an "
     "environment as it learns, add --eval-env."
@@ -118,7 +118,7 @@ CONFLICTS = (
         (LOG_ALONE,),
         "{algorithm} needs an environment: rollick train {algorithm} ENV --data LOG. From a log "
         f"alone, use {', '.join(FROM_LOGS)}, or name no algorithm.",
-        algorithms=lambda kind: not kind.needs_log,
+        algorithms=lambda kind: kind.looks_ahead and not kind.needs_log,
     ),
     *_each(
         LOG_ALONE,

@@ -58,12 +58,16 @@ def check_combination(
         )
 
 
-def algorithms_for(info: EnvInfo, options: EnvOptions, from_log: bool = False) -> list[str]:
+def algorithms_for(
+    info: EnvInfo, options: EnvOptions, from_log: bool = False, may_be_one_step: bool = False
+) -> list[str]:
     """List the algorithms that fit these spaces, and can do what these options ask."""
     info = one_seat(info) if info.takes_turns else info
     features = options.changed(options.values())
     features.append(combinations.LOG_ALONE if from_log else combinations.ENV)
-    able = combinations.list_able(features)
+    able = [
+        x for x in combinations.list_able(features) if may_be_one_step or ALGORITHMS[x].looks_ahead
+    ]
     return [name for name in able if can_act(info, ALGORITHMS[name].accepts, options)]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,13 +14,15 @@ from rollick.config import presets
 from rollick.config.layers import AUTO, Draft, Layer, Origin
 from rollick.config.request import list_having
 from rollick.datasets import reading
+from rollick.datasets.categories import mark_categories
 from rollick.datasets.columns import Columns
-from rollick.datasets.dataset import Dataset
+from rollick.datasets.dataset import ONE_STEP_ROWS, Dataset
 from rollick.datasets.memory import Remembered
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy, contents_of
+from rollick.resolve import one_step
 from rollick.resolve.combinations import FROM_LOGS, has_replay
 from rollick.resolve.problem import Problem
 from rollick.spaces.actions import choose_kind
@@ -30,6 +33,7 @@ from rollick.spaces.selection import can_act
 UPDATES_PER_HORIZON, FEWEST_UPDATES, FEW_NUMBERS = 400, 6000, 8
 FAR, FURTHEST = 100, 333  # steps ahead
 LONG_RUN = 5  # minutes, which have room for wider networks
+MOST_HASHES = 512
 
 
 def read(draft: Draft, resumed: Path | None = None) -> Dataset:
@@ -48,22 +52,29 @@ def read(draft: Draft, resumed: Path | None = None) -> Dataset:
         log = reading.read(run.log, Columns.of(given | {"reward": []}), known)
     if not (is_cloning or (draft.algorithm == AUTO and draft.settings.is_offline)):
         log.check_has_rewards(draft.label)
-    return log
+    # A run that began without categories keeps the form that it has.
+    is_new = not (known and known.is_resumed) or known.is_one_step
+    return mark_categories(log) if log.is_table and log.is_one_step and is_new else log
 
 
 def recall(draft: Draft, log: Dataset | None, resumed: Path | None) -> dict[str, object]:
     """Return what the run's policy is to remember of a table, even if none is read this time."""
-    earlier: dict[str, object] = {}
+    earlier: dict[str, Any] = {}
     for path in _earlier_paths(draft, resumed):
         with contextlib.suppress(Refused):
             earlier = policy_file.opened(policy_file.file_of(path))[0]["about"]
             # A resumed policy remembers what it did, so that each resume reads the table alike.
             log = None if path == resumed else log
             break
-    known = log.about if log else earlier
+    known: dict[str, Any] = log.about if log else earlier
     # With an environment's spaces, a policy has all of its actions and not just those logged.
     names = ["columns", "words", "choices"] if _has_own_spaces(draft) else ["columns", "words"]
-    return {name: known[name] for name in names if name in known}
+    about = {name: known[name] for name in names if name in known}
+    if ONE_STEP_ROWS in known:
+        # A policy still holds what the one that it began as had learned.
+        hashes = [*known[ONE_STEP_ROWS], *earlier.get(ONE_STEP_ROWS, ())]
+        about[ONE_STEP_ROWS] = list(dict.fromkeys(hashes))[:MOST_HASHES]
+    return about
 
 
 def _has_own_spaces(draft: Draft) -> bool:
@@ -104,7 +115,7 @@ def _find_terms(policy: Policy, keeps_spaces: bool) -> Remembered:
             ]
         elif any(isinstance(key, str) for path in shapes for key in path):
             columns[role] = names_in(shapes)
-    return Remembered(columns, known.words, codec.actions.controls.leaves)
+    return dataclasses.replace(known, columns=columns, actions=codec.actions.controls.leaves)
 
 
 def fit_log_alone(draft: Draft, problem: Problem) -> Layer | None:
@@ -118,7 +129,9 @@ def fit_log_alone(draft: Draft, problem: Problem) -> Layer | None:
     if draft.settings.env.tables and "pointer" not in draft.asked:
         # Only an environment's masks could show that an action points at a row.
         values["pointer"] = None
-    if "ordered" in draft.asked or not log.has_quantities or draft.kind.accepts == ("choice",):
+    # A bandit learns from the rewards whether its options are in order.
+    has_no_use = draft.kind.accepts == ("choice",) or not draft.kind.looks_ahead
+    if "ordered" in draft.asked or not log.has_quantities or has_no_use:
         return Layer(Origin.PROBLEM, values)
     reason = "The actions are read as quantities. If they are codes, add --ordered none."
     return Layer(Origin.PROBLEM, values | {"ordered": "all"}, (reason,))
@@ -147,7 +160,7 @@ def _check_without_environment(draft: Draft, log: Dataset) -> None:
     is_ordered = log.has_quantities or options.ordered == "all"
     can_round = is_ordered and choose_kind(space, ("continuous",), "all")
     if draft.kind.accepts == ("continuous",) and log.choices and not can_round:
-        others = " or ".join(name for name in FROM_LOGS if _can_act(name, log.info))
+        others = " or ".join(name for name in FROM_LOGS if _suits(name, log, log.info))
         raise Refused(
             f"{draft.label} needs continuous actions, but in {log.label} they are {space}. Use "
             f"{others}. Or, if any value between is an action too, add "
@@ -162,8 +175,9 @@ def _check_without_environment(draft: Draft, log: Dataset) -> None:
         )
 
 
-def _can_act(algorithm: str, info: EnvInfo) -> bool:
-    return can_act(info, ALGORITHMS[algorithm].accepts, EnvOptions(joint=info.is_team))
+def _suits(algorithm: str, log: Dataset, info: EnvInfo) -> bool:
+    kind, options = ALGORITHMS[algorithm], EnvOptions(joint=info.is_team)
+    return (kind.looks_ahead or log.is_one_step) and can_act(info, kind.accepts, options)
 
 
 def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
@@ -173,12 +187,14 @@ def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
         liked, why = "bc", "no column is named as the reward (--columns reward= names one)"
     elif not log.rewards.any():
         liked, why = "bc", "the rewards are all zero, which leaves only the actions to learn from"
+    elif log.is_one_step:
+        liked, why = "bandit", "each decision is a single step"
     elif is_continuous:
         liked, why = "rebrac", "the actions are continuous"
     else:
         liked, why = "iql", "the actions are discrete, or some are"
     able = [name for name in list_having(draft.asked) if name in FROM_LOGS]
-    able = [name for name in able if _can_act(name, info)]
+    able = [name for name in able if _suits(name, log, info)]
     if not able:
         raise Refused(
             f"None of {', '.join(FROM_LOGS)} has the settings that were given and takes the "
@@ -189,6 +205,17 @@ def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
         why = "it has the settings that were given"
     if liked != "bc":
         log.check_has_rewards(f"{liked}, which has the settings that were given,")
+    if ALGORITHMS[liked].looks_ahead:
+        chosen, reach = _choose_horizon(draft, log)
+        why += f"; {reach}"
+    else:
+        chosen = one_step.size_for(log)
+    words = textwrap.fill(f"Chose {liked}, since {why}. A flag overrides any of it.", 100)
+    return draft.choose(liked, Layer(Origin.CHOICE, chosen, (words,)), presets.DEFAULT)
+
+
+def _choose_horizon(draft: Draft, log: Dataset) -> tuple[dict[str, object], str]:
+    """Return the settings that follow from how long episodes are, and the reason."""
     # A behaviour policy that often fails shows little of how long an episode can last, and a
     # short horizon would hide the price of failing.
     share, most = (1, FURTHEST) if log.has_rewards and log.terminated.any() else (1 / 4, FAR)
@@ -202,10 +229,5 @@ def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
         chosen["hidden"] = (64, 64)
     elif (draft.settings.run.minutes or 0) >= LONG_RUN and log.steps >= 100_000:
         chosen["critic_hidden"] = (256, 256)
-    words = (
-        f"Chose {liked}, since {why}; it looks about {horizon:.0f} steps ahead, for episodes of "
-        f"up to {log.lengths.max():,}. A flag overrides any of it."
-    )
-    return draft.choose(
-        liked, Layer(Origin.CHOICE, chosen, (textwrap.fill(words, 100),)), presets.DEFAULT
-    )
+    longest = log.lengths.max()
+    return chosen, f"it looks about {horizon:.0f} steps ahead, for episodes of up to {longest:,}"

@@ -128,7 +128,7 @@ def dqn(found: Survey, budget: Resources) -> Recipe:
     flops = 5 * batch_size * (forward_flops(found, hidden[0], len(hidden)) + image_flops(found))
     # Where every reward tells something, fresh steps are worth more than further updates.
     is_rare = rewards_are_rare(found)
-    recipe = _with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
+    recipe = with_replay(found, budget, flops, 4 if is_rare else 1, least=1 / 8)
     settings = {
         "hidden": hidden,
         "layer_norm": not spec.pictures,
@@ -151,7 +151,7 @@ def sac(found: Survey, budget: Resources) -> Recipe:
     for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
         flops = batch_size * (12 * forward_flops(found, width, 2) + 4 * image_flops(found))
-        recipe = _with_replay(found, budget, flops, 4, least=1 / 4)
+        recipe = with_replay(found, budget, flops, 4, least=1 / 4)
         if _updates(recipe) >= updates:
             break
     settings = {
@@ -224,7 +224,7 @@ def maddpg(found: Survey, budget: Resources) -> Recipe:
         * members
         * (5 * forward_flops(found, 128, 2) + 3 * forward_flops(found, 64, 2, members))
     )
-    recipe = _with_replay(found, budget, flops, 1, least=1 / 32)
+    recipe = with_replay(found, budget, flops, 1, least=1 / 32)
     settings = {
         "hidden": (64, 64),
         "critic_hidden": (128, 128),
@@ -290,9 +290,7 @@ def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, obj
     return settings
 
 
-def _with_replay(
-    found: Survey, budget: Resources, flops: float, times: int, least: float
-) -> Recipe:
+def with_replay(found: Survey, budget: Resources, flops: float, times: int, least: float) -> Recipe:
     """Size replay so that updates get about this many `times` as long as the environment."""
     update = flops + UPDATE_OVERHEAD
     step = budget.step_seconds * found.flops + STEP_OVERHEAD
@@ -319,7 +317,7 @@ def _with_replay(
 
 
 def _with_one_critic(found: Survey, budget: Resources) -> Recipe:
-    return _with_replay(found, budget, 128 * 8 * forward_flops(found, 256, 2), 4, least=1 / 2)
+    return with_replay(found, budget, 128 * 8 * forward_flops(found, 256, 2), 4, least=1 / 2)
 
 
 def _updates(recipe: Recipe) -> float:

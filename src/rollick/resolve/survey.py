@@ -246,7 +246,7 @@ def _list_candidates(draft: Draft, info: EnvInfo, wanted: Collection[str]) -> li
     check_combination(draft, info)
     is_game = info.is_team and games.is_self_play(draft.settings.run, info)
     own = one_seat(info, draft.factory.label) if is_game else info
-    fitting = algorithms_for(own, draft.settings.env)
+    fitting = algorithms_for(own, draft.settings.env, may_be_one_step=True)
     if not fitting:
         # One of these says what is wrong.
         check_combination(draft.choose(list_having(draft.asked)[0], Layer(Origin.CHOICE, {})), info)

@@ -42,7 +42,7 @@ class ActionLeaf:
     low: tuple[float, ...]
     high: tuple[float, ...]
     # The value of each option, where a dataset showed only some. `low` and `high` count those.
-    logged: tuple[tuple[int, ...], ...] | None = None
+    logged: tuple[tuple[float, ...], ...] | None = None
 
     @property
     def bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -52,9 +52,14 @@ class ActionLeaf:
         return tuple(own[0] for own in self.logged), tuple(own[-1] for own in self.logged)
 
     @property
-    def options(self) -> list[Sequence[int] | None]:
+    def is_amount(self) -> bool:
+        """Whether it can take any value between its bounds."""
+        return self.dtype.startswith("float") and self.logged is None
+
+    @property
+    def options(self) -> list[Sequence[float] | None]:
         """The values that each number can take, or None where it is continuous."""
-        if self.dtype.startswith("float"):
+        if self.is_amount:
             return [None] * len(self.low)
         ends = zip(self.low, self.high, strict=True)
         return list(self.logged or (range(int(low), int(high) + 1) for low, high in ends))
@@ -72,7 +77,7 @@ class ActionLeaf:
         else:
             value = xp.minimum(xp.maximum(middle + action * half, low), high)
             # Halves round down, so that a bit is on only above zero.
-            value = value if self.dtype.startswith("float") else xp.ceil(value - 0.5)
+            value = value if self.is_amount else xp.ceil(value - 0.5)
         dtype = self.dtype if xp is np else self.dtype.replace("64", "32")
         if self.logged is not None:
             value = self._logged_values(value, xp)
@@ -92,10 +97,11 @@ class ActionLeaf:
                 )
             # Without a gather, which cannot be exported.
             is_chosen = index[..., None] == np.arange(len(values), dtype=np.float32)
-            columns.append((is_chosen * values.astype(np.int32)).sum(-1))
+            columns.append((is_chosen * values.astype(self.dtype.replace("64", "32"))).sum(-1))
         return xp.stack(columns, -1)
 
     def _logged_indices(self, given: np.ndarray) -> np.ndarray:
+        given = given.astype(self.dtype) if self.dtype == "float32" else given
         columns = list(zip(np.unstack(given, axis=-1), self.logged or (), strict=True))
         if not all(np.isin(column, values).all() for column, values in columns):
             raise ValueError("it is none of the actions that the policy's log had")
@@ -247,7 +253,7 @@ class ActionLayout(Layout):
     def _lone_vector(self) -> list[list[float]]:
         """The span of each element, if the space is one flat Box of floats."""
         leaf = self.leaves[0]
-        is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.dtype.startswith("float")
+        is_lone = self.outline is None and len(leaf.shape) == 1 and leaf.is_amount
         return np.transpose(leaf.span).tolist() if is_lone and self.kind == "continuous" else []
 
     def _values(self, action: Array, xp: ModuleType) -> list[Array]:

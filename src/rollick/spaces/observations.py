@@ -18,6 +18,7 @@ from rollick.errors import Refused, nearest
 from rollick.spaces import images, structure
 from rollick.spaces.coercion import LARGEST, Unreadable, conform
 from rollick.spaces.lists import ListLeaf, UnreadablePart, is_list, name_of, read_list
+from rollick.spaces.logged import LoggedRow
 from rollick.spaces.options import SpaceOptions
 from rollick.spaces.structure import Path, Shape
 
@@ -37,6 +38,7 @@ class ObservedLeaf:
     grey: bool = False
     resized: tuple[int, int] | None = None
     codes: int | None = None  # each number is spread over this many, one-hot
+    categorical: tuple[int, ...] | None = None  # the numbers that are read as categories too
 
     @functools.cached_property
     def size(self) -> int:
@@ -83,6 +85,11 @@ class ObservedLeaf:
             return numbers
         flags = numbers[..., None] == np.arange(self.codes, dtype=np.float32)
         return flags.astype(np.float32).reshape(*batch, self.width)
+
+    def as_categories(self, numbers: Array, xp: ModuleType) -> Array:
+        pairs = zip(self.categorical or (), self.starts, strict=True)
+        columns = [numbers[..., place : place + 1] - start for place, start in pairs]
+        return xp.concatenate(columns, -1).astype(np.int32)
 
     @property
     def name(self) -> str:
@@ -161,6 +168,8 @@ class ObservationLayout:
             value = leaf.read(value, batch) if xp is np else value
             if leaf.kind == "numbers":
                 numbers.append(leaf.as_numbers(value, batch, xp))
+                if leaf.categorical:
+                    categories.append(leaf.as_categories(numbers[-1], xp))
             elif leaf.kind == "categories":
                 offsets = xp.asarray(value).reshape(*batch, leaf.size) - np.array(leaf.starts)
                 categories.append(offsets.astype(np.int32))
@@ -191,7 +200,7 @@ class ObservationLayout:
         if len(self.leaves) != 1 or self.lists:
             return None
         leaf = self.leaves[0]
-        is_lone = leaf.path == () and leaf.shape == (leaf.width,)
+        is_lone = leaf.path == () and leaf.shape == (leaf.width,) and not leaf.categorical
         return (leaf.size,) if is_lone else None
 
     def fits(self, space: spaces.Space) -> bool:
@@ -346,6 +355,10 @@ def _read(path: Path, space: spaces.Space, options: SpaceOptions) -> ObservedLea
     if options.codes and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
         dtype = "uint8" if space.dtype == np.uint8 else "int32"
         return ObservedLeaf(path, space.shape, "numbers", dtype=dtype, codes=options.codes)
+    if isinstance(space, LoggedRow) and (ranges := space.categories.values()):
+        starts, sizes = tuple(x.start for x in ranges), tuple(map(len, ranges))
+        places = tuple(space.categories)
+        return ObservedLeaf(path, space.shape, "numbers", starts, sizes, categorical=places)
     if isinstance(space, spaces.Box) and images.is_image(space, options.image_layout):
         return _read_image(path, space, options)
     return ObservedLeaf(path, space.shape, "numbers")

@@ -59,6 +59,7 @@ class PlacedObservations(ObservationLayout):
     """This layout puts the numbers of an environment's arrays in a policy's order of columns."""
 
     order: tuple[int, ...]
+    row: ObservedLeaf  # as the policy reads its columns
 
     @staticmethod
     def in_space(
@@ -76,16 +77,22 @@ class PlacedObservations(ObservationLayout):
             return layout
         leaves = tuple(ObservedLeaf(path, shape, "numbers") for path, shape in shapes.items())
         mask = next((path[: path.index(MASK) + 1] for path in shapes if MASK in path), None)
-        return PlacedObservations(leaves, mask, order)
+        return PlacedObservations(leaves, mask, order, leaf)
 
     @property
     def numbers(self) -> int:
         return len(self.order)
 
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return self.row.sizes
+
     def encode(self, observation: object, batch: Shape = (), xp: ModuleType = np) -> Frame:
         frame = super().encode(observation, batch, xp)
         assert frame.numbers is not None
-        return frame._replace(numbers=frame.numbers[..., np.array(self.order)])
+        numbers = frame.numbers[..., np.array(self.order)]
+        categories = self.row.as_categories(numbers, xp) if self.row.categorical else None
+        return frame._replace(numbers=numbers, categories=categories)
 
 
 @dataclass(frozen=True, eq=False)

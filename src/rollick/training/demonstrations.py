@@ -61,7 +61,7 @@ class Logged:
         if not log.usable.any():
             raise Refused(
                 f"Each episode of {log.label} is one row, with no sign of what it led to. If they "
-                "do end there, add a column of ones, and name it with --columns terminated=."
+                "do end there, add rows=separate to --columns."
             )
         if limit := config.env.reward_clip:
             log = dataclasses.replace(log, rewards=log.rewards.clip(-limit, limit))
