@@ -6,6 +6,10 @@ in the next state, over transitions drawn from replay. With `double` (van Hassel
 online network chooses that best action and the target network only values it, which removes most of
 the maximum's upward bias. `dueling`, `n_step` and `prioritised` combine with it freely.
 
+Where one step changes little, actions differ in value by less than the network's errors.
+`gap_increase` widens those gaps and leaves the best action's value as it is (Bellemare et al. 2016,
+"Increasing the Action Gap", advantage learning).
+
 Departure from the paper: Adam replaces centred RMSProp, as in most later work.
 """
 
@@ -31,8 +35,10 @@ from rollick.agents.parts import (
     WithRegression,
     action_values,
     branches_of,
+    setting,
     value_of,
 )
+from rollick.maths.noise import best_legal
 
 
 class State(NamedTuple):
@@ -50,6 +56,9 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
     learning_rate: Schedule = 2.5e-4
     loss: Literal["squared", "huber"] = "huber"
     epsilon: Schedule = Linear(1, 0.1, 1e6)
+    gap_increase: float = setting(
+        0.0, "Share of an action's shortfall from the best that its target loses.", least=0, below=1
+    )
 
     def init(self, spec: Spec, key: Array) -> State:
         network = self.value_network(spec, 1, ActionValues, key)
@@ -59,9 +68,14 @@ class DQN(WithEpsilon, WithRegression, WithAtariReplay):
         """Return the targets of the paper's algorithm 1."""
         values = action_values(state.target.model, batch.next_observation)
         best = self.next_action(state.online.model, values, batch.next_observation)
-        return batch.reward + batch.discount * value_of(
-            values, best, branches_of(state.target.model.head)
-        )
+        branches = branches_of(state.target.model.head)
+        target = batch.reward + batch.discount * value_of(values, best, branches)
+        if not self.gap_increase:
+            return target
+        values = action_values(state.target.model, batch.observation)
+        best = best_legal(values, batch.observation.mask, branches)
+        shortfall = value_of(values, best, branches) - value_of(values, batch.action, branches)
+        return target - self.gap_increase * shortfall
 
     def learn(self, state: State, batch: Batch, clock: Clock, key: Array) -> Learned:
         target = self.targets(state, batch)

@@ -189,13 +189,13 @@ class ReplayBuffer:
                 mask=None if mask is None else mask[row[:, 0], drawn.env], memory=recurrent_state
             )
 
-        reward, discount, taken = self._sum_rewards(state, drawn, aim, self._gamma(clock))
+        reward, discount, taken = self._sum_rewards(state, drawn, aim, self.gamma_at(clock))
         action = state.slots.action[drawn.row, drawn.env]
         seen, following = observation(None, keys[0]), observation(taken, keys[1])
         slot = drawn.row * len(state.size) + drawn.env
         batch = Batch(seen, action, reward, discount, following, weight, slot=slot)
         if state.slots.cost is not None:
-            batch = batch._replace(cost=self._sum_costs(state, drawn, taken, self._gamma(clock)))
+            batch = batch._replace(cost=self._sum_costs(state, drawn, taken, self.gamma_at(clock)))
         if self.next_actions:
             then = state.slots.action[(drawn.row + taken) % self.rows, drawn.env]
             batch = batch._replace(next_action=then)
@@ -207,7 +207,7 @@ class ReplayBuffer:
             batch = batch._replace(ending=ending)
         return batch, drawn
 
-    def _gamma(self, clock: Clock) -> Array | float:
+    def gamma_at(self, clock: Clock) -> Array | float:
         """A short horizon is learned sooner (Schwarzer et al. 2023, "Bigger, Better, Faster")."""
         if self.horizon_share is None:
             return self.gamma

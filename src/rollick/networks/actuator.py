@@ -82,7 +82,7 @@ class Actuator:
         assert stack.action is not None
         has_acted, action = stack.action[..., :1], stack.action[..., 1:]
         base = [] if stack.base is None else [stack.base]
-        return [has_acted, *(has_acted * x for x in _as_inputs(self.actions, action)), *base]
+        return [has_acted, *(has_acted * x for x in as_inputs(self.actions, action)), *base]
 
 
 def _flag_scaled(actions: Actions) -> list[bool]:
@@ -94,14 +94,14 @@ def _flag_scaled(actions: Actions) -> list[bool]:
 
 def _count_inputs(actions: Actions) -> int:
     action = jax.ShapeDtypeStruct((actions.columns,), np.float32)
-    return sum(x.size for x in jax.eval_shape(lambda x: _as_inputs(actions, x), action))
+    return sum(x.size for x in jax.eval_shape(lambda x: as_inputs(actions, x), action))
 
 
-def _as_inputs(actions: Actions, action: Array) -> list[Array]:
+def as_inputs(actions: Actions, action: Array) -> list[Array]:
     """Give numbers as they are, a quantity as a number in [-1, 1], and any other choice one-hot."""
     if isinstance(actions, MixedActions):
         own = jnp.split(action, [column for column, _ in actions.starts[1:]], -1)
-        return [x for pair in zip(actions.parts, own, strict=True) for x in _as_inputs(*pair)]
+        return [x for pair in zip(actions.parts, own, strict=True) for x in as_inputs(*pair)]
     if isinstance(actions, Parameterised):
         chosen = jax.nn.one_hot(action[..., : actions.size].argmax(-1), actions.size)
         owners = np.repeat(np.eye(actions.size, dtype=np.float32), actions.sizes, 1)

@@ -17,6 +17,8 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick import importing
+from rollick.agents.common.settings import WithReplay
+from rollick.buffers.base import Buffer
 from rollick.buffers.replay import ReplayBuffer
 from rollick.buffers.rollout import RolloutBuffer
 from rollick.buffers.uneven import UnevenRolloutBuffer
@@ -42,6 +44,7 @@ from rollick.loop.drivers.offline import OfflineDriver
 from rollick.loop.drivers.own_loop import OwnLoopDriver
 from rollick.loop.extension import Extension
 from rollick.loop.guide import Guide
+from rollick.loop.imagination import Imagination
 from rollick.loop.lagrangian import Lagrangian
 from rollick.loop.loop import Loop
 from rollick.loop.random_actions import RandomActions
@@ -220,14 +223,16 @@ def _goes_online(config: Config) -> bool:
     return config.run.is_guided and not config.is_offline
 
 
-def _create_extensions(config: Config, spec: Spec, is_on_policy: bool) -> tuple[Extension, ...]:
+def _create_extensions(config: Config, spec: Spec, buffer: Buffer) -> tuple[Extension, ...]:
     """List the run's extensions, in order: a greedy episode's actions replace any random ones."""
-    agent = config.agent
+    agent, is_on_policy = config.agent, buffer.is_on_policy
     extensions: list[Extension] = [RandomActions(agent, spec)]
     if spec.costs:
         extensions.append(Lagrangian(agent, spec.num_envs, config.env.limits, is_on_policy))
     if _goes_online(config) and config.run.guide_steps and not is_on_policy:
         extensions.append(Guide(agent, config.run.guide_steps))
+    if isinstance(agent, WithReplay) and isinstance(buffer, ReplayBuffer) and agent.model_share:
+        extensions.append(Imagination(agent, spec, buffer))
     return tuple(extensions)
 
 
@@ -246,7 +251,7 @@ def _create_loop(
         spec, frames, most_steps and most_steps + spec.num_envs * progress.preloaded
     )
     sizes, seating = config.codec.observations.category_sizes, config.seating
-    extensions = _create_extensions(config, spec, buffer.is_on_policy)
+    extensions = _create_extensions(config, spec, buffer)
     if seating is None:
         return Loop(agent, spec, buffer, sizes, frames, extensions, actuator=config.actuator)
     if seating.turn > 1 and isinstance(buffer, RolloutBuffer):

@@ -84,6 +84,17 @@ class WithReplay(Agent):
         None, "Relabel goals with what was achieved later, or at the episode's end.", fixed=True
     )
     hindsight_share: float = setting(0.8, "Share of samples that are relabelled.", least=0, most=1)
+    model_share: float = setting(
+        0.0,
+        "Most of a batch that a learned model imagines; 0 learns no model.",
+        least=0,
+        below=1,
+        fixed=True,
+    )
+    model_horizon: float = setting(1.0, "Mean steps in one of its rollouts.", least=1, most=1000)
+    model_hidden: tuple[int, ...] = setting(
+        (64, 64), "Width of each of its hidden layers.", least=1, most=2**16, fixed=True
+    )
     tau: float | None = setting(
         0.005,
         "Soft targets: how far each update moves them.",
