@@ -96,6 +96,7 @@ class Transition(NamedTuple, Generic[Seen]):
     cost: Array | None = None  # these two are as in a `Batch`
     multiplier: Array | None = None
     duration: Array | None = None
+    tags: Array | None = None  # int32 [env, tag] that an extension keeps with the step
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -107,6 +108,13 @@ class Ending(NamedTuple):
     reward: Array
     discount: Array
     observation: Observation
+
+
+class Tags(NamedTuple):
+    """These are the tags of each step whose reward a sample sums."""
+
+    values: Array  # [batch, step, tag]
+    discounts: Array  # [batch, step] by which its reward counts, or 0 if it does not
 
 
 class Batch(NamedTuple):
@@ -123,6 +131,7 @@ class Batch(NamedTuple):
     multiplier: Array | None = None  # [cost] the reward that a unit of each is worth
     next_action: Array | None = None  # if asked for; the same action at an episode's end
     slot: Array | None = None  # where replay holds each step, which tells one from another
+    tags: Tags | None = None
 
     def scaled(self, factor: Array) -> "Batch":
         ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)

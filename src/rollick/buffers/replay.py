@@ -21,7 +21,7 @@ from rollick.buffers.priorities import Priorities, Prioritising, importance
 from rollick.buffers.sequences import Sequences
 from rollick.buffers.slots import Drawn, ReplayState, Slots
 from rollick.buffers.update_schedule import UpdateSchedule
-from rollick.core import Batch, Ending, Frame, Observation, Transition
+from rollick.core import Batch, Ending, Frame, Observation, Tags, Transition
 from rollick.maths.counting import Clock
 from rollick.maths.images import random_shift
 from rollick.maths.returns import n_step_return, starts_of
@@ -62,6 +62,7 @@ class ReplayBuffer:
             zero,
             example.cost,
             example.duration,
+            example.tags,
         )
         slots = jax.tree.map(lambda x: jnp.zeros((self.rows, *x.shape), x.dtype), row)
         priorities = None
@@ -91,6 +92,7 @@ class ReplayBuffer:
             state.age,
             transition.cost,
             transition.duration,
+            transition.tags,
         )
         result = step._replace(
             frame=_newest(transition.next_observation), age=jnp.full_like(state.age, -1)
@@ -195,7 +197,11 @@ class ReplayBuffer:
         slot = drawn.row * len(state.size) + drawn.env
         batch = Batch(seen, action, reward, discount, following, weight, slot=slot)
         if state.slots.cost is not None:
-            batch = batch._replace(cost=self._sum_costs(state, drawn, taken, self.gamma_at(clock)))
+            costs, discounts = self._read_along(state.slots.cost, state, drawn, taken, clock)
+            batch = batch._replace(cost=(costs * discounts[..., None]).sum(1))
+        if state.slots.tags is not None:
+            tags = Tags(*self._read_along(state.slots.tags, state, drawn, taken, clock))
+            batch = batch._replace(tags=tags)
         if self.next_actions:
             then = state.slots.action[(drawn.row + taken) % self.rows, drawn.env]
             batch = batch._replace(next_action=then)
@@ -234,15 +240,15 @@ class ReplayBuffer:
         duration = None if slots.duration is None else slots.duration[window, env]
         return *summed(rewards, terminated, taken, gamma, duration), taken.sum(1)
 
-    def _sum_costs(
-        self, state: ReplayState, drawn: Drawn, taken: Array, gamma: Array | float
-    ) -> Array:
-        """Sum the costs over the same steps as the rewards."""
-        ahead, slots = jnp.arange(self.n_step), state.slots
+    def _read_along(
+        self, column: Array, state: ReplayState, drawn: Drawn, taken: Array, clock: Clock
+    ) -> tuple[Array, Array]:
+        """Read a column at the steps whose rewards are summed, and give each step's discount."""
+        ahead = jnp.arange(self.n_step)
         window = (drawn.row[:, None] + ahead) % self.rows, drawn.env[:, None]
-        costs, duration = jax.tree.map(lambda x: x[window], (slots.cost, slots.duration))
-        weights = gamma ** starts_of(self.n_step, duration) * (ahead < taken[:, None])
-        return (costs * weights[..., None]).sum(1)
+        values, duration = jax.tree.map(lambda x: x[window], (column, state.slots.duration))
+        discounts = self.gamma_at(clock) ** starts_of(self.n_step, duration)
+        return values, discounts * (ahead < taken[:, None])
 
     def _rebuild_observations(
         self,

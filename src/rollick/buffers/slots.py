@@ -18,6 +18,7 @@ class Slots(NamedTuple):
     age: Array  # steps since the episode began; -1 where the slot holds no step
     cost: Array | None = None
     duration: Array | None = None
+    tags: Array | None = None
 
 
 class ReplayState(NamedTuple):

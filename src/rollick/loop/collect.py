@@ -78,7 +78,8 @@ class Collector:
         observation = shard_off_cpu(observer.observation())
         carry = where_env(first, agent.carry(self.spec), state.decision.carry)
         chosen = agent.act(state.agent, observation, carry, state.clock, key)
-        turn, action, own = Turn(observation, first, new), chosen.action, dict(state.extensions)
+        turn = Turn(observation, first, new, observer.frame)
+        action, own = chosen.action, dict(state.extensions)
         for each in self.extensions:
             own[each.name], action = each.on_action(own[each.name], state, turn, action)
         recurrent_part = agent.policy_networks(state.agent).recurrent_part

@@ -17,6 +17,7 @@ class Turn(NamedTuple):
     observation: Observation
     first: Array  # [env] true where an episode begins
     new: Array  # [env] false where the last action is still being carried out
+    frame: Frame  # the newest, as the environments gave it
 
 
 class Extension(Generic[Own]):
@@ -29,6 +30,10 @@ class Extension(Generic[Own]):
 
     def init(self, run: RunState) -> Own:
         raise NotImplementedError
+
+    def on_example(self, example: Transition[Frame]) -> Transition[Frame]:
+        """Give a transition zeros for whatever `on_step` adds, so that a buffer has room for it."""
+        return example
 
     def on_action(self, own: Own, run: RunState, turn: Turn, action: Array) -> tuple[Own, Array]:
         """Give the actions to take in place of those that have been chosen."""

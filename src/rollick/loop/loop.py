@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from rollick.agents.base import Agent, Decision
 from rollick.buffers.base import Buffer
-from rollick.core import Frame, Spec, Timestep
+from rollick.core import Frame, Spec, Timestep, Transition
 from rollick.loop.collect import Collector
 from rollick.loop.extension import Extension
 from rollick.loop.learn import Learner
@@ -76,7 +76,7 @@ class Loop:
         decision: Decision = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         following = observer.preprocessor.reached_by(decision.action, frame)
         timestep = jax.tree.map(jnp.asarray, Timestep.blank(following, spec))
-        example = observer.transition(decision.action, timestep, decision.extras)
+        example = self.complete(observer.transition(decision.action, timestep, decision.extras))
         state = RunState(
             seeds=seeds,
             clock=Clock.at(),
@@ -96,6 +96,12 @@ class Loop:
         if self.is_debugged:
             return state
         return state._replace(metric_sums=self.learner.empty_sums(firmly_typed(state)))
+
+    def complete(self, transition: Transition[Frame]) -> Transition[Frame]:
+        """Give a transition that the extensions have not seen the form of one that they have."""
+        for each in self.extensions:
+            transition = each.on_example(transition)
+        return transition
 
     def start_extensions(self, state: RunState) -> RunState:
         return state._replace(extensions={x.name: x.init(state) for x in self.extensions})

@@ -56,6 +56,11 @@ class Observer(NamedTuple):
         """Add the newest frame to the normaliser's statistics, where `observed`."""
         return self._replace(preprocessor=self.preprocessor.including(self.stack, observed))
 
+    @property
+    def frame(self) -> Frame:
+        """Return the newest frame."""
+        return jax.tree.map(lambda x: x[:, -1], self.stack)
+
     def observation(self) -> Observation:
         return self.preprocessor(self.stack)._replace(memory=self.memory and self.memory.before)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rollick.resolve import recipes
+from rollick.resolve.exploration import explore
 from rollick.resolve.recipes import Recipe, gamma_for, power_of_two
 from rollick.resolve.survey import Survey
 
@@ -11,7 +12,7 @@ WAITS, EPISODES = 4, 30  # in a horizon: payments, or whole episodes where waiti
 
 
 def adapt(found: Survey, recipe: Recipe) -> Recipe:
-    for step in (_look_past_the_wait, _reach_back_to_the_cue):
+    for step in (_look_past_the_wait, _reach_back_to_the_cue, explore):
         settings, reasons = step(found, recipe)
         recipe = Recipe(recipe.settings | settings, recipe.steps, recipe.reasons + reasons)
     return recipe

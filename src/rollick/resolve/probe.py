@@ -266,6 +266,9 @@ def measure_informative(rewards: np.ndarray, actions: np.ndarray, terminations: 
         return 1.0
     values, counts = np.unique(rewards, return_counts=True)
     usual = counts.max() / len(rewards)
+    if len(values) == 2 and values[1] == 0 and usual < 0.9:
+        # One fixed charge, which many steps have and many do not, is taken to be for effort.
+        return 0.0
     if usual > 0.5 or actions.dtype.kind != "f" or len(rewards) < 20 * actions.shape[1]:
         return float(max(1 - usual, bool(values[counts.argmax()]) * terminations / len(rewards)))
     effort = np.column_stack([np.ones(len(actions)), actions, np.abs(actions), actions**2])

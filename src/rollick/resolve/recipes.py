@@ -15,7 +15,6 @@ from rollick.resolve import games
 from rollick.resolve.survey import Survey
 
 RARE = 0.02  # of rewards that tell something
-FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it
 USEFUL = 0.8  # of the time, which compiling and evaluating leave
 EFFICIENCY = 0.4  # of an update, beside bare matrix products
 UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
@@ -309,11 +308,7 @@ def with_replay(found: Survey, budget: Resources, flops: float, times: int, leas
         "learning_starts": int(np.clip(round(steps / 50, -2), 100, 10_000)),
         "n_step": 3 if ratio < 1 and not found.has_goals else 1,
     }
-    reasons = []
-    if rewards_are_rare(found) and found.probe.reach > FURTHER:
-        settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
-        reasons.append("random actions are held, which was seen to take them further")
-    return Recipe(settings, steps, reasons)
+    return Recipe(settings, steps, [])
 
 
 def _with_one_critic(found: Survey, budget: Resources) -> Recipe:

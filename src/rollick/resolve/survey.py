@@ -307,6 +307,9 @@ def _read_images(
     if is_dark and height * width * channels <= MOST_CODES:
         reasons.append("its grid holds small codes and not shades, so it is read as numbers")
         return {"image_layout": "flat"}
+    if channels == 1 and max(height, width) < SMALLEST_SCENE and not probed.informative:
+        reasons.append("a search must tell each place on its grid apart, so it is read as numbers")
+        return {"image_layout": "flat"}
     if min(height, width) > LARGEST_IMAGE:
         reasons.append(f"its images are shrunk to {IMAGE_SIZE} pixels a side")
         reading["image_size"] = IMAGE_SIZE

@@ -47,6 +47,7 @@ from rollick.loop.guide import Guide
 from rollick.loop.imagination import Imagination
 from rollick.loop.lagrangian import Lagrangian
 from rollick.loop.loop import Loop
+from rollick.loop.novelty import Novelty
 from rollick.loop.random_actions import RandomActions
 from rollick.loop.self_play import GameLoop
 from rollick.loop.state import RunState, seeds_from
@@ -226,7 +227,8 @@ def _goes_online(config: Config) -> bool:
 def _create_extensions(config: Config, spec: Spec, buffer: Buffer) -> tuple[Extension, ...]:
     """List the run's extensions, in order: a greedy episode's actions replace any random ones."""
     agent, is_on_policy = config.agent, buffer.is_on_policy
-    extensions: list[Extension] = [RandomActions(agent, spec)]
+    extensions: list[Extension] = [Novelty(agent, spec, is_on_policy)] if agent.novelty else []
+    extensions.append(RandomActions(agent, spec))
     if spec.costs:
         extensions.append(Lagrangian(agent, spec.num_envs, config.env.limits, is_on_policy))
     if _goes_online(config) and config.run.guide_steps and not is_on_policy:

@@ -217,7 +217,7 @@ def preloaded(loop: Loop, state: RunState, logged: Logged) -> RunState:
             observer = observer.after(frame, ~first, frame, first).counting(valid)
             ends = now.terminated & valid, last & valid
             timestep = Timestep(following.frame, now.reward, *ends, valid, last, first, frame)
-            transition = observer.transition(now.action, timestep, None)
+            transition = loop.complete(observer.transition(now.action, timestep, None))
             return (replay.add(held, transition, preprocessor, Clock.at())[0], observer), None
 
         start = preprocessor.filled(jax.tree.map(lambda x: x[order[0]], slots.frame))

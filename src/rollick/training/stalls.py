@@ -177,4 +177,4 @@ class Stalls(Callback):
 def _is_exploring(lines: Sequence[Line]) -> bool:
     """A search for the first reward is no stall, and would be lost by a change."""
     returns = [line["train/return"] for line in lines if "train/return" in line]
-    return max(returns) == min(returns)
+    return max(returns) == min(returns) or any(x.get("learn/novelty") == 1 for x in lines[-2:])

@@ -8,7 +8,7 @@ from rollick.errors import Refused
 from rollick.maths.moments import USUAL_FLOOR
 from rollick.networks.layers import Activation, Architecture, Initialisation
 from rollick.networks.optimiser import Optimiser
-from rollick.schedules import Schedule
+from rollick.schedules import Piecewise, Schedule
 from rollick.settings import Function, Settings, setting, settings_of
 
 
@@ -79,6 +79,18 @@ class AgentSettings(Settings):
         fixed=True,
     )
     reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+    novelty: bool = setting(
+        False, "Seek out rare observations, until the task's rewards are being found.", fixed=True
+    )
+    novelty_weight: Schedule | None = setting(
+        None, "Its bonus, at most; if unset, 1 for most of the run and 0 at the end.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.novelty and self.novelty_weight is None:
+            # Even if no reward is ever found, the policy that is saved should be the task's.
+            object.__setattr__(self, "novelty_weight", Piecewise(((0.6, 1), (0.75, 0)), "budget"))
 
     def __new__(cls, *unnamed: object, **given: object) -> Self:
         if unnamed:

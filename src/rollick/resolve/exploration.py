@@ -1,0 +1,35 @@
+"""How a recipe explores, where random play met few rewards or none."""
+
+import numpy as np
+
+from rollick.resolve import recipes
+from rollick.resolve.recipes import Recipe
+from rollick.resolve.survey import Survey
+
+FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it
+
+
+def explore(found: Survey, recipe: Recipe) -> tuple[dict[str, object], list[str]]:
+    """Give the settings to add to a recipe, and the reasons for them."""
+    settings, reasons, own = dict[str, object](), [], recipe.settings
+    if not recipes.rewards_are_rare(found) or "batch_size" not in own:
+        return settings, reasons
+    if _needs_a_search(found):
+        settings["novelty"] = True
+        reasons.append("it seeks out what it has seldom seen, until rewards are being found")
+        if "double" in own:
+            # A far place is reached only by a long run of chosen actions.
+            settings["epsilon"] = "piecewise 0:1 5%:0.1 30%:0.02"
+    if "buffer_size" in own and found.probe.reach > FURTHER:
+        settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
+        reasons.append("random actions are held, which was seen to take them further")
+    return settings, reasons
+
+
+def _needs_a_search(found: Survey) -> bool:
+    """Hindsight, an opponent or a log brings rewards anyway, and a rare penalty needs no search."""
+    played = found.probe.played
+    if played is None or found.has_goals or found.seats:
+        return False
+    is_penalised = played.rewards.min() < -5 * np.quantile(np.abs(played.rewards), 0.9)
+    return bool(played.rewards.max() > 0 or not is_penalised)
