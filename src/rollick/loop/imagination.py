@@ -30,8 +30,6 @@ from rollick.maths.trees import where_env
 from rollick.networks.actuator import as_inputs
 from rollick.networks.dynamics import (
     RARE_LOGIT,
-    REWARD,
-    TERMINAL_REWARD,
     TERMINATION,
     Ensemble,
     prediction_losses,
@@ -204,8 +202,8 @@ class Imagination(Extension[Imagined]):
     def _sample(self, run: RunState, key: Array) -> tuple[Batch, Array]:
         """Sample single steps, whose discount is 0 only at an end, and flag those held out."""
         # A log's replay is resized to fit it, after the extensions have been made.
-        single = {"n_step": 1, "gamma": 1.0, "horizon_share": None}
-        replay = dataclasses.replace(self.replay, rows=len(run.buffer.slots.age), **single)
+        rows = len(run.buffer.slots.age)
+        replay = dataclasses.replace(self.replay, rows=rows, n_step=1, gamma=1, horizon_share=None)
         batch, drawn = replay.sample(run.buffer, run.observer.preprocessor, run.clock, key)
         return batch, (drawn.row % HELD_OUT_EVERY == 0)[:, None]
 

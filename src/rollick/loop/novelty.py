@@ -153,17 +153,18 @@ class Novelty(Extension[NoveltyState]):
             tried=tried,
             prizes=prizes,
             sizes=sizes.restart(timestep.first),
-            weight=run.clock.read(self.agent.novelty_weight) * jnp.maximum(prizes.need, 0),
+            weight=run.clock.read(self.agent.novelty_weight or 0) * jnp.maximum(prizes.need, 0),
         )
         return own, transition._replace(tags=is_first_visit[:, None] * cells)
 
     def on_batch(
         self, own: NoveltyState, batch: Experience, reward_scale: Array | float
     ) -> Experience:
-        assert batch.tags is not None
         if isinstance(batch, Batch):
+            assert batch.tags is not None
             cells, discounts = batch.tags
         else:
+            assert batch.tags is not None
             cells, discounts = batch.tags[..., None, :], batch.valid[..., None]
         rarity = jnp.where(cells > 0, jnp.maximum(own.counts[cells], 1) ** -0.5, 0).mean(-1)
         centred = rarity - mean_where(rarity, discounts > 0)

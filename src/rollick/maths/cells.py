@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, UInt32
 from rollick.core import Frame
 
 # Cells across a number's span. Fine ones tell a few numbers apart, and coarse ones serve for many.
-RESOLUTIONS = np.float32([16, 5, 1.5])
+RESOLUTIONS = np.array([16, 5, 1.5], np.float32)
 LONGEST_SIDE = 32  # pixels of an image that are read
 
 

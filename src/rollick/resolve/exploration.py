@@ -11,7 +11,7 @@ FURTHER = 1.3  # times that held actions must wander, for holding them to be wor
 
 def explore(found: Survey, recipe: Recipe) -> tuple[dict[str, object], list[str]]:
     """Give the settings to add to a recipe, and the reasons for them."""
-    settings, reasons, own = dict[str, object](), [], recipe.settings
+    settings, reasons, own = dict[str, object](), list[str](), recipe.settings
     if not recipes.rewards_are_rare(found) or "batch_size" not in own:
         return settings, reasons
     if _needs_a_search(found):

@@ -20,7 +20,7 @@ class Control(NamedTuple):
     low: float
     high: float
     is_whole: bool
-    options: Sequence[int] | None
+    options: Sequence[float] | None
 
 
 @dataclass(frozen=True)

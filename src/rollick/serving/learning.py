@@ -36,7 +36,7 @@ class LearningChooser(Chooser):
                 f"{path} holds no run, so a new one needs its spaces. Give --env: an environment, "
                 "or a class with an observation_space and an action_space."
             )
-        code = {name: settings.get(name) for name in ("network", "base")}
+        code: dict[str, Any] = {name: settings.get(name) for name in ("network", "base")}
         code["base"] = code["base"] or run_config.find_base(path, settings.get("trust", False))
         signature = declared or Signature.of(load(path, last=True, **code))
         if signature.codec.is_team:

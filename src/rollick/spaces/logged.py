@@ -19,7 +19,7 @@ class LoggedChoices(spaces.MultiDiscrete):
         sizes = np.array([len(values) for values in self.logged])
         super().__init__(sizes if len(sizes) > 1 else sizes.reshape(()))
         if kind is float:
-            self.dtype = np.dtype(np.float32)
+            self.dtype = np.dtype(np.float32)  # type: ignore[assignment]
 
     def sample(self, mask: object = None, probability: object = None) -> np.ndarray:
         values = [self.np_random.choice(values) for values in self.logged]

@@ -115,7 +115,7 @@ def build(
     create_driver: Callable[..., Driver] = driver_class
     if isinstance(config.factory, Outside):
         spec = dataclasses.replace(loop.spec, num_envs=STAGGERED)
-        wide = _create_extensions(config, spec, loop.buffer.is_on_policy)
+        wide = _create_extensions(config, spec, loop.buffer)
         driver_class, create_driver = OwnLoopDriver, functools.partial(OwnLoopDriver, wide=wide)
 
     @jax.jit
