@@ -1,6 +1,7 @@
 """Reading, setting or calling an attribute of a user's environment, under whatever wraps it."""
 
 import contextlib
+import functools
 import inspect
 from typing import Any, Literal, NamedTuple
 
@@ -34,9 +35,10 @@ def carry_out(access: Access, env: Any) -> object:
         layers = []
         while env is not None:
             # `isinstance` would see through a `Proxy`.
-            if issubclass(type(env), Varied):
-                answers = [carry_out(access, version) for version in env.versions]
-                return next(x for x, y in zip(answers, env.versions, strict=True) if y is env.inner)
+            if issubclass(type(env), Varied) and access.kind != "get":
+                # A later value replaces an earlier one, but every call counts.
+                key = access.name if access.kind == "set" else object()
+                return env.change(functools.partial(carry_out, access), key)
             if type(env) is Isolated:
                 isolated.enter_context(env.isolation.entered())
             inner = _wrapped_by(env)

@@ -14,11 +14,18 @@ COST, OVER = "cost/", "over_limit/"  # begin the total of a cost with a limit, a
 
 NO_DURATION = "--durations needs the time that each step took, as a number info['duration']"
 
+FAULT = "<fault>"  # the only metric of an episode that was cut by a step that raised
+
 FLAGS = bool, np.bool_
 
 
 def is_flag(name: str, value: object) -> bool:
     return isinstance(value, FLAGS) or "success" in name
+
+
+def is_faulted(episode: Episode | None) -> bool:
+    """Return True if a step raised, which leaves the episode without a return to go by."""
+    return episode is not None and FAULT in episode.metrics
 
 
 def episode_of(score: float, length: int, metrics: dict[str, float]) -> Episode:

@@ -24,7 +24,7 @@ from rollick.envs.options import EnvOptions
 from rollick.envs.protocols import Arguments
 from rollick.envs.suites import Suite
 from rollick.envs.variation import Variations
-from rollick.envs.varied import Varied
+from rollick.envs.varied import KeptOpen, Reopened, Varied
 from rollick.errors import Refused, missing_extra, nearest
 from rollick.tasks import is_jax_class, is_jax_env
 
@@ -206,9 +206,20 @@ class EnvFactory:
                 "--vary-env opens an environment for each value, which a single instance does not "
                 "allow. Give a class or function that makes one."
             )
-        plain, changes = dataclasses.replace(options, vary_env=None), values.combinations()
-        each = (dataclasses.replace(self, arguments={**self.arguments, **x}) for x in changes)
-        return Varied([_steppable(factory.make(plain, opened)) for factory in each], changes)
+        plain, ranges = dataclasses.replace(options, vary_env=None), values.ranges
+
+        def open_one(changes: Arguments, stack: contextlib.ExitStack) -> gymnasium.Env:
+            factory = dataclasses.replace(self, arguments={**self.arguments, **changes})
+            if is_jax_env(env := factory.make(plain, stack)) and ranges:
+                name, first = next(iter(ranges.items()))
+                listed = " ".join(map(str, first.spaced()))
+                raise Refused(
+                    f"{self.label} is written in JAX, and would be compiled again for each value "
+                    f"of a range. List a few: --vary-env {name} {listed}"
+                )
+            return _steppable(env)
+
+        return (Reopened if ranges else KeptOpen)(values, open_one, opened)
 
     def _with_pixels(self, options: EnvOptions) -> Any:
         env = self.rendering()._open(options.max_episode_steps)

@@ -72,10 +72,13 @@ class EnvOptions(PolicyOptions, SpaceOptions):
     )
     vary_env: Variations | None = setting(
         None,
-        "An argument of the environment, then values: each episode draws one. May be repeated.",
+        "An argument of the environment, then values or LOW..HIGH to draw from. May be repeated.",
     )
     single_instance: bool = setting(
         False, "Open the environment once only, and evaluate on it between episodes."
+    )
+    max_faults: int = setting(
+        100, "Steps of an environment that may raise, and only cut their episode.", least=0
     )
     joint: bool = setting(
         False, "Drive a whole team with one agent, on the sum of its rewards.", fixed=True

@@ -40,7 +40,8 @@ class TeamMonitor(Monitor):
         assert isinstance(observations, TeamObservations)
         self.agents, self.joint = codec.agents, not codec.rewards_each
         has_state = observations.has_state and env.state_space is not None
-        self.ask_state = env.state if has_state else None
+        # Looked up at each call, since a varied environment has another version in each episode.
+        self.ask_state = (lambda: env.state()) if has_state else None
         self.returns = np.zeros(len(self.agents))
         self.no_reward = 0.0 if self.joint else self.returns.copy()
 
