@@ -129,6 +129,17 @@ def load_object(name: str) -> Any:
         raise Refused(f"{place} has no {attribute}.{nearest(attribute, vars(module))}") from None
 
 
+def is_code(given: object) -> bool:
+    """Return True for a function or `file.py:name`, and False for a path, even with a colon."""
+    if not isinstance(given, str):
+        return callable(given)
+    if given.lower().endswith(".py"):
+        raise Refused(f"A script is a function in a file. Name it too, as in {given}:baseline.")
+    place, _, attribute = given.rpartition(":")
+    is_name = bool(place) and all(word.isidentifier() for word in attribute.split("."))
+    return is_name and not Path(given).exists()
+
+
 def load_function(function: Function | None) -> Callable[..., Any] | None:
     return load_object(function) if isinstance(function, str) else function
 

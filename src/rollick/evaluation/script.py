@@ -164,12 +164,8 @@ def sample(space: spaces.Space, mask: Any) -> object:
 
 
 def names_a_script(text: str) -> bool:
-    """Return True for `random` or `file.py:name`, and False for a path, which may hold a colon."""
-    if text.lower().endswith(".py"):
-        raise Refused(f"A script is a function in a file. Name it too, as in {text}:baseline.")
-    place, _, attribute = text.rpartition(":")
-    is_code = bool(place) and all(word.isidentifier() for word in attribute.split("."))
-    return (is_code or text == RANDOM) and not Path(text).exists()
+    """Return True for `random` or `file.py:name`, and False for a path."""
+    return importing.is_code(text) or (text == RANDOM and not Path(text).exists())
 
 
 def load_controller(given: Playable) -> Controller:
