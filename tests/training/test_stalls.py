@@ -1,5 +1,6 @@
 """A run that stalls tries a fallback, and is still one run that resumes and repeats exactly."""
 
+import signal
 import tomllib
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from rollick.buffers.slots import ReplayState, Slots
 from rollick.config.fallbacks import Fallback
 from rollick.config.request import request_for
 from rollick.schedules import Linear, start_later
-from rollick.storage.folder import progress_of
+from rollick.storage.folder import progress_of, read_metrics
 from rollick.training.stalls import Curve, measure_forgone
 
 
@@ -58,7 +59,7 @@ def test_flags_reach_the_fallbacks_which_name_no_code():
     run = request_for("dqn", probes.Chain, "config.toml", gamma=0.7, seed=3).settings.run
     assert run.fallbacks == ("seed; dqn; gamma=0.7; tau=0.1",)
     for text in ("seed; dqn; network=mine.py:net", "seed; mine.py:Mine", "luck; dqn", ""):
-        with pytest.raises(rollick.Refused, match="fallbacks cannot hold"):
+        with pytest.raises(rollick.Refused, match="is no recipe"):
             rollick.train("dqn", probes.Chain, fallbacks=[text])
 
 
@@ -99,3 +100,37 @@ def test_a_paced_run_can_change_its_algorithm_and_repeats_from_its_config():
     assert rollick.load("paced", last=True).about["algorithm"] == "ppo"
     rollick.train(config="paced/config.toml", out="again", quiet=True)
     assert same_weights("paced", "again")
+
+
+def test_a_config_that_gains_a_limit_or_a_start_keeps_to_one_recipe():
+    other = fallback("seed", "dqn")
+    first = train("dqn", probes.Skills, out="first", steps=1, fallbacks=[other])
+    assert tomllib.loads(Path("first/config.toml").read_text())["fallbacks"][0][:4] == "seed"
+    rollick.train(config="first/config.toml", init_from=first.path, out="next", quiet=True)
+    assert tomllib.loads(Path("next/config.toml").read_text())["fallbacks"] == "none"
+
+
+@slow
+def test_a_rivals_better_policy_is_kept_and_the_run_resumes_and_repeats(capsys):
+    rival = fallback("method", "ppo", learning_rate=5e-3)
+    settings = {"rival": rival, "minutes": 0.4, "steps": None, "eval_every": None}
+
+    def stop_once_it_trains(line):
+        if read_metrics(Path("run/rival")):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        settings |= {"learning_rate": 0, "out": "run", "callback": stop_once_it_trains}
+        train("dqn", probes.Skills, **settings)
+    assert not progress_of(Path("run/rival"))["finished"]
+    run = rollick.resume("run")
+    assert "of its rival, scores" in capsys.readouterr().out
+    assert run.policy.about["algorithm"] == "ppo"
+    assert rollick.load("run", last=True).about["algorithm"] == "dqn"
+    assert (
+        progress_of(run.path)["other_steps"]["its rival"] > progress_of(run.path / "rival")["steps"]
+    )
+    rollick.train(config="run/config.toml", out="again", quiet=True)
+    assert same_weights("run", "again") and same_weights("run/rival", "again/rival")
+    rollick.train(config="run/config.toml", out="short", steps=100, quiet=True)
+    assert not Path("short/rival").exists()

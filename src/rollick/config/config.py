@@ -39,7 +39,8 @@ class RunSettings:
         """Return the settings that a repeat of the run starts from."""
         if self.first is None:
             return self
-        run = dataclasses.replace(self.first.run, pace=self.run.pace, steps=self.run.steps)
+        learned = {name: getattr(self.run, name) for name in ("pace", "steps", "rival")}
+        run = dataclasses.replace(self.first.run, **learned)
         return dataclasses.replace(self.first, run=run)
 
     @property

@@ -1,4 +1,4 @@
-"""The recipes that a run may change to if it stalls, as its config holds them.
+"""The recipes that a run may change to if it stalls, or train as a rival, as its config has them.
 
 Each is one line: a likely cause of the stall, an algorithm, and all of its settings.
 
@@ -10,13 +10,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rollick.agents import ALGORITHMS
+from rollick.config.run import RunOptions
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
 from rollick.settings import Function, Setting, settings_of
 
 HORIZON, HIDDEN_STATE, SEED, METHOD = CAUSES = "horizon", "hidden state", "seed", "method"
-# Beside the algorithm's own. `steps` is the budget that a run in steps alone was planned for.
-COUNTS = "num_envs", "steps"
+RECIPE = "recipe"  # in the `about` of a policy that one of these trained
+# Beside the algorithm's own. `steps` is the budget that a run in steps alone was planned for, or
+# with `pace`, how a rival spent its time.
+ABOUT_THE_RUN = "num_envs", "steps", "pace"
 ABOUT_THE_ENV = "frame_stack", "past_actions", "max_episode_steps"
 
 
@@ -32,8 +35,8 @@ class Fallback(NamedTuple):
         known = _list_allowed(algorithm) if algorithm in ALGORITHMS else {}
         if not (cause in CAUSES and known and given.keys() <= known.keys()):
             raise Refused(
-                f"fallbacks cannot hold {text[:80]!r}. An automatic run writes them, so put that "
-                "back as it was, or give --fallbacks none."
+                f"{text[:80]!r} is no recipe. An automatic run writes its fallbacks and its rival, "
+                "so put that back as it was, or give --fallbacks none --rival none."
             )
         return Fallback(cause, algorithm, {name: known[name].read(x) for name, x in given.items()})
 
@@ -48,21 +51,19 @@ class Fallback(NamedTuple):
         return "; ".join([self.cause, self.algorithm, *pairs])
 
 
-def override(texts: tuple[str, ...], given: Mapping[str, object]) -> tuple[str, ...] | None:
-    """Lay the user's own settings over each fallback. None can go with a network of theirs."""
-    if given.get("network"):
-        return None
-    given = {name: value for name, value in given.items() if name != "steps"}
-    fallbacks = map(Fallback.read, texts)
-    return tuple(str(Fallback.of(x.cause, x.algorithm, x.settings | given)) for x in fallbacks)
+def override(text: str, given: Mapping[str, object]) -> str:
+    """Lay the user's own settings over a recipe, but for the budget, which is the run's."""
+    given = {name: value for name, value in given.items() if name not in ("steps", "pace")}
+    cause, algorithm, settings = Fallback.read(text)
+    return str(Fallback.of(cause, algorithm, settings | given))
 
 
 @functools.cache
 def _list_allowed(algorithm: str) -> dict[str, Setting]:
     """A fallback names no code, so a stranger's config cannot bring any in by it."""
     own = {k: x for k, x in settings_of(ALGORITHMS[algorithm]).items() if x.kind != Function}
-    counts = {name: Setting(name, int, False, None, least=1) for name in COUNTS}
-    return own | counts | {name: settings_of(EnvOptions)[name] for name in ABOUT_THE_ENV}
+    own |= {name: settings_of(RunOptions)[name] for name in ABOUT_THE_RUN}
+    return own | {name: settings_of(EnvOptions)[name] for name in ABOUT_THE_ENV}
 
 
 def _in_words(value: object) -> str:

@@ -100,9 +100,11 @@ class Draft:
         if values.get("clone_updates") and "random_steps" in known.keys() - asked.keys():
             values["random_steps"] = 0
 
-        if texts := values.get("fallbacks"):
-            assert isinstance(texts, tuple)
-            values["fallbacks"] = fallbacks.override(texts, self._asked_since("fallbacks"))
+        if isinstance(texts := values.get("fallbacks"), tuple):
+            later = self._asked_since("fallbacks")
+            values["fallbacks"] = tuple(fallbacks.override(text, later) for text in texts)
+        if isinstance(text := values.get("rival"), str):
+            values["rival"] = fallbacks.override(text, self._asked_since("rival"))
 
         def make(group: type[Group]) -> Group:
             return group(**{name: values[name] for name in settings_of(group) if name in values})

@@ -83,6 +83,9 @@ class RunOptions(Settings):
     fallbacks: tuple[str, ...] | None = setting(
         None, "Recipes to try after a stall, which an automatic run plans; none for no change."
     )
+    rival: str | None = setting(
+        None, "An unlike recipe that a timed automatic run trains on a spare core; none for none."
+    )
     survey_steps: int = setting(
         0,
         "Steps that a single instance took before training. It writes this, so as to repeat.",

@@ -19,10 +19,11 @@ from rollick.config import secrets
 from rollick.envs.factory import EnvFactory
 from rollick.envs.vector.subproc import packed
 from rollick.errors import Lost, Refused, RunFailed
-from rollick.experiments.trials import Trial, Watch
+from rollick.experiments.trials import Trial
 from rollick.files import PARTIAL, write_atomically
 from rollick.runtime import THREADS, full_name
 from rollick.storage import checkpoint, folder
+from rollick.training.apart import Watch
 from rollick.training.failures import explained
 
 # A file's new content by its name in the run's folder, or None if it has gone.

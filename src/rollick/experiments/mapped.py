@@ -11,8 +11,9 @@ from rollick.config.request import Request
 from rollick.config.run import SELF
 from rollick.envs.inspection import inspect
 from rollick.errors import Refused, RunFailed
-from rollick.experiments.trials import Trial, Watch
+from rollick.experiments.trials import Trial
 from rollick.loop.drivers.mapped_state import Group
+from rollick.training.apart import Watch
 from rollick.training.failures import explained
 from rollick.training.signals import Signalled
 
@@ -23,7 +24,7 @@ def suits(request: Request, count: int) -> bool:
     """Return True for compiled runs on one GPU that need no process or clock of their own."""
     run, env = request.settings.run, request.settings.env
     is_on_gpu = runtime.full_name(run.device or "").startswith(PLATFORM) and run.devices == 1
-    is_timed = run.is_paced or request.algorithm == AUTO
+    is_timed = run.is_paced or request.algorithm == AUTO or run.fallbacks
     is_apart = is_timed or run.workers or run.watch_every or trackers.asked_for(run)
     is_apart = is_apart or env.single_instance or run.opponent not in (None, SELF)
     if is_apart or request.settings.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):

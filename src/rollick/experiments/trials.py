@@ -14,10 +14,8 @@ from rollick.callbacks.public import Callback
 from rollick.config import file as config_file
 from rollick.errors import Lost, Refused, RunFailed
 from rollick.storage import folder, run_config
+from rollick.training.apart import Watch
 from rollick.training.signals import Signals
-
-# Is given each line of metrics, and answers True to end the trial.
-Watch = Callable[[Line], bool | None]
 
 ATTEMPTS = 3
 

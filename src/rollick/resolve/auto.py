@@ -14,7 +14,7 @@ from rollick.envs.allowance import SurveyAllowance
 from rollick.resolve import few_steps, one_step, opening, recipes, starting
 from rollick.resolve.adapting import adapt
 from rollick.resolve.combinations import has_replay
-from rollick.resolve.fallbacks import plan_fallbacks
+from rollick.resolve.fallbacks import plan_other_recipes
 from rollick.resolve.recipes import Recipe, Resources
 from rollick.resolve.survey import Survey, survey
 
@@ -83,7 +83,7 @@ def choose_algorithm(
     lines = [_describe_probe(found), "; ".join(words) + ". A flag overrides any of it."]
     layer = Layer(Origin.CHOICE, settings, tuple(textwrap.fill(line, 100) for line in lines))
     draft = draft.choose(algorithm, layer, None if make else presets.DEFAULT)
-    return draft.add(Layer(Origin.CHOICE, {"fallbacks": plan_fallbacks(draft, found, budget)}))
+    return draft.add(plan_other_recipes(draft, found, budget))
 
 
 def _count_workers(found: Survey, num_envs: int) -> int:

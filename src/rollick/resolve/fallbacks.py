@@ -1,15 +1,26 @@
-"""Planning what an automatic run may try if it stalls: a recipe for each likely cause."""
+"""Planning what else an automatic run may try: a recipe for each likely cause of a stall."""
 
 import dataclasses
 import math
 from collections.abc import Iterator
 
+from rollick import runtime
 from rollick.config.fallbacks import HIDDEN_STATE, HORIZON, METHOD, SEED, Fallback
-from rollick.config.layers import Draft
+from rollick.config.layers import Draft, Layer, Origin
 from rollick.core import Choices, Continuous
 from rollick.resolve import recipes
 from rollick.resolve.adapting import adapt
+from rollick.resolve.combinations import (
+    FIXED_OPPONENT,
+    LOG,
+    OWN_LOOP,
+    SELF_PLAY,
+    SINGLE,
+    VECTOR,
+    find_features,
+)
 from rollick.resolve.history import HINT
+from rollick.resolve.problem import Problem
 from rollick.resolve.recipes import RECIPES, Resources
 from rollick.resolve.survey import HISTORY, Survey
 
@@ -18,18 +29,49 @@ FEWEST_SECONDS, FEWEST_STEPS = 120, 100_000
 LEFT = 0.7  # of the budget, which a fallback is sized for
 FURTHER, FRAMES = 5, 4  # times the horizon, and times the frames
 ENOUGH_FOR_SEARCH = 300_000
-# These make an attempt more than its networks, so the run keeps to one.
-BINDING = "data", "demonstrations", "init_from", "opponent", "limit", "base", "devices", "episodes"
+WIDEST_ON_ONE_CORE = 128  # a network up to this width learns no faster on two
+# With these, a run is more than its networks, or has code that another recipe could not name.
+BINDING = {LOG, OWN_LOOP, SINGLE, VECTOR, SELF_PLAY, FIXED_OPPONENT}
+BINDING |= {"init_from", "limit", "base", "devices", "episodes", "network"}
 
 
-def plan_fallbacks(draft: Draft, found: Survey, budget: Resources) -> tuple[str, ...] | None:
-    """List them in the order to try. The `draft` has the run's first recipe."""
-    settings = draft.settings
-    is_bound = any(settings.run.changed(x for x in BINDING if hasattr(settings.run, x)))
-    is_bound |= any(settings.env.changed(x for x in BINDING if hasattr(settings.env, x)))
-    is_short = budget.seconds < FEWEST_SECONDS or budget.steps < FEWEST_STEPS
-    if is_bound or is_short or found.info.num_envs or found.seats or draft.algorithm not in RECIPES:
+def keep_to_one_recipe(draft: Draft, problem: Problem) -> Layer | None:
+    """Drop the other recipes of a config that is now used in a way that they cannot follow."""
+    if BINDING.isdisjoint(find_features(draft, problem.info)):
         return None
+    return Layer(Origin.PROBLEM, {"fallbacks": None, "rival": None})
+
+
+def plan_other_recipes(draft: Draft, found: Survey, budget: Resources) -> Layer:
+    """Plan the fallbacks and any rival. The `draft` has the run's first recipe."""
+    is_bound = not BINDING.isdisjoint(find_features(draft, found.info)) or found.info.num_envs
+    is_short = budget.seconds < FEWEST_SECONDS or budget.steps < FEWEST_STEPS
+    if is_bound or is_short or draft.algorithm not in RECIPES:
+        return Layer(Origin.CHOICE, {})
+    fallbacks = _plan_fallbacks(draft, found, budget)
+    unlike = [x for x in fallbacks if x.algorithm != draft.algorithm]
+    if not (unlike and "rival" not in draft.asked and _has_spare_core(draft, found, budget)):
+        return Layer(Origin.CHOICE, {"fallbacks": tuple(map(str, fallbacks))})
+    rival = unlike[0]
+    others = tuple(str(x) for x in fallbacks if x is not rival)
+    reason = f"A spare core trains {rival.algorithm} as a rival, and the better policy is kept."
+    return Layer(Origin.CHOICE, {"fallbacks": others, "rival": str(rival)}, (reason,))
+
+
+def _has_spare_core(draft: Draft, found: Survey, budget: Resources) -> bool:
+    """A budget in steps has none to spare for a rival, and a slow simulator needs every core."""
+    run, agent = draft.settings.run, draft.settings.agent.values()
+    widths = [*(agent.get("hidden") or ()), *(agent.get("critic_hidden") or ())]
+    is_small = max(widths, default=0) <= WIDEST_ON_ONE_CORE and not found.spec.pictures
+    is_free = budget.steps == math.inf and not run.workers and runtime.device().platform == "cpu"
+    # The rival opens its own copies of the environments.
+    can_copy = draft.factory.name and run.evaluates and isinstance(run.eval_env, str | None)
+    return bool(is_free and can_copy and found.cores > (1 if is_small else 3))
+
+
+def _plan_fallbacks(draft: Draft, found: Survey, budget: Resources) -> list[Fallback]:
+    """List them in the order to try."""
+    settings = draft.settings
     budget = budget._replace(seconds=LEFT * budget.seconds, steps=LEFT * budget.steps)
     fallbacks = []
     for cause, algorithm, seen, changes in _list_causes(draft, found, budget):
@@ -41,8 +83,8 @@ def plan_fallbacks(draft: Draft, found: Survey, budget: Resources) -> tuple[str,
             values |= {x: draft.chosen[x] for x in ("num_envs", "buffer_size") if x in draft.chosen}
         if budget.seconds == math.inf:
             values["steps"] = settings.run.steps
-        fallbacks.append(str(Fallback.of(cause, algorithm, values)))
-    return tuple(fallbacks)
+        fallbacks.append(Fallback.of(cause, algorithm, values))
+    return fallbacks
 
 
 def _list_causes(

@@ -10,7 +10,17 @@ from rollick.envs.inspection import Inspected
 from rollick.envs.notes import Caution
 from rollick.envs.outside import Outside
 from rollick.errors import Refused
-from rollick.resolve import combinations, control, games, lists, logs, residual, sizes, starting
+from rollick.resolve import (
+    combinations,
+    control,
+    fallbacks,
+    games,
+    lists,
+    logs,
+    residual,
+    sizes,
+    starting,
+)
 from rollick.resolve.compatibility import check_combination, codec_for, spec_for
 from rollick.resolve.problem import Problem
 from rollick.spaces.games import GameCodec, Seating
@@ -87,6 +97,7 @@ RULES: tuple[Rule, ...] = (
     fix_num_envs,
     add_time_limit,
     drop_evaluation,
+    fallbacks.keep_to_one_recipe,
 )
 
 

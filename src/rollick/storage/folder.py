@@ -22,7 +22,7 @@ from rollick.storage import checkpoint, metrics
 from rollick.storage.checkpoint import Checkpoint
 
 METRICS, CHECKPOINT, TENSORBOARD, CURVE = metrics.NAME, "checkpoint", "tensorboard", "curve.png"
-POLICIES, VIDEOS, SET_ASIDE = "policies", "videos", "set-aside"
+POLICIES, VIDEOS, SET_ASIDE, RIVAL = "policies", "videos", "set-aside", "rival"
 CONTENTS = config_file.NAME, METRICS, CHECKPOINT, TENSORBOARD, CURVE, LATEST, BEST
 
 
@@ -127,7 +127,7 @@ def check_free(folder: Path) -> None:
             f"{folder} already holds a run. Continue it with `rollick resume {folder}`, or choose "
             "another --out."
         )
-    patterns = *CONTENTS, f"{POLICIES}/step-*", f"{POLICIES}/score-*", f"{VIDEOS}/step-*"
+    patterns = *CONTENTS, RIVAL, f"{POLICIES}/step-*", f"{POLICIES}/score-*", f"{VIDEOS}/step-*"
     if taken := [path for pattern in patterns for path in folder.glob(pattern)]:
         raise Refused(f"A run would write over {taken[0]}. Move it, or choose another --out.")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollick.callbacks.base import Counts, next_multiple
 from rollick.config import file as config_file
@@ -169,8 +169,11 @@ class Timed(Budget):
         return state._replace(clock=state.clock._replace(pace=self.pacer.line(step)))
 
     def _write_pace(self, steps: int | None) -> None:
-        run = self.config.run
-        run = dataclasses.replace(run, pace=self.pacer.pace, steps=steps or run.steps)
+        self.amend(pace=self.pacer.pace, steps=steps or self.config.run.steps)
+
+    def amend(self, **found: Any) -> None:
+        """Write into the config what a repeat must know of how this run's time was spent."""
+        run = dataclasses.replace(self.config.run, **found)
         if run != self.config.run:
             self.config = dataclasses.replace(self.config, run=run)
             config_file.write(self.config, self.path)

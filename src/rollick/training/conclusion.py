@@ -76,7 +76,8 @@ class Conclusion(Callback):
 
 def _score_in_words(about: dict[str, Any], given: Path) -> str:
     which = "last" if given.name == policy_file.LATEST else "best"
-    subject = f"Its {which} policy, from step {about['step']:,},"
+    origin = " of its rival" if about.get(folder.RIVAL) else ""
+    subject = f"Its {which} policy, from step {about['step']:,}{origin},"
     if "return" not in about:
         return f"{subject} was not scored on fresh episodes." if "selection" in about else ""
     is_one_history = about["distinct_episodes"] == 1 < about["episodes"]

@@ -158,6 +158,22 @@ class Evaluations(Callback):
             progress.evaluation[OVER_LIMIT] = f"its last evaluation had {flaw}"
         return result
 
+    def consider(self, policy: Policy, step: int) -> float | None:
+        """Score another run's policy on the episodes that select, and keep it if it is the best."""
+        with self._within(self.budget.allow_evaluation(step, 1, can_be_skipped=False)):
+            self._rescore_stale_best()
+            result = self._play(policy, self.options.eval_episodes, self.selecting_seed)
+            if result.mean_return > self.best:
+                self._keep_rescored(policy, result)
+            return result.mean_return
+        return None
+
+    def _keep_rescored(self, policy: Policy, result: Evaluation) -> None:
+        policy.about = {k: x for k, x in policy.about.items() if k not in (*FIGURES, OVER_LIMIT)}
+        policy.about["selection"], self.best = self._figures(result), result.mean_return
+        self.unrivalled = None
+        self.folder.save_best(policy)
+
     def _score_best(self, allowance: Allowance) -> None:
         """Play the best policy on episodes that did not select it, and store those figures."""
         policy, result = self._load_best(), self.unrivalled
@@ -192,9 +208,7 @@ class Evaluations(Callback):
             if self.objective.can_rescore and not self.quota:
                 result = self._play(old, self.options.eval_episodes, self.selecting_seed)
             if result and not self.objective.flaw(result):
-                old.about = {k: x for k, x in old.about.items() if k not in (*FIGURES, OVER_LIMIT)}
-                old.about["selection"], self.best = self._figures(result), result.mean_return
-                self.folder.save_best(old)
+                self._keep_rescored(old, result)
             else:
                 self.best = -math.inf
                 self.folder.retire_best()

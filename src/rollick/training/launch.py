@@ -120,7 +120,7 @@ def open_trainer(
 
     run_folder, info = RunFolder(path), problem.inspected.info
     run_folder.clear_partial_files()
-    judges, about = judges_for(built, info, driver, budget, run_folder, signals.has_come)
+    judges, about = judges_for(built, info, driver, budget, run_folder, signals.has_come, opened)
     hearing = outputs.open(built, path, [display, *callbacks], signals.has_come)
     conclusion = Conclusion(budget, path, paused_before, display.say)
     everyone = [*judges, *hearing, conclusion]

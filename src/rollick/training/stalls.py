@@ -107,12 +107,17 @@ class Stalls(Callback):
         curve = Curve.of([line["train/return"] for line in lines if "train/return" in line])
         if self.progress.paused:
             self._judge_trial(run, curve, share)
-        elif curve and share <= LAST_START and not _is_exploring(lines):
+        elif curve and share <= LAST_START and not (_is_exploring(lines) or self._has_curriculum):
             self._judge_leader(run, curve, share)
 
     def on_save(self) -> None:
         if not (self.progress.paused or self.progress.is_changing):
             shutil.rmtree(self.folder / CHECKPOINT / PAUSED, ignore_errors=True)
+
+    @property
+    def _has_curriculum(self) -> bool:
+        """Where a callback changes the task, a flat return may be steady progress."""
+        return any(record["changes_envs"] for record in self.progress.callbacks.values())
 
     def _find_review(self) -> tuple[float, float]:
         """Give the step of the next review, and the share of the budget that is spent by then."""
