@@ -183,3 +183,12 @@ def test_the_users_code_ending_a_command_is_a_failure_that_shows_their_line(mist
     assert main(["eval", str(run), "--network", "net.py:network"]) == 1
     said = capsys.readouterr().err
     assert "Your code" in said and mistake in said and "rollick/policy" not in said
+
+
+def test_the_first_screen_of_help_has_a_dozen_real_flags(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    first, _, rest = capsys.readouterr().out.partition("Every flag follows.")
+    flags = [line.split()[0] for line in first.splitlines() if line.strip().startswith("--")]
+    assert len(flags) == 12 and first.count("\n") <= 24
+    assert all(f"\n  {name} " in rest for name in flags)

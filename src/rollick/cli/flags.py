@@ -28,7 +28,8 @@ METAVARS: dict[object, str] = {
 class Parser(argparse.ArgumentParser):
     """This parser gives only the flags that were typed, and leaves the rest to a file or preset."""
 
-    def __init__(self, command: str, usage: str, description: str) -> None:
+    def __init__(self, command: str, usage: str, description: str, summary: str = "") -> None:
+        """A command with many flags has a `summary`, which its help shows before all else."""
         super().__init__(
             f"rollick {command}",
             f"rollick {command} {usage}",
@@ -36,8 +37,13 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
+        self.summary = summary
         self.switches: set[str] = set()
         self.argument_lists: set[str] = set()
+
+    def format_help(self) -> str:
+        usage, _, rest = super().format_help().partition("\n\n")
+        return "\n\n".join(filter(None, [usage, self.summary, rest]))
 
     def error(self, message: str) -> NoReturn:
         raise Refused(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")

@@ -31,17 +31,39 @@ ACTION_WORDS = {
     "game": "a move in a JAX game",
     "team": "a team's, of any of these kinds",
 }
+FIRST_SCREEN = """\
+Train an agent. With no algorithm, rollick tries the task and chooses everything.
+
+    rollick train my_task.py:make_env --minutes 5
+    rollick train sac Pendulum-v1 --steps 20000 --out runs/a
+    rollick train --data log.csv
+
+The flags that most people need:
+    --minutes X         a budget in time
+    --steps N           a budget in environment steps
+    --out FOLDER        where the run goes
+    --env-args K=V ...  arguments for the environment's constructor
+    --seed N            the random seed; --seeds 0 1 2 makes a run for each
+    --workers N         processes that step a slow environment
+    --single-instance   the environment is a real machine, or opens only once
+    --base FILE:NAME    learn a correction to the controller that is in use
+    --limit NAME=X      keep an episode's cost within this limit
+    --data LOG          learn from a table of logged steps
+    --init-from RUN     start from an earlier policy
+    --config FILE       repeat a run, or read settings from TOML
+
+Every flag follows."""
 
 
 def run_train(words: list[str]) -> None:
     parser = Parser(
         "train",
         "[ALGORITHM] (ENV | --data LOG) [settings]",
-        "Train an agent. With no algorithm, rollick tries the environment and chooses everything. "
-        "A flag wins over --config, which wins over the preset or that choice, which wins over "
-        "the default in brackets. A BOOL may be left out for true, and --no-NAME means false. A "
-        "SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
+        "A flag wins over --config, which wins over the preset or the automatic choice, which wins "
+        "over the default in brackets. A BOOL may be left out for true, and --no-NAME means false. "
+        "A SCHEDULE is a number, `linear START END [OVER]`, `piecewise AT:VALUE ...` or "
         "`exponential START DECAY [FLOOR]`. `none` unsets a setting.",
+        FIRST_SCREEN,
     )
     parser.add_argument(
         "algorithm",
