@@ -15,6 +15,9 @@ from helpers import command, same_weights, slow, train
 
 import rollick
 from rollick import runtime
+from rollick.config.request import request_for
+from rollick.resolve.preparation import prepare
+from rollick.training.placement import belongs_on_cpu
 
 DQN_RUN = Path(__file__).with_name("fixtures") / "format-1" / "dqn"
 UNUSUAL = {
@@ -58,6 +61,9 @@ def test_loading_and_calling_a_policy_changes_nothing_and_tuning_spares_the_user
     script = f"""
 import os, jax, rollick
 from rollick import runtime
+from rollick.config.request import request_for
+from rollick.resolve.preparation import prepare
+from rollick.training.placement import belongs_on_cpu
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 5)
 before = jax.config.values, dict(os.environ)
 rollick.load({str(DQN_RUN)!r})([0, 0, 0, 0])
@@ -155,3 +161,34 @@ except rollick.Refused as reason:
     print(reason)
 """
     assert python(script)[:4] == ["JAX", "has", "already", "started"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_kept"),
+    [
+        ({}, True),
+        ({"hidden": (512, 512)}, False),
+        ({"num_envs": 128}, False),
+        ({"device": "cpu"}, False),
+    ],
+)
+def test_only_small_runs_are_kept_off_an_accelerator(changes, is_kept, monkeypatch):
+    with contextlib.ExitStack() as opened:
+        request = request_for("ppo", "CartPole-v1", **changes)
+        problem, config = prepare(request, None, None, opened)
+        assert not belongs_on_cpu(config, problem.inspected)
+        monkeypatch.setattr(runtime, "is_accelerated", lambda: True)
+        assert belongs_on_cpu(config, problem.inspected) == is_kept
+
+
+def test_an_accelerator_gets_full_precision_unless_the_user_has_chosen(monkeypatch):
+    for name in ("has_gpu_plugin", "is_accelerated"):
+        monkeypatch.setattr(runtime, name, lambda: True)
+    monkeypatch.setattr(runtime, "_share_devices", lambda: None)
+    with runtime.own_settings():
+        assert jax.default_matmul_precision.value == "highest"
+    with runtime.using(None):
+        assert jax.default_matmul_precision.value == "highest"
+    with jax.default_matmul_precision("tensorfloat32"), runtime.using(None):
+        assert jax.default_matmul_precision.value == "tensorfloat32"
+    assert jax.default_matmul_precision.value is None

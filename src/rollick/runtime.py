@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib.util
 import os
 import platform
 import re
@@ -58,8 +59,7 @@ def tune() -> None:
     """Make the process quick at training, for good. What the user has chosen is left alone."""
     if os.environ.get(NO_TUNING, "") not in ("", "0"):
         return
-    # By default JAX takes three quarters of a GPU at once, even one that is shared.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _share_devices()
     # Handing a call to another thread and waiting for it costs more than choosing an action does.
     # This takes effect only if JAX has computed nothing yet, and results are the same either way.
     _change_default("jax_cpu_enable_async_dispatch", True, False)
@@ -73,6 +73,34 @@ def tune() -> None:
             repair_cache(Path(cache), jax.config.values["jax_compilation_cache_max_size"] != -1)
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory(ctypes.CDLL(None))
+
+
+@functools.cache
+def _share_devices() -> None:
+    """Leave a GPU's memory to other processes too, and keep the CPU beside it."""
+    if os.environ.get(NO_TUNING, "") not in ("", "0") or not has_gpu_plugin():
+        return
+    # By default JAX takes three quarters of a GPU at once, even one that is shared.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Small runs learn on the CPU, and a call back into Python needs it.
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+
+
+@functools.cache
+def has_gpu_plugin() -> bool:
+    """Return True if JAX may find a GPU. Unlike asking for its devices, this does not start it."""
+    return importlib.util.find_spec("jax_plugins") is not None
+
+
+def is_accelerated() -> bool:
+    return device().platform != "cpu"
+
+
+def _choose_precision() -> str | None:
+    """A GPU rounds float32 products to ten bits unless told, which simulators cannot bear."""
+    given = jax.default_matmul_precision.value
+    return given or ("highest" if has_gpu_plugin() and is_accelerated() else None)
 
 
 def _change_default(option: str, default: object, value: object) -> bool:
@@ -132,7 +160,10 @@ def _keep_freed_memory(libc: ctypes.CDLL) -> None:
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
     """Make what rollick assumes of JAX hold inside this context, and on this thread alone."""
+    _share_devices()
     with contextlib.ExitStack() as entered:
+        if precision := _choose_precision():
+            entered.enter_context(jax.default_matmul_precision(precision))
         for option, value in ASSUMED.items():
             if option.value not in (value, None):
                 entered.enter_context(option(value))
@@ -180,7 +211,7 @@ def using(device_name: str | None) -> Iterator[None]:
         )
     wanted = ASSUMED | {
         jax.default_device: _find(device_name) if device_name else checked_default(),
-        jax.default_matmul_precision: jax.default_matmul_precision.value,
+        jax.default_matmul_precision: _choose_precision(),
     }
     with contextlib.ExitStack() as entered:
         entered.callback(jax.config.update, "jax_disable_jit", jax.config.values["jax_disable_jit"])

@@ -8,7 +8,7 @@ from rollick import runtime
 from rollick.callbacks import trackers
 from rollick.config.layers import AUTO
 from rollick.config.request import Request
-from rollick.config.run import SELF
+from rollick.config.run import SELF, RunOptions
 from rollick.envs.inspection import inspect
 from rollick.errors import Refused, RunFailed
 from rollick.experiments.trials import Trial
@@ -23,15 +23,23 @@ PLATFORM, MOST_RUNS = "gpu", 64
 def suits(request: Request, count: int) -> bool:
     """Return True for compiled runs on one GPU that need no process or clock of their own."""
     run, env = request.settings.run, request.settings.env
-    is_on_gpu = runtime.full_name(run.device or "").startswith(PLATFORM) and run.devices == 1
     is_timed = run.is_paced or request.algorithm == AUTO or run.fallbacks
     is_apart = is_timed or run.workers or run.watch_every or trackers.asked_for(run)
     is_apart = is_apart or env.single_instance or run.opponent not in (None, SELF)
-    if is_apart or request.settings.is_offline or not (is_on_gpu and 1 < count <= MOST_RUNS):
+    if is_apart or request.settings.is_offline or run.devices > 1 or not 1 < count <= MOST_RUNS:
+        return False
+    if not (runtime.full_name(run.device).startswith(PLATFORM) if run.device else _has_gpu(run)):
         return False
     runtime.prepare(run.threads)
     with contextlib.ExitStack() as opened:
         return inspect(request.factory, env, 0, opened).trains_compiled(env, run.twin)
+
+
+def _has_gpu(run: RunOptions) -> bool:
+    if not runtime.has_gpu_plugin():
+        return False
+    runtime.prepare(run.threads)
+    return runtime.device().platform == PLATFORM
 
 
 class Mapped:

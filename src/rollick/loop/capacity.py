@@ -10,12 +10,14 @@ from jaxtyping import PyTree
 from rollick import runtime
 from rollick.config.config import Config
 from rollick.errors import Refused, in_bytes
+from rollick.loop.drivers.mapped_state import JOINED
 from rollick.loop.state import RunState
 
 # A container's limit, under cgroups 2 and 1, which psutil does not see.
 LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 # Left over for compiling, batches and the environments.
 USABLE = 0.9
+MAPPED_COPIES = 3  # of each state, as mapped runs are stacked for a slice and parted after it
 
 
 def available() -> int:
@@ -39,6 +41,8 @@ def size_of(tree: PyTree) -> int:
 
 def check_fits(shapes: RunState, config: Config) -> None:
     needed, free = size_of(shapes), available()
+    if group := JOINED.get():
+        free //= MAPPED_COPIES * group.size
     if needed <= USABLE * free:
         return
     stored = size_of(shapes.buffer)

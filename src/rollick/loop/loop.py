@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rollick.agents.base import Agent, Decision
+from rollick.agents.base import Agent, AgentState, Decision
 from rollick.buffers.base import Buffer
 from rollick.core import Frame, Spec, Timestep, Transition
 from rollick.loop.collect import Collector
@@ -29,6 +29,12 @@ from rollick.networks.actuator import Actuator
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.model import Model
+
+
+def learns_little(agent: Agent, spec: Spec, state: AgentState) -> bool:
+    """Return True if one update is too little arithmetic to share between threads."""
+    weights = sum(leaf.size for leaf in jax.tree.leaves(agent.policy_networks(state)))
+    return not (spec.pictures or spec.lists) and weights * agent.batch_size < 3e6
 
 
 class Collects(Protocol):
@@ -124,10 +130,7 @@ class Loop:
         )
 
     def learns_little(self, state: RunState) -> bool:
-        """Return True if one update is too little arithmetic to share between threads."""
-        networks = self.agent.policy_networks(state.agent)
-        weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
-        return not (self.spec.pictures or self.spec.lists) and weights * self.agent.batch_size < 3e6
+        return learns_little(self.agent, self.spec, state.agent)
 
     def metrics(self, state: RunState) -> dict[str, float]:
         """Return all the metrics of learning for one line of the log."""

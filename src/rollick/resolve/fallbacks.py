@@ -63,7 +63,7 @@ def _has_spare_core(draft: Draft, found: Survey, budget: Resources) -> bool:
     run, agent = draft.settings.run, draft.settings.agent.values()
     widths = [*(agent.get("hidden") or ()), *(agent.get("critic_hidden") or ())]
     is_small = max(widths, default=0) <= WIDEST_ON_ONE_CORE and not found.spec.pictures
-    is_free = budget.steps == math.inf and not run.workers and runtime.device().platform == "cpu"
+    is_free = budget.steps == math.inf and not run.workers and not runtime.is_accelerated()
     # The rival opens its own copies of the environments.
     can_copy = draft.factory.name and run.evaluates and isinstance(run.eval_env, str | None)
     return bool(is_free and can_copy and found.cores > (1 if is_small else 3))

@@ -103,6 +103,9 @@ def survey(
     Only the `wanted` algorithms are offered, if any of those fits.
     """
     with contextlib.ExitStack() as opened:
+        if runtime.is_accelerated():
+            # Costs are counted in the CPU's units. On a GPU, these timings would be of launches.
+            opened.enter_context(runtime.using("cpu"))
         seed = draft.settings.run.seed
         inspected = inspect(draft.factory, draft.settings.env, 0, opened, seed, allowance)
         info, allowance, reasons = inspected.info, inspected.allowance, list[str]()

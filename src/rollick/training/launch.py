@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from rollick import runtime
 from rollick.callbacks.base import Callback
 from rollick.callbacks.console import Display
 from rollick.callbacks.users import find_missing
@@ -25,6 +26,7 @@ from rollick.training.conclusion import Conclusion
 from rollick.training.introduction import introduction
 from rollick.training.judging import judges_for
 from rollick.training.outputs import Outputs
+from rollick.training.placement import belongs_on_cpu
 from rollick.training.resuming import Earlier
 from rollick.training.signals import Signals
 from rollick.training.step_cap import cap_steps
@@ -89,6 +91,8 @@ def open_trainer(
         request = attempts.request_of(first, progress.attempt)
     problem, config = prepare(request, earlier.path if earlier else None, saved, opened)
     config = dataclasses.replace(config, first=first)
+    if belongs_on_cpu(config, problem.inspected):
+        (computing or opened).enter_context(runtime.using("cpu"))
     built = build(config, problem.inspected, progress, opened, problem.log, debug)
     hosts.check_can_spread(built)
     config, cap = cap_steps(built, problem.inspected)

@@ -22,6 +22,7 @@ from rollick.maths.trees import firmly_typed
 
 # A slice ends once this many episodes have, so that their records always fit.
 MOST_EPISODES = 2048
+FEW_ENVS = 64  # whose steps are too little work to share between threads
 
 
 class SliceStats(NamedTuple):
@@ -44,7 +45,7 @@ class CompiledDriver(Driver):
         self._slice = packed_state.in_place(
             self._work,
             np.zeros(3, np.int32),
-            tiny=loop.learns_little(packed_state.state) and env.num_envs <= 64,
+            tiny=loop.learns_little(packed_state.state) and env.num_envs <= FEW_ENVS,
             main=True,
         )
         self._begin = packed_state.in_place(self._start)
