@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from rollick import runtime
+from rollick import importing, runtime
 from rollick.datasets.columns import Columns
 from rollick.datasets.sources import make_absolute
 from rollick.errors import Refused
 from rollick.schedules import Linear, Piecewise, Schedule, pin
-from rollick.settings import Settings, setting, settings_of
+from rollick.settings import Function, Settings, setting, settings_of
 
 # Settings of `evaluate` that a run has too, with eval_ in front.
 EVALUATION = "max_steps", "epsilon", "stall_steps"
@@ -176,8 +176,15 @@ class RunOptions(Settings):
         most=10**9,
         fixed=True,
     )
-    demonstrations: str | None = setting(
-        None, "A log, as for --data, to fill replay with at the start.", fixed=True
+    demonstrations: Function | None = setting(
+        None, "A log, as for --data, or a script to play, to fill replay with first.", fixed=True
+    )
+    script_steps: int | None = setting(
+        None,
+        "Steps that such a script plays; a fifth of the budget, up to 10,000, if unset.",
+        least=1,
+        most=10**7,
+        fixed=True,
     )
     clone_updates: int = setting(
         0,
@@ -211,7 +218,7 @@ class RunOptions(Settings):
         most=4096,
     )
     init_from: str | None = setting(
-        None, "Start from the weights of this run or policy file.", fixed=True
+        None, "Start from the weights of this run or policy file, or copy a script.", fixed=True
     )
 
     @property
@@ -233,13 +240,18 @@ class RunOptions(Settings):
 
     @property
     def log(self) -> object:
-        """Return the log under either of its flags. Nothing else reads `demonstrations`."""
+        """Return the log under either of its flags, or the script that is to play it."""
         return self.demonstrations if self.data is None else self.data
 
     @property
+    def script(self) -> Function | None:
+        return self.demonstrations if importing.is_code(self.demonstrations) else None
+
+    @property
     def is_guided(self) -> bool:
-        """Return True if the run goes on from a policy and its log."""
-        return self.data is not None and self.init_from is not None
+        """Return True if the run goes on from a policy and its log, or from a script's clone."""
+        is_cloned = self.script is not None and self.clone_updates > 0
+        return is_cloned or (self.data is not None and self.init_from is not None)
 
     @property
     def is_paced(self) -> bool:

@@ -23,6 +23,7 @@ ENV, LOG, LOG_ALONE, LOG_AND_ENV = "environment", "log", "log alone", "log and e
 GUIDED, SINGLE, FROM_PYTHON = "policy and its log", "single instance", "stepped from Python"
 SELF_PLAY, FIXED_OPPONENT = "self-play", "fixed opponent"
 EVALUATED, ENV_ARGS, TUNED, OWN_LOOP = "evaluated", "arguments", "tuned", "own loop"
+SCRIPT = "script that plays the log"
 # These are known only once the environment is open.
 ONE_AGENT, TURNS, VECTOR = "one agent", "turns", "vector environment"
 # These are known from its spaces.
@@ -90,6 +91,10 @@ CONFLICTS = (
         "{flag} works on an environment that rollick steps. With a Learner, do it in your loop.",
     ),
     Conflict(
+        (OWN_LOOP, SCRIPT),
+        "A script needs an environment to play, and a Learner has none. Give it as base=.",
+    ),
+    Conflict(
         (OWN_LOOP, "hindsight"),
         "--hindsight asks the environment how other goals would be rewarded, and a Learner has "
         "none to ask. Leave it out.",
@@ -109,6 +114,15 @@ CONFLICTS = (
     ),
     # A log, alone or beside an environment.
     *_each(ENV, "columns clone_updates", "{flag} needs a log. Give --data.", (LOG,)),
+    Conflict(
+        ("script_steps",),
+        "--script-steps is for a script. Give one as --demonstrations.",
+        (SCRIPT,),
+    ),
+    Conflict(
+        (SCRIPT, "base"),
+        "A run either corrects a script, with --base, or learns to replace it. Leave one out.",
+    ),
     Conflict(
         ("data", "demonstrations"), "--data and --demonstrations both give the log. Give one."
     ),
@@ -452,6 +466,7 @@ def find_features(draft: Draft, info: EnvInfo | None) -> set[str]:
         LOG_ALONE: not has_env,
         LOG_AND_ENV: has_env and run.log is not None,
         GUIDED: run.is_guided,
+        SCRIPT: run.script is not None,
         SINGLE: has_env and settings.is_single_instance,
         OWN_LOOP: isinstance(settings.factory, Outside),
         FROM_PYTHON: bool(run.workers or options.need_python or not run.twin),

@@ -15,7 +15,7 @@ from rollick.envs.notes import Caution, Fault
 from rollick.errors import Refused, warn
 from rollick.evaluation import versus
 from rollick.evaluation.script import load_controller
-from rollick.resolve import auto, logs, opening, served, starting
+from rollick.resolve import auto, logs, opening, scripted, served, starting
 from rollick.resolve.compatibility import check_combination
 from rollick.resolve.problem import Problem
 from rollick.resolve.rules import apply_rules
@@ -61,9 +61,13 @@ def _open_environment(
         # What is no player is refused here, and not blamed on an environment.
         load_controller(run.opponent)
         draft = dataclasses.replace(draft, factory=versus.against(draft.factory, run.opponent))
-    # A checkpoint's replay has all that is needed of the log.
-    log: Dataset | None = None if saved or run.log is None else logs.read(draft, resumed)
     allowance = starting.survey_allowance(draft.settings)
+    log: Dataset | None = None
+    # A checkpoint's replay has all that is needed of the log.
+    if run.script and not saved:
+        draft, log = scripted.demonstrate(draft, allowance)
+    elif run.log is not None and not saved:
+        log = logs.read(draft, resumed)
     if draft.algorithm == AUTO:
         draft = auto.choose_algorithm(draft, allowance, log)
     if not saved:

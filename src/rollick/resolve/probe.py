@@ -14,6 +14,7 @@ from jaxtyping import Array, PyTree
 
 from rollick.core import Actions, Episode, Frame, Parameterised
 from rollick.envs.allowance import Round, SurveyAllowance
+from rollick.envs.episodes import is_faulted
 from rollick.envs.vector.compiled import CompiledEnv
 from rollick.envs.vector.host import HostEnv
 from rollick.envs.vector.monitor import Step
@@ -193,7 +194,7 @@ def _play(
                 play.actions.append(action)
                 play.rewards.append(float(np.ravel(step.reward)[0]))
                 own.append(_record(old.current, action, step, own[-1] if own else None))
-            if step.episode:
+            if step.episode and not is_faulted(step.episode):
                 play.episodes.append((step.episode, step.truncated and not step.terminated))
         before, is_waiting = env.latest, not play.episodes and is_within(until_an_end)
         if len(play.seconds) >= FEWEST_ROUNDS and not (is_within(usual) or is_waiting):

@@ -8,7 +8,7 @@ import numpy as np
 
 from rollick.config.run import RunOptions
 from rollick.core import Episode, Finished
-from rollick.envs.episodes import COST, episode_means, logged_as
+from rollick.envs.episodes import COST, episode_means, is_faulted, logged_as
 from rollick.storage import stopwatch
 
 SURVEY, EVALUATION = "the survey", "evaluation"  # among the purposes of steps
@@ -56,6 +56,7 @@ class Progress:
     other_steps: dict[str, int] = field(default_factory=dict)  # by purpose, apart from training's
     step_cap: int | None = None  # on all the steps that a single instance takes
     longest_episode: int = 0
+    faults: int = 0  # steps of training that raised, each of which cut an episode
     evaluation: dict[str, Any] = field(default_factory=dict)  # the latest one's step and metrics
     is_best_stale: bool = False  # whether evaluation has changed since it scored the best policy
     masked: list[str] = field(default_factory=list)  # who has been given a mask
@@ -84,6 +85,9 @@ class Progress:
 
     def add(self, finished: Finished, options: RunOptions) -> None:
         self.episodes += 1
+        if is_faulted(finished.episode):
+            self.faults += 1
+            return
         self.longest_episode = max(self.longest_episode, finished.episode.length)
         if self.unseen_costs:
             self.unseen_costs = [x for x in self.unseen_costs if x not in finished.episode.metrics]
@@ -111,9 +115,10 @@ class Progress:
     def take_unlogged(self) -> dict[str, float]:
         """Summarise the episodes since the last log line as metrics."""
         episodes, self.unlogged = [Episode(*episode) for episode in self.unlogged], []
+        faults = {"train/faults": float(self.faults)} if self.faults else {}
         if not episodes:
-            return {}
-        return {
+            return faults
+        return faults | {
             "train/return": float(np.mean([episode.score for episode in episodes])),
             "train/length": float(np.mean([episode.length for episode in episodes])),
             "train/recent_return": float(np.mean(self.recent)),

@@ -53,6 +53,8 @@ class Conclusion(Callback):
             onward = "Score the policy with: rollick eval"
         lines = [progress.reached, f"Finished {work} in {progress.elapsed:.1f} s."]
         lines.append(self._steps_in_all(steps))
+        if progress.faults:
+            lines.append(f"Faults, where a step raised, cut {progress.faults:,} of the episodes.")
         if paused := stopwatch.shared.paused - self.paused_before:
             lines.append(
                 f"It was suspended for {paused:.0f} s, which did not count toward its time."

@@ -125,10 +125,12 @@ class Evaluations(Callback):
         self.deadline, self.quota = stopwatch.now() + allowance.seconds, allowance.quota
         try:
             yield
-        except Interrupted:
+        except Interrupted as reason:
             if self.interrupted():
                 raise
-            warn("An evaluation was given up, to end on time. Lower --eval-episodes.")
+            warn(
+                str(reason) or "An evaluation was given up, to end on time. Lower --eval-episodes."
+            )
 
     def _select(self, policy: Policy) -> Evaluation:
         """Score a policy on the run's fixed episodes, and keep it if it is the best so far."""
