@@ -38,6 +38,7 @@ HOW = {
     "a limit on change": ({}, {"max_change": 0.5, "ordered": "all"}, "--max-change"),
     "a base controller": ({}, {"base": f"{combined_probes.__file__}:rest"}, "--base"),
     "hindsight": ({"goals": True}, {"hindsight": "future"}, "hindsight"),
+    "novelty": ({}, {"novelty": True}, "--novelty"),
     "durations": ({}, {"durations": True}, "--durations"),
     "workers": ({}, {"workers": 1}, "--workers"),
     "several devices": ({}, {"devices": 2}, "--devices"),

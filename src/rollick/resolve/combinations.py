@@ -137,7 +137,7 @@ CONFLICTS = (
     *_each(
         LOG_ALONE,
         "episodes workers vary_env prioritised hindsight store_above opponent pointer "
-        "clone_updates",
+        "clone_updates novelty",
         "{flag} needs an environment to train on. With a log alone, leave it out.",
     ),
     *_each(
@@ -235,7 +235,7 @@ CONFLICTS = (
     ),
     *_each(
         SELF_PLAY,
-        "joint same_action data demonstrations hindsight limit pointer",
+        "joint same_action data demonstrations hindsight limit pointer novelty",
         "{flag} does not work in self-play of {env}. Leave it out, or give a fixed --opponent.",
     ),
     *_each(TURNS, "action_repeat", "{flag} does not work in self-play of {env}. Leave it out."),
@@ -323,6 +323,11 @@ CONFLICTS = (
         "{algorithm} cannot point at an item (--pointer). Use {others}.",
         algorithms=lambda kind: not kind.can_point,
     ),
+    Conflict(
+        ("novelty",),
+        "{algorithm} learns from whole returns, and would ignore --novelty. Use {others}.",
+        algorithms=lambda kind: kind.controls_resets and not has_replay(kind),
+    ),
     Conflict(("memory",), None, (), lambda kind: not kind.can_remember),
     Conflict(("hindsight",), None, (), lambda kind: not has_replay(kind)),
     Conflict((MIXED,), None, (), _lacks("mixed")),
@@ -381,6 +386,7 @@ KINDS = {
     "a limit on change": {"max_change"},
     "a base controller": {"base", FROM_PYTHON},
     "hindsight": {"hindsight"},
+    "novelty": {"novelty"},
     "durations": {"durations"},
     "workers": {"workers", FROM_PYTHON},
     "several devices": {"devices"},
