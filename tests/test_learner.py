@@ -139,7 +139,7 @@ def test_it_goes_on_from_its_folder_and_refuses_another_run(monkeypatch):
             learner.act(START, episode="third")
         learner.abandon("lost")
         learner.act(START, episode="third")
-        with pytest.raises(rollick.Refused, match="Another process"):
+        with pytest.raises(rollick.Refused, match="Another Learner in this program"):
             rollick.Learner(BOX, TWO, out="run")
         raise KeyboardInterrupt
     with pytest.raises(rollick.Refused, match="a run of dqn, not ppo"):

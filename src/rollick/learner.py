@@ -36,6 +36,8 @@ from rollick.training.signals import NoSignals
 MOST_EPISODES = 10_000  # that are in progress at once
 USUAL_STEPS, USUAL_ITEMS = 100_000, 64
 
+_open_folders: set[Path] = set()  # of this process's Learners
+
 
 @dataclass
 class OpenEpisode:
@@ -75,6 +77,11 @@ class Learner:
         factory = Outside.with_spaces(observation_space, action_space)
         settings, path = _as_one_environment(settings), Path(out) if out else None
         callbacks = as_callbacks(list_callbacks(callback))
+        if path and path.resolve() in _open_folders:
+            raise Refused(
+                f"Another Learner in this program has {path} open. Call its close first, or choose "
+                "another out."
+            )
         place: Path | Earlier | None = path
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as computing:
             computing.enter_context(runtime.own_settings())
@@ -89,6 +96,8 @@ class Learner:
                 request, place, callbacks, opened, NoSignals(), quiet, computing=computing
             )
             self._session = BackgroundSession(trainer) if background else Session(trainer)
+            _open_folders.add(resolved := trainer.path.resolve())
+            opened.callback(_open_folders.discard, resolved)
             self._opened = opened.pop_all()
         self._actor = self._session.actor
         self._codec, self._options = trainer.config.codec, trainer.config.env
@@ -307,10 +316,10 @@ def _new_request(
     if not isinstance(preset, str) and given.keys().isdisjoint({"steps", "episodes", "minutes"}):
         usual["steps"] = USUAL_STEPS
     has_lists = any(is_list(leaf) for _, leaf in structure.leaves(factory.recipe.observation_space))
-    # Changing its recipe midway would take the episodes in progress from under the user's loop.
-    settings = settings | {"fallbacks": None}
     if has_lists and given.keys().isdisjoint({"most_items", "pointer"}):
         usual["most_items"] = USUAL_ITEMS
+    # A config may have these, but a change of recipe would drop the episodes in progress.
+    settings = settings | {"fallbacks": None}
     return request_for(algorithm, factory, config, preset, None, **usual | settings)
 
 

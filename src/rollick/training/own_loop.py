@@ -34,11 +34,12 @@ class Session:
         assert isinstance(trainer.driver, OwnLoopDriver)
         self.trainer, self.driver = trainer, trainer.driver
         self.device, self.settings = jax.default_device.value, _read_settings()
-        self.lock = threading.RLock()  # over the trainer's state
         self.final: Policy | None = None  # that the run gives, once it is over
         self.failure: Exception | None = None
         self.has_raised = False
         self.actor = self.driver.open_actor(in_background)
+        # This guards the trainer's state, which the actor shares unless it has its own copy.
+        self.lock = threading.RLock() if in_background else self.actor.lock
         self._begin_slice()
         if trainer.is_over:
             self.actor.seal()
@@ -55,14 +56,15 @@ class Session:
 
     def work(self) -> None:
         """Do all the learning, and whatever else, that the steps so far have made due."""
-        while self._has_work:
-            with self.computing():
-                self._take_turn()
+        with self.lock:
+            while self._has_work:
+                with self.computing():
+                    self._take_turn()
 
     def close(self, waits: bool) -> None:
         """Save the run, if it has not ended. Seal the actor first."""
-        if not (self.final or self.failure):
-            with self.computing():
+        with self.lock, self.computing():
+            if not (self.final or self.failure):
                 self._take_turn(is_last=True)
 
     def check(self) -> None:

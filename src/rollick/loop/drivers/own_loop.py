@@ -5,6 +5,7 @@ in place of the buffer. The driver stores what that delivers, and learns. The tw
 unless learning is in the background, where the actor has a copy that is now and then merged.
 """
 
+import collections
 import copy
 import dataclasses
 import math
@@ -164,6 +165,8 @@ class OwnLoopDriver(Driver):
         self.like, self.wide = _in_first_room(env, loop), wide
         # The trainer is shown none pending, since in the background there may always be some.
         self.owed, self.pending_batches = self.pending_batches, 0
+        # Steps wait here to be stored, so that Ctrl-C between two pieces loses neither.
+        self.pieces = collections.deque[list[Staged[Row]]]()
 
     @staticmethod
     def blank(loop: Loop, env: Frame, seeds: Array) -> RunState:
@@ -209,20 +212,18 @@ class OwnLoopDriver(Driver):
 
     @property
     def has_work(self) -> bool:
-        return bool(self.owed or self.actor.staging.deliveries)
+        return bool(self.owed or self.pieces or self.actor.staging.deliveries)
 
     def advance(self, until_step: float, until_episode: float) -> None:
         """Store every step that has been delivered, and take one piece of the updates owed."""
-        pieces = [
-            rows[start : start + self.capacity]
-            for rows in self._exchange()
-            for start in range(0, len(rows), self.capacity)
-        ]
-        for piece in pieces[:-1]:
+        pieces, size = self.pieces, self.capacity
+        for rows in self._exchange():
+            pieces += [rows[start : start + size] for start in range(0, len(rows), size)]
+        while len(pieces) > 1:
             # A rollout is learned from as soon as it is full, before the next is written over it.
-            self._work(piece, int(self.actor.staging.is_rollout))
+            self._work(pieces.popleft(), int(self.actor.staging.is_rollout))
         if pieces or self.owed:
-            self._work(pieces[-1] if pieces else [], PIECE)
+            self._work(pieces.popleft() if pieces else [], PIECE)
 
     def _work(self, staged: list[Staged[Row]], batches: int) -> None:
         self.owed = int(self._store_and_learn(*self._pack(staged, batches)))
