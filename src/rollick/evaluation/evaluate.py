@@ -15,7 +15,7 @@ from gymnasium.vector import VectorEnv
 from rollick import sb3
 from rollick.config.run import OPPONENTS, RANDOM, SELF, opponent_named
 from rollick.core import Episode
-from rollick.envs.episodes import COST, OVER, counts_absence, is_within
+from rollick.envs.episodes import COST, OVER, counts_absence, is_faulted, is_within
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
@@ -81,6 +81,7 @@ class Evaluation:
     rating: float | None = None  # during self-play
     training_return: float | None = None  # during a run with a validation split, on the other one
     transcripts: Sequence[Transcript] = field(default=(), repr=False, compare=False)
+    faults: int = 0  # further episodes, which were cut by a step that raised and are left out
 
     @staticmethod
     def concatenate(parts: Sequence["Evaluation"]) -> "Evaluation":
@@ -94,6 +95,7 @@ class Evaluation:
             lengths=[each for part in parts for each in part.lengths],
             metrics=metrics,
             cut=sum(part.cut for part in parts),
+            faults=sum(part.faults for part in parts),
             limits=parts[0].limits,
             transcripts=[each for part in parts for each in part.transcripts],
         )
@@ -178,6 +180,7 @@ class Evaluator:
         self.codec = codec or codec_for_scripts(self.info)
         self.actions: collections.deque[np.ndarray] = collections.deque(maxlen=KEPT_ACTIONS)
         self.on_steps: Callable[[int], None] = lambda steps: None  # hears how many each call took
+        self.replays_faults = True  # whether an episode in which a step raised is replaced
         self.usual = factory.adapter.evaluation_defaults
         self.env_options = dataclasses.replace(
             env_options, reward_function=None, end_on_life_loss=False
@@ -234,16 +237,18 @@ class Evaluator:
             chance.seed_space()
         else:
             player = FramePlayer(controller, self.codec, options.stochastic)
-        rounds = play_rounds(
-            envs, self.codec, self.env_options, plan, player, chance, on_step, on_reset
-        )
+        env_options = self.env_options
+        if on_step:
+            # What has been shown or traced of an episode cannot be left out afterwards.
+            env_options = dataclasses.replace(env_options, max_faults=0)
+        rounds = play_rounds(envs, self.codec, env_options, plan, player, chance, on_step, on_reset)
         played: dict[int, tuple[Episode, Transcript]] = {}
         transcribers = [Transcriber(step) for step in next(rounds).steps]
         numbers = [itertools.count(index, num_envs) for index in range(num_envs)]
-        taken = 0
+        taken = faults = 0
         self.actions.clear()
         try:
-            while len(played) < options.episodes:
+            while len(played) + (0 if self.replays_faults else faults) < options.episodes:
                 if interrupted():
                     raise Interrupted
                 actions, steps = next(rounds)
@@ -253,13 +258,17 @@ class Evaluator:
                     self.actions.append(actions if all(valid) else actions[valid])
                 for index, step in enumerate(steps):
                     transcript = transcribers[index].add(actions[index], step)
-                    if step.episode and transcript:
+                    if is_faulted(step.episode):
+                        faults += 1
+                    elif step.episode and transcript:
                         played[next(numbers[index])] = step.episode, transcript
         finally:
-            self.on_steps(taken)
+            self.on_steps(taken + faults)
+        if not played:
+            raise Interrupted("An evaluation was given up, since a step raised in each episode.")
         episodes, transcripts = zip(*(played[number] for number in sorted(played)), strict=True)
-        limits = self.env_options.limits or None
-        return dataclasses.replace(_summary(episodes, cap), limits=limits, transcripts=transcripts)
+        summary, limits = _summary(episodes, cap), self.env_options.limits or None
+        return dataclasses.replace(summary, limits=limits, transcripts=transcripts, faults=faults)
 
 
 @sb3.explains_keywords
