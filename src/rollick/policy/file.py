@@ -22,7 +22,9 @@ from rollick import importing, runtime, sb3
 from rollick.errors import Refused
 from rollick.files import check_format, checksum, write_atomically
 from rollick.networks import custom, heads
+from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.foreign import check_not_foreign
+from rollick.policy.model import Model
 from rollick.policy.policy import Policy, contents_of
 from rollick.policy.stored_parts import ADDED, NAMES, PARTS, STORED_FIELDS
 from rollick.policy.team import TeamPolicy, policy_of
@@ -138,6 +140,14 @@ def opened(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if description.pop("checksum", None) not in (None, _checksum(description, arrays)):
             raise ValueError("it has changed since it was written")
         return description, arrays
+
+
+def read_preprocessor(path: Path) -> Preprocessor:
+    """Return how a file's policy sees and moves, which needs none of the user's code."""
+    description, arrays = opened(path)
+    with _reading(path):
+        fields = description["model"]["fields"]
+        return _build(fields[STORED_FIELDS[Model]["preprocessor"]], arrays, None)
 
 
 def _checksum(description: Mapping[str, object], arrays: dict[str, np.ndarray]) -> str:

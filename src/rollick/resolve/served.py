@@ -8,7 +8,6 @@ from rollick.datasets.dataset import Dataset
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused, flag
 from rollick.policy import file as policy_file
-from rollick.policy.policy import contents_of
 from rollick.resolve.starting import read_form
 
 # How a policy sees and moves, which holds whatever algorithm goes on from it.
@@ -35,10 +34,8 @@ def go_on_from(draft: Draft, log: Dataset) -> Draft:
 
 def _keep_form(draft: Draft, origin: str) -> Draft:
     path = policy_file.file_of(Path(origin))
-    # Any function will do for a base, which is not called.
-    policy = policy_file.load(path, network=draft.settings.agent.network, base=print)
     names = [*KEPT.split(), *(["memory"] if draft.algorithm == AUTO else [])]
-    form = read_form(path, policy.about["algorithm"])
+    form = read_form(path, policy_file.opened(path)[0]["about"]["algorithm"])
     kept = {
         name: form[name]
         for name in names
@@ -48,7 +45,8 @@ def _keep_form(draft: Draft, origin: str) -> Draft:
     if kept:
         reason = f"As in {origin}, this run has {', '.join(map(flag, kept))}."
         draft = draft.add(Layer(Origin.POLICY, kept, (reason,)))
-    if not contents_of(policy).base:
+    actuator = policy_file.read_preprocessor(path).actuator
+    if actuator is None or actuator.correction is None:
         return draft
     reason = (
         f"{origin} corrects a base controller, and a log holds only what the two did together. The "
