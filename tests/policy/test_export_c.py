@@ -35,8 +35,8 @@ from rollick.agents import ALGORITHMS
 from rollick.cli import main
 from rollick.policy.export import c_operations, c_source, onnx_model
 from rollick.policy.export.c_loops import Program, array
-from rollick.policy.export.graph import trace
 from rollick.policy.export.inputs import inputs_of, nest_observation
+from rollick.policy.graph import trace
 
 # CC may name another compiler, or add flags.
 CC = shlex.split(os.environ.get("CC", "gcc"))

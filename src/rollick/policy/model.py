@@ -3,7 +3,7 @@
 import functools
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from typing import NamedTuple, TypeVar
@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import PyTreeDef
+from jax.tree_util import PyTreeDef, tree_flatten
 from jaxtyping import Array
 
 from rollick import importing, runtime
@@ -27,12 +27,17 @@ from rollick.networks.custom import NetworkCode
 from rollick.networks.heads import PolicyNetworks
 from rollick.networks.observer import Observer
 from rollick.networks.preprocessor import Preprocessor
+from rollick.policy import interpreter
+from rollick.policy.graph import Arrays, Graph, trace
+from rollick.policy.interpreter import Interpreter
 from rollick.settings import Function
 from rollick.spaces.base_controller import BaseController
 from rollick.spaces.codec import SpaceCodec
 from rollick.spaces.options import PolicyOptions
+from rollick.spaces.structure import Shape
 
 Result = TypeVar("Result")
+Form = tuple[Shape, np.dtype]
 
 
 class PolicyState(NamedTuple):
@@ -184,11 +189,34 @@ class Contents:
 
     @functools.cached_property
     def act(self) -> Callable[..., tuple[Array, PolicyState | None]]:
-        return self.compiled(Model.act)
+        return self._quickest(Model.act)
 
     @functools.cached_property
     def act_or_hold(self) -> Callable[..., tuple[Array, PolicyState]]:
-        return self.compiled(Model.act_or_hold)
+        return self._quickest(Model.act_or_hold)
+
+    def _quickest(self, method: Callable[..., Result]) -> Callable[..., Result]:
+        """Bind a function as `compiled` does, but run it in NumPy for arguments that suit that."""
+        (weights, structure_of_model), compiled = self._flat, self.compiled(method)
+
+        @functools.lru_cache(maxsize=64)
+        def prepare(structure: PyTreeDef, *forms: Form) -> tuple[Interpreter, PyTreeDef] | None:
+            with runtime.own_settings():
+                own = tuple((x.shape, x.dtype) for x in weights)
+                if not (traced := _traced(method, structure_of_model, structure, own + forms)):
+                    return None
+                graph, results = traced
+                return Interpreter(graph, weights, [shape for shape, _ in forms]), results
+
+        def call(*arguments: object) -> Result:
+            arrays, structure = tree_flatten(arguments)
+            forms = [(x.shape, x.dtype) for x in arrays if type(x) is np.ndarray]
+            if len(forms) < len(arrays) or not (prepared := prepare(structure, *forms)):
+                return compiled(*arguments)
+            run, results = prepared
+            return results.unflatten(run(arrays))
+
+        return call
 
     def __deepcopy__(self, memo: object) -> "Contents":
         """Nothing in it changes, so copies of a policy share it and its compiled code."""
@@ -232,3 +260,29 @@ def _compiled(
 ) -> Callable[..., Result]:
     """Compile over flat arrays, since flattening a model costs more than a small one's maths."""
     return jax.jit(lambda arrays, *args: method(structure_of_model.unflatten(arrays), *args))
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(
+    method: Callable[..., object],
+    structure_of_model: PyTreeDef,
+    structure: PyTreeDef,
+    forms: tuple[Form, ...],
+) -> tuple[Graph, PyTreeDef] | None:
+    """Return a function's graph and the structure of its results, if NumPy should run it."""
+    count, structures = structure_of_model.num_leaves, []
+
+    # JAX orders a dict by its keys.
+    def by_place(values: Iterable[Result]) -> dict[str, Result]:
+        return {f"{place:06}": value for place, value in enumerate(values)}
+
+    def call(given: Arrays) -> Arrays:
+        arrays, function = list(given.values()), _compiled(method, structure_of_model)
+        results, own = tree_flatten(function(arrays[:count], *structure.unflatten(arrays[count:])))
+        structures.append(own)
+        return by_place(results)
+
+    if any(dtype != jax.dtypes.canonicalize_dtype(dtype) for _, dtype in forms):
+        return None
+    graph = trace(call, by_place(jax.ShapeDtypeStruct(*form) for form in forms), folds=False)
+    return (graph, structures[0]) if interpreter.suits(graph) else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from rollick import runtime, sb3
 from rollick.core import MASK, SEEN, Frame
@@ -23,6 +24,7 @@ from rollick.spaces.observations import ObservationLayout
 from rollick.spaces.options import PolicyOptions
 from rollick.spaces.pointers import apply_pointer, resize_for_call
 from rollick.spaces.rows import TableColumns
+from rollick.spaces.structure import Shape
 
 # Facts that a policy file holds as JSON, such as the algorithm, the step and the score.
 About = dict[str, Any]
@@ -84,16 +86,25 @@ class Policy(sb3.ExplainsAttributes):
     ) -> tuple[PolicyState | None, Any]:
         frame, batch, actions = self._frame(observation, mask, state=state)
         state, frame, bases = self._ask_base(state, frame, observation, batch)
-        if (repeat := self._contents.options.action_repeat) > 1:
-            chosen, state = self._contents.act_or_hold(state, frame, words, repeat)
+        # A seed's samples depend on the size of the batch, so that is then left as it is.
+        if batch and words is None:
+            chosen, state = _call_padded(self._choose, batch, state, frame)
         else:
-            chosen, state = self._contents.act(state, frame, None, words)
+            chosen, state = self._choose(state, frame, words)
         if state and bases:
             state = state._replace(bases=bases)
-        return state, actions.decode(_on_host(chosen).reshape(*batch, -1))
+        rows = _on_host(chosen).reshape(*(batch or (1,)), -1)
+        return state, actions.decode(rows) if batch else actions.decode_each(rows)[0]
+
+    def _choose(
+        self, state: PolicyState | None, frame: Frame, words: np.ndarray | None = None
+    ) -> tuple[Array, PolicyState | None]:
+        if (repeat := self._contents.options.action_repeat) > 1:
+            return self._contents.act_or_hold(state, frame, words, np.array(repeat, np.int32))
+        return self._contents.act(state, frame, None, words)
 
     def _ask_base(
-        self, state: PolicyState | None, frame: Frame, observation: object, batch: tuple[int, ...]
+        self, state: PolicyState | None, frame: Frame, observation: object, batch: Shape
     ) -> tuple[PolicyState | None, Frame, tuple[BaseController, ...]]:
         """Put any base's action into the frame, and take its copies out of the state."""
         if (script := self._contents.base) is None:
@@ -135,7 +146,7 @@ class Policy(sb3.ExplainsAttributes):
             bases=tuple(x.fork() for x in self._state.bases)
         )
         state, frame, _ = self._ask_base(state, frame, observation, batch)
-        values = _on_host(self._contents.compiled(Model.value)(state, frame, action))
+        values = self._ask(Model.value, batch, state, frame, action)
         return values if batch else values[0].tolist()
 
     def probabilities(self, observation: object, *, mask: object = None) -> Any:
@@ -146,7 +157,7 @@ class Policy(sb3.ExplainsAttributes):
         if not self._actions.takes_mask:
             raise Refused("Continuous actions have no list of chances. Sample them with seed=...")
         frame, batch, actions = self._frame(observation, mask, state=self._state)
-        chances = self._ask(Model.chances, frame)
+        chances = self._ask(Model.chances, batch, self._state, frame)
         sizes = actions.controls.sizes if actions.controls else chances.shape[-1:]
         if len(sizes) > chances.shape[1]:
             # Its options are every combination, so each choice's are the sums over the others.
@@ -166,11 +177,11 @@ class Policy(sb3.ExplainsAttributes):
                 "train c51, qrdqn, iqn or fqf."
             )
         frame, batch, _ = self._frame(observation, None, False, self._state)
-        values, probabilities = self._ask(Model.returns, frame)
+        values, probabilities = self._ask(Model.returns, batch, self._state, frame)
         return (values, probabilities) if batch else (values[0], probabilities[0])
 
-    def _ask(self, method: Callable[..., object], *arguments: object) -> np.ndarray:
-        return _on_host(self._contents.compiled(method)(self._state, *arguments))
+    def _ask(self, method: Callable[..., object], batch: Shape, *rows: object) -> np.ndarray:
+        return np.array(_on_host(_call_padded(self._contents.compiled(method), batch, *rows)))
 
     def _frame(
         self,
@@ -178,9 +189,10 @@ class Policy(sb3.ExplainsAttributes):
         mask: object,
         heeds_mask: bool = True,
         state: PolicyState | None = None,
-    ) -> tuple[Frame, tuple[int, ...], Layout]:
+    ) -> tuple[Frame, Shape, Layout]:
         """Return the frame, its batch shape, and the actions as they fit any list in it."""
-        layout, batch = self._observations, tuple[int, ...]()
+        layout = self._observations
+        batch: Shape = ()
         observation = self._contents.codec.observation_from(observation)
         is_bare = mask is not None and not isinstance(observation, Mapping)
         if is_bare and {leaf.path for leaf in layout.leaves} == {(SEEN,), (MASK,)}:
@@ -206,9 +218,7 @@ class Policy(sb3.ExplainsAttributes):
             raise Refused(f"The observed list {reason.fault}; {reason.fix}.") from None
         return frame, batch, codec.actions
 
-    def _flags(
-        self, actions: Layout, mask: Any, batch: tuple[int, ...], heeds_mask: bool
-    ) -> np.ndarray:
+    def _flags(self, actions: Layout, mask: Any, batch: Shape, heeds_mask: bool) -> np.ndarray:
         if mask is None:
             if heeds_mask and self.about.get("masked"):
                 raise Refused(NO_MASK.format(""))
@@ -238,7 +248,19 @@ def _row(batch: Any, index: int) -> object:
     return tuple(_row(x, index) for x in batch) if isinstance(batch, tuple) else batch[index]
 
 
+def _call_padded(function: Callable[..., Any], batch: Shape, *rows: object) -> Any:
+    """Call a function with a batch made up to a power of two, so that a new size is seldom met."""
+    count = math.prod(batch)
+    if count.bit_count() <= 1:
+        return function(*rows)
+    places = np.arange(2 ** count.bit_length()) % count
+    results = function(*jax.tree.map(lambda x: _on_host(x)[places], rows))
+    return jax.tree.map(lambda x: _on_host(x)[:count], results)
+
+
 def _on_host(arrays: object) -> np.ndarray:
+    if type(arrays) is np.ndarray:
+        return arrays
     with runtime.own_settings():
         return np.array(arrays)
 

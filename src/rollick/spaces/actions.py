@@ -153,7 +153,7 @@ class ActionLayout(Layout):
         pairs = (pair for leaf in self.leaves for pair in zip(leaf.low, leaf.high, strict=True))
         return tuple(int(high - low) + 1 for low, high in pairs)
 
-    @property
+    @functools.cached_property
     def spec(self) -> Continuous | Choices:
         if self.kind == "continuous":
             return Continuous(len(self.sizes))

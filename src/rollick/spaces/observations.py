@@ -158,10 +158,10 @@ class ObservationLayout:
             and observation.shape == self._lone_vector
             and observation.dtype.char in "fd"
             and xp is np
-            and not batch
+            and batch in ((), (1,))
             and np.vdot(observation, observation) < LARGEST
         ):
-            return Frame(observation.astype(np.float32), None, (), None)
+            return Frame(np.array(observation, np.float32, ndmin=len(batch) + 1), None, (), None)
         numbers, categories, pictures = [], [], []
         for leaf in self.leaves:
             value = self.value_at(observation, leaf, batch)
@@ -228,7 +228,8 @@ class ObservationLayout:
             value: Array = self.list_at(observation, self.lists[0])
             return (len(value),) if self.lists[0].is_batch(value) else ()
         leaf = self.leaves[0]
-        shape = np.shape(structure.at(observation, leaf.path))
+        value = structure.at(observation, leaf.path)
+        shape = value.shape if type(value) is np.ndarray else np.shape(value)
         return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
 
     def fault(self, observation: object, batch: Shape = ()) -> str | None:

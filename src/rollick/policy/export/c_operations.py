@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rollick.policy.export.c_loops import Expression, Program, array, combine
-from rollick.policy.export.graph import Graph, Operation, Value, unwritable
+from rollick.policy.graph import Graph, Operation, Value, unwritable
 
 Axes = Sequence[int]
 

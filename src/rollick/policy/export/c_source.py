@@ -16,8 +16,8 @@ from rollick.policy.export import c_vectors
 from rollick.policy.export.c_loops import Program, array, check_exact, write_array
 from rollick.policy.export.c_operations import FUNCTIONS, write_graph
 from rollick.policy.export.function import PolicyFunction, Status
-from rollick.policy.export.graph import Arrays, trace
 from rollick.policy.export.inputs import Input
+from rollick.policy.graph import Arrays, trace
 from rollick.spaces.rows import columns_for, observed_shapes
 from rollick.spaces.structure import Shapes
 

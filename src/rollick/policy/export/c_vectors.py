@@ -10,8 +10,8 @@ import numpy as np
 from rollick.core import MASK
 from rollick.errors import Refused
 from rollick.policy.export.function import PolicyFunction, Status, decode_action
-from rollick.policy.export.graph import Arrays
 from rollick.policy.export.inputs import name_for
+from rollick.policy.graph import Arrays
 
 FEWEST_STEPS, MOST_STEPS = 3, 16
 MOST_NUMBERS = 1024  # in all the observations, unless that leaves too few steps

@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike
 
 from rollick.core import MASK
 from rollick.maths.moments import Moments
-from rollick.policy.export.graph import Arrays, Graph, Operation, trace
 from rollick.policy.export.inputs import (
     Input,
     by_name,
@@ -23,6 +22,7 @@ from rollick.policy.export.inputs import (
     nest_observation,
     observed_mask,
 )
+from rollick.policy.graph import Arrays, Graph, Operation, trace
 from rollick.policy.model import PolicyState
 from rollick.policy.policy import About, Policy, contents_of
 from rollick.spaces.actions import ActionLayout, ActionLeaf

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
 from rollick.policy.export.function import PolicyFunction, Status, forms_of
-from rollick.policy.export.graph import Arrays, Operation, trace
+from rollick.policy.graph import Arrays, Operation, trace
 
 OPSET = 17
 # JAX's primitives that are one operator with the same operands.

@@ -1,4 +1,4 @@
-"""This module traces a JAX function to one flat list of operations, which every writer reads."""
+"""This module traces a JAX function to one flat list of operations, for ONNX, C and NumPy."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Graph:
-    """A graph has no calls, nothing twice, nothing unused, and nothing of constants alone."""
+    """A graph has no calls, nothing twice and nothing unused."""
 
     inputs: dict[str, Tensor]
     operations: list[Operation]
@@ -96,12 +96,15 @@ def _unusual_form(operation: Operation) -> str | None:
 
 
 def trace(
-    function: Callable[[Arrays], Arrays], inputs: Mapping[str, jax.ShapeDtypeStruct]
+    function: Callable[[Arrays], Arrays],
+    inputs: Mapping[str, jax.ShapeDtypeStruct],
+    folds: bool = True,
 ) -> Graph:
+    """If it `folds`, JAX computes each operation of constants alone, and must compile for that."""
     with jax.disable_jit(False):
         traced, forms = jax.make_jaxpr(function, return_shape=True)(dict(inputs))
     # JAX flattens a dict in the order of its keys.
-    tensors, flattener = {name: Tensor() for name in sorted(inputs)}, _Flattener()
+    tensors, flattener = {name: Tensor() for name in sorted(inputs)}, _Flattener(folds)
     outputs = dict(zip(sorted(forms), flattener.inline(traced, [*tensors.values()]), strict=True))
     needed, operations = set(map(id, outputs.values())), []
     for operation in reversed(flattener.operations):
@@ -112,7 +115,8 @@ def trace(
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, folds: bool) -> None:
+        self.folds = folds
         self.operations: list[Operation] = []
         self.literals: dict[Hashable, np.ndarray] = {}
         # The operands are kept with the results, so that their ids are never used again.
@@ -153,7 +157,7 @@ class _Flattener:
             # ONNX reads a size of 0 as "unchanged". Only a join uses such an array, and skips it.
             return [np.zeros([x if isinstance(x, int) else 1 for x in sizes], forms[-1].dtype)]
         is_constant = not any(isinstance(x, Tensor) for x in operands)
-        if is_constant and all(isinstance(x, int) for x in sizes):
+        if self.folds and is_constant and all(isinstance(x, int) for x in sizes):
             results = primitive.bind(*operands, **params)
             return results if primitive.multiple_results else [results]
         tensors = [Tensor() for _ in equation.outvars]
