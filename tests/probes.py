@@ -25,9 +25,13 @@ class Probe(gymnasium.Env):
         return self.start(), {}
 
     def step(self, action):
-        assert self.action_space.contains(action), action
-        assert getattr(action, "dtype", None) == self.action_space.dtype, action
-        answer = self.move(action)
+        try:
+            assert self.action_space.contains(action), action
+            assert getattr(action, "dtype", None) == self.action_space.dtype, action
+            answer = self.move(action)
+        except AssertionError as error:
+            # A run would go on past an ordinary exception, and the test would miss it.
+            raise SystemExit(f"The probe's assertion failed: {error}") from error
         return answer if len(answer) == 5 else (*answer, {})
 
 

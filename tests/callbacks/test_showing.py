@@ -144,7 +144,8 @@ def test_mails_with_the_plot_arrive_on_the_way_and_at_the_end(mailbox):
 
 def test_a_failure_is_mailed_with_its_cause(mailbox):
     with pytest.raises(rollick.RunFailed):
-        train("ppo", probes.Wander, env_args={"fail_at": 50, "how": "raise"}, notify=True)
+        failing = {"fail_at": 50, "how": "raise"}
+        train("ppo", probes.Wander, env_args=failing, max_faults=0, notify=True)
     (mail,) = mailbox
     assert (
         mail["subject"].endswith("failed")

@@ -170,7 +170,7 @@ def test_an_error_in_the_users_code_shows_their_traceback_and_the_copy():
     with pytest.raises(
         rollick.RunFailed, match=r"(?s)Copy 1 .* step 50.*probes.py.*simulator broke"
     ):
-        train("dqn", lambda: next(num_envs), num_envs=2, out="run")
+        train("dqn", lambda: next(num_envs), num_envs=2, max_faults=0, out="run")
     assert rollick.load("run").about["step"] == 98
 
 

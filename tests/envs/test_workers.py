@@ -72,7 +72,7 @@ def test_a_failed_worker_ends_the_run_with_a_checkpoint_and_no_process_left(how,
             return super().fail(answer)
 
     with pytest.raises(rollick.RunFailed, match=message) as failure:
-        train("dqn", OneFails, workers=4, out="run")
+        train("dqn", OneFails, workers=4, max_faults=0, out="run")
     assert time.time() - Path("failed").stat().st_mtime < 10
     assert failure.match(r"Worker \d failed")
     assert not psutil.Process().children()

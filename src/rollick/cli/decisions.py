@@ -35,7 +35,7 @@ def run_eval(words: list[str]) -> None:
         nargs="+",
         action="append",
         metavar="WORD",
-        help="An argument of the environment, then values to repeat it all with. May be repeated.",
+        help="An argument of the environment, then values or LOW..HIGH to play. May be repeated.",
     )
     parser.add_argument("--trace", metavar="FILE", help="A .csv or .parquet, with a row a step.")
     parser.add_argument(
@@ -102,6 +102,8 @@ def _print_score(comparison: Comparison) -> None:
         print(f"mean {words}")
     if result.cut:
         print(f"{result.cut} were cut at {max(result.lengths):,} steps; --max-steps changes that.")
+    if result.faults:
+        print(f"{result.faults} more were cut by a step that raised, and are left out.")
 
 
 def _print_comparison(result: Comparison) -> None:
@@ -122,6 +124,8 @@ def _print_comparison(result: Comparison) -> None:
         if own.cut:
             cut = f"{own.cut} episodes of {name} were cut at {max(own.lengths):,} steps"
             print(f"{cut}; --max-steps changes that.")
+        if own.faults:
+            print(f"{own.faults} more of {name} were cut by a step that raised, and are left out.")
         for words in () if own.keeps_limits else own.costs_in_words():
             print(f"For {name}, mean {words}.")
     for rival in result.against:

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from rollick.core import MASK
 from rollick.datasets import minari
+from rollick.envs.episodes import is_faulted
 from rollick.envs.factory import EnvFactory
 from rollick.envs.info import info_of
 from rollick.envs.options import EnvOptions
@@ -99,14 +100,15 @@ def _play(
     # The policy repeats its own actions, and not the environment, so the data set has every frame.
     rounds = play_rounds([env], codec, EnvOptions(), plan, player, chance, moments.append)
     next(rounds)
-    episodes = []
-    for number in range(options.episodes):
-        chance.begin(plan.seed_for(0, number), plan.cap or 0)
+    episodes: list[list[tuple[object, ...]]] = []
+    while len(episodes) < options.episodes:
+        chance.begin(plan.seed_for(0, len(episodes)), plan.cap or 0)
         moments.clear()
         steps = list[Step]()
         while not (steps and steps[-1].episode):
             steps += next(rounds).steps
-        episodes.append(_as_minari_episode(moments, steps))
+        if not is_faulted(steps[-1].episode):
+            episodes.append(_as_minari_episode(moments, steps))
     return episodes
 
 

@@ -57,7 +57,9 @@ def open_evaluator(
         notes.append("Evaluation is off: a vector environment needs --eval-env for it.")
         return None
     notes.append("There is one instance only, so evaluations wait for the end of an episode.")
-    return Evaluator(envs, factory, *spaces, options.opponent)
+    evaluator = Evaluator(envs, factory, *spaces, options.opponent)
+    evaluator.replays_faults = False  # since every step of the instance is counted
+    return evaluator
 
 
 def open_training_evaluator(config: Config, opened: contextlib.ExitStack) -> Evaluator | None:

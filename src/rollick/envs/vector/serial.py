@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rollick import importing
-from rollick.core import ACT, IDLE, Frame
+from rollick.core import ACT, IDLE, Episode, Frame
 from rollick.envs.access import Access, carry_out
+from rollick.envs.episodes import FAULT
 from rollick.envs.options import EnvOptions
 from rollick.envs.protocols import AgentId, Info
 from rollick.envs.vector.base import SHARED, EpisodePlan
+from rollick.envs.vector.faults import Faults
 from rollick.envs.vector.monitor import Monitor, Reward, Step
 from rollick.envs.vector.team_monitor import TeamMonitor
 from rollick.spaces.codec import SpaceCodec, mask_method
@@ -47,6 +49,11 @@ class SubEnv:
         self.rewarded_at = 0
         self.idle: Step | None = None
         self.masked_agents: set[AgentId] = set()  # of a team
+        self.faults = Faults(options.max_faults)
+
+    @property
+    def where_it_raised(self) -> str:
+        return f"Copy {self.index} of the environment raised at its step {self.monitor.steps}"
 
     def reset(self, seeding: int) -> Step:
         frame = self.begin(seeding)
@@ -73,7 +80,10 @@ class SubEnv:
         monitor = self.monitor
         monitor.steps += 1
         monitor.length += 1
-        observation, reward, terminated, truncated, info = self.repeat(action)
+        answer = self.repeat(action)
+        if isinstance(answer, Exception):
+            return self.after_fault(answer)
+        observation, reward, terminated, truncated, info = answer
         if self.plan.stall_steps:
             self.rewarded_at = monitor.length if np.any(reward) else self.rewarded_at
             truncated = truncated or monitor.length - self.rewarded_at >= self.plan.stall_steps
@@ -115,6 +125,7 @@ class SubEnv:
             duration=duration,
         )
         self.episodes_left -= 1
+        self.faults.streak.clear()
         if self.episodes_left <= 0:
             self.idle = Step(frame, monitor.no_reward)
             return step
@@ -123,18 +134,43 @@ class SubEnv:
         )
         return step._replace(first_frame=self.begin(seeding), seeding=seeding)
 
+    def after_fault(self, error: Exception) -> Step:
+        """Cut the episode at the step before, as a time limit would, and start another."""
+        monitor = self.monitor
+        self.faults.add(error, self.where_it_raised, monitor.length)
+        assert monitor.latest
+        episode = Episode(monitor.score, monitor.length - 1, {FAULT: True})
+        cut = Step(monitor.latest, monitor.no_reward, truncated=True, episode=episode)
+        # Frames of a repeated action may have run up a cost and a duration already.
+        monitor.take_cost()
+        monitor.take_duration()
+        # In training a new seed starts a new log, so a resume never has to repeat a fault. An
+        # evaluation plays the episode afresh, and keeps its seeds for the episodes that follow.
+        seeding = self.seeding + 1 if self.plan.is_endless else None
+        try:
+            return cut._replace(first_frame=self.begin(seeding), seeding=seeding)
+        except Exception as second:
+            first = importing.user_failure(self.where_it_raised, error)
+            raise importing.user_failure(f"{first}\nThen it could not be reset", second) from second
+
     def lost_life(self, info: Info) -> bool:
         if "lives" not in info:
             raise self.monitor.failure("--end-on-life-loss reads info['lives'], which is missing")
         before, self.lives = self.lives, info["lives"]
         return before is not None and info["lives"] < before
 
-    def repeat(self, action: object) -> tuple[object, Reward, bool, bool, Info]:
-        """Hold one action. The reward is the one to learn from; the monitor keeps the score."""
+    def repeat(self, action: object) -> tuple[object, Reward, bool, bool, Info] | Exception:
+        """Hold one action, and give the answer or what the environment raised.
+
+        The reward is the one to learn from. The monitor keeps the score.
+        """
         total: Reward = 0.0
         for _ in self.repeats:
-            # An environment may write into the array that it is given.
-            result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
+            try:
+                # An environment may write into the array that it is given.
+                result = self.env.step(copy.deepcopy(action) if self.reuses_action else action)
+            except Exception as error:
+                return error
             if not (isinstance(result, (tuple, list)) and len(result) == 5):
                 raise self.monitor.failure(
                     "step must return (observation, reward, terminated, truncated, info)"
@@ -208,8 +244,5 @@ class SerialVecEnv:
             try:
                 steps.append(method(each, argument))
             except BaseException as error:
-                where = (
-                    f"Copy {each.index} of the environment raised at its step {each.monitor.steps}"
-                )
-                raise importing.blame(where, error) from error
+                raise importing.blame(each.where_it_raised, error) from error
         return steps
