@@ -26,6 +26,7 @@ from rollick.settings import settings_of
 
 # Those that an automatic choice prefers, if the settings that were given leave it several.
 USUAL = "ppo", "sac", "dqn", "pqn", "mappo", "maddpg", "mpdqn"
+CLONING_UPDATES = 3000
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,27 @@ def request_for(
         algorithm, env = None, algorithm
     algorithm = (written.algorithm or AUTO) if algorithm is None else algorithm
     factory = factory_for(written, env, env_args, settings)
-    settings = written.complete(settings)
+    settings = _with_script_cloned(written.complete(settings))
     stored = {name: value for name, value in written.settings.items() if name not in settings}
+    stored = _with_script_cloned(stored)
     return Request.of(
         algorithm, factory, written.preset if preset is True else preset, stored, settings
     )
+
+
+def _with_script_cloned(settings: dict[str, object]) -> dict[str, object]:
+    """A script has no weights to start from, so it gives demonstrations and those are cloned."""
+    script = settings.get("init_from")
+    if not importing.is_code(script):
+        return settings
+    logs = (settings_of(RunOptions)[x].read(settings.get(x)) for x in ("data", "demonstrations"))
+    if any(log is not None and not (importing.is_code(log) and log == script) for log in logs):
+        raise Refused(
+            "A script as --init-from plays the log that is copied, and a run has one log. Leave "
+            "out --data and --demonstrations."
+        )
+    cloned = {"init_from": None, "demonstrations": script}
+    return {"clone_updates": CLONING_UPDATES} | settings | cloned
 
 
 def factory_for(

@@ -8,7 +8,7 @@ from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
 from rollick.config.config import RunSettings
 from rollick.config.layers import Draft, Layer, Origin
-from rollick.config.request import list_having
+from rollick.config.request import CLONING_UPDATES, list_having
 from rollick.envs.allowance import SurveyAllowance
 from rollick.envs.options import EnvOptions
 from rollick.errors import Refused
@@ -18,7 +18,6 @@ from rollick.resolve.problem import Problem
 from rollick.schedules import Exponential, Linear, Piecewise
 from rollick.settings import settings_of
 
-CLONING_UPDATES = 3000
 # These are fixed within a run, but are no part of a policy's form, or would be code to import.
 NOT_INHERITED = "limit", "max_episode_steps", "network", "buffer_size", "random_steps"
 

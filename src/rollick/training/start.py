@@ -54,7 +54,7 @@ def _load_dataset(built: Built, logged: Logged, state: RunState, say: Say) -> Ru
         state = demonstrations.filled(state, logged, gamma)
     else:
         state = demonstrations.preloaded(loop, state, logged)
-        if run.data is not None:
+        if run.data is not None or run.script:
             state = demonstrations.with_rewards_of(logged.log, state, gamma)
     teacher = built.origin if built.copies_origin else None
     if updates := run.clone_updates or (demonstrations.COPYING_UPDATES if teacher else 0):

@@ -40,6 +40,11 @@ class StepCap:
         return self.progress.other_steps.get(EVALUATION, 0) if self.is_evaluated else 0
 
     @property
+    def _left(self) -> int:
+        """The steps for training and for the evaluations to come. One that raised was taken too."""
+        return self.steps - self.options.survey_steps - self.spent - self.progress.faults
+
+    @property
     def episode_length(self) -> int:
         """A better policy may last longer, so the time limit is planned for wherever it fits."""
         if self.time_limit and self.time_limit <= self.allowance:
@@ -60,7 +65,7 @@ class StepCap:
             episodes = (1 + self.rivals) * self.options.eval_episodes
         affordable = max(self.allowance - self.spent, 0) // self.episode_length
         reserve = min(episodes, affordable) * self.episode_length
-        return self.steps - self.options.survey_steps - self.spent - reserve
+        return self._left - reserve
 
     def quota_on_the_way(self, step: int) -> Quota:
         """Evaluations before the end spend their part of the allowance evenly over the run."""
@@ -72,7 +77,7 @@ class StepCap:
 
     def quota_at_the_end(self, step: int, evaluations: int) -> Quota:
         """Share what is left among the `evaluations` that are still to come."""
-        left = self.steps - self.options.survey_steps - self.spent - step
+        left = self._left - step
         evaluations += self.rivals
         most = self.episodes if self.progress.evaluation else self.options.eval_episodes
         episodes = min(max(left, 0) // evaluations // self.episode_length, most)
@@ -82,7 +87,7 @@ class StepCap:
 def cap_steps(built: Built, inspected: Inspected) -> tuple[Config, StepCap | None]:
     """On a single instance, the survey's steps are written down and come out of the budget."""
     config, progress, taken = built.config, built.progress, inspected.allowance.taken
-    progress.count_steps(SURVEY, taken)
+    progress.count_steps("the script" if config.run.script else SURVEY, taken)
     if not config.run.has_own_steps:
         progress.step_cap = config.run.steps
     if not (progress.step_cap and (inspected.is_single or built.shares_env)):
