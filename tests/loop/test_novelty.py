@@ -32,8 +32,8 @@ class Lock(gymnasium.Env):
 
 
 def cells_of(numbers):
-    blank, every = jnp.zeros(numbers.shape[1]), np.ones(len(numbers), bool)
-    ruler = Ruler(blank, blank).including(numbers, every, True, True)
+    numbers, blank, every = jnp.array(numbers), jnp.zeros(2), jnp.ones(len(numbers), bool)
+    ruler = Ruler(blank, blank).including(numbers, every, every[0], every[0])
     return np.array(hash_cells(ruler.codes(numbers), None))
 
 
@@ -53,7 +53,7 @@ def test_a_prize_is_a_gain_or_an_escape_from_constant_charges(usual, last, is_pr
     def step(reward, terminated=False, truncated=False):
         ends = np.array([terminated or truncated])
         flags = np.array([terminated]), np.array([truncated]), np.array([True]), ends, ends
-        return Timestep(None, np.float32([reward]), *flags, None)
+        return Timestep(None, jnp.float32([reward]), *map(jnp.array, flags), None)
 
     prizes = Prizes.none(1)
     for count in range(1, 5):

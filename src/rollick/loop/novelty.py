@@ -29,6 +29,7 @@ from rollick.maths.trees import where_env
 TABLE_BITS, EPISODE_BITS = 19, 10  # of a cell's hash, for the run's counts and an episode's visits
 # The steps in which the cells' sizes and the usual reward are measured, and nothing is counted.
 OPENING_STEPS, OPENING_ROUNDS = 500, 100
+UNCOUNTED, VISITED = 0, -1  # tags in place of a cell: for such a step, and for a second visit
 STRENGTH = 3  # the return of a bonus of one deviation at every step, where the task's is about 1
 MUTED = 0.1  # of the task's rewards until a prize, since normalising makes any small charge large
 # An episode with a prize lowers the weight this much, and one without raises it. So it stays at 0
@@ -65,7 +66,7 @@ class Prizes(NamedTuple):
         ends = timestep.finished | valid & (age % LONGEST_TRY == 0)
         change = (ends * jnp.where(has_won, -FADING, RETURNING)).sum()
         return Prizes(
-            charged=self.charged + share * (mean_where(reward < 0, valid) - self.charged),
+            charged=self.charged + share * (mean_where(1.0 * (reward < 0), valid) - self.charged),
             charge=self.charge + share * (mean_where(jnp.minimum(reward, 0), valid) - self.charge),
             longest=longest,
             age=jnp.where(timestep.first, 0, age),
@@ -155,7 +156,8 @@ class Novelty(Extension[NoveltyState]):
             sizes=sizes.restart(timestep.first),
             weight=run.clock.read(self.agent.novelty_weight or 0) * jnp.maximum(prizes.need, 0),
         )
-        return own, transition._replace(tags=is_first_visit[:, None] * cells)
+        is_again = is_counted & ~is_first_visit[:, None]
+        return own, transition._replace(tags=jnp.where(is_again, VISITED, cells))
 
     def on_batch(
         self, own: NoveltyState, batch: Experience, reward_scale: Array | float
@@ -167,8 +169,10 @@ class Novelty(Extension[NoveltyState]):
             assert batch.tags is not None
             cells, discounts = batch.tags[..., None, :], batch.valid[..., None]
         rarity = jnp.where(cells > 0, jnp.maximum(own.counts[cells], 1) ** -0.5, 0).mean(-1)
-        centred = rarity - mean_where(rarity, discounts > 0)
-        deviation = jnp.sqrt(mean_where(centred**2, discounts > 0))
+        # Pricing an uncounted step as a familiar one would punish wherever only the opening went.
+        is_priced = (discounts > 0) & (cells != UNCOUNTED).any(-1)
+        centred = is_priced * (rarity - mean_where(rarity, is_priced))
+        deviation = jnp.sqrt(mean_where(centred**2, is_priced))
         bonus = (discounts * centred).sum(-1) / jnp.maximum(deviation, 1e-6)
         bonus = bonus[..., None] if self.spec.team else bonus
         unit = STRENGTH * max(1 - self.agent.gamma, 0.01) * own.sizes.size(largest_return=5)
