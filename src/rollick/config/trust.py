@@ -21,7 +21,7 @@ from rollick.errors import Refused
 # Whatever these hold with a colon in it is imported or launched.
 NAMING_CODE = (
     *("algorithm", "env", "eval_env", "opponent", "eval_opponent"),
-    *("network", "reward_function", "metrics_function", "base"),
+    *("network", "reward_function", "metrics_function", "base", "demonstrations", "init_from"),
 )
 # Elsewhere this form is looked for, since an environment may import what its arguments name.
 CODE = re.compile(r"[\w./\\~-]{2}:[A-Za-z_][\w./-]*\W*$")

@@ -36,6 +36,13 @@ def learn_from(
         return with_extra_losses(
             agent, lambda x, y: agent.learn(x, y, clock, key), clock, key, state, batch
         )
+    if (names := _overridden(agent)) and not any(
+        map(_is_trainable, jax.tree.leaves(state, _is_trainable))
+    ):
+        raise Refused(
+            f"{type(agent).__name__} takes no gradients, so its {names[0]} would do nothing. Leave "
+            "it out, or change the reward."
+        )
     learned = agent.learn(state, batch, clock, key)
     if missed := [name for name in _overridden(agent) if name not in learned.metrics]:
         raise Refused(
