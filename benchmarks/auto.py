@@ -163,11 +163,10 @@ def table_of(rows: list[Row], tasks: dict[str, Task]) -> str:
         every, auto = [x for runs in own.values() for x in runs], own["auto"]
         minutes = distinct(shown(x["minutes"]) for x in every) + f" of {task.minutes:g}"
         facts = name + "‡" * task.held_out, shown(floors[name]), shown(task.reference), minutes
-        chosen, commits = (distinct(x[key] for x in auto) for key in ("chose", "commit"))
-        lines.append([*facts, chosen, *cells, commits])
+        lines.append([*facts, distinct(x["chose"] for x in auto), *cells])
     means = (f"{interquartile_mean(np.array(scores[x])):.2f}" if scores[x] else "" for x in METHODS)
-    lines.append(["interquartile mean", "", "", "", "", *means, ""])
-    return markdown(["task", "floor", "reference", "minutes", "chose", *METHODS, "commit"], lines)
+    lines.append(["interquartile mean", "", "", "", "", *means])
+    return markdown(["task", "floor", "reference", "minutes", "chose", *METHODS], lines)
 
 
 def main() -> None:

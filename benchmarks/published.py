@@ -88,6 +88,8 @@ CASES = {
     },
     **{name: each._replace(best=False) for name, each in UNSTEADY.items()},
 }
+HEADLINE = *BODIES, "Breakout-fqf", "Pong-qrdqn", "PongNoFrameskip-qrdqn"
+CASES |= {name: CASES[name]._replace(part="headline") for name in HEADLINE}
 
 if __name__ == "__main__":
     main("published", CASES, __doc__)

@@ -1,9 +1,9 @@
-"""Write the marked tables of docs/results.md, and the pictures of docs/curves.md, from results/."""
+"""Write the marked tables of the pages of results, and the pictures of curves, from results/."""
 
+import importlib
 import math
 import re
 
-import auto
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from scoring import HERE, RESULTS, Row, recorded
@@ -11,12 +11,14 @@ from tabulating import of_seeds, scores
 
 DOCS = HERE.parent / "docs"
 MARKED = re.compile(r"(<!-- from (\w+)\.jsonl(?:: (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
+PAGES = DOCS / "results.md", DOCS / "scores.md"
+OWN_TABLES = "auto", "own_loop"
 COLUMNS = 4
 
 
 def with_tables(page: str) -> str:
     def filled(marks: re.Match[str]) -> str:
-        table = auto.table if marks[2] == "auto" else scores
+        table = importlib.import_module(marks[2]).table if marks[2] in OWN_TABLES else scores
         rows = [x for x in recorded(RESULTS / f"{marks[2]}.jsonl") if x.get("part") == marks[3]]
         return f"{marks[1]}\n{table(rows)}\n\n{marks[4]}"
 
@@ -43,7 +45,7 @@ def curves(rows: list[Row]) -> Figure:
 
 
 if __name__ == "__main__":
-    page = DOCS / "results.md"
-    page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
     for name in re.findall(r"images/curves-(\w+)", (DOCS / "curves.md").read_text("utf-8")):
         curves(recorded(RESULTS / f"{name}.jsonl")).savefig(DOCS / f"images/curves-{name}.png")

@@ -20,13 +20,15 @@ def distinct(texts: Iterable[str]) -> str:
 
 
 def markdown(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    rows = heads, ["---"] * len(heads), *lines
+    """A column with nothing in it is left out."""
+    columns = [column for column in zip(heads, *lines, strict=True) if any(column[1:])]
+    rows = zip(*([head, "---", *cells] for head, *cells in columns), strict=True)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 def scores(rows: list[Row]) -> str:
     """A line for each case. Steps and minutes are medians."""
-    lines, is_published = [], any("published" in row for row in rows)
+    lines = []
     for case in sorted({row["case"] for row in rows}, key=str.lower):
         runs = of_seeds(rows, case=case)
         figures = (
@@ -41,13 +43,12 @@ def scores(rows: list[Row]) -> str:
                 distinct(x["algorithm"] for x in runs),
                 distinct(str(x["seed"]) for x in runs),
                 "; ".join(figures),
-                *[runs[0].get("published", "")] * is_published,
+                runs[0].get("published", ""),
                 bar,
                 f"{sum(x['meets'] for x in runs)} of {len(runs)}" * bool(bar),
                 shown(np.median([x["steps"] for x in runs])) if "steps" in runs[0] else "",
                 f"{minutes:.{1 + (minutes < 1)}f}",
-                distinct(x["commit"] for x in runs),
             ]
         )
-    heads = ["case", "algorithm", "seeds", "by seed", *["published"] * is_published]
-    return markdown([*heads, "aim", "met", "steps", "minutes", "commit"], lines)
+    heads = "case", "algorithm", "seeds", "by seed", "published", "aim", "met", "steps", "minutes"
+    return markdown(heads, lines)

@@ -22,6 +22,7 @@ from rollick.settings import Setting, settings_of
 
 MOST_VALUES = 64  # of a list, in `Setting.read`
 BOUNDS = {"least": "at least", "above": "above", "most": "at most", "below": "below"}
+EVERYDAY = "train", "resume", "load", "evaluate", "compare", "Run", "Policy", "Learner", "Callback"
 COLUMNS = "flag", "meaning", "default", "limits", "on resume"
 
 
@@ -137,15 +138,29 @@ def _text(text: str | None) -> str:
 
 
 def api_page() -> str:
-    return "\n\n".join(map(_module_section, (rollick, parts)))
+    algorithms = {kind.__name__ for kind in ALGORITHMS.values()}
+    others = sorted({*rollick.__all__} - {*EVERYDAY} - algorithms, key=_functions_first)
+    sections = (
+        _section("Everyday", rollick, EVERYDAY),
+        _section("Algorithms", rollick, sorted(algorithms)),
+        _section("Other tools and results", rollick, others),
+        _section(
+            "Advanced: parts of an algorithm", parts, sorted(parts.__all__, key=_functions_first)
+        ),
+    )
+    return "\n\n".join(sections)
 
 
-def _module_section(module: ModuleType) -> str:
+def _functions_first(name: str) -> tuple[bool, str]:
+    return name[0].isupper(), name
+
+
+def _section(title: str, module: ModuleType, names: Iterable[str]) -> str:
     entries = []
-    for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
+    for name in names:
         thing, path = inspect.unwrap(getattr(module, name)), f"{module.__name__}.{name}"
         is_defined = inspect.isfunction(thing) or inspect.isclass(thing)
         if is_defined and thing.__module__.startswith("rollick."):
             path = f"{thing.__module__}.{name}"
         entries.append(f"::: {path}\n    options:\n      show_root_full_path: false")
-    return "\n\n".join([f"## {module.__name__}", *entries])
+    return "\n\n".join([f"## {title}", *entries])
