@@ -22,6 +22,7 @@ class Curve(Callback):
         self.thread = ThreadPoolExecutor(1)
         self.drawing: Future[ModuleType] | Future[None] | None = None
         self.extra = Extra(f"Drawing {run / CURVE}")
+        self.is_live = True  # if not, it is drawn only at the end
 
     def picture(self) -> bytes | None:
         """Return the curve as a PNG, or None if it cannot be drawn."""
@@ -37,6 +38,8 @@ class Curve(Callback):
             write_atomically(self.run / CURVE, self._draw())
 
     def on_status(self, status: Status) -> None:
+        if not self.is_live:
+            return
         if self.drawing is None:
             self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
         elif self.drawing.done() and self.timer.is_due:

@@ -10,6 +10,7 @@ import jax
 
 from rollick import runtime
 from rollick.callbacks.base import Counts
+from rollick.callbacks.curve import Curve
 from rollick.errors import RunFailed
 from rollick.loop.drivers.base import SLICE_SECONDS
 from rollick.loop.drivers.own_loop import OwnLoopDriver
@@ -19,12 +20,6 @@ from rollick.training.trainer import Trainer
 
 BREATH = 2e-4  # seconds between two turns in the background, in which a waiting thread gets its own
 UNCHANGED = contextlib.nullcontext()
-OPTIONS = *runtime.ASSUMED, jax.default_device
-
-
-def _read_settings() -> list[object]:
-    """Reading JAX's settings takes a tenth as long as applying them, which matters at each step."""
-    return [option.value for option in OPTIONS]
 
 
 class Session:
@@ -33,7 +28,7 @@ class Session:
     def __init__(self, trainer: Trainer, in_background: bool = False) -> None:
         assert isinstance(trainer.driver, OwnLoopDriver)
         self.trainer, self.driver = trainer, trainer.driver
-        self.device, self.settings = jax.default_device.value, _read_settings()
+        self.device = jax.default_device.value
         self.final: Policy | None = None  # that the run gives, once it is over
         self.failure: Exception | None = None
         self.has_raised = False
@@ -47,7 +42,10 @@ class Session:
 
     def computing(self) -> contextlib.AbstractContextManager[None]:
         """Apply the run's settings of JAX, which must not hold while the user's own code runs."""
-        return UNCHANGED if _read_settings() == self.settings else self._applying_settings()
+        # Reading them takes far less time than applying them, which matters at each step.
+        hold = all([option.value in (value, None) for option, value in runtime.ASSUMED.items()])
+        is_on_device = jax.default_device.value == self.device
+        return UNCHANGED if hold and is_on_device else self._applying_settings()
 
     @contextlib.contextmanager
     def _applying_settings(self) -> Iterator[None]:
@@ -134,6 +132,10 @@ class BackgroundSession(Session):
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer, in_background=True)
+        for callback in trainer.callbacks:
+            if isinstance(callback, Curve):
+                # Drawing holds the interpreter's lock for 5 ms at a time, and actions would wait.
+                callback.is_live = False
         self.woken, self.is_closing = threading.Event(), False
         self.thread = threading.Thread(target=self._run, name="rollick.Learner", daemon=True)
         self.thread.start()

@@ -22,8 +22,10 @@ STAGGERED = 4
 
 
 class Lane(NamedTuple):
+    """A lane is kept in NumPy's arrays, which a step cannot donate."""
+
     words: np.ndarray
-    large: list[Array]  # that are not packed
+    large: list[np.ndarray]  # that are not packed
 
 
 class Lanes:
@@ -88,7 +90,8 @@ class Lanes:
         self.lifted[lane], self.seated = before, None
 
     def _lift(self, arrays: Sequence[Array]) -> Lane:
-        return Lane(np.array(arrays[0])[self.is_own], [arrays[place] for place in self.places])
+        large = [np.array(arrays[place]) for place in self.places]
+        return Lane(np.array(arrays[0])[self.is_own], large)
 
 
 def _start_extensions(state: RunState, wide: Sequence[Extension]) -> dict[int, np.ndarray]:

@@ -58,7 +58,7 @@ class Outbox:
 
 
 class Actor:
-    """Hold `lock` to use it. Its calls leave the arrays that they read as they are."""
+    """An actor chooses each action and records each step. Hold `lock` to use it."""
 
     def __init__(
         self, loop: Loop, packed_state: PackedState, like: Frame, wide: Sequence[Extension]
@@ -92,11 +92,16 @@ class Actor:
             return after._replace(buffer=state.buffer), [answer, *rest]
 
         nothing = PackedTimestep.of([Step(jax.tree.map(lambda x: x[0], like))], loop.spec)
-        self.call = packed_state.compile(step, (nothing,), tiny=True, donates=False)
+        self.call = packed_state.compile(step, (nothing,), tiny=True)
         # Compiling now spares the first action the wait.
-        before = list(packed_state.arrays)
+        before, packed_state.arrays = self._snapshot(), self._snapshot()
         self.blank_row = self._unpack_answer(self.call(nothing))[1]
         packed_state.arrays = before
+
+    def _snapshot(self) -> list[Array]:
+        """List the state's arrays, with a copy of each that a step would donate."""
+        arrays = enumerate(self.packed_state.arrays)
+        return [np.array(array) if i in self.call.changed else array for i, array in arrays]
 
     def take_step(self, lane: int, step: Step, is_whole: bool = True) -> np.ndarray:
         """Record any outcome that the step has, and return the action for any new frame.
@@ -150,7 +155,7 @@ class Actor:
         """Hand over every step so far, and no later one."""
         if self.sealed is None:
             self.staging.flush()
-            self.sealed = list(self.packed_state.arrays)
+            self.sealed = self._snapshot()
 
 
 class OwnLoopDriver(Driver):

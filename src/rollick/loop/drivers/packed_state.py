@@ -126,14 +126,8 @@ class PackedState:
         return self.compile(function, examples, tiny, main)
 
     def compile(
-        self,
-        function: Change,
-        examples: tuple[PyTree, ...],
-        tiny: bool,
-        main: bool = False,
-        donates: bool = True,
+        self, function: Change, examples: tuple[PyTree, ...], tiny: bool, main: bool = False
     ) -> InPlace:
-        """Unless it `donates`, a call leaves the arrays that it replaces as they were."""
         changed: list[int] = []
 
         @jax.jit
@@ -159,10 +153,7 @@ class PackedState:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return apply(arrays, *args)
 
-        options = {
-            "donate_argnums": 0 if donates else (),
-            "compiler_options": runtime.compiler_options(tiny),
-        }
+        options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
         given = ([self.arrays[i] for i in indices] for indices in (changed, read))
         compiled = (
             self._compile_main(trimmed, (*given, *examples), **options)
