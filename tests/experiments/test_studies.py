@@ -31,7 +31,7 @@ from rollick.config.request import request_for
 from rollick.experiments import cluster, sweep, tune
 from rollick.experiments.processes import Processes
 from rollick.experiments.trials import Trial
-from rollick.reports.report import Record
+from rollick.reports.groups import Record
 from rollick.settings import settings_of
 from rollick.storage import folder
 

@@ -13,7 +13,7 @@ from pytest import approx
 import rollick
 from rollick.cli import main
 from rollick.reports import records
-from rollick.reports.report import Record, SeedGroup
+from rollick.reports.groups import Record, SeedGroup
 from rollick.reports.statistics import interquartile_mean, interval
 from rollick.storage.outcome import RunOutcome
 

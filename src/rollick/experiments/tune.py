@@ -23,7 +23,7 @@ from rollick.experiments.planning import StudyOptions, plan_trial
 from rollick.experiments.trials import Runner, Trial, raise_failures, run_all
 from rollick.files import check_replaceable, write_output
 from rollick.reports import records
-from rollick.reports.report import Record
+from rollick.reports.groups import Record
 from rollick.resolve.combinations import TUNED
 from rollick.resolve.compatibility import check_combination
 from rollick.settings import Setting

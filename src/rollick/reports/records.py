@@ -15,6 +15,7 @@ from rollick.errors import Refused, warn
 from rollick.files import check_replaceable, write_output
 from rollick.policy import file as policy_file
 from rollick.reports import pages, report
+from rollick.reports.groups import AXES, Record
 from rollick.reports.methods import Description
 from rollick.storage import folder, metrics, run_config
 from rollick.storage.checkpoint import Checkpoint
@@ -34,7 +35,7 @@ def run_folders(path: Path) -> Iterator[Path]:
         inner[:] = [name for name in inner if not name.startswith(folder.SET_ASIDE)]
 
 
-def record(path: Path, show_env_args: bool = False) -> report.Record:
+def record(path: Path, show_env_args: bool = False) -> Record:
     """Read a run, with a warning for anything that has happened to its files."""
     config, lines = run_config.read(path), folder.read_metrics(path)
     written = config.trained
@@ -47,7 +48,7 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
     progress = folder.progress_of(path)
     is_whole = max((line["step"] for line in lines), default=0) >= progress.get("logged_at", 0)
     finished = folder.is_finished(path) and is_whole
-    columns = [*report.AXES, "eval/return" if written.env == NO_ENV else "train/recent_return"]
+    columns = [*AXES, "eval/return" if written.env == NO_ENV else "train/recent_return"]
     curve = [[line[name] for name in columns] for line in lines if columns[-1] in line]
 
     description = Description(path, written, show_env_args)
@@ -58,14 +59,14 @@ def record(path: Path, show_env_args: bool = False) -> report.Record:
     env_name = env.name if env.is_absolute() else description.env_name
     outcome = _outcome(path, lines, limits)
     costs = outcome.costs if outcome else _last_costs(lines, "train", limits)
-    return report.Record(
+    return Record(
         name=str(path),
         algorithm=Path(str(written.algorithm)).name,
         env=" ".join([env_name, *description.env_arguments]),
         seed=written.settings.get("seed", 0),
         settings=settings,
         finished=finished,
-        totals={axis: lines[-1][axis] if lines else 0 for axis in report.AXES},
+        totals={axis: lines[-1][axis] if lines else 0 for axis in AXES},
         curve=np.array(curve, float).reshape(-1, len(columns)),
         evaluation=outcome.score if outcome else None,
         env_folder=str(env.parent) if env.is_absolute() else "",
@@ -156,7 +157,7 @@ def write_report(
     return len(runs)
 
 
-def _with_folders_where_needed(runs: list[report.Record]) -> list[report.Record]:
+def _with_folders_where_needed(runs: list[Record]) -> list[Record]:
     """Files of one name in different folders are different environments."""
     folders = collections.defaultdict(set)
     for run in runs:
