@@ -1,10 +1,12 @@
 """`rollick.Learner`, as a program with a loop of its own uses it."""
 
 import json
+import runpy
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -142,8 +144,11 @@ def test_it_goes_on_from_its_folder_and_refuses_another_run(monkeypatch):
         with pytest.raises(rollick.Refused, match="Another Learner in this program"):
             rollick.Learner(BOX, TWO, out="run")
         raise KeyboardInterrupt
-    with pytest.raises(rollick.Refused, match="a run of dqn, not ppo"):
-        rollick.Learner(BOX, TWO, "ppo", out="run")
+    for other in ("ppo", rollick.PPO, rollick.PPO()):
+        with pytest.raises(rollick.Refused, match="a run of dqn, not ppo"):
+            rollick.Learner(BOX, TWO, other, out="run")
+    with pytest.raises(rollick.Refused, match="Give the spaces that it had"):
+        rollick.Learner(BOX, spaces.Discrete(2, start=1), out="run")
     with rollick.Learner(BOX, TWO, out="run", quiet=True) as again:
         assert (again.steps, chain_values(again.policy)) == (400, chain_values(learner.policy))
         play(again, [Chain()])
@@ -160,6 +165,20 @@ def test_in_the_background_it_makes_every_update_that_was_due():
     last = read_metrics(Path("run"))[-1]
     assert (last["step"], last["updates"]) == (1000, 1000 - 200)
     assert chain_values(learner.policy) == approx(Chain.VALUES, abs=0.1)
+
+
+def test_threads_can_share_it():
+    def play_alone(name):
+        env = Chain()
+        observation, _ = env.reset()
+        while not learner.is_over:
+            observation, reward, *ends, _ = env.step(learner.act(observation, episode=name))
+            learner.observe(observation, reward, *ends, episode=name)
+            observation = env.reset()[0] if any(ends) else observation
+
+    with open_learner(Chain(), steps=600) as learner, ThreadPoolExecutor(4) as threads:
+        list(threads.map(play_alone, range(4)))
+    assert chain_values(learner.policy) == approx(Chain.VALUES, abs=0.05)
 
 
 def test_with_nothing_to_evaluate_on_it_keeps_the_policy_from_before_a_collapse():
@@ -183,6 +202,7 @@ def test_with_nothing_to_evaluate_on_it_keeps_the_policy_from_before_a_collapse(
         ((BOX, BOX, "erl"), {}, "starts and stops each episode"),
         ((BOX, TWO), {"action_repeat": 2}, "do it in your loop"),
         ((BOX, TWO), {"eval_every": 100}, "needs an eval_env"),
+        ((BOX, TWO), {"env_args": {"size": 2}}, "Your loop makes the environment"),
         ((BOX, TWO), {"gama": 0.9}, "Did you mean gamma"),
     ],
 )
@@ -259,6 +279,27 @@ def test_a_failure_is_raised_in_the_loop_and_the_run_is_saved(background):
     with pytest.raises((ZeroDivisionError, rollick.RunFailed), match="dashboard broke"), learner:
         play(learner, [Chain()])
     assert rollick.load("run").about["step"] >= 100
+
+
+@slow
+@pytest.mark.parametrize(
+    ("algorithm", "changes"),
+    [("dqn", {"novelty": True, "background": True}), ("sac", {"model_share": 0.5})],
+    ids=str,
+)
+def test_options_that_join_the_loop_follow_interleaved_episodes(algorithm, changes):
+    envs = [Chain(not is_discrete(algorithm)) for _ in range(3)]
+    with open_learner(envs[0], algorithm, steps=900, **changes) as learner:
+        play(learner, envs)
+    assert chain_values(learner.policy) == approx(Chain.VALUES, abs=0.2)
+
+
+@slow
+def test_the_simpy_example_beats_its_workshops_rule(capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "workshop.py"), run_name="__main__")
+    last = capsys.readouterr().out.splitlines()[-1].replace(",", "")
+    learned, rule = (int(word) for word in last.split() if word.isdigit())
+    assert learned < 0.9 * rule
 
 
 KILLED = """

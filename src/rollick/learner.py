@@ -23,10 +23,12 @@ from rollick.config.run import prepare_process
 from rollick.envs.outside import Outside, Reader
 from rollick.envs.vector.monitor import Step
 from rollick.errors import Refused
+from rollick.policy import file as policy_file
 from rollick.policy.model import PolicyState
-from rollick.policy.policy import Policy, act_from
+from rollick.policy.policy import Policy, act_from, contents_of
 from rollick.spaces import structure
 from rollick.spaces.lists import is_list
+from rollick.spaces.pointers import resize_for_space
 from rollick.storage import folder, run_config
 from rollick.training.launch import open_trainer
 from rollick.training.own_loop import BackgroundSession, Session
@@ -35,6 +37,12 @@ from rollick.training.signals import NoSignals
 
 MOST_EPISODES = 10_000  # that are in progress at once
 USUAL_STEPS, USUAL_ITEMS = 100_000, 64
+ONLY_FOR_TRAIN = {
+    "env": "Your loop steps the environment. To evaluate on one, give eval_env.",
+    "env_args": "Your loop makes the environment. For an eval_env, give eval_env_args.",
+    "seeds": "Open one for each seed, with its own seed and out.",
+    "debug": "To stop at a breakpoint in an algorithm, use rollick.train with debug=True.",
+}
 
 _open_folders: set[Path] = set()  # of this process's Learners
 
@@ -75,6 +83,8 @@ class Learner:
         **settings: object,
     ) -> None:
         factory = Outside.with_spaces(observation_space, action_space)
+        if odd := next((name for name in settings if name in ONLY_FOR_TRAIN), None):
+            raise Refused(f"A Learner takes no {odd}. {ONLY_FOR_TRAIN[odd]}")
         settings, path = _as_one_environment(settings), Path(out) if out else None
         callbacks = as_callbacks(list_callbacks(callback))
         if path and path.resolve() in _open_folders:
@@ -88,6 +98,7 @@ class Learner:
             if path and folder.holds_run(path):
                 going_on = _reopen(path, algorithm, factory, trust, settings)
                 request, place = opened.enter_context(going_on)
+                _check_spaces(path, factory.recipe, request.settings.own_code)
             else:
                 request = _new_request(algorithm, factory, config, preset, trust, settings)
                 if path:
@@ -336,12 +347,32 @@ def _reopen(
             f"{path} holds a run that no Learner made. Choose another out. To start from that "
             f"run's policy, add init_from={str(path)!r}."
         )
-    if isinstance(algorithm, str):
-        name = algorithm.strip().rpartition(":")[2].lower()
-        if name not in (AUTO, (trained := str(written.algorithm).rpartition(":")[2]).lower()):
-            raise Refused(f"{path} holds a run of {trained}, not {name}. Choose another out.")
-        algorithm = None if name == AUTO else algorithm
+    name, trained = _name_algorithm(algorithm or AUTO), _name_algorithm(str(written.algorithm))
+    if name not in (AUTO, trained):
+        raise Refused(f"{path} holds a run of {trained}, not {name}. Choose another out.")
+    algorithm = None if name == AUTO else algorithm
     if "eval_env" in settings and written.settings["eval_env"] == "none":
         # Until now, evaluation was off for want of one.
         settings = {"eval_every": None} | settings
     return resuming(path, algorithm, factory, None, settings, trust)
+
+
+def _name_algorithm(algorithm: str | Agent | type[Agent]) -> str:
+    if isinstance(algorithm, str):
+        return algorithm.strip().rpartition(":")[2].lower()
+    return (algorithm if isinstance(algorithm, type) else type(algorithm)).__name__.lower()
+
+
+def _check_spaces(path: Path, given: gymnasium.Env, own_code: dict[str, Any]) -> None:
+    """A checkpoint fits any spaces of its shapes, though with other bounds it would act wrongly."""
+    try:
+        codec = contents_of(policy_file.load(path / policy_file.LATEST, **own_code)).codec
+    except Refused:
+        return  # There is none yet, or the checkpoint will write it again.
+    actions = resize_for_space(codec, given.action_space).actions
+    if not (codec.observations.fits(given.observation_space) and actions.fits(given.action_space)):
+        raise Refused(
+            f"{path} holds a run that reads {codec.observations} and gives {actions} actions, and "
+            f"these spaces are {given.observation_space} and {given.action_space}. Give the spaces "
+            "that it had, or choose another out."
+        )

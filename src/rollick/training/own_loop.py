@@ -43,7 +43,7 @@ class Session:
     def computing(self) -> contextlib.AbstractContextManager[None]:
         """Apply the run's settings of JAX, which must not hold while the user's own code runs."""
         # Reading them takes far less time than applying them, which matters at each step.
-        hold = all([option.value in (value, None) for option, value in runtime.ASSUMED.items()])
+        hold = all(option.value in (value, None) for option, value in runtime.ASSUMED.items())
         is_on_device = jax.default_device.value == self.device
         return UNCHANGED if hold and is_on_device else self._applying_settings()
 
