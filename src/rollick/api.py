@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
-from rollick import runtime, sb3
+from rollick import notebook, runtime, sb3
 from rollick.agents.base import Agent
 from rollick.callbacks.base import Line
 from rollick.callbacks.users import Given, as_callbacks, list_callbacks
@@ -42,6 +42,26 @@ class Run(sb3.ExplainsAttributes):
         if isinstance(value := super().__getattribute__(name), Refused):
             raise value
         return value
+
+    def _repr_html_(self) -> str:
+        last = self.metrics[-1] if self.metrics else {}
+        counts = {"steps": "step", "episodes": "episodes", "updates": "updates"}
+        facts: dict[str, notebook.Cell] = {"run": str(self.path)}
+        facts |= {label: f"{last.get(name, 0):,}" for label, name in counts.items()}
+        facts["seconds"], parts = last.get("seconds", 0), []
+        try:
+            about = self.policy.about
+        except Refused as reason:
+            parts.append(notebook.paragraphs([str(reason)]))
+        else:
+            facts["policy from step"] = f"{about['step']:,}"
+            if "return" in about:
+                facts["its return"] = about["return"]
+            facts |= {f"its {name}": cost for name, cost in about.get("costs", {}).items()}
+        with contextlib.suppress(OSError):
+            curve = (self.path / folder.CURVE).read_bytes()
+            parts.append(notebook.picture(curve, "The learning curve"))
+        return notebook.output(notebook.table([*facts], [[*facts.values()]]), *parts)
 
 
 @overload

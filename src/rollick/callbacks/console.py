@@ -1,5 +1,6 @@
-"""What a person sees of a run: a live bar in a terminal, plain lines in a pipe or a notebook."""
+"""What a person sees of a run: a live bar in a terminal or a notebook, or lines in a pipe."""
 
+import datetime
 import math
 import os
 import sys
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, Task, TaskID, TextColumn, TimeRemainingColumn
 
-from rollick.callbacks.base import Callback, Line, Status
+from rollick import notebook
+from rollick.callbacks.base import Callback, Ending, Line, Status
 
-SECONDS_BETWEEN_LINES = 5
+SECONDS_BETWEEN_LINES, SECONDS_BETWEEN_BARS = 5, 0.2
 
 
 class PatientConsole(Console):
@@ -24,6 +26,7 @@ class PatientConsole(Console):
 
 class Display(Callback):
     def __init__(self, quiet: bool, may_be_live: bool = True) -> None:
+        in_notebook = notebook.is_running()
         self.console = PatientConsole(
             quiet=quiet,
             soft_wrap=True,
@@ -31,6 +34,8 @@ class Display(Callback):
             highlight=False,
             emoji=False,
             force_jupyter=False,
+            # A kernel sets FORCE_COLOR, from which rich would conclude that it can move a cursor.
+            force_terminal=False if in_notebook else None,
         )
         live = self.console.is_terminal and may_be_live and not quiet
         self.bar = Progress(
@@ -45,7 +50,8 @@ class Display(Callback):
             disable=not live,
         )
         self.task = self.bar.add_task("compiling", total=1)
-        self.drawn = -math.inf
+        self.cell = notebook.ProgressBars() if in_notebook and not quiet else None
+        self.has_bars, self.drawn = live or self.cell is not None, -math.inf
 
     def __enter__(self) -> Self:
         self.bar.start()
@@ -64,13 +70,26 @@ class Display(Callback):
     def on_status(self, status: Status) -> None:
         self.progress(status.fraction, status.text)
 
+    def on_end(self, ending: Ending, status: Status, detail: str) -> None:
+        # A notebook keeps its bar, so that must show where the run ended.
+        if self.cell:
+            self.cell.show([(status.fraction, status.text)])
+
     def progress(self, fraction: float, status: str) -> None:
         now = time.monotonic()
-        if now - self.drawn >= (SECONDS_BETWEEN_LINES if self.bar.disable else 0.2):
-            self.drawn = now
-            self.bar.update(self.task, completed=fraction, description=status, refresh=True)
-            if self.bar.disable:
-                self.say(f"{fraction:4.0%}  {status}")
+        if now - self.drawn < (SECONDS_BETWEEN_BARS if self.has_bars else SECONDS_BETWEEN_LINES):
+            return
+        self.drawn = now
+        self.bar.update(self.task, completed=fraction, description=status, refresh=True)
+        if self.cell:
+            self.cell.show([(task.completed, _with_time_left(task)) for task in self.bar.tasks])
+        elif not self.has_bars:
+            self.say(f"{fraction:4.0%}  {status}")
+
+
+def _with_time_left(task: Task) -> str:
+    left = task.time_remaining
+    return task.description + (f"  {datetime.timedelta(seconds=left)} left" if left else "")
 
 
 class Overview(Display):
@@ -80,6 +99,12 @@ class Overview(Display):
         super().__init__(quiet)
         self.count, self.done = count, 0
         self.runs: dict[Path, tuple[TaskID, float, str]] = {}
+
+    def __exit__(self, *_: object) -> None:
+        if self.cell:
+            self.drawn = -math.inf
+            self.refresh()
+        super().__exit__()
 
     def update(self, path: Path, budget: tuple[int | None, ...], line: Line) -> None:
         task, _, status = self.runs.get(path) or (self.bar.add_task("", total=1), 0, "")
@@ -101,5 +126,5 @@ class Overview(Display):
     def refresh(self) -> None:
         running = list(self.runs.values())
         status = f"{self.done} of {self.count} runs ended"
-        status += "".join(f" | {text}" for *_, text in running[:4] if self.bar.disable)
+        status += "".join(f" | {text}" for *_, text in running[:4] if not self.has_bars)
         self.progress((self.done + sum(share for _, share, _ in running)) / self.count, status)

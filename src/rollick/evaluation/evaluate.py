@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rollick import sb3
+from rollick import notebook, sb3
 from rollick.config.run import OPPONENTS, RANDOM, SELF, opponent_named
 from rollick.core import Episode
 from rollick.envs.episodes import COST, OVER, counts_absence, is_faulted, is_within
@@ -150,6 +150,22 @@ class Evaluation:
     def __repr__(self) -> str:
         spread = np.std(self.returns)
         return f"<Evaluation: {self.mean_return:.6g} +- {spread:.3g}, {len(self.returns)} episodes>"
+
+    def _repr_html_(self) -> str:
+        columns = {"return": self.returns, "steps": self.lengths, **self.metrics}
+        measures: tuple[Callable[..., Any], ...] = np.nanmean, np.nanstd, np.nanmin, np.nanmax
+        rows = [(name, *(each(x) for each in measures)) for name, x in columns.items()]
+        heading = [f"{len(self.returns):,} episodes", "mean", "deviation", "lowest", "highest"]
+        interval = notebook.interval(*self.interval(self.returns))
+        notes = [f"95% interval of the mean return: {interval}."]
+        notes += [f"The mean {words}." for words in self.costs_in_words()]
+        if self.is_one_history:
+            notes.append("Every seed gave the same episode.")
+        if self.cut:
+            notes.append(f"{self.cut:,} episodes were cut at {max(self.lengths):,} steps.")
+        if self.faults:
+            notes.append(f"{self.faults:,} more episodes are left out, since a step raised.")
+        return notebook.output(notebook.table(heading, rows), notebook.paragraphs(notes))
 
 
 class Interrupted(Exception):
