@@ -70,6 +70,16 @@ SEPARATE = {
     ),
     "each its own session": lambda x: x.assign(session_id=x.index),
     "each cut": lambda x: x.assign(truncated=True),
+    "with the hour, and few in each": lambda x: x.assign(**{"obs.Hour": x.index // 3 % 24}),
+    "with more of the calendar than of the customer": lambda x: x[["obs.age", "action"]].assign(
+        **{"obs.day_of_week": x.index // 40 % 7, "obs.is_weekend": x.index // 40 % 7 > 4}
+    ),
+    "grouped by its only column": lambda x: x[["obs.region", "action", "reward"]].sort_values(
+        "obs.region", kind="stable"
+    ),
+    "where some customers click twice": lambda x: x.assign(
+        **{"obs.age": x["obs.age"].where(x.index % 8 > 0).ffill().bfill()}
+    ),
     "with no context": lambda x: x[["action", "reward"]].assign(obs=1),
 }
 CONSECUTIVE = {
@@ -78,6 +88,13 @@ CONSECUTIVE = {
     "among much noise": lambda: series(leak, noise=60),
     "a controller that never varies": lambda: series(leak, lambda state, _: int(state < 1)),
     "a state that no action moves": lambda: series(lambda x, _, random: 0.99 * x + random.normal()),
+    "one with the hour": lambda: series(leak).assign(**{"obs.hour": np.arange(ROWS) % 24}),
+    "a coarse sensor, and an action that is held": lambda: pd.DataFrame(
+        {"obs": np.round(3 * np.sin(t := np.arange(ROWS) / 90)), "action": 1 * (np.cos(t) > 0)}
+    ),
+    "a state that only the action sets": lambda: series(
+        lambda _, action, random: action + random.normal(0, 3)
+    ),
     "a switch": lambda: series(lambda state, action, _: state ^ action),
     "a budget that only falls": lambda: series(lambda state, action, _: state - action),
     "a rare repair": lambda: series(
@@ -126,6 +143,7 @@ def test_the_user_and_the_tables_own_marks_have_the_last_word():
 
 def test_too_few_rows_to_tell_are_read_as_the_policys_own_were():
     few = customers(rows=150)
+    assert read(few.assign(episode=range(150))).is_one_step
     assert not read(few).is_one_step and read(few, about=read(customers()).about).is_one_step
 
 
@@ -134,11 +152,11 @@ def test_a_run_that_took_the_rows_for_one_history_resumes_so():
     assert not reading.read(customers(), None, known).is_one_step
 
 
-def test_a_row_that_lacks_a_value_can_be_left_out():
+def test_a_row_that_lacks_a_value_can_be_left_out(capsys):
     table = customers()
     table.loc[5, "reward"] = None
-    with pytest.warns(UserWarning, match="1 of 2,000 rows lack a value"):
-        log = read(table, "gaps=cut")
+    log = read(table, "gaps=cut")
+    assert "1 of 2,000 rows lack a value" in capsys.readouterr().err
     assert log.is_one_step and log.returns[5] == np.float32(table.reward[6])
 
 

@@ -1,5 +1,6 @@
 """Tables in which each row is a decision by itself, such as an offer to one customer."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,7 +9,8 @@ from rollick.datasets import roles
 from rollick.datasets.episodes import Episodes, Marks, find_episodes, separate_rows
 from rollick.datasets.gathering import Gathered
 from rollick.datasets.labels import Labels
-from rollick.datasets.succession import FEWEST_ROWS, rows_follow
+from rollick.datasets.succession import FEWEST_ROWS, Steps, rows_follow
+from rollick.errors import Refused
 
 MOSTLY_ALONE = 1.5  # rows for each episode's name, on average
 MOST_IDS = 4  # columns, whose groups of rows are tested
@@ -16,9 +18,11 @@ SEPARATE = (
     "Each row is taken as a one-step decision, which does not follow from the rows above. If they "
     "are steps of one history, add rows=consecutive to --columns."
 )
-CONSECUTIVE = (
-    "The rows are taken as consecutive steps. If each is a decision by itself, add rows=separate "
-    "to --columns."
+IF_SEPARATE = "If each row is a decision by itself, add rows=separate to --columns."
+CALENDAR = re.compile(
+    r"(.*\.)?(is.?)?(hour|time.?of.?day|day|weekday|weekend|holiday|week|month|quarter|season|year)"
+    r"(.?of.?(day|week|month|year))?(.?(sin|cos))?",
+    re.IGNORECASE,
 )
 
 Column = np.ndarray
@@ -32,29 +36,53 @@ def divide_rows(
     rewards: Sequence[Column],
 ) -> Episodes:
     """Return the table's episodes, which are its rows if those are separate decisions."""
-    known, told = gathered.known, gathered.columns.rows
+    told = gathered.columns.rows
     if told == "separate":
         return separate_rows(marks)
-    if told is None and _is_open(marks) and not gathered.names["next"]:
-        if known.is_resumed or known.is_one_step or len(marks.ends) < FEWEST_ROWS:
-            is_separate = known.is_one_step
-        else:
-            orders = _list_orders(gathered, marks)
-            is_separate = not any(rows_follow(seen, done, rewards, *each) for each in orders)
-        marks.notes.append(SEPARATE if is_separate else CONSECUTIVE)
-        if is_separate:
-            return separate_rows(marks)
+    if told or gathered.names["next"] or _marks_episodes(marks):
+        return _as_consecutive(gathered, marks)
+    if _are_separate(gathered, marks, seen, done, rewards):
+        marks.notes.append(SEPARATE)
+        return separate_rows(marks)
+    try:
+        episodes = _as_consecutive(gathered, marks)
+    except Refused as reason:
+        raise Refused(f"{reason} {IF_SEPARATE}") from None
+    episodes.notes.append(f"The rows are taken as consecutive steps. {IF_SEPARATE}")
+    return episodes
+
+
+def _as_consecutive(gathered: Gathered, marks: Marks) -> Episodes:
     # Nothing that a run did without is questioned as it resumes.
-    if not known.is_resumed:
+    if not gathered.known.is_resumed:
         roles.refuse_unnamed_marks(gathered.columns, gathered.names, gathered.unread[0])
     return find_episodes(marks)
 
 
-def _is_open(marks: Marks) -> bool:
-    """Return True unless the table's own marks say which rows go together."""
+def _marks_episodes(marks: Marks) -> bool:
+    """Return True if the table's own marks say which rows go together."""
     if marks.terminated.any() or any(x.any() and not x.all() for x in (marks.ends, marks.starts)):
-        return False
-    return marks.names is None or len(marks.names) < MOSTLY_ALONE * (marks.names.max() + 1)
+        return True
+    return marks.names is not None and len(marks.names) >= MOSTLY_ALONE * (marks.names.max() + 1)
+
+
+def _are_separate(
+    gathered: Gathered,
+    marks: Marks,
+    seen: Sequence[Column],
+    done: Sequence[Column],
+    rewards: Sequence[Column],
+) -> bool:
+    known, count = gathered.known, len(marks.ends)
+    if known.is_resumed or known.is_one_step:
+        return known.is_one_step
+    if count < FEWEST_ROWS:
+        return bool(marks.names is not None and 1 < count == marks.names.max() + 1)
+    observations, calendar = list[Column](), list[Column]()
+    for name, column in zip(gathered.names["observation"], seen, strict=True):
+        (calendar if CALENDAR.fullmatch(name) else observations).append(column)
+    steps = Steps(observations, calendar, done, rewards)
+    return not any(rows_follow(steps, *each) for each in _list_orders(gathered, marks))
 
 
 def _list_orders(gathered: Gathered, marks: Marks) -> Iterator[tuple[Column, Column | None]]:

@@ -144,6 +144,5 @@ def _refuse_unnamed_episode(unused: Sequence[Cells]) -> None:
             raise Refused(
                 f"Nothing in {cells.label} is named as the episode, and its rows come in groups by "
                 f"{cells.name}. If each is an episode, add episode={cells.name} to --columns. If "
-                "the table is all one episode, add episode= with no name. If each row is a "
-                "decision by itself, add rows=separate."
+                "the table is all one episode, add episode= with no name."
             )

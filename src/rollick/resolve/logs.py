@@ -39,6 +39,8 @@ MOST_HASHES = 512
 def read(draft: Draft, resumed: Path | None = None) -> Dataset:
     """Read the run's log, in the terms of the policy that it goes on from, if there is one."""
     run, known = draft.settings.run, _remember(draft, resumed)
+    if not (draft.kind.looks_ahead or resumed):
+        known = dataclasses.replace(known or Remembered(), is_one_step=True)
     # A method with no replay takes only the actions from its demonstrations.
     is_cloning = draft.parent == "bc" or not has_replay(draft.kind)
     is_cloning = is_cloning and draft.algorithm != AUTO
