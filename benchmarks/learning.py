@@ -7,6 +7,7 @@ from scoring import EXAMPLES, FRESH, Case, Figures, main, mean_return, on_target
 import rollick
 
 DISTRICT, BLIND = EXAMPLES / "district.py", f"{EXAMPLES / 'blind.py'}:blind_cartpole"
+PRICING = f"{EXAMPLES / 'pricing.py'}:make_env"
 UNEVALUATED: dict[str, Any] = {"eval_every": 0}
 HUNDRED = mean_return(100)
 
@@ -63,6 +64,7 @@ PARTS = {
             ">= 90",
         ),
         **task("tic-tac-toe", "pgx/tic_tac_toe", each("alphazero"), ">= 0.8", mean_return(1000)),
+        **task("pricing", PRICING, each("bandit"), ">= 6.05", mean_return(100_000)),
     },
     "cheetah": task(
         "HalfCheetah",

@@ -192,7 +192,7 @@ class Bandit(WithLog):
         values = rewards(jnp.broadcast_to(features, (len(inside), *features.shape)), inside)
         scores = values.mean(0) - self.pessimism * values.std(0)
         logits = (scores - scores.max(0)) / (self.softness * scores.std(0).mean() + 1e-9)
-        is_supported = logged.supports(inside, self.support)
+        is_supported = jax.vmap(lambda action: logged.supports(action, self.support))(inside)
         return values.mean(0), jax.nn.softmax(logits, 0, where=is_supported)
 
     def advice(self, metrics: dict[str, float]) -> str | None:

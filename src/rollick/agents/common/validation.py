@@ -33,7 +33,9 @@ class Validated(NamedTuple, Generic[Model]):
 
     @staticmethod
     def start(model: Model, optimiser: Optimiser) -> "Validated[Model]":
-        return Validated(optimiser.start(model), model, model, jnp.float32(0))
+        # Each needs arrays of its own, since an array can be donated only once.
+        average, best = (jax.tree.map(jnp.copy, model) for _ in range(2))
+        return Validated(optimiser.start(model), average, best, jnp.float32(0))
 
     def learn(
         self,
