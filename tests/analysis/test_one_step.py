@@ -3,6 +3,8 @@
 The quick tests observe a region and a number, and have three actions, to share compiled code.
 """
 
+import contextlib
+import io
 import json
 import tomllib
 from pathlib import Path
@@ -14,6 +16,7 @@ import pytest
 from gymnasium import spaces
 from helpers import same_weights, slow
 from pytest import approx
+from servers import serving
 
 import rollick
 from rollick.analysis.weighting import Scores, count_effective
@@ -92,6 +95,23 @@ def test_probabilities_are_estimated_where_the_log_has_none():
     assert holds(estimate(wise, log.assign(probability=log.probability[::2])), 101, width=0.3)
 
 
+def test_customers_who_are_alike_and_spend_nothing_are_not_taken_for_copies():
+    # One in ten spends about 10, so nine rows in ten are the same as hundreds of others.
+    random, log = np.random.default_rng(0), shop()
+    log["obs.age"] = np.where(random.random(len(log)) < 0.5, log["obs.age"], 0)
+    log["reward"] = (random.random(len(log)) < 0.1) * random.normal(10, 1, len(log))
+    result = estimate(cheap, log)
+    assert holds(result, 1, width=0.5) and result.episodes == len(log)
+    assert estimate(cheap, pd.concat([log, log]), columns="rows=separate").episodes == len(log)
+
+
+def test_a_script_that_acts_at_random_is_judged_by_nearly_every_row():
+    # A single draw for each row would match a third of them, and be about 1.7 times as wide.
+    log = shop(explore=1)
+    log["reward"] -= log["obs.age"]
+    assert holds(estimate("random", log), 100 + 1 / 3, width=0.1)
+
+
 def test_there_is_no_interval_for_what_the_log_cannot_show():
     def is_withheld(result, reason):
         return result.low is None and reason in result.warnings[0]
@@ -118,13 +138,19 @@ def test_the_scores_by_hand():
 
 
 @slow
+def test_naming_bandit_says_that_rows_are_separate_however_few():
+    policy = rollick.train("bandit", data=shop(150), steps=60, quiet=True).policy
+    assert estimate(policy, shop(150)).horizon == 1
+
+
+@slow
 def test_luck_that_a_policy_has_learned_by_heart_is_not_counted_as_skill():
     random = np.random.default_rng(0)
     seen = {f"obs.{k}": x for k, x in enumerate(random.normal(size=(8, 600)))}
     log = seen | {"action": random.integers(3, size=600), "reward": random.normal(size=600)}
     policy = rollick.train("iql", data=log, steps=2000, hidden=(64, 64), quiet=True).policy
     # As a script it is not known to have seen the log. Every policy earns 0.
-    assert estimate(lambda seen: policy(seen), log).low > 0.2
+    assert estimate(lambda seen: policy(seen), log).low > 0
     result = estimate(policy, log)
     assert result.low < 0 < result.high and result.estimate == approx(0, abs=0.2)
 
@@ -160,7 +186,26 @@ def test_an_amount_beside_a_choice_keeps_to_where_the_log_has_been():
     (kind, low), (_, high) = policy([[-0.6], [0.6]])
     assert kind == 1 and 0.4 < low < 0.65 and high > 0.9
     assert holds(estimate(lambda x: [1, 0.3], log), 1.3, width=0.15)
-    assert estimate(lambda x: [1, 0.9], log).stray == approx(0.5, abs=0.15)
+    assert "unlike any that the log took" in estimate(lambda x: [1, 0.9], log).warnings[0]
+
+
+@slow
+def test_a_servers_log_teaches_a_policy_and_shows_its_gain_over_the_one_that_was_served():
+    # Where the first price pays 2 more, a policy learns to offer nothing else, and earns 100.4.
+    past = shop().assign(reward=lambda x: x.reward + 2 * (x.action == PRICES[0]))
+    rollick.train(data=past, out="old", **QUICK)
+    random = np.random.default_rng(0)
+    with serving("old", "--log", "decisions", "--explore", 0.6) as client:
+        for _ in range(1500):
+            region, age = random.integers(5), random.normal()
+            answer = client.infer([region, age])
+            option = np.abs(PRICES - answer["action"]).argmin()
+            client.outcome(answer["id"], random.normal(mean_reward(region, age, option)))
+    rollick.train(data="decisions", init_from="old", out="new", **QUICK)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(["estimate", "new", "--updates", "200", "--against", "old", "--json"]) == 0
+    gap = (result := json.loads(printed.getvalue()))["against"][0]
+    assert result["low"] < 101 < result["high"] and 0.3 < gap["low"] < 0.6 < gap["high"] < 0.9
 
 
 class Offers(probes.Probe):

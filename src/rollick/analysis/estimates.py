@@ -17,6 +17,7 @@ from rollick.analysis.estimation import (
     Span,
 )
 from rollick.analysis.logged_steps import LoggedSteps
+from rollick.analysis.one_step_models import CrossFitted
 from rollick.analysis.simulation import check_player
 from rollick.datasets import reading
 from rollick.datasets.columns import Columns
@@ -70,7 +71,8 @@ def estimate(
         for player in players.values():
             check_player(player, steps)
         if log.is_one_step:
-            result = _judge_all(DoublyRobust(steps, settings, random), players)
+            models = CrossFitted(steps, settings.updates, random)
+            result = _judge_all(DoublyRobust(steps, models), players)
         else:
             result = _judge_all(Estimator(steps, settings, random, players.values()), players)
     for text in result.warnings:

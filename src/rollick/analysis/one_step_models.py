@@ -48,11 +48,10 @@ class ActionCoding:
 
 
 class CrossFitted:
-    """Its methods take an encoded action for each of the `rows`, and answer for each."""
+    """These models take an encoded action for each of the log's `rows`, and answer for each."""
 
-    def __init__(
-        self, data: LoggedSteps, rows: np.ndarray, updates: int, random: np.random.Generator
-    ) -> None:
+    def __init__(self, data: LoggedSteps, updates: int, random: np.random.Generator) -> None:
+        self.rows = rows = np.unique(data.rows)
         self.coding, self.key = ActionCoding(data), key_from(draw_words(random))
         self.inputs = data.observation_coding.encode(data.observations[rows]).astype(np.float32)
         if data.log.masks is not None:
@@ -66,12 +65,12 @@ class CrossFitted:
         spec = Spec(self.inputs.shape[1], (), self.coding.spec, 1)
         self.models = _fit(self.agent, spec, *tables, len(rows), updates, self.key)
 
-    def predict(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the reward as the member that left each row out has it, and as they all do."""
+    def predict(self, actions: np.ndarray, pooled: bool = False) -> np.ndarray:
+        """Return the reward according to the member that left each row out, or to all of them."""
         each = _in_chunks(_predict, self.models.rewards.best.head, self.inputs, actions).T
         moments = self.models.moments
         each = float(moments.mean) + float(moments.variance) ** 0.5 * each.astype(float)
-        return (each * self._folds(self.agent.members)).sum(0), each.mean(0)
+        return each.mean(0) if pooled else (each * self._folds(self.agent.members)).sum(0)
 
     def propensities(self, actions: np.ndarray) -> np.ndarray:
         """Return the behaviour policy's chance of each column, or the chance of its bin."""

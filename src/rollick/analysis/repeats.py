@@ -14,7 +14,8 @@ def choose_episodes(
     """Return the numbers of the episodes that count. The tables have a row for each step.
 
     Identical episodes count once. The exception is a task so small that short episodes repeat by
-    chance, such as a bandit that pays 0 or 1. There, how often each occurs is the evidence itself.
+    chance, such as an offer that most customers of one kind turn down. There, how often each
+    occurs is the evidence itself.
     """
     starts = np.cumsum(lengths) - lengths
     ages = np.arange(len(rewards)) - np.repeat(starts, lengths)
@@ -28,10 +29,15 @@ def choose_episodes(
     )
     is_first = np.isin(np.arange(len(lengths)), firsts)
     distinct = np.repeat(is_first, lengths)
-    states_recur = np.mean(_count_equals(states[distinct]) > 1) >= 0.5
-    most = max(FEW_VALUES, distinct.sum() / 2)
-    is_discrete = all(_is_discrete(column, most) for column in (*actions.T, rewards))
-    if not (states_recur and is_discrete):
+    recurs = _count_equals(states[distinct]) > 1
+    if lengths.max() == 1:
+        # One common context is enough, and dropping its usual reward would bias every mean.
+        may_repeat = recurs.any()
+    else:
+        most = max(FEW_VALUES, distinct.sum() / 2)
+        is_discrete = all(_is_discrete(column, most) for column in (*actions.T, rewards))
+        may_repeat = recurs.mean() >= 0.5 and is_discrete
+    if not may_repeat:
         return np.flatnonzero(is_first)
     log_chances = np.add.reduceat(np.log(_count_equals(steps) / _count_equals(states)), starts)
     is_likely = len(lengths) * np.exp(log_chances[firsts]) >= UNLIKELY

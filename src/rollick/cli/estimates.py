@@ -25,8 +25,9 @@ def run_estimate(words: list[str]) -> None:
     if as_json:
         print(json.dumps(result.as_dict()))
         return
+    length = "one step" if result.horizon == 1 else f"up to {result.horizon:,} steps"
     print(
-        f"estimated return {result.describe()}, in episodes of up to {result.horizon:,} steps\n"
+        f"estimated return {result.describe()}, in episodes of {length}\n"
         f"logged return    {in_figures(result.logged_return)}, over {result.episodes:,} episodes\n"
         f"{result.stray:.1%} of the policy's steps are unlike any in the log."
     )
