@@ -151,6 +151,24 @@ def test_a_size_is_refused_before_the_rest_has_come(client):
             assert connection.recv(1000).startswith(f"HTTP/1.1 {status}".encode())
 
 
+def test_a_request_that_stalls_is_refused(client, monkeypatch):
+    monkeypatch.setattr("rollick.serving.guard.REQUEST_SECONDS", 0.01)
+    start = f"POST {MODEL}/infer HTTP/1.1\r\nHost: localhost\r\n"
+    for rest in ("", "Content-Length: 10\r\n\r\n{"):
+        with socket.create_connection(("127.0.0.1", client.port), 60) as connection:
+            connection.sendall((start + rest).encode())
+            assert connection.recv(1000).endswith(b"seconds to come.")
+
+
+def test_a_client_that_offers_http2_is_answered_in_http1(client):
+    offer = {
+        "Connection": "Upgrade, HTTP2-Settings",
+        "HTTP2-Settings": "AAEAAEAA",
+        "Upgrade": "h2c",
+    }
+    assert client.send(f"{MODEL}/infer", GOOD, offer)[0] == 200
+
+
 def test_a_web_page_is_not_answered(client):
     for headers in ({"Origin": "https://shop.example"}, {"Host": "localhost.shop.example:8000"}):
         assert client.send(f"{MODEL}/infer", GOOD, headers)[0] == 403

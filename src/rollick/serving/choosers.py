@@ -87,7 +87,7 @@ class PolicyChooser(Chooser):
 
     def act(self, state: PolicyState | None, situation: Situation) -> tuple[State, Any]:
         state, action = act_from(self.policy, state, situation.observation, situation.mask, None)
-        if not all(math.isfinite(np.sum(x)) for x in jax.tree.leaves(action)):
+        if not all(math.isfinite(x) for part in jax.tree.leaves(action) for x in part.flat):
             raise Refused("The policy has no action for these inputs, which overflow its network.")
         return state, action
 

@@ -172,17 +172,17 @@ class Decider:
             # A rule is not bound by the limits of the policy that it shadows.
             reach = None if episode.rule else chooser.find_reach(episode.state, state)
             action, probability = self._explore(chooser, situation, action, reach)
-        return chooser.correct(state, action), fields | {
-            "action": action,
-            "probability": probability,
-        }
+        state = chooser.correct(state, action)
+        return state, fields | {"action": action, "probability": probability}
 
     def _explore(
         self, chooser: Chooser, situation: Situation, action: Any, reach: Any
     ) -> tuple[object, float]:
-        layout, space = chooser.signature.codec.actions, situation.action_space
-        if not isinstance(layout, TeamActions):
+        codec, space = chooser.signature.codec, situation.action_space
+        if not codec.is_team:
             return self.explorer.vary(space, action, situation.mask, reach)
+        layout = codec.actions
+        assert isinstance(layout, TeamActions)
         masks, varied, chances = situation.mask or {}, {}, []
         if layout.same and masks:
             masks = dict.fromkeys(action, np.all(list(masks.values()), 0))
@@ -190,9 +190,9 @@ class Decider:
             own = structure.at(space, (agent,)), action[agent], masks.get(agent)
             varied[agent], chance = self.explorer.vary(*own, reach and [x[agent] for x in reach])
             chances.append(chance)
-        return dict.fromkeys(action, *varied.values()) if layout.same else varied, math.prod(
-            chances
-        )
+        if layout.same:
+            varied = dict.fromkeys(action, *varied.values())
+        return varied, math.prod(chances)
 
     def _keep(self, key: str, episode: Episode, decision: str) -> None:
         if self.episodes.get(key, episode) is not episode:
@@ -227,15 +227,7 @@ class Decider:
             self.episodes.get(key) if (key := self.waiting.get(outcome.id)) is not None else None
         )
         if self.log:
-            ends = {"terminated": outcome.terminated, "truncated": outcome.truncated}
-            given = ends | {"action": outcome.action}
-            record = {
-                "outcome": outcome.id,
-                "time": round(time.time(), 3),
-                "reward": outcome.reward,
-            }
-            own = {name: x for name, x in given.items() if x is not None and x is not False}
-            self.log.append([record | own])
+            self.log.append([_describe_outcome(outcome)])
         self.answers.pop(outcome.id, None)
         if key is not None and episode:
             outcome = outcome._replace(truncated=outcome.truncated or episode.is_ending)
@@ -277,6 +269,12 @@ def _describe_place(request: Inference, chooser: Chooser) -> Json:
     place = {"episode": request.episode, "start": request.starts, "end": request.ends}
     given = {name: value for name, value in place.items() if value}
     return {"time": round(time.time(), 3), "version": chooser.version, **given}
+
+
+def _describe_outcome(outcome: Outcome) -> Json:
+    record: Json = {"outcome": outcome.id, "time": round(time.time(), 3), "reward": outcome.reward}
+    record |= {name: True for name in ("terminated", "truncated") if getattr(outcome, name)}
+    return record if outcome.action is None else record | {"action": outcome.action}
 
 
 def _ask(rule: Script, situation: Situation) -> object:

@@ -23,7 +23,39 @@ class Control(NamedTuple):
     options: Sequence[float] | None
 
 
-@dataclass(frozen=True)
+class Controls:
+    """These are the controls of an action space, and the way between an action and their values."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space, self.each = space, list(_read_controls(space))
+        self.outline, self.leaves = structure.outline(space), list(structure.leaves(space))
+
+    def within(self, mask: np.ndarray | None) -> list[Control]:
+        if mask is None:
+            return self.each
+        # A Box of whole numbers is a choice too, if the mask has flags for it.
+        flags_boxes = len(mask) > sum(len(x.options or ()) for x in self.each)
+        flags, legal = iter(mask.tolist()), []
+        for control in self.each:
+            options = control.options
+            if options is None and control.is_whole and flags_boxes:
+                options = range(int(control.low), int(control.high) + 1)
+            legal.append(control._replace(options=options and [x for x in options if next(flags)]))
+        return legal
+
+    def flatten(self, action: object) -> list[float]:
+        parts = (np.asarray(structure.at(action, path)) for path, _ in self.leaves)
+        return [number for part in parts for number in part.ravel().tolist()]
+
+    def unflatten(self, values: list[float]) -> object:
+        parts, start = [], 0
+        for _, leaf in self.leaves:
+            own = values[start : (start := start + math.prod(shape := leaf.shape or ()))]
+            parts.append(np.array(own, leaf.dtype).reshape(shape)[()])
+        return structure.assemble(self.outline, iter(parts))
+
+
+@dataclass
 class Explorer:
     """With chance `share`, every choice is drawn from the legal ones.
 
@@ -33,6 +65,7 @@ class Explorer:
 
     share: float
     random: Random
+    _latest: Controls | None = None  # since most requests are in one space
 
     def vary(
         self, space: spaces.Space, action: Any, mask: np.ndarray | None, reach: Any = None
@@ -43,12 +76,12 @@ class Explorer:
         """
         if isinstance(space, spaces.OneOf):
             return self._vary_one_of(space, action, mask)
-        controls, values = _list_controls(space, mask), _flatten(space, action)
-        lows, highs = zip(*((x.low, x.high) for x in controls), strict=True)
-        if reach is not None:
-            lows, highs = (tuple(_flatten(space, side)) for side in reach)
+        if (controls := self._latest) is None or controls.space is not space:
+            controls = self._latest = Controls(space)
+        values, ends = controls.flatten(action), reach and [controls.flatten(x) for x in reach]
         is_random, is_same, if_random, density = self.random.random() < self.share, True, 1.0, 1.0
-        for index, (control, low, high) in enumerate(zip(controls, lows, highs, strict=True)):
+        for index, control in enumerate(controls.within(mask)):
+            low, high = (ends[0][index], ends[1][index]) if ends else (control.low, control.high)
             if (options := control.options) is None:
                 values[index], own = self._near(values[index], control, low, high)
                 density *= own
@@ -60,7 +93,7 @@ class Explorer:
             if_random *= 1 / len(options) if drawn in options else not options
             values[index] = drawn
         chance = (1 - self.share) * is_same + self.share * if_random
-        return _unflatten(space, values), chance * density
+        return controls.unflatten(values), chance * density
 
     def _near(self, value: float, control: Control, low: float, high: float) -> tuple[float, float]:
         """Draw an amount, and give its density, or the chance of a whole number."""
@@ -85,27 +118,12 @@ class Explorer:
             values, density = self.vary(part, action[1], None)
             return (choice, values), chance * density
         # An action has no parameters for the other choices, so theirs are uniform.
-        draws = []
-        for low, high, is_whole, _ in _list_controls(part, None):
+        controls, draws = Controls(part), []
+        for low, high, is_whole, _ in controls.each:
             draw = self.random.randint if is_whole else self.random.uniform
             draws.append(draw(low, high))  # type: ignore[arg-type]
             chance /= high - low + is_whole or 1
-        return (choice, _unflatten(part, draws)), chance
-
-
-def _list_controls(space: spaces.Space, mask: np.ndarray | None) -> list[Control]:
-    controls = list(_read_controls(space))
-    if mask is None:
-        return controls
-    # A Box of whole numbers is a choice too, if the mask has flags for it.
-    flags_boxes = len(mask) > sum(len(x.options or ()) for x in controls)
-    flags, legal = iter(mask.tolist()), []
-    for control in controls:
-        options = control.options
-        if options is None and control.is_whole and flags_boxes:
-            options = range(int(control.low), int(control.high) + 1)
-        legal.append(control._replace(options=options and [x for x in options if next(flags)]))
-    return legal
+        return (choice, controls.unflatten(draws)), chance
 
 
 def _read_controls(space: spaces.Space) -> Iterator[Control]:
@@ -118,16 +136,3 @@ def _read_controls(space: spaces.Space) -> Iterator[Control]:
         bounds = (x.astype(int if is_whole else float) for x in structure.find_bounds(leaf))
         for low, high in zip(*map(np.ndarray.tolist, bounds), strict=True):
             yield Control(low, high, is_whole, range(low, high + 1) if is_choice else None)
-
-
-def _flatten(space: spaces.Space, action: object) -> list[float]:
-    parts = (structure.at(action, path) for path, _ in structure.leaves(space))
-    return [number for part in parts for number in np.ravel(part).tolist()]
-
-
-def _unflatten(space: spaces.Space, values: list[float]) -> object:
-    parts, start = [], 0
-    for _, leaf in structure.leaves(space):
-        own = values[start : (start := start + math.prod(shape := leaf.shape or ()))]
-        parts.append(np.array(own, leaf.dtype).reshape(shape)[()])
-    return structure.assemble(structure.outline(space), iter(parts))

@@ -17,7 +17,8 @@ from rollick.serving.options import TOKEN
 from rollick.serving.protocol import Rejected
 
 SHORTEST_TOKEN = 16
-HEAD_BYTES, BODY_SECONDS = 2**16, 30
+HEAD_BYTES, REQUEST_SECONDS = 2**16, 30
+OFFER_OF_HTTP2 = b"\r\nUpgrade: h2c"
 LOOPBACK_HOST = re.compile(rb"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 MAKE_ONE = f'{TOKEN}=$(python -c "import secrets; print(secrets.token_urlsafe())")'
 
@@ -75,17 +76,13 @@ async def read_body(headers: Headers, receive: Receive, most: int) -> bytes:
     """Read a request's body, and stop as soon as it is too large, compressed or not."""
     size, pieces, has_more = read_count(headers, b"content-length") or 0, [], True
     _check_size(size, most)
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            size = 0
-            while has_more:
-                if (message := await receive())["type"] != "http.request":
-                    raise Refused("The connection closed before the whole body had come.")
-                pieces.append(message.get("body", b""))
-                _check_size(size := size + len(pieces[-1]), most)
-                has_more = message.get("more_body", False)
-    except TimeoutError:
-        raise Rejected(408, f"The body took over {BODY_SECONDS} seconds to come.") from None
+    size = 0
+    while has_more:
+        if (message := await receive())["type"] != "http.request":
+            raise Refused("The connection closed before the whole body had come.")
+        pieces.append(message.get("body", b""))
+        _check_size(size := size + len(pieces[-1]), most)
+        has_more = message.get("more_body", False)
     body, encoding = b"".join(pieces), headers.get(b"content-encoding", b"identity").lower()
     if encoding == b"identity":
         return body
@@ -106,21 +103,43 @@ def _check_size(size: int, most: int) -> None:
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """This is uvicorn's quick parser, which would otherwise take headers without end."""
+    """This is uvicorn's quick parser, which has no limit on a head's size or a request's time."""
 
     head_bytes: int | None = 0  # that have come of a head, or None within a body
+    is_within_request = False
+    timer: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
         if self.head_bytes is not None:
             self.head_bytes += len(data)
+            data = _without_offer(data) if OFFER_OF_HTTP2 in data else data
         super().data_received(data)
-        if (self.head_bytes or 0) > HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The headers are over the limit of {HEAD_BYTES:,} bytes.")
+        if (self.head_bytes or 0) > HEAD_BYTES:
+            self._refuse(f"The headers are over the limit of {HEAD_BYTES:,} bytes.")
+        elif self.is_within_request and self.timer is None:
+            reason = f"The request took over {REQUEST_SECONDS} seconds to come."
+            self.timer = self.loop.call_later(REQUEST_SECONDS, self._refuse, reason)
+
+    def on_message_begin(self) -> None:
+        self.is_within_request = True
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self.head_bytes = None
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self.head_bytes = 0
+        if self.timer:
+            self.timer.cancel()
+        self.head_bytes, self.is_within_request, self.timer = 0, False, None
         super().on_message_complete()
+
+    def _refuse(self, reason: str) -> None:
+        if not self.transport.is_closing():
+            self.send_400_response(reason)
+
+
+def _without_offer(data: bytes) -> bytes:
+    """Java's client offers HTTP/2 by default, and the parser drops the body of such a request."""
+    head, gap, rest = data.partition(b"\r\n\r\n")
+    return head.replace(OFFER_OF_HTTP2, b"") + gap + rest
