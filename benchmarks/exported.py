@@ -2,14 +2,17 @@
 
 python benchmarks exported
 
-It needs gcc, and for the sizes Debian's gcc-arm-none-eabi and libnewlib-arm-none-eabi.
+It needs gcc, and Debian's gcc-arm-none-eabi and libnewlib-arm-none-eabi.
 """
 
-import shutil
+import argparse
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+
+from scoring import RESULTS, Row, provenance, record, recorded
+from tabulating import markdown
 
 import rollick
 
@@ -54,31 +57,52 @@ def run(folder: Path, *words: str) -> str:
     return subprocess.run(words, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def measure_time(folder: Path) -> str:
+def measure_time(folder: Path) -> Row:
     (folder / "timer.c").write_text(TIMER)
     run(folder, "gcc", *STRICT, "timer.c", "policy.c", "-o", "timer", "-lm")
-    microseconds = statistics.median(map(float, run(folder, "./timer").split()))
-    return f"{microseconds:.2f} microseconds of CPU time an action"
+    return {"microseconds": statistics.median(map(float, run(folder, "./timer").split()))}
 
 
-def measure_size(folder: Path) -> str:
+def measure_size(folder: Path) -> Row:
     """Link a whole program, with the start-up code, the maths library and the test vectors."""
-    if not shutil.which("arm-none-eabi-gcc"):
-        return "no arm-none-eabi-gcc, so no size"
     (folder / "main.c").write_text(FIRMWARE)
     flags = [*STRICT, *CORTEX_M4, "--specs=nano.specs", "--specs=nosys.specs", "-fstack-usage"]
     run(folder, "arm-none-eabi-gcc", *flags, "main.c", "policy.c", "-o", "m4.elf", "-lm")
     text, data, _ = map(int, run(folder, "arm-none-eabi-size", "m4.elf").split()[6:9])
     rows = next(folder.glob("*policy.su")).read_text().splitlines()
     stack = sum(int(row.split("\t")[1]) for row in rows if ":policy_act" in row)
-    return f"{(text + data) / 1000:.1f} kB of flash and {stack} bytes of stack on a Cortex-M4"
+    return {"flash": text + data, "stack": stack}
 
 
-if __name__ == "__main__":
+def table(rows: list[Row]) -> str:
+    lines = (
+        [
+            x["case"],
+            f"{x['microseconds']:.2f}",
+            f"{x['flash'] / 1000:.1f}",
+            str(x["stack"]),
+            x["commit"],
+        ]
+        for x in rows
+    )
+    heads = ["policy", "microseconds (aim: under 3)", "kB of flash (aim: under 40)"]
+    return markdown([*heads, "bytes of stack", "commit"], lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=RESULTS / "exported.jsonl")
+    results, origin = parser.parse_args().results, provenance()
     for case, (env, activation) in CASES.items():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            settings = {"hidden": (64, 64), "activation": activation, "eval_episodes": 1}
+            settings = {"hidden": (64, 64), "activation": activation, "eval_every": 0}
             trained = rollick.train("ppo", env, steps=1, out=folder / "run", quiet=True, **settings)
             rollick.export_c(trained.policy, folder / "policy.c")
-            print(f"{case}: {measure_time(folder)}; {measure_size(folder)}", flush=True)
+            figures = measure_time(folder) | measure_size(folder)
+        record(results, {"case": case} | figures | origin, "case")
+    print(table(recorded(results)))
+
+
+if __name__ == "__main__":
+    main()
