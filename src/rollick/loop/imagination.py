@@ -203,7 +203,7 @@ class Imagination(Extension[Imagined]):
         """Sample single steps, whose discount is 0 only at an end, and flag those held out."""
         # A log's replay is resized to fit it, after the extensions have been made.
         rows = len(run.buffer.slots.age)
-        replay = dataclasses.replace(self.replay, rows=rows, n_step=1, gamma=1, horizon_share=None)
+        replay = dataclasses.replace(self.replay, rows=rows, n_step=1, gamma=1.0, horizon_share=None)
         batch, drawn = replay.sample(run.buffer, run.observer.preprocessor, run.clock, key)
         return batch, (drawn.row % HELD_OUT_EVERY == 0)[:, None]
 
