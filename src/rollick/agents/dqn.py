@@ -34,11 +34,11 @@ from rollick.agents.parts import (
     WithEpsilon,
     WithRegression,
     action_values,
+    best_legal,
     branches_of,
     setting,
     value_of,
 )
-from rollick.maths.noise import best_legal
 
 
 class State(NamedTuple):

@@ -38,7 +38,7 @@ from rollick.maths.counting import Clock
 from rollick.maths.distributions import pick
 from rollick.maths.keys import normal
 from rollick.maths.losses import clipped_surrogate, estimated_kl, mean_where, standardised
-from rollick.maths.noise import smoothed
+from rollick.maths.noise import best_legal, smoothed
 from rollick.maths.returns import advantages, discount_over
 from rollick.networks.heads import (
     CategoricalActor,
@@ -100,6 +100,7 @@ __all__ = [
     "WithTemperature",
     "action_values",
     "advantages",
+    "best_legal",
     "branches_of",
     "clipped_surrogate",
     "cost_loss",

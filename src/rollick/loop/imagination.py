@@ -1,11 +1,12 @@
 """Learning a model of the task, and putting steps that it imagines into each batch of replay.
 
-As in Janner et al. 2019, "When to Trust Your Model", short rollouts of the current policy branch
-off real steps. Here each rollout moves on by one step at every update, so none is ever stored.
+As in Janner et al. 2019, "When to Trust Your Model", rollouts of the current policy branch off real
+steps. Here a pool of them moves on by one step every few updates, so there is no second replay.
 
 An imagined step is the model's prediction plus the error that it makes on a real step. For a
 rollout's first step that is the one it branches off, so only the effect of the other action is the
-model's, and the noise is the task's own (Froehlich et al. 2022, "On-Policy Model Errors").
+model's, and the noise is the task's own (Froehlich et al. 2022, "On-Policy Model Errors in
+Reinforcement Learning").
 """
 
 import dataclasses
@@ -14,214 +15,173 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from rollick.agents.base import AgentState, Experience
 from rollick.agents.common.settings import WithReplay
 from rollick.buffers.replay import ReplayBuffer
 from rollick.core import Batch, Continuous, Observation, Spec
-from rollick.errors import Refused
 from rollick.loop.extension import Extension
+from rollick.loop.novelty import Novelty
 from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Count
-from rollick.maths.moments import Moments
 from rollick.maths.noise import uniform_action
 from rollick.maths.trees import where_env
 from rollick.networks.actuator import as_inputs
 from rollick.networks.dynamics import (
-    RARE_LOGIT,
+    REWARD,
+    TERMINAL_REWARD,
     TERMINATION,
-    Ensemble,
-    prediction_losses,
+    Dynamics,
+    Examples,
+    Targets,
 )
-from rollick.networks.layers import Architecture
-from rollick.networks.optimiser import Optimiser, Trainable, once_in
+from rollick.networks.optimiser import Optimiser, once_in
 
-MEMBERS, FIT_EVERY = 3, 2
-OPTIMISER = Optimiser(3e-3, weight_decay=0.01, max_grad_norm=10)
-HELD_OUT_EVERY = 10  # of replay's slots
-FORGETTING = 0.02  # of the held-out error, at each fit
-DOUBT = 2  # a step is dropped if the members' variance is this many times that error
+# The pool holds this many batches, and serves this many updates before it moves on.
+BATCHES, PERIOD = 2, 4
+HELD_OUT_EVERY = 10  # of replay's rows
+# Shares of imagined actions that are random. A value for each option needs each option tried.
+RANDOM_NUMBERS, RANDOM_CHOICES = 0.1, 0.5
 STREAM = 2**20  # folded into a key, to keep it apart from the algorithm's
 
 
-class Examples(NamedTuple):
-    inputs: Array
-    targets: Array
-    known: Array
+class Rollouts(NamedTuple):
+    latest: Batch  # the last step of each
+    is_used: Bool[Array, " rollout"]
+    goes_on: Bool[Array, " rollout"]
 
 
-class Model(NamedTuple):
-    ensemble: Trainable[Ensemble]
-    inputs: Moments
-    amounts: Moments  # which are all the targets but the last
-    error: Array  # [amount] the mean square on held-out steps, as a share of the variance
-
-    def fitted(self, examples: Examples, is_held_out: Array, run: RunState) -> "Model":
-        """Take one step of training, and measure the error on the examples that are held out."""
-        inputs, targets, known = examples
-        own = self._replace(
-            inputs=self.inputs.including(inputs, known[:, -1]),
-            amounts=self.amounts.including(targets[:, :-1], known[:, :-1]),
-        )
-        wanted = targets.at[:, :-1].set(own.amounts.standardise(targets[:, :-1], 0))
-
-        def loss(ensemble: Ensemble) -> tuple[Array, Array]:
-            outputs, counted = ensemble(own.inputs.standardise(inputs, 0)), known & ~is_held_out
-            losses = [prediction_losses(each, wanted, counted).sum() for each in outputs]
-            return jnp.stack(losses).sum(), outputs.mean(0)
-
-        ensemble, _, outputs = self.ensemble.minimise(loss, run.clock)
-        tested = (known & is_held_out)[:, :-1]
-        change = (tested * ((outputs - wanted)[:, :-1] ** 2 - self.error)).sum(0)
-        error = self.error + FORGETTING * change / jnp.maximum(tested.sum(0), 1)
-        return own._replace(ensemble=ensemble, error=error)
-
-    def predict(self, inputs: Array) -> tuple[Array, Array, Array]:
-        """Return the amounts, whether the episode ends, and whether the members agree."""
-        outputs = self.ensemble.model(self.inputs.standardise(inputs, 0))
-        mean, spread = outputs.mean(0), outputs.var(0)[:, :-1] / (self.error + 1e-3)
-        amounts = self.amounts.mean + mean[:, :-1] * jnp.sqrt(self.amounts.variance)
-        agree = self._mean_over_varied(spread) < DOUBT
-        return amounts, mean[:, TERMINATION] + RARE_LOGIT > 0, agree
-
-    @property
-    def unexplained(self) -> Array:
-        """Return the share of the variance that it misses on held-out steps, at most 1."""
-        return self._mean_over_varied(jnp.minimum(self.error, 1))
-
-    def _mean_over_varied(self, values: Array) -> Array:
-        """Leave out what is constant, which takes no skill to predict, and the rare last reward."""
-        mean, variance = self.amounts.mean[:-1], self.amounts.variance[:-1]
-        varies = variance > (1e-4 * mean) ** 2
-        return (values[..., :-1] * varies).sum(-1) / jnp.maximum(varies.sum(), 1)
-
-
-class Imagined(NamedTuple):
-    model: Model
-    steps: Batch  # the latest of each rollout
-    is_used: Array
-    goes_on: Array
+class ImaginationState(NamedTuple):
+    model: Dynamics
+    rollouts: Rollouts
 
 
 @dataclass(frozen=True)
-class Imagination(Extension[Imagined]):
+class Imagination(Extension[ImaginationState]):
     name = "imagination"
 
     agent: WithReplay
     spec: Spec
     replay: ReplayBuffer
 
-    @property
-    def rollouts(self) -> int:
-        return max(round(self.agent.model_share * self.agent.batch_size), 1)
+    def init(self, run: RunState) -> ImaginationState:
+        agent, key = self.agent, jax.random.fold_in(run.key(Purpose.INIT, Count.of(0)), STREAM)
+        blank = jax.tree.map(jnp.zeros_like, self._sample(run, key)[0])
+        optimiser = Optimiser(agent.model_learning_rate, weight_decay=0.01, max_grad_norm=10)
+        model = Dynamics.create(self._as_examples(blank), agent.model_hidden, optimiser, key)
+        none = jnp.zeros(self._pool_size, bool)
+        return ImaginationState(model, Rollouts(blank, none, none))
 
-    def init(self, run: RunState) -> Imagined:
-        if run.observer.stack.mask is not None:
-            raise Refused(
-                "A learned model does not predict which moves will be legal, and this task has "
-                "masks. Leave out --model-share."
-            )
-        key = jax.random.fold_in(run.key(Purpose.INIT, Count.of(0)), STREAM)
-        real = jax.tree.map(jnp.zeros_like, self._sample(run, key)[0])
-        inputs, targets = (x.shape[1] for x in self._as_examples(real)[:2])
-        layers = Architecture(self.agent.model_hidden, "silu", "fan-in", layer_norm=False)
-        model = Model(
-            OPTIMISER.start(Ensemble.create(MEMBERS, inputs, targets, layers, key)),
-            Moments.empty((inputs,)),
-            Moments.empty((targets - 1,), apart=True),
-            jnp.ones(targets - 1),
-        )
-        no = jnp.zeros(self.rollouts, bool)
-        return Imagined(model, self._first_rows(real), no, no)
-
-    def on_batch(self, own: Imagined, batch: Experience, reward_scale: Array | float) -> Experience:
-        mixed = where_env(own.is_used, own.steps, self._first_rows(batch))
-        return jax.tree.map(lambda x, y: jnp.concatenate([x, y[len(x) :]]), mixed, batch)
+    def on_batch(
+        self, own: ImaginationState, batch: Experience, reward_scale: Array | float
+    ) -> Experience:
+        size = self.agent.batch_size
+        latest, is_used, _ = jax.tree.map(lambda x: x[:size], own.rollouts)
+        return where_env(is_used, latest, batch)
 
     def on_update(
-        self, own: Imagined, run: RunState, batch: Experience
-    ) -> tuple[Imagined, AgentState]:
-        key = jax.random.fold_in(run.key(Purpose.SAMPLE, run.clock.updates), STREAM)
-        sample_key, key = jax.random.split(key)
-        real, is_held_out = self._sample(run, sample_key)
-        examples = self._as_examples(real)
-        model = once_in(
-            FIT_EVERY, run.clock, lambda x: x.fitted(examples, is_held_out, run), own.model
-        )
-        return self._imagine(own._replace(model=model), self._first_rows(real), run, key), run.agent
+        self, own: ImaginationState, run: RunState, batch: Experience
+    ) -> tuple[ImaginationState, AgentState]:
+        model, rollouts = once_in(PERIOD, run.clock, lambda x: self._refresh(x, run), own)
+        # Each batch reads the front of the pool.
+        rollouts = jax.tree.map(lambda x: jnp.roll(x, len(x) // PERIOD, 0), rollouts)
+        return ImaginationState(model, rollouts), run.agent
 
-    def metrics(self, own: Imagined) -> dict[str, float]:
-        share = float(own.is_used.sum()) / self.agent.batch_size
+    def metrics(self, own: ImaginationState) -> dict[str, float]:
+        share = float(own.rollouts.is_used.mean())
         return {"model_error": float(own.model.unexplained), "imagined_share": share}
 
-    def _imagine(self, own: Imagined, real: Batch, run: RunState, key: Array) -> Imagined:
-        """Move each rollout on by a step. One that has ended starts again from its `real` step."""
-        action_key, coin_key = jax.random.split(key)
-        is_random, is_trusted, is_longer = jax.random.uniform(coin_key, (3, self.rollouts))
-        seen = where_env(own.goes_on, own.steps.next_observation, real.observation)
-        action = self._act(run, seen, is_random, action_key)
-        both = jnp.concatenate(
-            [self._inputs(seen, action), self._inputs(real.observation, real.action)]
-        )
-        (amounts, expected), (ends, expected_end), (agree, _) = (
-            jnp.split(x, 2) for x in own.model.predict(both)
-        )
-        ended = real.discount == 0
-        # A model that is wrong about the end of the real step cannot say what would change that.
-        ends = jnp.where(own.goes_on | (expected_end == ended), ends, ended)
-        errors = self._as_examples(real).targets[:, :-1] - expected
-        # Another step's surprising reward or crash says nothing of this one.
-        errors *= ~(own.goes_on & ended)[:, None]
-        width = self.spec.vector // self.replay.frames
-        change = (amounts + errors)[:, :width]
-        reward = jnp.where(ends, amounts[:, width + 1], amounts[:, width])
-        reward_error = jnp.where(ended, errors[:, width + 1], errors[:, width])
-        reward += jnp.where(own.goes_on | (ends != ended), 0, reward_error)
+    @property
+    def _pool_size(self) -> int:
+        return BATCHES * self.agent.batch_size
+
+    @property
+    def _frame_size(self) -> int:
+        return self.spec.vector // self.replay.frames
+
+    def _refresh(self, own: ImaginationState, run: RunState) -> ImaginationState:
+        """Train the model, and move each rollout on by a step. One that has ended starts again."""
+        key = jax.random.fold_in(run.key(Purpose.SAMPLE, run.clock.updates), STREAM)
+        sample_key, action_key, coin_key = jax.random.split(key, 3)
+        real, is_held_out = self._sample(run, sample_key)
+        examples = self._as_examples(real)
+        model = own.model.including(examples)
+        fitted, expected = model.fit(examples, is_held_out, run.clock)
+
+        latest, _, goes_on = own.rollouts
+        seen = where_env(goes_on, latest.next_observation, real.observation)
+        action = self._act(run, seen, action_key)
+        predicted = model.predict(self._as_inputs(seen, action))
+        errors = (examples.targets - expected.targets) * examples.known
+        change, reward, chance = correct(predicted.targets, errors, goes_on)
         assert seen.vector is not None
-        vector = jnp.hstack([seen.vector[:, width:], seen.vector[:, -width:] + change])
-        steps = real._replace(
+        kept, newest = seen.vector[:, self._frame_size :], seen.vector[:, -self._frame_size :]
+        step = real._replace(
             observation=seen,
             action=action,
             reward=reward,
-            discount=self.replay.gamma_at(run.clock) * ~ends,
-            next_observation=seen._replace(vector=vector),
+            discount=self.replay.gamma_at(run.clock) * (1 - chance),
+            next_observation=seen._replace(vector=jnp.hstack([kept, newest + change])),
         )
-        is_used = agree & (real.weight > 0) & (is_trusted > own.model.unexplained)
-        goes_on = agree & ~ends & (is_longer > 1 / self.agent.model_horizon)
-        return Imagined(own.model, steps, is_used, goes_on)
 
-    def _act(self, run: RunState, seen: Observation, coin: Array, key: Array) -> Array:
+        is_sound = predicted.is_agreed & (real.weight > 0)
+        use, last = jax.random.uniform(coin_key, (2, self._pool_size))
+        is_used = is_sound & (use < self._choose_share(model, run))
+        goes_on = is_sound & (last < (1 - chance) * (1 - 1 / self.agent.model_horizon))
+        return ImaginationState(fitted, Rollouts(step, is_used, goes_on))
+
+    def _choose_share(self, model: Dynamics, run: RunState) -> Array:
+        """Trust the model as far as it explains held-out steps."""
+        share = self.agent.model_share * (1 - model.unexplained)
+        # It cannot imagine a reward that has never been met, and would only dilute the search.
+        search = run.extensions.get(Novelty.name)
+        return share * search.prizes.is_met if search else share
+
+    def _act(self, run: RunState, seen: Observation, key: Array) -> Array:
         """Act as the agent would, but try more at random, since that costs nothing here."""
-        spec, keys = dataclasses.replace(self.spec, num_envs=self.rollouts), jax.random.split(key)
-        chosen = self.agent.act(run.agent, seen, self.agent.carry(spec), run.clock, keys[0]).action
-        random = uniform_action(spec.actions, self.rollouts, None, keys[1])
-        share = 0.1 if isinstance(spec.actions, Continuous) else 0.5
-        return where_env(coin < share, random, chosen)
+        size, (own_key, random_key, coin_key) = self._pool_size, jax.random.split(key, 3)
+        carry = self.agent.carry(dataclasses.replace(self.spec, num_envs=size))
+        chosen = self.agent.act(run.agent, seen, carry, run.clock, own_key).action
+        random = uniform_action(self.spec.actions, size, None, random_key)
+        share = RANDOM_NUMBERS if isinstance(self.spec.actions, Continuous) else RANDOM_CHOICES
+        return where_env(jax.random.uniform(coin_key, (size,)) < share, random, chosen)
 
     def _sample(self, run: RunState, key: Array) -> tuple[Batch, Array]:
         """Sample single steps, whose discount is 0 only at an end, and flag those held out."""
-        # A log's replay is resized to fit it, after the extensions have been made.
-        rows = len(run.buffer.slots.age)
-        replay = dataclasses.replace(self.replay, rows=rows, n_step=1, gamma=1.0, horizon_share=None)
+        replay = dataclasses.replace(
+            self.replay, batch_size=self._pool_size, n_step=1, gamma=1.0, horizon_share=None
+        )
         batch, drawn = replay.sample(run.buffer, run.observer.preprocessor, run.clock, key)
-        return batch, (drawn.row % HELD_OUT_EVERY == 0)[:, None]
+        return batch, drawn.row % HELD_OUT_EVERY == 0
 
     def _as_examples(self, real: Batch) -> Examples:
         before, after = real.observation.vector, real.next_observation.vector
         assert before is not None and after is not None
-        changes = (after - before)[:, -self.spec.vector // self.replay.frames :]
-        ended, found = real.discount == 0, real.weight > 0
-        goes_on = jnp.broadcast_to(~ended[:, None], changes.shape)
+        changes, terminated = (after - before)[:, -self._frame_size :], real.discount == 0
+        goes_on = jnp.broadcast_to(~terminated[:, None], changes.shape)
+        known = jnp.column_stack([goes_on, ~terminated, terminated, jnp.ones_like(terminated)])
         return Examples(
-            self._inputs(real.observation, real.action),
-            jnp.column_stack([changes, real.reward, real.reward, ended]),
-            jnp.column_stack([goes_on, ~ended, ended, found]) & found[:, None],
+            self._as_inputs(real.observation, real.action),
+            jnp.column_stack([changes, real.reward, real.reward, terminated]),
+            known & (real.weight > 0)[:, None],
         )
 
-    def _inputs(self, seen: Observation, action: Array) -> Array:
+    def _as_inputs(self, seen: Observation, action: Array) -> Array:
         assert seen.vector is not None
         return jnp.hstack([seen.vector, *as_inputs(self.spec.actions, action)])
 
-    def _first_rows(self, batch: Experience) -> Batch:
-        return jax.tree.map(lambda x: x[: self.rollouts], batch)
+
+def correct(
+    predicted: Targets, errors: Targets, is_elsewhere: Bool[Array, " batch"]
+) -> tuple[Array, Array, Array]:
+    """Add the model's errors on real steps to its predictions.
+
+    Return the change in the observation, the expected reward and the chance of a termination.
+    Where a prediction `is_elsewhere` than its real step, it borrows only the noise of the change,
+    since another state's surprising reward or crash says nothing of this one.
+    """
+    change = (predicted + errors)[:, :REWARD]
+    outcome = predicted + errors * ~is_elsewhere[:, None]
+    chance = outcome[:, TERMINATION].clip(0, 1)
+    return change, (1 - chance) * outcome[:, REWARD] + chance * outcome[:, TERMINAL_REWARD], chance

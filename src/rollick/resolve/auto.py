@@ -60,7 +60,7 @@ def choose_algorithm(
         why += ", no episode ended early, and there is time for many updates"
     make = RECIPES.get(algorithm)
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
-    if scarce := few_steps.adapt(algorithm, found, budget, recipe):
+    if scarce := few_steps.adapt(algorithm, found, budget, recipe, draft):
         recipe = scarce
         settings |= opening.keep(found, allowance) if allowance else {}
     recipe = adapt(found, recipe)
@@ -83,7 +83,8 @@ def choose_algorithm(
     lines = [_describe_probe(found), "; ".join(words) + ". A flag overrides any of it."]
     layer = Layer(Origin.CHOICE, settings, tuple(textwrap.fill(line, 100) for line in lines))
     draft = draft.choose(algorithm, layer, None if make else presets.DEFAULT)
-    return draft.add(plan_other_recipes(draft, found, budget))
+    # A trial of another recipe would spend steps that cannot be spared.
+    return draft if scarce else draft.add(plan_other_recipes(draft, found, budget))
 
 
 def _count_workers(found: Survey, num_envs: int) -> int:

@@ -28,6 +28,7 @@ SCRIPT = "script that plays the log"
 ONE_AGENT, TURNS, VECTOR = "one agent", "turns", "vector environment"
 # These are known from its spaces.
 TEAM, LISTS, MIXED, PARAMETERISED = "team", "lists", "mixed actions", "parameterised actions"
+IMAGES, MASKS = "images", "masks"  # masks show only in a first frame
 MISFIT = "actions that the algorithm does not take"  # which is then the first thing to say
 
 Test = Callable[[type[Agent]], bool]
@@ -306,6 +307,42 @@ CONFLICTS = (
         "{algorithm} cannot learn a correction to a --base. Use {others}.",
         algorithms=lambda kind: "continuous" not in kind.accepts or kind.controls_resets,
     ),
+    # A learned model predicts one agent's next numbers, its reward and the episode's end.
+    *(
+        Conflict(
+            (fact, "model_share"),
+            f"A learned model cannot predict {what}. Leave out --model-share.",
+        )
+        for fact, what in (
+            (IMAGES, "images"),
+            (LISTS, "lists"),
+            (MASKS, "which moves will be legal"),
+            (TEAM, "the steps of a team"),
+            (SELF_PLAY, "an opponent that is learning too"),
+        )
+    ),
+    *_each(
+        "model_share",
+        "limit durations hindsight pointer",
+        "A learned model does not predict what {flag} needs. Leave out that or --model-share.",
+    ),
+    *_each(
+        "model_share",
+        "memory prioritised monte_carlo",
+        "{flag} reads steps from replay, and imagined steps are never there. Leave out that or "
+        "--model-share.",
+    ),
+    Conflict(
+        ("model_share",),
+        "{algorithm} learns only from actions that were really taken. Leave out --model-share.",
+        algorithms=lambda kind: kind.needs_log or not kind.looks_ahead,
+    ),
+    Conflict(
+        ("model_share",),
+        "{algorithm} has a population, and no one policy to imagine with. Leave out --model-share.",
+        algorithms=lambda kind: kind.controls_resets and has_replay(kind),
+    ),
+    Conflict(("model_share",), None, (), lambda kind: not has_replay(kind)),
     # What only some algorithms can do.
     Conflict(
         (LOG_AND_ENV,),
@@ -387,6 +424,7 @@ KINDS = {
     "a base controller": {"base", FROM_PYTHON},
     "hindsight": {"hindsight"},
     "novelty": {"novelty"},
+    "a learned model": {"model_share"},
     "durations": {"durations"},
     "workers": {"workers", FROM_PYTHON},
     "several devices": {"devices"},

@@ -5,97 +5,154 @@ from counts of floating-point operations, and never from a timing.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from rollick.resolve import recipes
-from rollick.resolve.recipes import EFFICIENCY, UPDATE_OVERHEAD, USEFUL, Recipe, Resources
+from rollick.agents import ALGORITHMS
+from rollick.config.layers import Draft
+from rollick.core import Choices, Continuous
+from rollick.loop.imagination import BATCHES, PERIOD
+from rollick.networks.dynamics import MEMBERS
+from rollick.resolve import combinations, recipes
+from rollick.resolve.recipes import UPDATE_OVERHEAD, USEFUL, Recipe, Resources
 from rollick.resolve.survey import Survey
 
 FEW = 100_000  # steps
-# For all the updates of a run with no --minutes. One core does this many in about five minutes.
-ALLOWANCE, FLOPS_A_MINUTE = 2.4e13, 4.5e12
+UNASKED_SECONDS = 600  # of one core, for all the updates of a run with no --minutes
+EFFICIENCY = 0.3  # of updates this small, beside bare matrix products
 # A run wants this many updates a step over the root of its steps: 32 for 1,000, and 4 for 60,000.
 REUSE, MOST_UPDATES = 1000, 32
 FEWEST_UPDATES = 4  # a step, that --minutes must have time for. With fewer, time is what is scarce.
 BATCH = 128
-SMALL_TASK = 8  # observed numbers
+SMALL_TASK, LARGEST_MODELLED = 8, 64  # observed numbers
 WARM_UP = 100, 1000  # steps, where no survey was played
-# Evaluations that would take longer than this get a share of the budget's steps instead.
+# Evaluations that would take more seconds than this get a share of the budget's steps instead.
 PATIENCE, EVALUATING = 120, 0.25
 USUAL_EPISODES, MOST_EVALUATIONS = 10, 10
 
 
-def adapt(algorithm: str, found: Survey, budget: Resources, usual: Recipe) -> Recipe | None:
+class Widths(NamedTuple):
+    agent: int
+    model: int = 0  # for no model
+
+
+def adapt(
+    algorithm: str, found: Survey, budget: Resources, usual: Recipe, draft: Draft | None = None
+) -> Recipe | None:
     """Adapt a recipe to learn many times from each step, or give None if steps are not scarce."""
     steps = min(budget.steps, USEFUL * budget.seconds / budget.step_seconds)
     if algorithm not in ("sac", "dqn") or found.seats or steps > FEW:
         return None
-    spec, affordable = found.spec, _count_affordable_flops(found, budget, steps)
+    affordable = _count_seconds_for_updates(found, budget, steps)
     wanted = min(REUSE / math.sqrt(steps), MOST_UPDATES)
-    for width in (64,) if 0 < spec.vector <= SMALL_TASK and steps <= 5000 else (128, 64):
-        update = _count_update_flops(algorithm, found, width)
-        if affordable / update >= min(wanted, FEWEST_UPDATES):
+    enough = min(round(wanted), FEWEST_UPDATES)
+    for widths in _list_widths(found, steps, _can_model(algorithm, found, draft)):
+        update = _estimate_update_seconds(algorithm, found, widths)
+        if (ratio := round(min(wanted, affordable / update))) >= enough:
             break
-    ratio = round(min(wanted, affordable / update))
-    if ratio < (min(round(wanted), FEWEST_UPDATES) if found.is_timed else 1):
+    if ratio < (enough if found.is_timed else 1):
         return None
     settings = {
         "num_envs": 1,
         "updates_per_step": ratio,
         "learning_starts": found.probe.steps or int(np.clip(steps / 10, *WARM_UP)),
         "batch_size": BATCH,
-        "hidden": (width, width),
-        "learning_rate": "linear 2e-3 3e-4" if width == 64 else "linear 1e-3 2e-4",
+        "hidden": (widths.agent,) * 2,
+        "learning_rate": "linear 2e-3 1e-4" if widths.agent == 64 else "linear 1e-3 2e-4",
+        "n_step": 3 if _gains_by_long_returns(algorithm, found) and not widths.model else 1,
         "tau": 0.02,
         "weight_decay": 0.05,
         # Too few steps could not fill a long horizon with values.
         "gamma": recipes.gamma_for(min(recipes.horizon(found), max(steps / 20, 10))),
     }
-    settings |= _for_sac(found, width) if algorithm == "sac" else _for_dqn(found)
-    if not (found.is_timed or found.info.num_envs):
-        settings |= _limit_evaluations(found, steps)
+    settings |= _for_sac(widths) if algorithm == "sac" else _for_dqn(widths)
     reason = f"steps are scarce, so it makes {ratio} updates for each"
-    if not found.is_timed and (minutes := round(steps * ratio * update / FLOPS_A_MINUTE)):
-        reason += f", which takes a core about {minutes} min (--minutes bounds that)"
-    reasons = [*usual.reasons, reason]
-    return Recipe(usual.settings | settings, steps, reasons)
+    if widths.model:
+        settings |= _for_model(found, widths.model)
+        reason += ", mostly on steps that a learned model imagines"
+    if not found.is_timed:
+        settings |= {} if found.info.num_envs else _plan_evaluations(found, steps)
+        if minutes := round(steps * ratio * update / 60):
+            reason += f", which takes a core about {minutes} min (--minutes bounds that)"
+    return Recipe(usual.settings | settings, steps, [*usual.reasons, reason])
 
 
-def _for_sac(found: Survey, width: int) -> dict[str, object]:
+def _for_sac(widths: Widths) -> dict[str, object]:
+    return {"critic_hidden": (widths.agent,) * 2, "actor_every": 3, "temperature": 0.01}
+
+
+def _for_dqn(widths: Widths) -> dict[str, object]:
+    if not widths.model:
+        return {"epsilon": "linear 0.5 0.02 40%"}
+    # Imagined steps try the other actions, so that few real ones need to.
+    return {"epsilon": "linear 0.3 0.01 30%", "dueling": True, "gap_increase": 0.8}
+
+
+def _for_model(found: Survey, width: int) -> dict[str, object]:
     return {
-        "critic_hidden": (width, width),
-        "actor_every": 3,
-        "temperature": 0.01,
-        "n_step": 3 if found.probe.ends_early and not found.has_goals else 1,
+        "model_share": 0.8,
+        "model_horizon": 25 if _is_small(found) else 5,
+        "model_hidden": (width, width),
+        "model_learning_rate": "linear 6e-3 5e-4",
     }
 
 
-def _for_dqn(found: Survey) -> dict[str, object]:
-    return {"epsilon": "linear 0.5 0.02 40%", "n_step": 1 if found.has_goals else 3}
+def _gains_by_long_returns(algorithm: str, found: Survey) -> bool:
+    return (algorithm == "dqn" or found.probe.ends_early) and not found.has_goals
 
 
-def _count_affordable_flops(found: Survey, budget: Resources, steps: float) -> float:
-    """Count the operations that the updates of one step may take."""
+def _is_small(found: Survey) -> bool:
+    return 0 < found.spec.vector <= SMALL_TASK
+
+
+def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
+    """Return True for a few numbers and plain actions, unless a model is ruled out."""
+    spec = found.spec
+    if draft is None or draft.asked.get("model_share") == 0:
+        return False
+    features = combinations.find_features(draft, found.info) | {*found.reading, "model_share"}
+    # A Learner may be given a mask at any step.
+    may_be_masked = found.is_masked or (combinations.OWN_LOOP in features and algorithm == "dqn")
+    return (
+        found.has_numbers
+        and spec.vector <= LARGEST_MODELLED
+        and isinstance(spec.actions, Continuous | Choices)
+        and not (spec.pictures or spec.lists or may_be_masked or found.has_goals)
+        and not any(combinations.find_conflicts(features, ALGORITHMS[algorithm]))
+    )
+
+
+def _list_widths(found: Survey, steps: float, can_model: bool) -> list[Widths]:
+    """List the sizes of network to try, the most preferred first."""
+    plain = [Widths(64)] if _is_small(found) and steps <= 5000 else [Widths(128), Widths(64)]
+    return [Widths(64, 64 if _is_small(found) else 96), *plain] if can_model else plain
+
+
+def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -> float:
+    """Count the seconds that the updates of one step may take."""
     if not found.is_timed:
-        return ALLOWANCE / steps
+        return UNASKED_SECONDS / steps
     # Updates go on while a step is being taken, so they have at least as long as it does.
-    seconds = max(USEFUL * budget.seconds / steps - budget.step_seconds, budget.step_seconds)
-    return seconds * found.flops * EFFICIENCY
+    return max(USEFUL * budget.seconds / steps - budget.step_seconds, budget.step_seconds)
 
 
-def _count_update_flops(algorithm: str, found: Survey, width: int) -> float:
-    forward, torso = recipes.forward_flops(found, width, 2), recipes.image_flops(found)
-    passes = 12 * forward + 4 * torso if algorithm == "sac" else 5 * (forward + torso)
-    return BATCH * passes + UPDATE_OVERHEAD
+def _estimate_update_seconds(algorithm: str, found: Survey, widths: Widths) -> float:
+    forward, torso = recipes.forward_flops(found, widths.agent, 2), recipes.image_flops(found)
+    flops = 12 * forward + 4 * torso if algorithm == "sac" else 6 * (forward + torso)
+    # Each of the model's networks makes three passes to train, and one to imagine.
+    passes = 4 * (MEMBERS + 1) * BATCHES / PERIOD
+    flops += passes * recipes.forward_flops(found, widths.model, 2)
+    return (BATCH * flops + UPDATE_OVERHEAD) / (EFFICIENCY * found.flops)
 
 
-def _limit_evaluations(found: Survey, steps: float) -> dict[str, object]:
-    """Spare a slow simulator. Evaluations are played on a copy, so they change no weight."""
-    length = recipes.estimate_length(found)
-    usual = USUAL_EPISODES * (np.clip(steps // 1000, 1, MOST_EVALUATIONS) + 1)
-    if not found.probe.steps or usual * length * found.probe.step_seconds < PATIENCE:
+def _plan_evaluations(found: Survey, steps: float) -> dict[str, object]:
+    """Evaluate ten times, unless the simulator is slow. Evaluations change no weight."""
+    if not found.probe.steps:
         return {}
+    length = recipes.estimate_length(found)
+    if USUAL_EPISODES * (MOST_EVALUATIONS + 1) * length * found.probe.step_seconds < PATIENCE:
+        return {"eval_every": math.ceil(steps / MOST_EVALUATIONS)}
     episodes = EVALUATING * steps / length
     # One more evaluation scores the best policy afresh.
     evaluations = int(np.clip(episodes // 3 - 1, 1, MOST_EVALUATIONS))

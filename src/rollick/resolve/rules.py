@@ -111,6 +111,10 @@ def apply_rules(draft: Draft, problem: Problem) -> Config:
         check_combination(draft, info)
     settings, notes = draft.settings, draft.reasons
     codec = codec_for(settings, info)
+    if codec.observations.pictures:
+        check_combination(draft, info, combinations.IMAGES)
+    if codec.observations.lists:
+        check_combination(draft, info, combinations.LISTS)
     if codec.actions.has_parameters:
         check_combination(draft, info, combinations.PARAMETERISED)
         if _may_be_misread(draft, info):

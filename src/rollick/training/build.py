@@ -54,6 +54,7 @@ from rollick.loop.state import RunState, seeds_from
 from rollick.maths.trees import firmly_typed
 from rollick.policy import file as policy_file
 from rollick.policy.policy import Policy
+from rollick.resolve import combinations
 from rollick.resolve.rehearsal import check_costs
 from rollick.storage.progress import Progress
 from rollick.tasks.interface import JaxEnv
@@ -123,6 +124,8 @@ def build(
         return firmly_typed(driver_class.blank(loop, env, seeds))
 
     capacity.check_fits(shapes := blank.eval_shape(seeds_from(0)), config)
+    if shapes.observer.stack.mask is not None:
+        _check_can_be_masked(config)
     policy_file.check_storable(config.agent.policy_networks(shapes.agent))
     origin = misfit = None
     if is_new and config.run.init_from:
@@ -151,6 +154,13 @@ def build(
         opening=inspected.allowance.opening,
         notes=notes,
     )
+
+
+def _check_can_be_masked(config: Config) -> None:
+    features = {combinations.MASKS, *(name for name, x in config.agent.values().items() if x)}
+    for conflict in combinations.find_conflicts(features, None):
+        if combinations.MASKS in conflict.features:
+            raise Refused(conflict.reason)
 
 
 def _plan_restoring(env: HostEnv, inspected: Inspected, shares_env: bool) -> None:

@@ -86,15 +86,18 @@ class WithReplay(Agent):
     hindsight_share: float = setting(0.8, "Share of samples that are relabelled.", least=0, most=1)
     model_share: float = setting(
         0.0,
-        "Most of a batch that a learned model imagines; 0 learns no model.",
+        "Learn a model of the task, and let it imagine up to this share of each batch.",
         least=0,
         below=1,
         fixed=True,
     )
-    model_horizon: float = setting(1.0, "Mean steps in one of its rollouts.", least=1, most=1000)
-    model_hidden: tuple[int, ...] = setting(
-        (64, 64), "Width of each of its hidden layers.", least=1, most=2**16, fixed=True
+    model_horizon: float = setting(
+        10.0, "Mean steps in one of that model's rollouts.", least=1, most=1000
     )
+    model_hidden: tuple[int, ...] = setting(
+        (64, 64), "The model's own hidden.", least=1, most=2**16, fixed=True
+    )
+    model_learning_rate: Schedule = setting(3e-3, "The model's own learning_rate.", least=0)
     tau: float | None = setting(
         0.005,
         "Soft targets: how far each update moves them.",
