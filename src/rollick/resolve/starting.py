@@ -7,6 +7,7 @@ from pathlib import Path
 from rollick.agents import ALGORITHMS
 from rollick.config import file as config_file
 from rollick.config.config import RunSettings
+from rollick.config.fallbacks import RECIPE, Fallback
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import CLONING_UPDATES, list_having
 from rollick.envs.allowance import SurveyAllowance
@@ -51,8 +52,14 @@ def read_form(policy: Path, algorithm: str) -> dict[str, object]:
     fixed = {name for name, each in declared.items() if each.fixed} - {*NOT_INHERITED}
     with contextlib.suppress(Refused):
         written = config_file.read(policy.parent)
-        if written.algorithm == algorithm:
-            return {name: x for name, x in written.saved_settings.items() if name in fixed}
+        trained, values = written.algorithm, written.saved_settings
+        if text := policy_file.opened(policy)[0]["about"].get(RECIPE):
+            # A fallback or a rival trained it, with other settings than the config's own.
+            recipe, shared = Fallback.read(text), settings_of(EnvOptions)
+            trained = recipe.algorithm
+            values = {name: x for name, x in values.items() if name in shared} | recipe.settings
+        if trained == algorithm:
+            return {name: x for name, x in values.items() if name in fixed}
     return {}
 
 
