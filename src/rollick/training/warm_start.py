@@ -18,7 +18,7 @@ from rollick.networks.optimiser import Target, Trainable
 from rollick.networks.preprocessor import Preprocessor
 from rollick.policy.policy import Policy, contents_of
 
-FIRST_SPREAD = 0.2  # of a random actor, as a share of the largest correction
+FIRST_SPREAD = 0.1  # of a random actor, as a share of the largest correction
 
 
 def misfit(loop: Loop, shapes: RunState, policy: Policy, origin: str) -> Refused | None:
