@@ -5,6 +5,7 @@ python benchmarks own_loop workshop [--seeds 0 1 2]
 python benchmarks own_loop latency [--seconds 15] [--hertz 100 1000]
 
 A rate is in steps for each second of CPU time, from the first line of the log that has an update.
+The table gives that of the first seed.
 """
 
 import argparse
@@ -111,7 +112,7 @@ def learning_table(rows: list[Row]) -> str:
     lines = []
     for case in CASES:
         ways = {way: runs for way in WAYS if (runs := of_seeds(rows, case=case, way=way))}
-        rates = {way: np.median([x["rate"] for x in runs]) for way, runs in ways.items()}
+        rates = {way: runs[0]["rate"] for way, runs in ways.items()}
         for way, runs in ways.items():
             task = f"{case}, {runs[0]['algorithm']}, {runs[0]['steps']:,} steps"
             seeds, commits = (distinct(str(x[key]) for x in runs) for key in ("seed", "commit"))
