@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 # The page on environments is in the quick tests. The rest train whole presets.
 QUICK = ("environments.md",)
+COMMANDS = "rollick ", "python examples/", "kill %1"
 RUNNABLE = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
     for page in PAGES
@@ -29,8 +30,32 @@ RUNNABLE = [
 ]
 
 
+@pytest.fixture
+def shell():
+    """Run a line of an example. One that ends in `&` is a server, which `kill %1` stops."""
+    servers = []
+
+    def run(line):
+        words = shlex.split(line, comments=True) if line.startswith(COMMANDS) else [""]
+        if words[-1] == "&":
+            command = [sys.executable, "-m", *words[:-1]]
+            servers.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+            assert any("http://" in printed for printed in servers[-1].stdout), line
+        elif words[0] == "kill":
+            servers[-1].terminate()
+            servers[-1].communicate(timeout=60)
+        elif words[0] == "python":
+            subprocess.run([sys.executable, *words[1:]], check=True)
+        elif words[0] == "rollick":
+            assert main(words[1:]) == 0, line
+
+    yield run
+    for server in servers:
+        server.kill()
+
+
 @pytest.mark.parametrize("page", RUNNABLE)
-def test_the_examples_run(page, monkeypatch):
+def test_the_examples_run(page, monkeypatch, shell):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     if page.name == "citylearn.md":
         pytest.importorskip("citylearn")
@@ -43,8 +68,7 @@ def test_the_examples_run(page, monkeypatch):
         elif language == "python" and not title:
             exec(code, {})
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
-            if line.startswith("rollick "):
-                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+            shell(line)
     assert list(Path("runs").rglob("policy.safetensors"))
     if page.name == "environments.md":
         result = rollick.evaluate(
@@ -61,9 +85,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_tables_of_results_are_those_of_the_recorded_runs():
     code = """
-from tables import DOCS, with_tables
-page = (DOCS / "results.md").read_text("utf-8")
-assert "<!-- from auto.jsonl -->" in page
-assert with_tables(page) == page, "Run benchmarks/tables.py."
+from tables import PAGES, with_tables
+for page in (path.read_text("utf-8") for path in PAGES):
+    assert "<!-- from " in page
+    assert with_tables(page) == page, "Run benchmarks/tables.py."
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT / "benchmarks", check=True)
