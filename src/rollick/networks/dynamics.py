@@ -102,11 +102,11 @@ class Dynamics(NamedTuple):
     ) -> tuple["Dynamics", Prediction]:
         """Take one step of training. Return too what it predicted of the examples beforehand."""
         inputs, targets, known = examples
-        wanted = targets.at[:, :-1].set(self.amounts.standardise(targets[:, :-1], 0))
+        wanted = targets.at[:, :-1].set(self.amounts.standardise(targets[:, :-1], 0.0))
         trained, tested = known & ~is_held_out[:, None], (known & is_held_out[:, None])[:, :-1]
 
         def loss(ensemble: Ensemble) -> tuple[Array, Array]:
-            outputs = ensemble(self.inputs.standardise(inputs, 0))
+            outputs = ensemble(self.inputs.standardise(inputs, 0.0))
             losses = [prediction_losses(each, wanted, trained) for each in outputs]
             return jnp.stack(losses).sum(), outputs
 
@@ -116,7 +116,7 @@ class Dynamics(NamedTuple):
         return self._replace(ensemble=ensemble, error=error), self._read(outputs)
 
     def predict(self, inputs: Inputs) -> Prediction:
-        return self._read(self.ensemble.model(self.inputs.standardise(inputs, 0)))
+        return self._read(self.ensemble.model(self.inputs.standardise(inputs, 0.0)))
 
     @property
     def unexplained(self) -> Array:
