@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+BLAS := $(CURDIR)/$(PEERS)/openblas/lib
 UNITY := .venv-unity
 LOWEST := .venv-lowest
 
@@ -38,7 +39,8 @@ test-all: lint .venv/all $(UNITY)/ready
 	UNITY_API_4_PYTHON=$(wildcard $(CURDIR)/$(UNITY)/api-4/bin/python) \
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
-benchmark: .venv/all $(PEERS)/ready
+benchmark: .venv/all $(PEERS)/ready $(BLAS)/libblas.so
+	LIBRARY_PATH=$(BLAS) LD_LIBRARY_PATH=$(BLAS) \
 	$(BIN)/python benchmarks speed --peers $(PEERS)/bin/python $(CASES)
 
 # Three seeds and the peers take six hours. For some tasks: make benchmark-auto TASKS="Taxi Hopper"
@@ -68,6 +70,11 @@ $(PEERS)/ready: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
 	touch $@
+
+# RLtools needs a C++ compiler, and is at its best with a current OpenBLAS.
+$(BLAS)/libblas.so: | $(PEERS)/ready
+	micromamba create -qy -p ./$(PEERS)/openblas -c conda-forge openblas
+	ln -sf libopenblas.so.0 $@
 
 # Unity's own clients each need an old Python. Without micromamba, the tests against them are skipped.
 $(UNITY)/ready:

@@ -8,9 +8,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 # The other files are shared by these, or are what one of them runs in a peer's own Python.
 NAMES = """
-speed time_to_score suite_speed workers own_loop scaling durability exported gpu
-auto published learning applied games suites evolution spread_baselines
-logs estimates deciding suite_audit tables
+speed time_to_score suite_speed workers own_loop scaling durability serving exported gpu
+auto few_steps plants published learning applied games suites evolution spread_baselines
+logs one_step estimates deciding suite_audit tables
 """
 
 

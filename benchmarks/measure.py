@@ -1,18 +1,29 @@
 """Time one library on one case, in this process. Prints a JSON object as its last line.
 
-python benchmarks/measure.py rollick|rollick-gymnasium|sb3|sbx|agilerl|limit CASE SECONDS
+python benchmarks/measure.py LIBRARY CASE SECONDS
+
+LIBRARY is rollick, rltools, sb3, sbx, agilerl or limit. The first two have compiled environments of
+their own, and use Gymnasium's as rollick-gymnasium and rltools-gymnasium.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from cases import CASES, Case
 
 STARTED = time.perf_counter()
 ENDLESS = 100_000_000
+RLTOOLS_PENDULUM = """
+#include <rl_tools/rl/environments/pendulum/operations_cpu.h>
+template <typename T, typename TI>
+using ENVIRONMENT_FACTORY = rl_tools::rl::environments::Pendulum<
+    rl_tools::rl::environments::pendulum::Specification<T, TI>>;
+"""
 
 
 class Stopwatch:
@@ -98,6 +109,44 @@ def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
     model.learn(ENDLESS, callback=Timing())
 
 
+def run_rltools(case: Case, watch: Stopwatch, twin: bool) -> None:
+    """It compiles each case, against the OpenBLAS that `make benchmark` puts on its paths."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)  # They halve its speed.
+    import gymnasium
+    import rltools
+
+    def env() -> gymnasium.Env:
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(case.env), -1, 1)
+
+    task: Any = env
+    if twin and case.has_twin:
+        (folder := Path(rltools.CACHE_PATH, "pendulum")).mkdir(parents=True, exist_ok=True)
+        (folder / "environment.h").write_text(RLTOOLS_PENDULUM)
+        task = {"path": str(folder), "observation_dim": 3, "action_dim": 1}
+    given, width, stride = case.settings, case.hidden[0], case.copies
+    options = {"ACTOR_HIDDEN_DIM": width, "CRITIC_HIDDEN_DIM": width, "N_ENVIRONMENTS": stride}
+    if case.algorithm == "ppo":
+        options |= {"BATCH_SIZE": case.batch_size, "N_EPOCHS": given["epochs"]}
+        options["ON_POLICY_RUNNER_STEPS_PER_ENV"] = given["rollout_steps"]
+        stride *= given["rollout_steps"]
+    else:
+        options |= dict.fromkeys(("ACTOR_BATCH_SIZE", "CRITIC_BATCH_SIZE"), case.batch_size)
+        options["N_WARMUP_STEPS"] = given["learning_starts"]
+        options["REPLAY_BUFFER_CAP"] = given["buffer_size"]
+    module = getattr(rltools, case.algorithm.upper())(
+        task,
+        interface_name=f"{width}_{int(task is env)}",
+        enable_evaluation=False,
+        force_blas=True,
+        STEP_LIMIT=ENDLESS,
+        **options,
+    )
+    state, step = module.State(0), 0
+    while not watch.is_done(step := step + stride):
+        state.step()
+
+
 def run_agilerl(case: Case, watch: Stopwatch) -> None:
     """The inner loop of its own training script, without the evolution of hyperparameters."""
     import torch
@@ -150,6 +199,8 @@ def main(library: str, name: str, seconds: str) -> None:
     watch = Stopwatch(case, float(seconds))
     if library.startswith("rollick"):
         run_rollick(case, watch, twin=library == "rollick")
+    elif library.startswith("rltools"):
+        run_rltools(case, watch, twin=library == "rltools")
     elif library == "limit":
         run_limit(case, watch)
     elif library == "agilerl":

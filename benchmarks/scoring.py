@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,7 +104,7 @@ def report(table: str, case: str, seed: int, figures: Figures, bar: str = "", **
 def facts_of(run: rollick.Run) -> Row:
     last = run.metrics[-1]
     return {
-        "algorithm": rollick.load(run.path, last=True).about["algorithm"],
+        "algorithm": tomllib.loads((run.path / "config.toml").read_text("utf-8"))["algorithm"],
         "steps": last["step"],
         "seconds": last["seconds"],
         "curve": curve_of(run.metrics),

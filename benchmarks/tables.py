@@ -12,7 +12,7 @@ from tabulating import of_seeds, scores
 DOCS = HERE.parent / "docs"
 MARKED = re.compile(r"(<!-- from (\w+)\.jsonl(?:: (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
 PAGES = DOCS / "results.md", DOCS / "scores.md"
-OWN_TABLES = "auto", "own_loop"
+OWN_TABLES = "auto", "exported", "few_steps", "one_step", "own_loop", "plants", "serving", "speed"
 COLUMNS = 4
 
 

@@ -29,7 +29,12 @@ def run_a_season(server: HTTPConnection, seed: int) -> float:
     observation, _ = stock.reset(seed=seed)
     episode = {"sequence_id": uuid.uuid4().hex, "sequence_start": True}
     while not is_over:
-        seen = {"name": "observation", "shape": [4], "datatype": "FP32", "data": observation.tolist()}
+        seen = {
+            "name": "observation",
+            "shape": [4],
+            "datatype": "FP32",
+            "data": observation.tolist(),
+        }
         answer = post(server, "infer", {"inputs": [seen], "parameters": episode})
         (order,) = next(x["data"] for x in answer["outputs"] if x["name"] == "action")
         observation, reward, _, is_over, _ = stock.step(order)

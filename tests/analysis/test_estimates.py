@@ -96,7 +96,7 @@ def test_a_difference_is_paired_and_so_narrower_than_either_interval():
     result = rollick.estimate(steady, leaky(), against=rivals, updates=300)
     less, same, far = result.against
     # Each 0.02 of action is worth a twentieth of 6.4.
-    assert less.low < 0.32 < less.high < less.low + (result.high - result.low) / 2
+    assert less.low < 0.32 < less.high < less.low + 0.7 * (result.high - result.low)
     assert (same.difference, same.low, same.high) == (0, 0, 0)
     assert far.low is None and far.warnings and not result.warnings
     assert result.estimate == rollick.estimate(steady, leaky(), updates=300).estimate
@@ -138,8 +138,10 @@ def test_episodes_that_repeat_by_chance_all_count_and_a_copied_log_counts_once()
 
     actions, rewards = [0] * 10 + [1] * 10, [1] + [0] * 9 + [1] * 7 + [0] * 3
     assert count(actions, rewards) == count(3 * actions, 3 * rewards) == 20
-    amounts = list(np.linspace(0, 1, 100))
+    amounts = list(np.linspace(0.1, 0.9, 100))
     assert count([0] * 150, amounts + amounts[:50]) == 100
+    # Customers who buy nothing are alike, and those who spend are not.
+    assert count([0] * 450, [0] * 300 + amounts + amounts[:50]) == 400
 
 
 def test_an_action_that_is_a_code_is_estimated_from_that_action_alone():

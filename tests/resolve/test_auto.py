@@ -75,7 +75,8 @@ def test_the_choice_follows_the_spaces_the_rewards_and_the_cost(
 
 def test_the_choice_does_not_depend_on_the_name(decide):
     named, hidden = (
-        decide(env, minutes=2).settings.values()
+        # A rival opens the environment by its name, which a lambda lacks.
+        decide(env, minutes=2, rival=None).settings.values()
         for env in ("Pendulum-v1", lambda: gymnasium.Wrapper(gymnasium.make("Pendulum-v1")))
     )
     del named["eval_episodes"], hidden["eval_episodes"]

@@ -120,7 +120,7 @@ def test_what_is_not_a_whole_policy_is_named_with_its_fault():
     faults = {
         "empty": "holds no policy",
         "half": "is cut short",
-        "pickled": "is cut short, damaged or not a policy",
+        "pickled": "is a pickle, and not a policy that rollick wrote",
     }
     for path, fault in (faults | {"foreign": "holds arrays, but is not a policy"}).items():
         with pytest.raises(rollick.Refused, match=f"{path} {fault}"):

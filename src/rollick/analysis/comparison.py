@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rollick import notebook
+from rollick.config import secrets
 from rollick.evaluation.evaluate import Evaluation
 from rollick.evaluation.evidence import sample_labels
 from rollick.evaluation.statistics import (
@@ -83,6 +85,19 @@ class Comparison:
     def __repr__(self) -> str:
         verdicts = " ".join(rival.verdict for rival in self.against)
         return f"<Comparison: {verdicts or self.evaluation}>"
+
+    def _repr_html_(self) -> str:
+        rows = list[list[notebook.Cell]]()
+        for part in (self, *self.variations):
+            varied = "".join(f", {k}={secrets.shown(k, x)}" for k, x in part.varied.items())
+            worst = worst_tenth(part.evaluation.returns)
+            rows.append([part.name + varied, part.mean_return, worst, *[""] * 4])
+            for x in part.against:
+                gap = x.difference, notebook.interval(x.low, x.high), x.wins, x.losses
+                rows.append([x.name, x.mean_return, worst_tenth(x.evaluation.returns), *gap])
+        heading = "player", "return", "worst tenth", "difference", "95% interval", "wins", "losses"
+        verdicts = notebook.paragraphs(rival.verdict for rival in self.against)
+        return notebook.output(notebook.table(heading, rows), verdicts)
 
 
 def _drop_empty(parts: Mapping[str, object]) -> dict[str, object]:

@@ -261,7 +261,8 @@ class Estimator:
         if low <= guess <= high:
             return span
         is_refuted = high < span.low or low > span.high
-        guess = float(weighted.values.mean()) if is_refuted else guess
+        if is_refuted or high - low < span.high - span.low:
+            guess = float(weighted.values.mean())
         return Span(guess, min(low, span.low), max(high, span.high))
 
     def _plan(self, horizons: np.ndarray, steps: int) -> Iterator[tuple[Dynamics, Starts]]:

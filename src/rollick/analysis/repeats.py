@@ -30,19 +30,21 @@ def choose_episodes(
     is_first = np.isin(np.arange(len(lengths)), firsts)
     distinct = np.repeat(is_first, lengths)
     recurs = _count_equals(states[distinct]) > 1
+    most = max(FEW_VALUES, distinct.sum() / 2)
     if lengths.max() == 1:
         # One common context is enough, and dropping its usual reward would bias every mean.
-        may_repeat = recurs.any()
+        own = rewards[firsts]
+        is_usual = (own == own.round()) | (_count_equals(own) > 1) | _is_discrete(own, most)
+        may_repeat = is_usual & recurs.any()
     else:
-        most = max(FEW_VALUES, distinct.sum() / 2)
         is_discrete = all(_is_discrete(column, most) for column in (*actions.T, rewards))
-        may_repeat = recurs.mean() >= 0.5 and is_discrete
-    if not may_repeat:
+        may_repeat = np.array(recurs.mean() >= 0.5 and is_discrete)
+    if not may_repeat.any():
         return np.flatnonzero(is_first)
     log_chances = np.add.reduceat(np.log(_count_equals(steps) / _count_equals(states)), starts)
     is_likely = len(lengths) * np.exp(log_chances[firsts]) >= UNLIKELY
     # A factor that all the counts share shows that the whole log was copied.
-    kept = np.where(is_likely, counts // np.gcd.reduce(counts), 1)
+    kept = np.where(is_likely & may_repeat, counts // np.gcd.reduce(counts), 1)
     order = np.argsort(kinds, kind="stable")
     ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.sort(order[ranks < kept[kinds[order]]])

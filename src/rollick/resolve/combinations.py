@@ -93,7 +93,8 @@ CONFLICTS = (
     ),
     Conflict(
         (OWN_LOOP, SCRIPT),
-        "A script needs an environment to play, and a Learner has none. Give it as base=.",
+        "A script needs an environment to play, and a Learner has none. Leave it out, or give it "
+        "as base=.",
     ),
     Conflict(
         (OWN_LOOP, "hindsight"),

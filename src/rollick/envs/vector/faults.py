@@ -1,5 +1,6 @@
 """Telling a step that fails now and then, as a solver's or a sensor's does, from a broken task."""
 
+import errno
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,8 @@ from rollick.errors import Refused, RunFailed, warn
 
 # A fault repeats if it ends this many episodes in a row at one step, or at any steps.
 AT_ONE_STEP, AT_ANY_STEP = 3, 20
+# What the process has run out of, it needs for learning and saving too.
+EXHAUSTED = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
 
 @dataclass
@@ -21,7 +24,8 @@ class Faults:
 
     def add(self, error: Exception, where: str, episode_step: int) -> None:
         """Count a fault, and raise it if the environment cannot be trusted to go on."""
-        if not self.limit or isinstance(error, Refused | RunFailed | MemoryError):
+        is_exhausted = isinstance(error, OSError) and error.errno in EXHAUSTED
+        if not self.limit or is_exhausted or isinstance(error, Refused | RunFailed | MemoryError):
             raise error
         self.count += 1
         self.streak.append(episode_step)
