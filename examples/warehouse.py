@@ -6,13 +6,26 @@ It speaks plain HTTP and imports nothing of rollick. Its stock and its demand ar
 """
 
 import argparse
+import contextlib
 import json
 import statistics
+import time
 import uuid
 from http.client import HTTPConnection
 from typing import Any
 
 from inventory import Inventory
+
+
+def connect(port: int, seconds: int = 60) -> HTTPConnection:
+    """Wait for a server that is still starting."""
+    server = HTTPConnection("127.0.0.1", port)
+    for _ in range(seconds):
+        with contextlib.suppress(ConnectionRefusedError):
+            server.connect()
+            break
+        time.sleep(1)
+    return server
 
 
 def post(server: HTTPConnection, route: str, body: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=10_000, help="fixes the demand")
     parser.add_argument("--port", type=int, default=8000)
     given = parser.parse_args()
-    connection = HTTPConnection("127.0.0.1", given.port)
+    connection = connect(given.port)
     seeds = range(given.first_seed, given.first_seed + given.episodes)
     mean = statistics.mean(run_a_season(connection, seed) for seed in seeds)
     print(f"The mean return of {given.episodes} episodes was {mean:,.0f}.")

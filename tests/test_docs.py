@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 # The page on environments is in the quick tests. The rest train whole presets.
 QUICK = ("environments.md",)
-COMMANDS = "rollick ", "python examples/", "kill %1"
+COMMANDS = "rollick ", "python examples/", "kill %%"
 RUNNABLE = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK))
     for page in PAGES
@@ -32,7 +32,7 @@ RUNNABLE = [
 
 @pytest.fixture
 def shell():
-    """Run a line of an example. One that ends in `&` is a server, which `kill %1` stops."""
+    """Run a line of an example. One that ends in `&` is a server, which `kill %%` stops."""
     servers = []
 
     def run(line):
