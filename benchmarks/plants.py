@@ -8,7 +8,7 @@ import argparse
 import functools
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 from scoring import EXAMPLES, FRESH, HERE, RESULTS, Row, facts_of, provenance, record
@@ -32,6 +32,25 @@ PLANTS = {
 }
 
 
+class Recorded(gymnasium.Wrapper):
+    """Gymnasium's own recorder fails on pcgym, which gives the same `info` at every step."""
+
+    def __init__(self, env: gymnasium.Env, returns: list[float]) -> None:
+        super().__init__(env)
+        self.returns = returns
+
+    def reset(self, **options: Any) -> tuple:
+        self.total = 0.0
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> tuple:
+        answer = self.env.step(action)
+        self.total += float(answer[1])
+        if any(answer[2:4]):
+            self.returns.append(self.total)
+        return answer
+
+
 def played(player: object, plant: Plant) -> rollick.Evaluation:
     env = f"{plant.file}:make_env"
     return rollick.evaluate(player, env, plant.episodes, seed=FRESH, num_envs=10)
@@ -43,12 +62,10 @@ def played_by_base(plant: Plant) -> rollick.Evaluation:
 
 
 def measure(plant: Plant, seed: int, out: Path) -> Row:
-    opened = list[gymnasium.wrappers.RecordEpisodeStatistics]()
+    returns = list[float]()
 
     def make_env() -> gymnasium.Env:
-        env = rollick.make(f"{plant.file}:make_env")
-        opened.append(gymnasium.wrappers.RecordEpisodeStatistics(env, buffer_length=STEPS))
-        return opened[-1]
+        return Recorded(rollick.make(f"{plant.file}:make_env"), returns)
 
     settings = {"base": f"{plant.file}:baseline", "single_instance": True, "steps": STEPS}
     run = rollick.train("auto", make_env, seed=seed, out=out, quiet=True, **settings)
@@ -59,7 +76,7 @@ def measure(plant: Plant, seed: int, out: Path) -> Row:
         "base": base.mean_return,
         "low": low,
         "high": high,
-        "worst": min(x for env in opened for x in env.return_queue),
+        "worst": min(returns),
         "base_worst": min(base.returns),
     }
     return {name: float(f"{x:.5g}") for name, x in figures.items()} | facts_of(run)
