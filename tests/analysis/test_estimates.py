@@ -96,7 +96,7 @@ def test_a_difference_is_paired_and_so_narrower_than_either_interval():
     result = rollick.estimate(steady, leaky(), against=rivals, updates=300)
     less, same, far = result.against
     # Each 0.02 of action is worth a twentieth of 6.4.
-    assert less.low < 0.32 < less.high < less.low + 0.7 * (result.high - result.low)
+    assert less.low < 0.32 < less.high < less.low + (result.high - result.low) / 2
     assert (same.difference, same.low, same.high) == (0, 0, 0)
     assert far.low is None and far.warnings and not result.warnings
     assert result.estimate == rollick.estimate(steady, leaky(), updates=300).estimate
@@ -266,9 +266,17 @@ def test_models_are_checked_against_the_loggers_own_return(error, bias, has_fail
 
 def test_equal_points_are_drawn_evenly_and_before_any_neighbour():
     neighbours = Neighbours(np.c_[[0.0] * 4 + [1] * 36], 48, prefer_equal=True)
-    found, distances = neighbours.draw(np.c_[[0.0, 0.75]], np.random.default_rng(0), 4)
+    found, distances = neighbours.draw(np.c_[[0.0, 0.75]], np.array([0.3, 0.6]), 4)
     assert found[0].tolist() == [0, 1, 2, 3] and (found[1] >= 4).all()
     assert distances.tolist() == [0, 0.25]
+
+
+def test_one_draw_finds_like_luck_in_different_neighbourhoods():
+    luck = np.array([3, 1, 2, 0, 0, 2, 3, 1] + [9] * 7)
+    neighbours = Neighbours(np.c_[[0.0, 1, 2, 3, 20, 21, 22, 23, *range(50, 57)]], 4, luck=luck)
+    for draw, wanted in ((0.1, 0), (0.4, 1), (0.6, 2), (0.9, 3)):
+        found, _ = neighbours.draw(np.c_[[1.5, 21.5]], np.full(2, draw))
+        assert luck[found[:, 0]].tolist() == [wanted, wanted]
 
 
 def test_simulated_values_keep_to_a_columns_bounds_and_levels():

@@ -81,13 +81,18 @@ class Dynamics:
         pools = [np.flatnonzero(known if known.any() else ~known)]
         if (~known).sum() >= FEWEST_LAST_STEPS:
             pools.append(np.flatnonzero(~known))
+        errors = np.c_[self.residuals[:, :REWARD], self.reward_errors / (rewards.std() or 1)]
+        luck = errors @ principal_axes(errors, 1)[:, 0]
         self.pools = [
-            (pool, Neighbours(points[pool], NEIGHBOURS, prefer_equal=True)) for pool in pools
+            (pool, Neighbours(points[pool], NEIGHBOURS, prefer_equal=True, luck=luck[pool]))
+            for pool in pools
         ]
         self.usual_distances = self._measure_distances(fitted_rows, fitted)
         self.walls = self._find_walls()
 
-    def step(self, states: States, actions: np.ndarray, is_last: np.ndarray) -> Outcome:
+    def step(
+        self, states: States, actions: np.ndarray, is_last: np.ndarray, draws: np.ndarray
+    ) -> Outcome:
         """Simulate a step of each episode. `is_last` flags those at the log's time limit."""
         data, coding = self.data, self.data.observation_coding
         predicted = self.regression.predict(_inputs(data, states, actions, self.with_history))
@@ -97,7 +102,7 @@ class Dynamics:
         kinds = np.where(is_last, len(self.pools) - 1, 0)
         for kind, (pool, neighbours) in enumerate(self.pools):
             if (own := kinds == kind).any():
-                found, distances[own] = neighbours.draw(points[own], self.random)
+                found, distances[own] = neighbours.draw(points[own], draws[own])
                 matches[own] = pool[found[:, 0]]
         drawn, rows = predicted + self.residuals[matches], self.rows[matches]
         moved = states.observations + drawn[:, :REWARD] * coding.deviation

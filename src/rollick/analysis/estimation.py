@@ -35,7 +35,7 @@ from rollick.settings import Settings, setting
 STEPS, STEPS_IN_TURN, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 6000, 1500, 2, 2048
 LONGEST, STRETCH = 10_000, 1000  # a longer episode is estimated from stretches of this length
 TESTED_STEPS = 256  # of each model's, for whether the log supports them
-COMPARED_STEPS, FEWEST_AGREEING = 1000, 50  # of the log: for each model, and in all
+COMPARED_STEPS, FEWEST_AGREEING = 4000, 50  # of the log: for each model, and in all
 WEIGHTED_STEPS = 200_000  # of the log, at most, about which a player is asked in order
 MOST_STRAY, MOST_BLIND, MOST_OUTLASTING = 0.2, 0.05, 0.025  # shares of steps, and of episodes
 
@@ -293,11 +293,14 @@ class Estimator:
     def _reward_bias(self, player: Controller) -> float:
         """Return the models' error in the reward where the logger acted most like the player.
 
-        A model that missed what an action does may still be right on average for the logger.
+        A model that missed what an action does may still be right on average for the logger. An
+        error that all steps share does not count, since matching cancels it.
         """
         data, coding = self.data, self.data.action_coding
         rows = np.concatenate([model.rows[:COMPARED_STEPS] for model in self.models])
-        errors = np.concatenate([model.reward_errors[:COMPARED_STEPS] for model in self.models])
+        errors = np.concatenate(
+            [x.reward_errors[:COMPARED_STEPS] - x.reward_errors.mean() for x in self.models]
+        )
         rows, firsts = np.unique(rows, return_index=True)
         differences = (ask_about(player, data, rows) - data.actions[rows]) / coding.deviation
         distances = np.linalg.norm(differences, axis=1)

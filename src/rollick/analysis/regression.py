@@ -147,12 +147,24 @@ def _descend(
 class Neighbours:
     """Finds the points that are nearest to others. Equal points are all as likely to be found."""
 
-    def __init__(self, points: np.ndarray, count: int, prefer_equal: bool = False) -> None:
-        """`count` is how many make a neighbourhood, unless equal ones are preferred and found."""
+    def __init__(
+        self,
+        points: np.ndarray,
+        count: int,
+        prefer_equal: bool = False,
+        luck: np.ndarray | None = None,
+    ) -> None:
+        """`count` is how many make a neighbourhood, unless equal ones are preferred and found.
+
+        A neighbourhood is drawn from in the order of its points' `luck`. So one draw finds points
+        of like luck in two different neighbourhoods.
+        """
         distinct, kinds, self.sizes = np.unique(
             points, axis=0, return_inverse=True, return_counts=True
         )
-        self.order = np.argsort(kinds.ravel(), kind="stable")
+        luck = np.zeros(len(points)) if luck is None else luck
+        self.order = np.lexsort((luck, kinds.ravel()))
+        self.luck = np.bincount(kinds.ravel(), luck) / self.sizes
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.tree = scipy.spatial.KDTree(distinct)
         self.count = min(count, len(points) // 4 + 1)
@@ -160,9 +172,9 @@ class Neighbours:
         self.is_tabular = prefer_equal and len(distinct) < len(points) / 2
 
     def draw(
-        self, points: np.ndarray, random: np.random.Generator, size: int = 1
+        self, points: np.ndarray, draws: np.ndarray, size: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return `size` neighbours of each point, and its distance to the nearest."""
+        """Return `size` neighbours of each point, by its uniform draw, and the least distance."""
         ranks = np.arange(1, min(self.count, len(self.sizes)) + 1)
         distances, found = self.tree.query(points, ranks, eps=1)
         sizes = self.sizes[found]
@@ -170,9 +182,10 @@ class Neighbours:
         if self.is_tabular:
             is_near = np.where(distances[:, :1] < SAME, distances < SAME, is_near)
         # The neighbourhoods are laid end to end, and each is sampled at even intervals.
-        sizes = sizes * is_near
+        order = np.argsort(self.luck[found], kind="stable")
+        found, sizes = (np.take_along_axis(x, order, 1) for x in (found, sizes * is_near))
         ends, totals = sizes.cumsum(), sizes.sum(1, keepdims=True)
-        shares = (np.arange(size) + random.random((len(points), 1))) / size
+        shares = (np.arange(size) + draws[:, None]) / size
         places = totals.cumsum(0) - totals + (shares * totals).astype(int)
         kinds = np.searchsorted(ends, places, side="right")
         offsets = places - (ends - sizes.ravel())[kinds]

@@ -56,7 +56,9 @@ def simulate(model: Dynamics, actor: Actor, starts: Starts) -> Rollouts:
     running, steps = np.arange(count), []
     while len(running):
         actions, is_unread = actor(states, running)
-        outcome = model.step(states, actions, states.ages + 1 == starts.limits[running])
+        # An episode's draws must not depend on which others have ended, or pairs would drift apart.
+        draws = model.random.random(count)[running]
+        outcome = model.step(states, actions, states.ages + 1 == starts.limits[running], draws)
         steps.append(Steps(states, actions, outcome.is_far | is_unread))
         returns[running] += outcome.rewards
         lengths[running] += 1

@@ -44,7 +44,7 @@ class Behaviour:
     def _draw(self, states: States, neighbours: Neighbours, size: int) -> np.ndarray:
         """Return [state, size, column]: neighbours' actions, moved as the predictions differ."""
         coding, predicted = self.data.action_coding, self._predict(states)
-        found, _ = neighbours.draw(predicted @ self.axes, self.random, size)
+        found, _ = neighbours.draw(predicted @ self.axes, self.random.random(len(predicted)), size)
         columns = slice(len(coding.mean))
         shift = predicted[:, None, columns] - self.predicted[found, columns]
         shift = np.where(coding.is_choice, 0, shift * coding.deviation)
