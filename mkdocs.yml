@@ -8,7 +8,7 @@ watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
 theme:
   name: material
   font: false # the default is fetched from Google
-  features: [content.code.copy, navigation.footer]
+  features: [content.code.copy, navigation.footer, navigation.tabs]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -33,49 +33,64 @@ plugins:
 # A page that is not listed joins the section named as its folder is, or else Guides.
 nav:
   - Home: index.md
-  - tutorial.md
-  - deciding.md
-  - auto.md
-  - choosing.md
-  - sb3.md
+  - Getting started:
+      - Installation: install.md
+      - "Tutorial: your own environment": tutorial.md
+      - "Tutorial: beat a baseline": deciding.md
+      - "Tutorial: improve a PID": tank.md
+      - "Tutorial: into production": production.md
+      - Automatic training: auto.md
+      - Choosing an algorithm: choosing.md
+      - From Stable-Baselines3: sb3.md
+      - FAQ: faq.md
   - Guides:
-      - training.md
-      - settings.md
-      - resuming.md
-      - machines.md
-      - combining.md
-      - options.md
-      - logs.md
-      - estimating.md
-      - comparing.md
-      - limits.md
-      - seeds.md
-      - sweeps.md
-      - devices.md
-      - watching.md
-      - callbacks.md
-      - export.md
-      - extending.md
+      - Training and evaluating: training.md
+      - Hyperparameters: settings.md
+      - Checkpoints and resuming: resuming.md
+      - Your own loop: own-loop.md
+      - Callbacks and curricula: callbacks.md
+      - Sample-efficient RL: few-steps.md
+      - Residual RL: control.md
+      - Real machines: machines.md
+      - Offline RL: logs.md
+      - Contextual bandits: bandits.md
+      - Off-policy evaluation: estimating.md
+      - Constrained RL: limits.md
+      - Multi-agent RL: teams.md
+      - Self-play: games.md
+      - Memory, goals and exploration: options.md
+      - Comparing and explaining: comparing.md
+      - Seeds and reports: seeds.md
+      - Sweeps and tuning: sweeps.md
+      - GPUs and several devices: devices.md
+      - Videos and tracking: watching.md
+      - Notebooks: notebooks.md
+      - "Deployment: serving": serving.md
+      - "Deployment: ONNX and C": export.md
+      - Custom networks and algorithms: extending.md
   - Environments:
-      - environments.md
-      - suites.md
-      - pixels.md
-      - teams.md
-      - lists.md
-      - actions.md
-      - games.md
-      - parameterised.md
-      - tasks.md
-      - unity.md
-      - torcs.md
-      - citylearn.md
+      - Your own environment: environments.md
+      - Suites: suites.md
+      - Pixels and Atari: pixels.md
+      - Sets and graphs: lists.md
+      - Hybrid and large actions: actions.md
+      - Parameterised actions: parameterised.md
+      - Built-in tasks: tasks.md
+      - Unity: unity.md
+      - TORCS: torcs.md
+      - CityLearn: citylearn.md
   - Algorithms: []
-  - Flags:
-      - flags.md
-  - api.md
-  - formats.md
-  - results.md
-  - curves.md
-  - architecture.md
-  - contributing.md
-  - changelog.md
+  - Reference:
+      - Python API: api.md
+      - Flags:
+          - flags.md
+      - What combines: combining.md
+      - File formats: formats.md
+  - Results:
+      - Main results: results.md
+      - scores.md
+      - curves.md
+  - Development:
+      - architecture.md
+      - contributing.md
+      - changelog.md

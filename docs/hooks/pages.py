@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,17 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def _complete(nav: list[Any], pages: list[str]) -> None:
-    sections = {k.lower(): x for entry in nav if isinstance(entry, dict) for k, x in entry.items()}
+    sections = dict(_sections(nav))
     for page in sorted(set(pages) - _listed(nav)):
         sections.get(posixpath.dirname(page), sections["guides"]).append(page)
+
+
+def _sections(nav: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+    for entry in nav:
+        for name, part in entry.items() if isinstance(entry, dict) else ():
+            if isinstance(part, list):
+                yield name.lower(), part
+                yield from _sections(part)
 
 
 def _listed(nav: Any) -> set[str]:
