@@ -56,3 +56,22 @@ class DeepSea(gymnasium.Wrapper):
         observation, *rest = self.env.step(int(action) ^ self.swapped[self.cell])
         self.cell = np.argmax(observation)
         return observation, *rest
+
+
+class PaidLate(gymnasium.Wrapper):
+    """Rewards are held back, and paid together every so many steps and at an episode's end."""
+
+    def __init__(self, name: str, every: int = 10**9) -> None:
+        super().__init__(gymnasium.make(name))
+        self.every = every
+
+    def reset(self, **options: object) -> tuple:
+        self.owed, self.age = 0.0, 0
+        return self.env.reset(**options)
+
+    def step(self, action: object) -> tuple:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.owed, self.age = self.owed + float(reward), self.age + 1
+        paid = self.owed if terminated or truncated or self.age % self.every == 0 else 0.0
+        self.owed -= paid
+        return observation, paid, terminated, truncated, {}

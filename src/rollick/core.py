@@ -96,7 +96,12 @@ class Transition(NamedTuple, Generic[Seen]):
     cost: Array | None = None  # these two are as in a `Batch`
     multiplier: Array | None = None
     duration: Array | None = None
-    tags: Array | None = None  # int32 [env, tag] that an extension keeps with the step
+    tags: Array | None = None  # [env, tag] that an extension keeps with the step
+
+    @property
+    def tags_by_step(self) -> "Tags":
+        assert self.tags is not None
+        return Tags(self.tags[..., None, :], self.valid[..., None])
 
     def scaled(self, factor: Array) -> "Transition[Seen]":
         return self._replace(reward=factor * self.reward)
@@ -132,6 +137,11 @@ class Batch(NamedTuple):
     next_action: Array | None = None  # if asked for; the same action at an episode's end
     slot: Array | None = None  # where replay holds each step, which tells one from another
     tags: Tags | None = None
+
+    @property
+    def tags_by_step(self) -> Tags:
+        assert self.tags is not None
+        return self.tags
 
     def scaled(self, factor: Array) -> "Batch":
         ending = self.ending and self.ending._replace(reward=factor * self.ending.reward)

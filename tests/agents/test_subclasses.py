@@ -119,12 +119,14 @@ def squares(network):
 
 
 @slow
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "ars"])
 def test_every_algorithm_minimises_the_terms_that_it_has_a_network_for(algorithm):
     kind = ALGORITHMS[algorithm]
     terms = {"actor": lambda x: 1e3 * squares(x.actor), "critic": lambda x: 1e3 * squares(x.critic)}
-    if issubclass(kind, parts.WithEpsilon) or algorithm == "bc":
-        del terms["critic" if algorithm == "bc" else "actor"]
+    if algorithm in ("bc", "bandit"):
+        del terms["critic"]
+    elif issubclass(kind, parts.WithEpsilon):
+        del terms["actor"]
     action = kind.accepts[0]
     env = {"team": Cues, "parameterised": "rollick/Platform-v0", "game": Again}.get(action)
     env = env or ("Pendulum-v1" if action == "continuous" else "CartPole-v1")

@@ -39,6 +39,7 @@ HOW = {
     "a base controller": ({}, {"base": f"{combined_probes.__file__}:rest"}, "--base"),
     "hindsight": ({"goals": True}, {"hindsight": "future"}, "hindsight"),
     "novelty": ({}, {"novelty": True}, "--novelty"),
+    "redistributed rewards": ({}, {"redistribute": True}, "--redistribute"),
     "a learned model": ({}, {"model_share": 0.5}, "--model-share"),
     "durations": ({}, {"durations": True}, "--durations"),
     "workers": ({}, {"workers": 1}, "--workers"),

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.base import Agent, Experience
-from rollick.core import Batch, Choices, Frame, Spec, Timestep, Transition
+from rollick.core import Choices, Frame, Spec, Timestep, Transition
 from rollick.loop.extension import Extension, Turn
 from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.loop.state import Purpose, RunState
@@ -162,12 +162,7 @@ class Novelty(Extension[NoveltyState]):
     def on_batch(
         self, own: NoveltyState, batch: Experience, reward_scale: Array | float
     ) -> Experience:
-        if isinstance(batch, Batch):
-            assert batch.tags is not None
-            cells, discounts = batch.tags
-        else:
-            assert batch.tags is not None
-            cells, discounts = batch.tags[..., None, :], batch.valid[..., None]
+        cells, discounts = batch.tags_by_step
         rarity = jnp.where(cells > 0, jnp.maximum(own.counts[cells], 1) ** -0.5, 0).mean(-1)
         # Pricing an uncounted step as a familiar one would punish wherever only the opening went.
         is_priced = (discounts > 0) & (cells != UNCOUNTED).any(-1)

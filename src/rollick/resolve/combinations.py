@@ -139,7 +139,7 @@ CONFLICTS = (
     *_each(
         LOG_ALONE,
         "episodes workers vary_env prioritised hindsight store_above opponent pointer "
-        "clone_updates novelty",
+        "clone_updates novelty redistribute",
         "{flag} needs an environment to train on. With a log alone, leave it out.",
     ),
     *_each(
@@ -237,7 +237,7 @@ CONFLICTS = (
     ),
     *_each(
         SELF_PLAY,
-        "joint same_action data demonstrations hindsight limit pointer novelty",
+        "joint same_action data demonstrations hindsight limit pointer novelty redistribute",
         "{flag} does not work in self-play of {env}. Leave it out, or give a fixed --opponent.",
     ),
     *_each(TURNS, "action_repeat", "{flag} does not work in self-play of {env}. Leave it out."),
@@ -344,6 +344,19 @@ CONFLICTS = (
         algorithms=lambda kind: kind.controls_resets and has_replay(kind),
     ),
     Conflict(("model_share",), None, (), lambda kind: not has_replay(kind)),
+    # Redistributed rewards.
+    *(
+        Conflict(
+            ("redistribute", fact),
+            f"--redistribute models one agent's reward from numbers, and not {what}. Leave it out.",
+        )
+        for fact, what in ((IMAGES, "from images"), (LISTS, "from lists"), (TEAM, "a team's"))
+    ),
+    *_each(
+        "redistribute",
+        "novelty hindsight model_share monte_carlo",
+        "{flag} works on the rewards as they were paid. Leave out that or --redistribute.",
+    ),
     # What only some algorithms can do.
     Conflict(
         (LOG_AND_ENV,),
@@ -361,10 +374,18 @@ CONFLICTS = (
         "{algorithm} cannot point at an item (--pointer). Use {others}.",
         algorithms=lambda kind: not kind.can_point,
     ),
+    *(
+        Conflict(
+            (name,),
+            f"{{algorithm}} learns from whole returns, and would ignore --{name}. Use {{others}}.",
+            algorithms=lambda kind: kind.controls_resets and not has_replay(kind),
+        )
+        for name in ("novelty", "redistribute")
+    ),
     Conflict(
-        ("novelty",),
-        "{algorithm} learns from whole returns, and would ignore --novelty. Use {others}.",
-        algorithms=lambda kind: kind.controls_resets and not has_replay(kind),
+        ("redistribute",),
+        "{algorithm} credits no action with a later reward. Leave out --redistribute.",
+        algorithms=lambda kind: not kind.looks_ahead,
     ),
     Conflict(("memory",), None, (), lambda kind: not kind.can_remember),
     Conflict(("hindsight",), None, (), lambda kind: not has_replay(kind)),
@@ -425,6 +446,7 @@ KINDS = {
     "a base controller": {"base", FROM_PYTHON},
     "hindsight": {"hindsight"},
     "novelty": {"novelty"},
+    "redistributed rewards": {"redistribute"},
     "a learned model": {"model_share"},
     "durations": {"durations"},
     "workers": {"workers", FROM_PYTHON},

@@ -124,7 +124,7 @@ def _look_further(
         return
     may_search = is_plain and length and "ars" in found.algorithms and "memory" not in found.reading
     if may_search and RECIPES["ars"](found, budget).steps >= ENOUGH_FOR_SEARCH:
-        yield HORIZON, "ars", found, {"max_episode_steps": length}
+        yield HORIZON, "ars", found, {"max_episode_steps": length, "redistribute": False}
     elif not found.lateness:
         changes: dict[str, object] = {"horizon_share": None}
         yield (

@@ -63,12 +63,10 @@ NETWORKS = (
 
 def measure_history(played: Played, sizes: tuple[int, ...], actions: Actions) -> History:
     """The actions must be independent draws. `sizes` are those of the observation's categories."""
-    seen, following = (_columns(frame, sizes) for frame in (played.frames, played.next_frames))
+    seen, following = (as_columns(frame, sizes) for frame in (played.frames, played.next_frames))
     if len(seen) < FEWEST_STEPS or not 0 < seen.shape[1] <= MOST_COLUMNS:
         return History()
-    taken = played.actions
-    if isinstance(actions, Choices) and not actions.ordered:
-        taken = _one_hot(taken, actions.sizes)
+    taken = action_columns(played.actions, actions)
     present, control, acted, cued, idle, *windows = _fit_all(played, seen, following, taken)
     without = _best_of(present, control)
     # A sum of rewards that is paid late is told by the past too, but whatever the action is.
@@ -101,15 +99,15 @@ def _fit_all(
     played: Played, seen: np.ndarray, following: np.ndarray, taken: np.ndarray
 ) -> list[Errors]:
     change = following - seen
-    change = _standardise(change * (change.std(0) > ROUNDING * np.abs(seen).max(0)))
-    seen, taken, rows = _standardise(seen), _standardise(taken), np.arange(len(seen))
+    change = standardise(change * (change.std(0) > ROUNDING * np.abs(seen).max(0)))
+    seen, taken, rows = standardise(seen), standardise(taken), np.arange(len(seen))
     starts, totals = rows - played.ages, np.cumsum(seen, 0)
     mean_so_far = (totals - totals[starts] + seen[starts]) / (played.ages + 1)[:, None]
 
     def earlier(columns: np.ndarray) -> list[np.ndarray]:
         return [columns[rows - lag] * (played.ages >= lag)[:, None] for lag in LAGS]
 
-    past = [*earlier(taken), *earlier(change), seen[starts], _standardise(mean_so_far)]
+    past = [*earlier(taken), *earlier(change), seen[starts], standardise(mean_so_far)]
     widths = [block.shape[1] for block in (seen, taken, *past)]
     masks = np.array([np.repeat(_flag_blocks(each), widths) for each in NETWORKS], np.float32)
     random = np.random.default_rng(0)
@@ -117,7 +115,7 @@ def _fit_all(
         np.hstack([seen, taken, np.hstack(past)[order]], dtype=np.float32)
         for order in (rows, random.permutation(rows))
     )
-    targets = np.hstack([change, _standardise(played.rewards[:, None])], dtype=np.float32)
+    targets = np.hstack([change, standardise(played.rewards[:, None])], dtype=np.float32)
     is_held_out = rows // STRETCH % HELD_OUT == HELD_OUT - 1
     batches = random.choice(rows[~is_held_out], (UPDATES, BATCH))
     return [
@@ -151,7 +149,12 @@ def _fit(
     return (network(inputs) - targets) ** 2
 
 
-def _columns(frames: Frame, sizes: tuple[int, ...]) -> np.ndarray:
+def action_columns(taken: np.ndarray, actions: Actions) -> np.ndarray:
+    is_code = isinstance(actions, Choices) and not actions.ordered
+    return _one_hot(taken, actions.sizes) if is_code else taken
+
+
+def as_columns(frames: Frame, sizes: tuple[int, ...]) -> np.ndarray:
     parts = [] if frames.numbers is None else [frames.numbers]
     parts += [] if frames.categories is None else [_one_hot(frames.categories, sizes)]
     return np.hstack(parts, dtype=float) if parts else np.zeros((0, 0))
@@ -161,7 +164,7 @@ def _one_hot(indices: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
     return np.hstack([x[:, None] == np.arange(n) for x, n in zip(indices.T, sizes, strict=True)])
 
 
-def _standardise(columns: np.ndarray) -> np.ndarray:
+def standardise(columns: np.ndarray) -> np.ndarray:
     """Standardise each column, and again once its outliers are clipped."""
     for largest in (LARGEST, np.inf):
         spread = columns.std(0, dtype=float)

@@ -31,7 +31,7 @@ from rollick.errors import Refused, RunFailed, flag
 from rollick.resolve import combinations, games
 from rollick.resolve.compatibility import algorithms_for, check_combination, codec_for, spec_for
 from rollick.resolve.history import History, measure_history
-from rollick.resolve.horizon import Lateness, measure_lateness
+from rollick.resolve.horizon import Lateness, is_sum_of_steps, measure_lateness
 from rollick.resolve.lists import survey_lists
 from rollick.resolve.probe import (
     Probe,
@@ -148,6 +148,11 @@ def survey(
         has_goals = _has_goals(inspected, codec, settings.env)
         history = History() if has_goals else _test_history(draft, info, codec, probed)
         reading |= _show_history(history, reasons)
+        lateness = measure_lateness(probed.played) if probed.played and not info.is_team else None
+        if lateness and not has_goals and _can_redistribute(draft_so_far(), info, codec, probed):
+            reasons.append("each late reward adds up its steps, so it is spread back over them")
+            reading["redistribute"], lateness = True, None
+            probed = dataclasses.replace(probed, informative=1.0)
         settings, codec = read_so_far()
         is_compiled = inspected.trains_compiled(settings.env, run.twin)
         step_seconds = probed.step_seconds
@@ -176,9 +181,7 @@ def survey(
             cores=runtime.threads(),
             is_timed=is_timed,
             history=history,
-            lateness=measure_lateness(probed.played)
-            if probed.played and not info.is_team
-            else None,
+            lateness=lateness,
             seats=len(codec.agents) if isinstance(codec, GameCodec) else 0,
         )
 
@@ -191,6 +194,17 @@ def _test_history(draft: Draft, info: EnvInfo, codec: SpaceCodec, probed: Probe)
         return History()
     unheld = jax.tree.map(lambda x: x[: probed.unheld_steps], played)
     return measure_history(unheld, layout.category_sizes, codec.actions.spec)
+
+
+def _can_redistribute(draft: Draft, info: EnvInfo, codec: SpaceCodec, probed: Probe) -> bool:
+    layout, features = codec.observations, combinations.find_features(draft, info)
+    conflicts = combinations.find_conflicts(features | {"redistribute"}, draft.kind)
+    if any("redistribute" in x.features for x in conflicts) or layout.pictures or layout.lists:
+        return False
+    assert probed.played
+    if "redistribute" in draft.asked:
+        return "redistribute" in features
+    return is_sum_of_steps(probed.played, layout.category_sizes, codec.actions.spec)
 
 
 def _show_history(history: History, reasons: list[str]) -> dict[str, object]:

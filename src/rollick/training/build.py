@@ -49,6 +49,7 @@ from rollick.loop.lagrangian import Lagrangian
 from rollick.loop.loop import Loop
 from rollick.loop.novelty import Novelty
 from rollick.loop.random_actions import RandomActions
+from rollick.loop.redistribution import Redistribution
 from rollick.loop.self_play import GameLoop
 from rollick.loop.state import RunState, seeds_from
 from rollick.maths.trees import firmly_typed
@@ -238,6 +239,8 @@ def _create_extensions(config: Config, spec: Spec, buffer: Buffer) -> tuple[Exte
     """List the run's extensions, in order: a greedy episode's actions replace any random ones."""
     agent, is_on_policy = config.agent, buffer.is_on_policy
     extensions: list[Extension] = [Novelty(agent, spec, is_on_policy)] if agent.novelty else []
+    if agent.redistribute:
+        extensions.append(Redistribution(spec, config.codec.observations.category_sizes))
     extensions.append(RandomActions(agent, spec))
     if spec.costs:
         extensions.append(Lagrangian(agent, spec.num_envs, config.env.limits, is_on_policy))

@@ -79,6 +79,9 @@ class AgentSettings(Settings):
         fixed=True,
     )
     reward_scale: float = setting(1.0, "Multiply rewards by this to learn.", above=0, fixed=True)
+    redistribute: bool = setting(
+        False, "Spread each late reward over the steps that earned it, by a model.", fixed=True
+    )
     novelty: bool = setting(
         False, "Seek out rare observations, until the task's rewards are being found.", fixed=True
     )
