@@ -54,8 +54,8 @@ class Redistribution(Extension[RedistributionState]):
         inputs = self._read(run.observer.frame, run.decision.action, no)
         if (size := inputs.shape[1]) > MOST_INPUTS:
             raise Refused(
-                f"--redistribute reads up to {MOST_INPUTS} numbers of an observation and an action, "
-                f"and these have {size:,}. Leave it out, or choose some with --observe."
+                f"--redistribute reads up to {MOST_INPUTS} numbers of an observation and an "
+                f"action, and these have {size:,}. Leave it out, or choose some with --observe."
             )
         columns, zero = features_of(inputs).shape[1] + 1, jnp.float32(0)
         return RedistributionState(

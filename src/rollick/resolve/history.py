@@ -150,8 +150,9 @@ def _fit(
 
 
 def action_columns(taken: np.ndarray, actions: Actions) -> np.ndarray:
-    is_code = isinstance(actions, Choices) and not actions.ordered
-    return _one_hot(taken, actions.sizes) if is_code else taken
+    if isinstance(actions, Choices) and not actions.ordered:
+        return _one_hot(taken, actions.sizes)
+    return taken
 
 
 def as_columns(frames: Frame, sizes: tuple[int, ...]) -> np.ndarray:
