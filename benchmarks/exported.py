@@ -76,17 +76,11 @@ def measure_size(folder: Path) -> Row:
 
 def table(rows: list[Row]) -> str:
     lines = (
-        [
-            x["case"],
-            f"{x['microseconds']:.2f}",
-            f"{x['flash'] / 1000:.1f}",
-            str(x["stack"]),
-            x["commit"],
-        ]
+        [x["case"], f"{x['microseconds']:.2f}", f"{x['flash'] / 1000:.1f}", str(x["stack"])]
         for x in rows
     )
     heads = ["policy", "microseconds (aim: under 3)", "kB of flash (aim: under 40)"]
-    return markdown([*heads, "bytes of stack", "commit"], lines)
+    return markdown([*heads, "bytes of stack"], lines)
 
 
 def main() -> None:

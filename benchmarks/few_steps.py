@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from auto import Task, floor_of
 from scoring import FRESH, HERE, RESULTS, Row, curve_of, provenance, record, recorded
-from tabulating import distinct, markdown, of_seeds, shown
+from tabulating import markdown, of_seeds, shown
 
 import rollick
 from rollick.reports.statistics import interquartile_mean
@@ -77,7 +77,7 @@ def table(rows: list[Row]) -> str:
         facts = [name + "‡" * task.held_out, f"{steps:,}", shown(task.reference)]
         auto, plain, peer = (of_seeds(rows, task=name, method=x) for x in METHODS)
         if not auto:
-            lines.append([*facts, "not run", *[""] * 5])
+            lines.append([*facts, "not run", *[""] * 4])
             continue
         of_set += scores(name, auto) if name in SET else []
         goal = float(np.median([run["return"] for run in auto]))
@@ -88,13 +88,12 @@ def table(rows: list[Row]) -> str:
                 *(", ".join(f"{x:.2f}" for x in scores(name, runs)) for runs in (auto, plain)),
                 "; ".join(steps_to_reach(goal, run["curve"]) for run in peer),
                 f"{np.median([run['seconds'] for run in auto]) / 60:.1f}",
-                distinct(run["commit"] for run in auto),
             ]
         )
     mean = f"{interquartile_mean(np.array(of_set)):.2f}" if of_set else ""
-    lines.append(["interquartile mean of the set's runs", "", "", "", mean, *[""] * 4])
+    lines.append(["interquartile mean of the set's runs", "", "", "", mean, *[""] * 3])
     heads = ["task", "steps", "reference", "return", "score", "with no model", "SB3's steps"]
-    return markdown([*heads, "CPU minutes", "commit"], lines)
+    return markdown([*heads, "CPU minutes"], lines)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from one_step_tasks import TASKS, Array, Task
 from scoring import EXAMPLES, HERE, RESULTS, Row, provenance, record, recorded
-from tabulating import distinct, markdown, of_seeds
+from tabulating import markdown, of_seeds
 
 import rollick
 from rollick.analysis.doubly_robust import DoublyRobust
@@ -139,13 +139,12 @@ def learning_table(rows: list[Row]) -> str:
             str(x["seed"]),
             *(f"{x[key]:.2f}" for key in ("logged", "boosting", "true", "best")),
             in_words(x["estimate"]),
-            x["commit"],
         ]
         for case in TASKS
         for x in of_seeds(rows, case=case)
     ]
     heads = ["task", "seed", "behaviour policy", "boosting", "bandit", "optimum"]
-    return markdown([*heads, "bandit's estimate, from the same log", "commit"], lines)
+    return markdown([*heads, "bandit's estimate, from the same log"], lines)
 
 
 def coverage_table(rows: list[Row]) -> str:
@@ -161,9 +160,9 @@ def coverage_table(rows: list[Row]) -> str:
             held = (count_held(runs, source, kind) for kind in ("returns", "differences"))
             width = f"{np.nanmedian(high - low) / np.ptp(truth):.2f}"
             counts = str(len(runs)), source, str(np.isnan(low).sum())
-            lines.append([label(case), *counts, *held, width, distinct(x["commit"] for x in runs)])
+            lines.append([label(case), *counts, *held, width])
     heads = ["task", "logs", "probabilities", "withheld", "returns held", "differences held"]
-    return markdown([*heads, "median width, over the policies' range", "commit"], lines)
+    return markdown([*heads, "median width, over the policies' range"], lines)
 
 
 def open_bandit_table(rows: list[Row]) -> str:
@@ -173,13 +172,12 @@ def open_bandit_table(rows: list[Row]) -> str:
             f"{100 * x['true']:.2f}",
             *(in_words(x[key], 100) for key in ("estimate", "dr", "ipw")),
             f"{100 * x['dm'][0]:.2f}",
-            x["commit"],
         ]
         for case in CAMPAIGNS
         for x in of_seeds(rows, case=case)
     ]
     heads = ["log", "campaign", "the other policy's own clicks, %", "rollick"]
-    return markdown([*heads, "obp's DR", "obp's IPW", "obp's DM", "commit"], lines)
+    return markdown([*heads, "obp's DR", "obp's IPW", "obp's DM"], lines)
 
 
 # Each part's measurement and table, and its usual cases and seeds.

@@ -115,19 +115,17 @@ def learning_table(rows: list[Row]) -> str:
         rates = {way: runs[0]["rate"] for way, runs in ways.items()}
         for way, runs in ways.items():
             task = f"{case}, {runs[0]['algorithm']}, {runs[0]['steps']:,} steps"
-            seeds, commits = (distinct(str(x[key]) for x in runs) for key in ("seed", "commit"))
+            seeds = distinct(str(x["seed"]) for x in runs)
             returns = ", ".join(shown(x["return"]) for x in runs)
             share = f"{rates.get('Learner', np.nan) / rates[way]:.0%}" if way in TRAINING else ""
-            lines.append([task, way, seeds, returns, shown(rates[way]), share, commits])
-    heads = ["task", "way", "seeds", "returns", "steps a second", "the Learner's share", "commit"]
+            lines.append([task, way, seeds, returns, shown(rates[way]), share])
+    heads = ["task", "way", "seeds", "returns", "steps a second", "the Learner's share"]
     return markdown(heads, lines)
 
 
 def workshop_table(rows: list[Row]) -> str:
-    lines = [
-        [str(x["seed"]), shown(x["learned"]), shown(x["rule"]), x["commit"]] for x in of_seeds(rows)
-    ]
-    return markdown(["seed", "minutes a shift, as learned", "by the rule", "commit"], lines)
+    lines = [[str(x["seed"]), shown(x["learned"]), shown(x["rule"])] for x in of_seeds(rows)]
+    return markdown(["seed", "minutes a shift, as learned", "by the rule"], lines)
 
 
 def latency_table(rows: list[Row]) -> str:
@@ -136,12 +134,11 @@ def latency_table(rows: list[Row]) -> str:
             *(shown(row[key]) for key in ("cores", "hertz", "calls", "updates")),
             *(f"{x:.2f}" for x in row["milliseconds"]),
             f"{row['within']:.2%}",
-            row["commit"],
         ]
         for row in sorted(rows, key=lambda row: (row["cores"], row["hertz"]))
     ]
     heads = ["cores", "calls a second", "calls", "updates a second", "median ms", "99% ms"]
-    return markdown([*heads, "longest ms", "within 1 ms", "commit"], lines)
+    return markdown([*heads, "longest ms", "within 1 ms"], lines)
 
 
 def main() -> None:

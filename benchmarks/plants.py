@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 from scoring import EXAMPLES, FRESH, HERE, RESULTS, Row, facts_of, provenance, record
-from tabulating import distinct, markdown, of_seeds, shown
+from tabulating import markdown, of_seeds, shown
 
 import rollick
 
@@ -95,11 +95,10 @@ def table(rows: list[Row]) -> str:
                     shown(runs[0]["base_worst"]),
                     ", ".join(shown(x["worst"]) for x in runs),
                     f"{max(x['seconds'] for x in runs):.0f}",
-                    distinct(x["commit"] for x in runs),
                 ]
             )
     heads = ["plant", "the PID", "corrected, by seed", "clearly better", "the PID's worst episode"]
-    return markdown([*heads, "the run's worst, by seed", "seconds", "commit"], lines)
+    return markdown([*heads, "the run's worst, by seed", "seconds"], lines)
 
 
 def main() -> None:

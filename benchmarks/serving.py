@@ -212,8 +212,8 @@ def describe(row: Row) -> list[tuple[str, str, str]]:
 
 def table(rows: list[Row]) -> str:
     rows = sorted(rows, key=lambda row: list(MEASURES).index(row["what"]))
-    lines = ([*figure, row["commit"]] for row in rows for figure in describe(row))
-    return markdown(["figure", "measured", "aim", "commit"], lines)
+    lines = (list(figure) for row in rows for figure in describe(row))
+    return markdown(["figure", "measured", "aim"], lines)
 
 
 MEASURES = {

@@ -7,7 +7,7 @@ from pytest import approx
 
 from rollick.core import Continuous, Frame
 from rollick.resolve.history import measure_history
-from rollick.resolve.horizon import measure_lateness
+from rollick.resolve.horizon import is_sum_of_steps, measure_lateness
 from rollick.resolve.probe import Played
 
 STEPS, LENGTH = 2000, 20
@@ -65,6 +65,23 @@ def test_a_policy_gets_as_much_of_the_past_as_the_next_step_depends_on(step, fra
 
 def test_a_sum_that_is_paid_late_is_no_cue():
     assert not measure_history(play(paid_late), (), Continuous(1)).has_cue
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-3])
+@pytest.mark.parametrize(
+    ("payment", "is_sum"),
+    [
+        (lambda actions: -np.square(actions).sum(), True),
+        (lambda actions: actions[-1], False),
+        (lambda actions: np.sign(actions[0] * actions[9]), False),
+    ],
+    ids=["every step", "the last step", "two steps together"],
+)
+def test_a_payment_is_told_to_be_a_sum_over_steps(payment, is_sum, unit):
+    def step(seen, actions):
+        return 0.5 * seen[-1] + actions[-1], payment(actions) if len(actions) == LENGTH else 0.0
+
+    assert is_sum_of_steps(play(step, unit), (), Continuous(1)) == is_sum
 
 
 def test_rewards_are_late_if_every_episode_is_paid_but_seldom():
