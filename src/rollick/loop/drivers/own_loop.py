@@ -92,7 +92,7 @@ class Actor:
             return after._replace(buffer=state.buffer), [answer, *rest]
 
         nothing = PackedTimestep.of([Step(jax.tree.map(lambda x: x[0], like))], loop.spec)
-        self.call = packed_state.compile(step, (nothing,), tiny=True)
+        self.call = packed_state.compile(step, (nothing,), tiny=True, urgent=True)
         # Compiling now spares the first action the wait.
         before, packed_state.arrays = self._snapshot(), self._snapshot()
         self.blank_row = self._unpack_answer(self.call(nothing))[1]

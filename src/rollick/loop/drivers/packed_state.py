@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from rollick import runtime
-from rollick.loop.drivers import arithmetic
+from rollick.loop.drivers import arithmetic, one_kernel
 from rollick.loop.state import RunState
 from rollick.maths.packing import Packing
 from rollick.maths.trees import firmly_typed
@@ -126,8 +126,14 @@ class PackedState:
         return self.compile(function, examples, tiny, main)
 
     def compile(
-        self, function: Change, examples: tuple[PyTree, ...], tiny: bool, main: bool = False
+        self,
+        function: Change,
+        examples: tuple[PyTree, ...],
+        tiny: bool,
+        main: bool = False,
+        urgent: bool = False,
     ) -> InPlace:
+        """An `urgent` function is made one kernel if it can be, so that it waits for no thread."""
         changed: list[int] = []
 
         @jax.jit
@@ -144,6 +150,7 @@ class PackedState:
             i for i in range(len(self.arrays)) if id(jaxpr.invars[i]) in used and i not in changed
         ]
         forms = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in self.arrays]
+        is_one_kernel = urgent and not runtime.is_accelerated() and one_kernel.fits(jaxpr)
 
         def trimmed(
             given: list[Array], lent: list[Array], *args: PyTree
@@ -153,12 +160,16 @@ class PackedState:
             arrays = [known[i] if i in known else jnp.zeros_like(x) for i, x in enumerate(forms)]
             return apply(arrays, *args)
 
+        def as_one_kernel(*args: PyTree) -> tuple[list[Array], PyTree]:
+            return one_kernel.mark(jax.jit(trimmed)(*args))
+
+        program = as_one_kernel if is_one_kernel else trimmed
         options = {"donate_argnums": 0, "compiler_options": runtime.compiler_options(tiny)}
         given = ([self.arrays[i] for i in indices] for indices in (changed, read))
         compiled = (
-            self._compile_main(trimmed, (*given, *examples), **options)
+            self._compile_main(program, (*given, *examples), **options)
             if main
-            else self._jit(trimmed, **options)
+            else self._jit(program, **options)
         )
         return InPlace(self, compiled, changed, read)
 
