@@ -19,14 +19,16 @@ MARKS = {"inlineable": "false", "xla_cpu_small_call": "true"}
 PLAIN = frozenset(
     """
     abs add and argmax argmin bitcast_convert_type broadcast_in_dim clamp concatenate cond
-    convert_element_type copy cos custom_jvp_call div dot_general dynamic_slice dynamic_update_slice
-    eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p logistic
+    convert_element_type copy cos div dot_general dynamic_slice dynamic_update_slice
+    eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
     lt max min mul ne neg not or pad pow random_bits random_fold_in random_seed random_split
-    random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
+    random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem
     round rsqrt select_n shift_left shift_right_logical sign sin slice split sqrt square squeeze
-    stack stop_gradient sub tanh transpose unstack xor
+    stack sub tanh unstack xor
     """.split()  # noqa: SIM905
 )
+# These are calls and views, which compute nothing themselves.
+OF_ANY_SIZE = "custom_jvp_call", "jit", "reshape", "stop_gradient", "transpose"
 MOST_ENTRIES = 2048  # of an array. XLA may give a larger one to a library, or to several threads.
 
 
@@ -53,6 +55,6 @@ def _is_plain(equation: JaxprEqn) -> bool:
     if name == "dot_general":
         # Only the product of a matrix and a vector needs no library.
         return sum(size > 1 for size in shapes[-1]) <= 1 and math.prod(shapes[-1]) <= MOST_ENTRIES
-    # A view of the weights computes nothing.
-    is_view = name in ("jit", "reshape", "stop_gradient", "transpose")
-    return name in PLAIN and (is_view or all(math.prod(x) <= MOST_ENTRIES for x in shapes))
+    return name in OF_ANY_SIZE or (
+        name in PLAIN and all(math.prod(x) <= MOST_ENTRIES for x in shapes)
+    )
