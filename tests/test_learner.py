@@ -318,8 +318,11 @@ play(learner, [Chain()], until=500)
 )
 def test_it_survives_a_kill_and_is_saved_at_an_exit(ending, saved):
     script = KILLED.format(tests=str(Path(__file__).parent), ending=ending)
-    assert subprocess.run([sys.executable, "-c", script]).returncode
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.returncode and "Traceback" not in ended.stderr
     with open_learner(Chain(), steps=600) as learner:
         assert learner.steps == saved
         play(learner, [Chain()])
-    assert [line["step"] for line in read_metrics(Path("run"))] == [*range(100, 700, 100)]
+    # An episode's last two steps are recorded together, so a line may come one step late.
+    logged = [line["step"] for line in read_metrics(Path("run"))]
+    assert logged == pytest.approx([*range(100, 700, 100)], abs=1)

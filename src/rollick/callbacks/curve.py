@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
@@ -20,25 +21,27 @@ class Curve(Callback):
     def __init__(self, run: Path, title: str, is_offline: bool = False) -> None:
         self.run, self.title, self.is_offline, self.timer = run, title, is_offline, Timer(10)
         self.thread = ThreadPoolExecutor(1)
+        self.lock = threading.Lock()  # Matplotlib draws on one thread at a time.
         self.drawing: Future[ModuleType] | Future[None] | None = None
         self.extra = Extra(f"Drawing {run / CURVE}")
         self.is_live = True  # if not, it is drawn only at the end
 
     def picture(self) -> bytes | None:
         """Return the curve as a PNG, or None if it cannot be drawn."""
-        with self.extra.attempt():
-            return self.thread.submit(self._draw).result()
+        with self.lock, self.extra.attempt():
+            return self._draw()
         return None
 
     def _draw(self) -> bytes:
         return draw(read_metrics(self.run), self.title, self.is_offline)
 
     def _redraw(self) -> None:
-        with self.extra.attempt():
+        with self.lock, self.extra.attempt():
             write_atomically(self.run / CURVE, self._draw())
 
     def on_status(self, status: Status) -> None:
-        if not self.is_live:
+        # A Learner may be closed as Python exits, when a thread takes no more work.
+        if not (self.is_live and threading.main_thread().is_alive()):
             return
         if self.drawing is None:
             self.drawing = self.thread.submit(importlib.import_module, "matplotlib.figure")
@@ -48,7 +51,7 @@ class Curve(Callback):
     def on_end(self, ending: Ending, status: Status, detail: str) -> None:
         # The failure may have been the disk's.
         if ending != "failed":
-            self.thread.submit(self._redraw).result()
+            self._redraw()
 
     def close(self) -> None:
         self.thread.shutdown()
