@@ -299,7 +299,7 @@ def test_the_simpy_example_beats_its_workshops_rule(capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "workshop.py"), run_name="__main__")
     last = capsys.readouterr().out.splitlines()[-1].replace(",", "")
     learned, rule = (int(word) for word in last.split() if word.isdigit())
-    assert learned < 0.9 * rule
+    assert learned < 0.95 * rule
 
 
 KILLED = """

@@ -39,7 +39,7 @@ def fits(jaxpr: Jaxpr) -> bool:
 def mark(results: PyTree) -> PyTree:
     """Mark the call of a jitted function that gave these results."""
     (first, *others), structure = jax.tree.flatten(results)
-    return structure.unflatten([set_xla_metadata(first, **MARKS), *others])
+    return jax.tree.unflatten(structure, [set_xla_metadata(first, **MARKS), *others])
 
 
 def _list_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
