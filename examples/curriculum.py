@@ -2,7 +2,7 @@
 
     python examples/curriculum.py
 
-From the full distance, random moves all but never reach the goal, and so teach nothing.
+From the full distance, random moves all but never reach the goal, so learning is slow to start.
 """
 
 from collections.abc import Mapping

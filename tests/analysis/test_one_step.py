@@ -199,7 +199,7 @@ def test_a_servers_log_teaches_a_policy_and_shows_its_gain_over_the_one_that_was
         for _ in range(1500):
             region, age = random.integers(5), random.normal()
             answer = client.infer([region, age])
-            option = np.abs(PRICES - answer["action"]).argmin()
+            (option,) = np.flatnonzero(np.float32(answer["action"]) == PRICES)
             client.outcome(answer["id"], random.normal(mean_reward(region, age, option)))
     rollick.train(data="decisions", init_from="old", out="new", **QUICK)
     with contextlib.redirect_stdout(io.StringIO()) as printed:

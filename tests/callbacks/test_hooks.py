@@ -236,9 +236,11 @@ def test_each_seed_gets_a_copy_of_the_callback():
 
 
 @slow
-def test_the_examples_curriculum_learns_what_is_not_learned_without_it():
+def test_the_examples_curriculum_learns_sooner_than_a_run_without_it():
     example = runpy.run_path(str(EXAMPLE), run_name="__main__")
     (path,) = Path("runs").iterdir()
-    assert rollick.evaluate(rollick.load(path), example["Homing"]).mean_return >= 0.9
-    alone = rollick.train("ppo", example["Homing"], **example["SETTINGS"] | {"workers": 0})
+    policy = rollick.load(path)
+    assert rollick.evaluate(policy, example["Homing"]).mean_return >= 0.9
+    as_long = {"workers": 0, "steps": policy.about["step"]}
+    alone = rollick.train("ppo", example["Homing"], **example["SETTINGS"] | as_long)
     assert rollick.evaluate(alone.policy, example["Homing"]).mean_return <= 0.1

@@ -34,6 +34,11 @@ def test_a_choice_is_drawn_from_all_the_legal_ones():
     assert chances_of(drawn) == approx({(0,): 0.7, (1,): 0.15, (2,): 0.15})
 
 
+def test_a_choice_among_logged_prices_keeps_their_values():
+    drawn = draws(0.4, LoggedChoices([[4.5, 9.25]]), np.float32(4.5))
+    assert chances_of(drawn) == approx({(4.5,): 0.8, (9.25,): 0.2})
+
+
 def test_several_choices_are_drawn_together():
     drawn = draws(0.4, spaces.MultiDiscrete([2, 3]), np.array([0, 2]), [1, 1, 1, 0, 1])
     assert chances_of(drawn) == approx({(0, 0): 0.1, (0, 2): 0.7, (1, 0): 0.1, (1, 2): 0.1})

@@ -10,6 +10,7 @@ from tomli_w import dumps
 
 import rollick
 from rollick.datasets import reading
+from rollick.storage.folder import read_metrics
 
 pytestmark = slow
 
@@ -45,7 +46,7 @@ def test_it_learns_within_masks_and_goes_on_after_a_restart():
 
 def test_it_goes_on_from_an_ordinary_run_and_takes_outcomes_in_turn():
     first, seen = train("dqn", probes.Chain, steps=1, out="runs/a"), np.eye(4)
-    with serving(first.path, "--learn", *write_config("dqn")) as client:
+    with serving(first.path, "--learn", *write_config("dqn"), "--steps", 3) as client:
         client.infer(seen[0], "one")
         status, answer = client.try_infer(seen[1])
         assert status == 409 and "Decision one has no outcome" in answer["error"]
@@ -57,7 +58,7 @@ def test_it_goes_on_from_an_ordinary_run_and_takes_outcomes_in_turn():
         client.outcome("given up", 100)
         client.outcome("three", 5)
         assert client.send(f"{MODEL}/outcome", {"id": "four", "reward": 1})[0] == 404
-    metrics = Path("runs/a-online/metrics.jsonl").read_text()
+    (line,) = read_metrics(Path("runs/a-online"))
     # The two episodes earned 1 + 2, and 5.
-    assert '"step": 3' in metrics and '"return": 4.0' in metrics, metrics
+    assert (line["step"], line["train/return"]) == (3, 4)
     assert rollick.load("runs/a").about["step"] == 1

@@ -25,6 +25,7 @@ from rollick.envs.options import EnvOptions
 from rollick.policy.export.inputs import inputs_of, name_for
 from rollick.policy.policy import contents_of
 from rollick.serving.rebuilt import action_space_of
+from rollick.spaces.logged import LoggedChoices
 from rollick.spaces.selection import choose_agent_layout
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -210,7 +211,12 @@ def test_a_graph_and_a_one_of_travel_as_tensors():
 
 @pytest.mark.parametrize(
     "space",
-    [GEARS, spaces.MultiBinary([2, 2]), spaces.Tuple([spaces.Box(0, 9, (1,), int), box(2, 2)])],
+    [
+        GEARS,
+        spaces.MultiBinary([2, 2]),
+        spaces.Tuple([spaces.Box(0, 9, (1,), int), box(2, 2)]),
+        LoggedChoices([[4.5, 9.25]]),
+    ],
 )
 def test_an_action_space_is_rebuilt_from_its_layout(space):
     layout = choose_agent_layout(space, ["choices", "continuous"], EnvOptions())

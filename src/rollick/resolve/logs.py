@@ -25,8 +25,10 @@ from rollick.policy.policy import Policy, contents_of
 from rollick.resolve import one_step
 from rollick.resolve.combinations import FROM_LOGS, has_replay
 from rollick.resolve.problem import Problem
+from rollick.spaces import structure
 from rollick.spaces.actions import choose_kind
 from rollick.spaces.info import EnvInfo
+from rollick.spaces.lists import is_list
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.spaces.selection import can_act
 
@@ -216,6 +218,13 @@ def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
     return draft.choose(liked, Layer(Origin.CHOICE, chosen, (words,)), presets.DEFAULT)
 
 
+def _has_few_numbers(log: Dataset) -> bool:
+    leaves = [leaf for _, leaf in structure.leaves(log.info.observation_space)]
+    return not any(map(is_list, leaves)) and (
+        sum(x[0].size for x in jax.tree.leaves(log.observations)) <= FEW_NUMBERS
+    )
+
+
 def _choose_horizon(draft: Draft, log: Dataset) -> tuple[dict[str, object], str]:
     """Return the settings that follow from how long episodes are, and the reason."""
     # A behaviour policy that often fails shows little of how long an episode can last, and a
@@ -227,7 +236,7 @@ def _choose_horizon(draft: Draft, log: Dataset) -> tuple[dict[str, object], str]
     chosen["steps"] = max(UPDATES_PER_HORIZON * round(min(horizon, FAR)), FEWEST_UPDATES)
     if horizon > FAR:
         chosen["n_step"] = 5
-    if sum(x[0].size for x in jax.tree.leaves(log.observations)) <= FEW_NUMBERS:
+    if _has_few_numbers(log):
         chosen["hidden"] = (64, 64)
     elif (draft.settings.run.minutes or 0) >= LONG_RUN and log.steps >= 100_000:
         chosen["critic_hidden"] = (256, 256)

@@ -88,7 +88,8 @@ class Explorer:
                 continue
             options = options if reach is None else [x for x in options if low <= x <= high]
             # A rule's own choice may be illegal, and is then never drawn.
-            drawn = self.random.choice(options) if is_random and options else int(values[index])
+            chosen = values[index] if values[index] % 1 else int(values[index])
+            drawn = self.random.choice(options) if is_random and options else chosen
             is_same &= drawn == values[index]
             if_random *= 1 / len(options) if drawn in options else not options
             values[index] = drawn

@@ -77,9 +77,9 @@ def action_space_of(layout: Layout) -> spaces.Space:
     for leaf in layout.leaves:
         # A layout does not say if whole numbers were a Box. Those that it learned as amounts are.
         is_ordered = all([next(flags, layout.kind == "continuous") for _ in leaf.low])  # noqa: C419
-        is_whole_box = is_ordered and leaf.shape and not leaf.logged and not _is_binary(leaf)
+        is_whole_box = is_ordered and leaf.shape and not _is_binary(leaf)
         is_box = leaf.dtype.startswith(("float", "bool")) or is_whole_box
-        parts.append(_box(leaf) if is_box else _choices(leaf))
+        parts.append(_box(leaf) if is_box and not leaf.logged else _choices(leaf))
     return _assemble(layout.outline, parts)
 
 
