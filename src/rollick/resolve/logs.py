@@ -32,7 +32,7 @@ from rollick.spaces.lists import is_list
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.spaces.selection import can_act
 
-UPDATES_PER_HORIZON, ROWS_PER_UPDATE, FEWEST_UPDATES, FEW_NUMBERS = 400, 2, 6000, 8
+UPDATES_PER_HORIZON, FEWEST_UPDATES, FEW_NUMBERS = 400, 6000, 8
 FAR, FURTHEST = 100, 333  # steps ahead
 LONG_RUN = 5  # minutes, which have room for wider networks
 MOST_HASHES = 512
@@ -233,9 +233,7 @@ def _choose_horizon(draft: Draft, log: Dataset) -> tuple[dict[str, object], str]
     horizon = float(np.clip(share * log.lengths.max(), 10, most))
     chosen: dict[str, object] = {"gamma": round(1 - 1 / horizon, 3)}
     # Values travel back a step at a time, so a longer horizon needs more updates.
-    # So does a larger log, in which smaller differences between actions stand out from the noise.
-    wanted = max(UPDATES_PER_HORIZON * round(horizon), log.steps // ROWS_PER_UPDATE, FEWEST_UPDATES)
-    chosen["steps"] = min(wanted, UPDATES_PER_HORIZON * FAR)
+    chosen["steps"] = max(UPDATES_PER_HORIZON * round(min(horizon, FAR)), FEWEST_UPDATES)
     if horizon > FAR:
         chosen["n_step"] = 5
     if _has_few_numbers(log):
