@@ -78,10 +78,14 @@ def train_for_a_shift(learner: rollick.Learner, seed: int) -> None:
 
 def train(steps: int = 200_000, **settings: object) -> rollick.Policy:
     observations, actions = spaces.Box(0, np.inf, (4,)), spaces.Discrete(len(SPEEDS))
-    # With durations, gamma is for one minute, and not for one decision.
-    settings = {"steps": steps, "durations": True, "gamma": 0.9} | settings
-    # Steps are cheap and noisy, which suits PPO, and a falling rate averages the noise out.
-    settings = {"learning_rate": "linear 1e-3 0", "normalise_observations": True} | settings
+    # Steps are cheap and noisy, which suits PPO.
+    settings = {
+        "steps": steps,
+        "durations": True,
+        "gamma": 0.9,  # for one minute, and not for one decision
+        "learning_rate": "linear 1e-3 0",  # A falling rate averages the noise out.
+        "normalise_observations": True,
+    } | settings
     with rollick.Learner(observations, actions, "ppo", **settings) as learner:
         while not learner.is_over:
             train_for_a_shift(learner, seed=1000 + learner.steps)

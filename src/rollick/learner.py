@@ -26,8 +26,7 @@ from rollick.errors import Refused
 from rollick.policy import file as policy_file
 from rollick.policy.model import PolicyState
 from rollick.policy.policy import Policy, act_from, contents_of
-from rollick.spaces import structure
-from rollick.spaces.lists import is_list
+from rollick.spaces.lists import has_lists
 from rollick.spaces.pointers import resize_for_space
 from rollick.storage import folder, run_config
 from rollick.training.launch import open_trainer
@@ -326,8 +325,8 @@ def _new_request(
     usual: dict[str, object] = {}
     if not isinstance(preset, str) and given.keys().isdisjoint({"steps", "episodes", "minutes"}):
         usual["steps"] = USUAL_STEPS
-    has_lists = any(is_list(leaf) for _, leaf in structure.leaves(factory.recipe.observation_space))
-    if has_lists and given.keys().isdisjoint({"most_items", "pointer"}):
+    observed = factory.recipe.observation_space
+    if has_lists(observed) and given.keys().isdisjoint({"most_items", "pointer"}):
         usual["most_items"] = USUAL_ITEMS
     # A config may have these, but a change of recipe would drop the episodes in progress.
     settings = settings | {"fallbacks": None}

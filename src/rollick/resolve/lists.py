@@ -12,7 +12,7 @@ from rollick.resolve.problem import Problem
 from rollick.resolve.rehearsal import rehearse
 from rollick.spaces import structure
 from rollick.spaces.codec import SpaceCodec
-from rollick.spaces.lists import MOST_ITEMS, WIDEST_ITEM, is_list, name_of
+from rollick.spaces.lists import MOST_ITEMS, WIDEST_ITEM, has_lists, is_list, name_of
 from rollick.spaces.pointers import find_discretes
 
 STEPS, FEWEST_ROWS = 500, 8
@@ -30,8 +30,8 @@ def fit_lists(draft: Draft, problem: Problem) -> Layer | None:
 
 def _fit_logged_lists(draft: Draft, problem: Problem) -> Layer | None:
     """Make room for the longest list of a log that is all there is."""
-    leaves = structure.leaves(problem.info.observation_space)
-    if not (problem.log and any(is_list(x) for _, x in leaves)) or draft.settings.env.most_items:
+    observed = problem.info.observation_space
+    if not (problem.log and has_lists(observed)) or draft.settings.env.most_items:
         return None
     lists = codec_for(draft.settings, problem.info).observations.lists or ()
     columns = ((each, structure.at(problem.log.observations, each.path)) for each in lists)

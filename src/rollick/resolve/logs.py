@@ -25,10 +25,9 @@ from rollick.policy.policy import Policy, contents_of
 from rollick.resolve import one_step
 from rollick.resolve.combinations import FROM_LOGS, has_replay
 from rollick.resolve.problem import Problem
-from rollick.spaces import structure
 from rollick.spaces.actions import choose_kind
 from rollick.spaces.info import EnvInfo
-from rollick.spaces.lists import is_list
+from rollick.spaces.lists import has_lists
 from rollick.spaces.rows import columns_for, names_in, observed_shapes
 from rollick.spaces.selection import can_act
 
@@ -219,10 +218,9 @@ def choose_algorithm(draft: Draft, log: Dataset, info: EnvInfo) -> Draft:
 
 
 def _has_few_numbers(log: Dataset) -> bool:
-    leaves = [leaf for _, leaf in structure.leaves(log.info.observation_space)]
-    return not any(map(is_list, leaves)) and (
-        sum(x[0].size for x in jax.tree.leaves(log.observations)) <= FEW_NUMBERS
-    )
+    if has_lists(log.info.observation_space):
+        return False
+    return sum(x[0].size for x in jax.tree.leaves(log.observations)) <= FEW_NUMBERS
 
 
 def _choose_horizon(draft: Draft, log: Dataset) -> tuple[dict[str, object], str]:

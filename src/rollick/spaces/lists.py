@@ -209,6 +209,10 @@ def is_list(space: spaces.Space | None) -> bool:
     return isinstance(space, spaces.Sequence | spaces.Graph)
 
 
+def has_lists(space: spaces.Space) -> bool:
+    return any(is_list(leaf) for _, leaf in structure.leaves(space))
+
+
 def read_list(
     path: structure.Path,
     space: spaces.Space,
