@@ -22,7 +22,6 @@ from rollick.agents.common.settings import WithReplay
 from rollick.buffers.replay import ReplayBuffer
 from rollick.core import Batch, Continuous, Observation, Spec
 from rollick.loop.extension import Extension
-from rollick.loop.novelty import Novelty
 from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Count
 from rollick.maths.noise import uniform_action
@@ -116,27 +115,21 @@ class Imagination(Extension[ImaginationState]):
         errors = (examples.targets - expected.targets) * examples.known
         change, reward, chance = correct(predicted.targets, errors, goes_on)
         assert seen.vector is not None
-        kept, newest = seen.vector[:, self._frame_size :], seen.vector[:, -self._frame_size :]
+        following = run.observer.preprocessor.moved_on(seen.vector, change)
         step = real._replace(
             observation=seen,
             action=action,
             reward=reward,
             discount=self.replay.gamma_at(run.clock) * (1 - chance),
-            next_observation=seen._replace(vector=jnp.hstack([kept, newest + change])),
+            next_observation=seen._replace(vector=following),
         )
 
         is_sound = predicted.is_agreed & (real.weight > 0)
         use, last = jax.random.uniform(coin_key, (2, self._pool_size))
-        is_used = is_sound & (use < self._choose_share(model, run))
+        # The model is trusted as far as it explains held-out steps.
+        is_used = is_sound & (use < self.agent.model_share * (1 - model.unexplained))
         goes_on = is_sound & (last < (1 - chance) * (1 - 1 / self.agent.model_horizon))
         return ImaginationState(fitted, Rollouts(step, is_used, goes_on))
-
-    def _choose_share(self, model: Dynamics, run: RunState) -> Array:
-        """Trust the model as far as it explains held-out steps."""
-        share = self.agent.model_share * (1 - model.unexplained)
-        # It cannot imagine a reward that has never been met, and would only dilute the search.
-        search = run.extensions.get(Novelty.name)
-        return share * search.prizes.is_met if search else share
 
     def _act(self, run: RunState, seen: Observation, key: Array) -> Array:
         """Act as the agent would, but try more at random, since that costs nothing here."""

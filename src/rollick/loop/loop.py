@@ -125,8 +125,9 @@ class Loop:
             )
         own_floor = floor if (moments or of_items) and floor != USUAL_FLOOR else None
         sizes = self.category_sizes
+        changes = moments if self.agent.frame_changes and self.frames > 1 else None
         return Preprocessor(
-            moments, sizes, self.frames, own_floor, of_items, sparsity, self.actuator
+            moments, sizes, self.frames, own_floor, of_items, sparsity, self.actuator, changes
         )
 
     def learns_little(self, state: RunState) -> bool:

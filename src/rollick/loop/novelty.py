@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from rollick.agents.base import Agent, Experience
-from rollick.core import Choices, Frame, Spec, Timestep, Transition
+from rollick.core import Batch, Choices, Frame, Spec, Timestep, Transition
 from rollick.loop.extension import Extension, Turn
 from rollick.loop.reward_normaliser import RewardNormaliser
 from rollick.loop.state import Purpose, RunState
@@ -94,6 +94,7 @@ class Novelty(Extension[NoveltyState]):
     agent: Agent
     spec: Spec
     is_on_policy: bool
+    is_imagining: bool = False
 
     def init(self, run: RunState) -> NoveltyState:
         num_envs, zeros = self.spec.num_envs, jnp.zeros(numbers_of(run.observer.frame).shape[1])
@@ -166,6 +167,8 @@ class Novelty(Extension[NoveltyState]):
         rarity = jnp.where(cells > 0, jnp.maximum(own.counts[cells], 1) ** -0.5, 0).mean(-1)
         # Pricing an uncounted step as a familiar one would punish wherever only the opening went.
         is_priced = (discounts > 0) & (cells != UNCOUNTED).any(-1)
+        if self.is_imagining:
+            rarity, is_priced = _measure_distance(batch)[:, None], discounts > 0
         centred = is_priced * (rarity - mean_where(rarity, is_priced))
         deviation = jnp.sqrt(mean_where(centred**2, is_priced))
         bonus = (discounts * centred).sum(-1) / jnp.maximum(deviation, 1e-6)
@@ -185,6 +188,13 @@ class Novelty(Extension[NoveltyState]):
 
     def metrics(self, own: NoveltyState) -> dict[str, float]:
         return {"novelty": float(own.weight), "cells": int((own.counts[1:] > 0).sum())}
+
+
+def _measure_distance(batch: Experience) -> Array:
+    """Measure how far each step leads from the batch's mean, in standard deviations."""
+    assert isinstance(batch, Batch) and batch.next_observation.vector is not None
+    centred = batch.next_observation.vector - batch.next_observation.vector.mean(0)
+    return jnp.sqrt((centred**2 / jnp.maximum(centred.var(0), 1e-12)).mean(-1))
 
 
 def _index_choice(ruler: Ruler, frame: Frame, action: Array) -> Array:

@@ -109,4 +109,4 @@ STORED_FIELDS: dict[type, dict[str, str]] = {
 # Fields that were added later. Each is left out of a file while it is None.
 ADDED = {"codes", "inferred", "custom", "memory", "variance_floor", "ordered", "branches"}
 ADDED |= {"lists", "item_moments", "pointing", "pointed", "each", "zeroes", "bins", "motion"}
-ADDED |= {"sparsity", "logged", "actuator", "categorical"}
+ADDED |= {"sparsity", "logged", "actuator", "categorical", "changes"}

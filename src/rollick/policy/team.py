@@ -114,21 +114,25 @@ class TeamPolicy(Policy):
             for place, member in enumerate(group.members)
             if member.index == index
         )
-        own, moments = layout.of_member(layout.agents[index]), model.preprocessor.moments
-        mine, sparsity = np.equal(layout.owners, index), model.preprocessor.sparsity
-        if moments is not None and mine.any():
-            moments, sparsity = jax.tree.map(lambda x: x[..., mine], (moments, sparsity))
-            moments = moments._replace(sample_count=Count(moments.sample_count.words[:, 0]))
-        else:
-            moments = sparsity = None
-        every, lists = model.preprocessor.item_moments, group.members[place].view.lists
+        own, mine = layout.of_member(layout.agents[index]), np.equal(layout.owners, index)
+        whole = model.preprocessor
+        moments, sparsity, changes = jax.tree.map(
+            lambda x: x[..., mine],
+            (whole.moments, whole.sparsity, whole.changes) if mine.any() else (None,) * 3,
+        )
+        moments, changes = (
+            x and x._replace(sample_count=Count(x.sample_count.words[:, 0]))
+            for x in (moments, changes)
+        )
+        every, lists = whole.item_moments, group.members[place].view.lists
         item_moments = tuple(every[source] for source in lists) if every and lists else None
         preprocessor = dataclasses.replace(
-            model.preprocessor,
+            whole,
             moments=moments,
             category_sizes=own.category_sizes,
             item_moments=item_moments,
             sparsity=sparsity,
+            changes=changes,
         )
         alone = dataclasses.replace(
             model, preprocessor=preprocessor, policy_networks=PolicyNetworks(*group.alone(place))

@@ -11,7 +11,7 @@ from rollick.config.layers import Draft, Layer, Origin
 from rollick.core import Choices, Continuous, MixedActions
 from rollick.datasets.dataset import Dataset
 from rollick.envs.allowance import SurveyAllowance
-from rollick.resolve import few_steps, one_step, opening, recipes, starting
+from rollick.resolve import exploration, few_steps, one_step, opening, recipes, starting
 from rollick.resolve.adapting import adapt
 from rollick.resolve.combinations import has_replay
 from rollick.resolve.fallbacks import plan_other_recipes
@@ -139,6 +139,9 @@ def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
         steps = recipes.pqn(found, budget).steps
         return _pick_by_steps("pqn", with_replay, steps, ENOUGH_FOR_IMAGES)
     if recipes.rewards_are_rare(found):
+        if not is_continuous and exploration.has_new_scenes(found):
+            steps = recipes.ppo(found, budget).steps
+            return _pick_by_steps("ppo", with_replay, steps, ENOUGH_FOR_CHOICES)
         return with_replay, "rewards are rare, and replay makes the most of each"
     if not is_continuous and not found.has_numbers:
         return with_replay, "its states are few, and replay can value each of them"

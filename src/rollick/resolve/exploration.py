@@ -7,6 +7,7 @@ from rollick.resolve.recipes import Recipe
 from rollick.resolve.survey import Survey
 
 FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it
+SCENE = 32  # observed numbers, from which they are taken for a view and not for a state
 
 
 def explore(found: Survey, recipe: Recipe) -> tuple[dict[str, object], list[str]]:
@@ -24,6 +25,19 @@ def explore(found: Survey, recipe: Recipe) -> tuple[dict[str, object], list[str]
         settings["random_hold"] = int(np.clip((found.probe.horizon or 400) / 4, 4, 100))
         reasons.append("random actions are held, which was seen to take them further")
     return settings, reasons
+
+
+def has_new_scenes(found: Survey) -> bool:
+    """Return True if episodes start in different views, as in a maze that is new each time.
+
+    What is new then depends on the episode so far. A rollout's returns follow that, but the
+    one-step targets of replay cannot.
+    """
+    played = found.probe.played
+    if played is None or played.frames.numbers is None or found.spec.vector < SCENE:
+        return False
+    starts = played.frames.numbers[played.ages == 0]
+    return len(np.unique(starts, axis=0)) > max(len(starts) / 4, 2)
 
 
 def _needs_a_search(found: Survey) -> bool:

@@ -98,6 +98,7 @@ def _list_causes(
     if is_plain and not asked.keys() & {*HISTORY} and "memory" not in found.reading:
         frames = min(FRAMES * found.history.frames, 16)
         reading = found.reading | {"frame_stack": frames, "past_actions": True}
+        reading["frame_changes"] = True
         wider = dataclasses.replace(spec, vector=spec.vector * frames // found.history.frames)
         seen = dataclasses.replace(found, reading=reading, spec=wider)
         hidden = [(HIDDEN_STATE, first, seen, dict[str, object]())]

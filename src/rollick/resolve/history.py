@@ -22,11 +22,17 @@ FEWEST_STEPS, MOST_COLUMNS = 100, 128
 # Shares of a column's variance that the past must explain. A weak network gains a little from past
 # observations anyway, by copying the last change, but nothing from random past actions.
 BY_OBSERVATIONS, BY_ACTIONS, HINT = 0.25, 0.05, 0.15
+# Or the error of a usual step falls this many times, unless it was small anyway. Collisions can
+# make most of a column's variance, and random play can be so alike that a place hints at a speed.
+TIMES, SMALL = 4, 0.015
 CLEARLY = 3.5  # standard errors
 NEARLY_ALL = 0.85  # of the best window's gain, for which a shorter one is preferred
 LARGEST = 4  # standard deviations, so that a few collisions do not decide
 ROUNDING = 1e-5  # of a number's size, below which its changes count as constant
-STRETCH, HELD_OUT = 25, 4  # of stretches this long, one in this many is kept for the test
+LONGEST_STRETCH, HELD_OUT = (
+    250,
+    4,
+)  # of the episodes, cut to that length, one in this many is a test
 NETWORK = Architecture((64, 64), "relu", "fan-in", layer_norm=False)
 UPDATES, BATCH, RATE = 400, 64, 1e-2
 
@@ -75,6 +81,8 @@ def measure_history(played: Played, sizes: tuple[int, ...], actions: Actions) ->
     explained = np.max([_explained(without, each) for each in windows], 0)
     by_actions = _explained(without, acted)
     helped = (explained > BY_OBSERVATIONS) | (by_actions > BY_ACTIONS)
+    usual, with_past = np.median(without, 0), np.median(windows, 1).min(0)
+    helped |= (usual > SMALL) & (usual > TIMES * with_past) & (explained > 0)
     most = float(max(explained.max(), by_actions.max()))
     if not helped.any():
         return History(explained=most)
@@ -116,7 +124,9 @@ def _fit_all(
         for order in (rows, random.permutation(rows))
     )
     targets = np.hstack([change, standardise(played.rewards[:, None])], dtype=np.float32)
-    is_held_out = rows // STRETCH % HELD_OUT == HELD_OUT - 1
+    # Whole episodes if there are enough, or a network could tell a speed by knowing the path.
+    stretch = min(LONGEST_STRETCH, len(rows) // (2 * HELD_OUT))
+    is_held_out = np.cumsum(played.ages % stretch == 0) % HELD_OUT == 0
     batches = random.choice(rows[~is_held_out], (UPDATES, BATCH))
     return [
         np.asarray(_fit(mask * (shuffled if x.is_control else true), targets, batches))[is_held_out]

@@ -217,7 +217,7 @@ def _show_history(history: History, reasons: list[str]) -> dict[str, object]:
         f"the past explains {min(history.explained, 1):.0%} more of a change than the present "
         f"does, so it sees its last {history.frames} observations and actions"
     )
-    return {"frame_stack": history.frames, "past_actions": True}
+    return {"frame_stack": history.frames, "past_actions": True, "frame_changes": True}
 
 
 def _add_facts_of(log: Dataset, probed: Probe) -> Probe:

@@ -236,9 +236,15 @@ def _goes_online(config: Config) -> bool:
 
 
 def _create_extensions(config: Config, spec: Spec, buffer: Buffer) -> tuple[Extension, ...]:
-    """List the run's extensions, in order: a greedy episode's actions replace any random ones."""
-    agent, is_on_policy = config.agent, buffer.is_on_policy
-    extensions: list[Extension] = [Novelty(agent, spec, is_on_policy)] if agent.novelty else []
+    """List the run's extensions, in order.
+
+    Imagined steps earn a bonus too, and a greedy episode's actions replace any random ones.
+    """
+    agent, is_on_policy, extensions = config.agent, buffer.is_on_policy, list[Extension]()
+    if isinstance(agent, WithReplay) and isinstance(buffer, ReplayBuffer) and agent.model_share:
+        extensions.append(Imagination(agent, spec, buffer))
+    if agent.novelty:
+        extensions.append(Novelty(agent, spec, is_on_policy, is_imagining=bool(extensions)))
     if agent.redistribute:
         extensions.append(Redistribution(spec, config.codec.observations.category_sizes))
     extensions.append(RandomActions(agent, spec))
@@ -246,8 +252,6 @@ def _create_extensions(config: Config, spec: Spec, buffer: Buffer) -> tuple[Exte
         extensions.append(Lagrangian(agent, spec.num_envs, config.env.limits, is_on_policy))
     if _goes_online(config) and config.run.guide_steps and not is_on_policy:
         extensions.append(Guide(agent, config.run.guide_steps))
-    if isinstance(agent, WithReplay) and isinstance(buffer, ReplayBuffer) and agent.model_share:
-        extensions.append(Imagination(agent, spec, buffer))
     return tuple(extensions)
 
 

@@ -24,6 +24,7 @@ from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Clock, Count
 from rollick.maths.moments import Moments
 from rollick.maths.trees import where_env
+from rollick.maths.trees import where_env
 from rollick.networks.actuator import Actuator
 from rollick.networks.heads import Network
 from rollick.networks.observer import Observer
@@ -165,7 +166,12 @@ def _write_block(slots: Slots, block: Slots, start: int) -> Slots:
 
 @jax.jit
 def _update_normaliser(preprocessor: Preprocessor, slots: Slots) -> Preprocessor:
-    return preprocessor.including(jax.tree.map(lambda x: x[:, None], slots.frame), slots.age >= 0)
+    is_first = (slots.age <= 0).at[0].set(True)
+    before = where_env(
+        is_first, slots.frame, jax.tree.map(lambda x: jnp.roll(x, 1, 0), slots.frame)
+    )
+    pairs = jax.tree.map(lambda *frames: jnp.stack(frames, 1), before, slots.frame)
+    return preprocessor.including(pairs, slots.age >= 0)
 
 
 def _mark_full(held: ReplayState, rows: int) -> ReplayState:

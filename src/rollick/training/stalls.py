@@ -107,8 +107,9 @@ class Stalls(Callback):
         curve = Curve.of([line["train/return"] for line in lines if "train/return" in line])
         if self.progress.paused:
             self._judge_trial(run, curve, share)
-        elif curve and share <= LAST_START and not (_is_exploring(lines) or self._has_curriculum):
-            self._judge_leader(run, curve, share)
+        elif curve and share <= LAST_START and not self._has_curriculum:
+            judge = self._judge_search if _is_exploring(lines) else self._judge_leader
+            judge(run, curve, share)
 
     def on_save(self) -> None:
         if not (self.progress.paused or self.progress.is_changing):
@@ -129,6 +130,14 @@ class Stalls(Callback):
         step = next_multiple(last, math.ceil(self.planned / REVIEWS))
         return step, step / self.planned
 
+    def _judge_search(self, run: RunView, curve: Curve, share: float) -> None:
+        """A search for the first reward is given longer, and only another method can help it."""
+        number = self._find_untried(METHOD)
+        is_late = share - self.progress.attempt.share >= PATIENT_TRIAL
+        if is_late and number and self.fallbacks[number - 1].cause == METHOD:
+            self._pause(run, curve)
+            self._try(run, number, share, "No reward has been found")
+
     def _judge_leader(self, run: RunView, curve: Curve, share: float) -> None:
         progress, buffer = self.progress, self.driver.state.buffer
         forgone, spent = 0.0, share - progress.attempt.share
@@ -144,9 +153,12 @@ class Stalls(Callback):
         else:
             return
         if number := self._find_untried(likely):
-            to_beat = curve.level + max(CLEARLY * curve.noise, BETTER * curve.gain)
-            progress.paused = progress.attempt._replace(paused_at=run.steps, to_beat=to_beat)
+            self._pause(run, curve)
             self._try(run, number, share, seen)
+
+    def _pause(self, run: RunView, curve: Curve) -> None:
+        to_beat = curve.level + max(CLEARLY * curve.noise, BETTER * curve.gain)
+        self.progress.paused = self.progress.attempt._replace(paused_at=run.steps, to_beat=to_beat)
 
     def _judge_trial(self, run: RunView, curve: Curve | None, share: float) -> None:
         progress, paused = self.progress, self.progress.paused
@@ -180,6 +192,5 @@ class Stalls(Callback):
 
 
 def _is_exploring(lines: Sequence[Line]) -> bool:
-    """A search for the first reward is no stall, and would be lost by a change."""
     returns = [line["train/return"] for line in lines if "train/return" in line]
     return max(returns) == min(returns) or any(x.get("learn/novelty") == 1 for x in lines[-2:])

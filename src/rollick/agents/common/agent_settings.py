@@ -69,6 +69,9 @@ class AgentSettings(Settings):
     sparse_observations: bool = setting(
         False, "Do not magnify a number for being mostly at rest.", fixed=True
     )
+    frame_changes: bool = setting(
+        False, "Show earlier stacked numbers as standardised changes.", fixed=True
+    )
     normalise_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return.", fixed=True
     )
