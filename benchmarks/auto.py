@@ -60,10 +60,13 @@ HARD = {
     "Swimmer": STANDARD["Swimmer"],
     "DiscountingChain": Task(f"{HERE}/hard.py:discounting_chain", 1.1, 1, floor=1.0),
     "pricing": Task(f"{EXAMPLES}/pricing.py:make_env", 6.31, 1, 50_000),
-    "blind-LunarLander": Task(f"{HERE}/hard.py:blind_lander", 230, 5, held_out=True),
+    "blind-LunarLander": Task(f"{HERE}/hard.py:blind_lander", 230, 5),
+    "MultiRoom": Task("MiniGrid-MultiRoom-N4-S5-v0", 0.7, 10),
     "late-Hopper": Task(f"{HERE}/hard.py:late_hopper", 2340, 8, 20, held_out=True),
     "RepeatFirst": Task(f"{HERE}/hard.py:repeat_first", 1, 3, held_out=True),
-    "MultiRoom": Task("MiniGrid-MultiRoom-N4-S5-v0", 0.7, 10, held_out=True),
+    # These two references are near the optimum, which for Reacher is with nothing hidden.
+    "blind-Reacher": Task(f"{HERE}/hard.py:blind_reacher", -4, 3, held_out=True),
+    "KeyCorridor": Task("MiniGrid-KeyCorridorS3R3-v0", 0.9, 5, held_out=True),
 }
 TASKS = STANDARD | HARD
 

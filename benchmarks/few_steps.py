@@ -26,14 +26,14 @@ METHODS = "auto", "no-model", "sb3"
 # Each task, and its budget in steps.
 SET = {
     "CartPole": (Task("CartPole-v1", 500, MINUTES), 2000),
-    "Acrobot": (Task("Acrobot-v1", -80, MINUTES, held_out=True), 5000),
+    "Acrobot": (Task("Acrobot-v1", -80, MINUTES), 5000),
     "LunarLander": (Task("LunarLander-v3", 260, MINUTES), 20_000),
     "LunarLanderContinuous": (Task("LunarLanderContinuous-v3", 270, MINUTES), 15_000),
     "HalfCheetah": (Task("HalfCheetah-v5", 4271, MINUTES, 20), 17_000),
     "Hopper": (Task("Hopper-v5", 2735, MINUTES, 20), 50_000),
     "Walker2d": (Task("Walker2d-v5", 2374, MINUTES, 20, held_out=True), 50_000),
     "reacher-hard": (Task("dm_control/reacher-hard-v0", 936, MINUTES, 20, held_out=True), 100_000),
-    "cheetah-run": (Task("dm_control/cheetah-run-v0", 722, MINUTES, 20), 100_000),
+    "cheetah-run": (Task("dm_control/cheetah-run-v0", 722, MINUTES, 20, held_out=True), 100_000),
 }
 # Pendulum is shown beside the set, and is no part of its mean.
 TASKS = SET | {"Pendulum": (Task("Pendulum-v1", -150, MINUTES), 1000)}

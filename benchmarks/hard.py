@@ -21,6 +21,10 @@ def blind_lander() -> gymnasium.Env:
     return showing_only("LunarLander-v3", [0, 1, 4, 6, 7])
 
 
+def blind_reacher() -> gymnasium.Env:
+    return showing_only("Reacher-v5", [0, 1, 2, 3, 4, 5, 8, 9])
+
+
 def late_hopper() -> gymnasium.Env:
     return DelayObservation(gymnasium.make("Hopper-v5"), 2)
 

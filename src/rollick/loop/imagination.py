@@ -42,6 +42,9 @@ BATCHES, PERIOD = 2, 4
 HELD_OUT_EVERY = 10  # of replay's rows
 # Shares of imagined actions that are random. A value for each option needs each option tried.
 RANDOM_NUMBERS, RANDOM_CHOICES = 0.1, 0.5
+# A rollout ends this far outside the range of real inputs. That range narrows by this share at each
+# move, since the normaliser that it is measured by changes.
+MARGIN, NARROWING = 0.5, 1e-3
 STREAM = 2**20  # folded into a key, to keep it apart from the algorithm's
 
 
@@ -51,9 +54,25 @@ class Rollouts(NamedTuple):
     goes_on: Bool[Array, " rollout"]
 
 
+class Range(NamedTuple):
+    """An agent would find values to exploit beyond real inputs, such as a flag at 2."""
+
+    low: Array
+    high: Array
+
+    def including(self, vectors: Array) -> "Range":
+        step = NARROWING * (self.high - self.low)
+        low, high = self.low + step, self.high - step
+        return Range(jnp.minimum(low, vectors.min(0)), jnp.maximum(high, vectors.max(0)))
+
+    def is_near(self, vectors: Array) -> Bool[Array, " batch"]:
+        return ((vectors > self.low - MARGIN) & (vectors < self.high + MARGIN)).all(-1)
+
+
 class ImaginationState(NamedTuple):
     model: Dynamics
     rollouts: Rollouts
+    range: Range
 
 
 @dataclass(frozen=True)
@@ -69,8 +88,8 @@ class Imagination(Extension[ImaginationState]):
         blank = jax.tree.map(jnp.zeros_like, self._sample(run, key)[0])
         optimiser = Optimiser(agent.model_learning_rate, weight_decay=0.01, max_grad_norm=10)
         model = Dynamics.create(self._as_examples(blank), agent.model_hidden, optimiser, key)
-        none = jnp.zeros(self._pool_size, bool)
-        return ImaginationState(model, Rollouts(blank, none, none))
+        none, zeros = jnp.zeros(self._pool_size, bool), jnp.zeros(self.spec.vector)
+        return ImaginationState(model, Rollouts(blank, none, none), Range(zeros, zeros))
 
     def on_batch(
         self, own: ImaginationState, batch: Experience, reward_scale: Array | float
@@ -82,10 +101,10 @@ class Imagination(Extension[ImaginationState]):
     def on_update(
         self, own: ImaginationState, run: RunState, batch: Experience
     ) -> tuple[ImaginationState, AgentState]:
-        model, rollouts = once_in(PERIOD, run.clock, lambda x: self._refresh(x, run), own)
+        own = once_in(PERIOD, run.clock, lambda x: self._refresh(x, run), own)
         # Each batch reads the front of the pool.
-        rollouts = jax.tree.map(lambda x: jnp.roll(x, len(x) // PERIOD, 0), rollouts)
-        return ImaginationState(model, rollouts), run.agent
+        rollouts = jax.tree.map(lambda x: jnp.roll(x, len(x) // PERIOD, 0), own.rollouts)
+        return own._replace(rollouts=rollouts), run.agent
 
     def metrics(self, own: ImaginationState) -> dict[str, float]:
         share = float(own.rollouts.is_used.mean())
@@ -116,20 +135,21 @@ class Imagination(Extension[ImaginationState]):
         change, reward, chance = correct(predicted.targets, errors, goes_on)
         assert seen.vector is not None
         following = run.observer.preprocessor.moved_on(seen.vector, change)
+        known = own.range.including(_vectors_of(real))
         step = real._replace(
             observation=seen,
             action=action,
             reward=reward,
             discount=self.replay.gamma_at(run.clock) * (1 - chance),
-            next_observation=seen._replace(vector=following),
+            next_observation=seen._replace(vector=following.clip(*known)),
         )
 
-        is_sound = predicted.is_agreed & (real.weight > 0)
+        is_sound = predicted.is_agreed & known.is_near(following) & (real.weight > 0)
         use, last = jax.random.uniform(coin_key, (2, self._pool_size))
         # The model is trusted as far as it explains held-out steps.
         is_used = is_sound & (use < self.agent.model_share * (1 - model.unexplained))
         goes_on = is_sound & (last < (1 - chance) * (1 - 1 / self.agent.model_horizon))
-        return ImaginationState(fitted, Rollouts(step, is_used, goes_on))
+        return ImaginationState(fitted, Rollouts(step, is_used, goes_on), known)
 
     def _act(self, run: RunState, seen: Observation, key: Array) -> Array:
         """Act as the agent would, but try more at random, since that costs nothing here."""
@@ -149,8 +169,7 @@ class Imagination(Extension[ImaginationState]):
         return batch, drawn.row % HELD_OUT_EVERY == 0
 
     def _as_examples(self, real: Batch) -> Examples:
-        before, after = real.observation.vector, real.next_observation.vector
-        assert before is not None and after is not None
+        before, after = jnp.split(_vectors_of(real), 2)
         changes, terminated = (after - before)[:, -self._frame_size :], real.discount == 0
         goes_on = jnp.broadcast_to(~terminated[:, None], changes.shape)
         known = jnp.column_stack([goes_on, ~terminated, terminated, jnp.ones_like(terminated)])
@@ -163,6 +182,12 @@ class Imagination(Extension[ImaginationState]):
     def _as_inputs(self, seen: Observation, action: Array) -> Array:
         assert seen.vector is not None
         return jnp.hstack([seen.vector, *as_inputs(self.spec.actions, action)])
+
+
+def _vectors_of(steps: Batch) -> Array:
+    before, after = steps.observation.vector, steps.next_observation.vector
+    assert before is not None and after is not None
+    return jnp.vstack([before, after])
 
 
 def correct(

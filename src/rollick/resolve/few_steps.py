@@ -20,12 +20,14 @@ from rollick.resolve.survey import Survey
 
 FEW = 100_000  # steps
 UNASKED_SECONDS = 600  # of one core, for all the updates of a run with no --minutes
-EFFICIENCY = 0.3  # of updates this small, beside bare matrix products
-# A run wants this many updates a step over the root of its steps: 32 for 1,000, and 4 for 60,000.
-REUSE, MOST_UPDATES = 1000, 32
+EFFICIENCY = 0.55  # of updates this small, beside bare matrix products
+# A run wants this many updates a step over the root of its steps: 20 for 5,000, and 6 for 50,000.
+REUSE, MOST_UPDATES = 1400, 32
 FEWEST_UPDATES = 4  # a step, that --minutes must have time for. With fewer, time is what is scarce.
 BATCH = 128
+SMALL, MIDDLE, WIDE = 64, 96, 128  # widths of network
 SMALL_TASK, LARGEST_MODELLED = 8, 64  # observed numbers
+VERY_FEW = 5000  # steps, which only a small network should fit
 WARM_UP = 100, 1000  # steps, where no survey was played
 # Evaluations that would take more seconds than this get a share of the budget's steps instead.
 PATIENCE, EVALUATING = 120, 0.25
@@ -59,7 +61,7 @@ def adapt(
         "learning_starts": found.probe.steps or int(np.clip(steps / 10, *WARM_UP)),
         "batch_size": BATCH,
         "hidden": (widths.agent,) * 2,
-        "learning_rate": "linear 2e-3 1e-4" if widths.agent == 64 else "linear 1e-3 2e-4",
+        "learning_rate": "linear 2e-3 1e-4" if widths.agent == SMALL else "linear 1.2e-3 1e-4",
         "n_step": 3 if _gains_by_long_returns(algorithm, found) and not widths.model else 1,
         "tau": 0.02,
         "weight_decay": 0.05,
@@ -69,7 +71,7 @@ def adapt(
     settings |= _for_sac(widths) if algorithm == "sac" else _for_dqn(widths)
     reason = f"steps are scarce, so it makes {ratio} updates for each"
     if widths.model:
-        settings |= _for_model(found, widths.model)
+        settings |= _for_model(widths.model)
         reason += ", mostly on steps that a learned model imagines"
     if not found.is_timed:
         settings |= {} if found.info.num_envs else _plan_evaluations(found, steps)
@@ -79,31 +81,33 @@ def adapt(
 
 
 def _for_sac(widths: Widths) -> dict[str, object]:
-    return {"critic_hidden": (widths.agent,) * 2, "actor_every": 3, "temperature": 0.01}
+    settings = {"critic_hidden": (widths.agent,) * 2, "actor_every": 3, "temperature": 0.01}
+    return settings | ({"hidden": (SMALL, SMALL)} if widths.model else {})
 
 
 def _for_dqn(widths: Widths) -> dict[str, object]:
     if not widths.model:
         return {"epsilon": "linear 0.5 0.02 40%"}
     # Imagined steps try the other actions, so that few real ones need to.
-    return {"epsilon": "linear 0.3 0.01 30%", "dueling": True, "gap_increase": 0.8}
+    if widths.model == SMALL:
+        return {"epsilon": "linear 0.3 0.01 30%", "dueling": True, "gap_increase": 0.8}
+    # Over a longer run with a quick target, a model's errors made one critic's values run away.
+    return {"epsilon": "linear 0.3 0.05 50%", "dueling": True, "gap_increase": 0.5, "tau": 0.005}
 
 
-def _for_model(found: Survey, width: int) -> dict[str, object]:
-    return {
+def _for_model(width: int) -> dict[str, object]:
+    settings = {
         "model_share": 0.8,
-        "model_horizon": 25 if _is_small(found) else 5,
+        # Long rollouts try a whole new gait, where short ones only refine the one in replay.
+        "model_horizon": 25 if width == SMALL else 40,
         "model_hidden": (width, width),
-        "model_learning_rate": "linear 6e-3 5e-4",
+        "model_learning_rate": "linear 5e-3 4e-4",
     }
+    return settings if width == SMALL else settings | {"activation": "silu", "weight_decay": 0.01}
 
 
 def _gains_by_long_returns(algorithm: str, found: Survey) -> bool:
     return (algorithm == "dqn" or found.probe.ends_early) and not found.has_goals
-
-
-def _is_small(found: Survey) -> bool:
-    return 0 < found.spec.vector <= SMALL_TASK
 
 
 def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
@@ -125,8 +129,10 @@ def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
 
 def _list_widths(found: Survey, steps: float, can_model: bool) -> list[Widths]:
     """List the sizes of network to try, the most preferred first."""
-    plain = [Widths(64)] if _is_small(found) and steps <= 5000 else [Widths(128), Widths(64)]
-    return [Widths(64, 64 if _is_small(found) else 96), *plain] if can_model else plain
+    is_tiny = 0 < found.spec.vector <= SMALL_TASK and steps <= VERY_FEW
+    sizes = [(SMALL, SMALL)] if is_tiny else [(WIDE, MIDDLE), (SMALL, MIDDLE)]
+    plain = [Widths(agent) for agent, _ in sizes]
+    return [Widths(*each) for each in sizes] + plain if can_model else plain
 
 
 def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -> float:
