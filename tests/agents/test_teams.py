@@ -209,6 +209,7 @@ def test_agents_that_leave_are_sent_nothing_and_valued_up_to_their_own_end(algor
 )
 def test_unlike_agents_each_name_their_own_cue_and_can_be_loaded_alone(algorithm, shared):
     sharing = {"share_actors": shared, "share_critics": shared, "normalise_observations": True}
+    sharing |= {"frame_stack": 2, "frame_changes": True} if algorithm == "ippo" else {}
     run = train(algorithm, probes.Cues, steps=6000, sparse_observations=shared, **sharing)
     result = rollick.evaluate(run.policy, probes.Cues, 40)
     returns = [mean for name, mean in result.means().items() if name.startswith("return/")]

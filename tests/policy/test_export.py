@@ -256,6 +256,20 @@ def test_the_scale_of_sparse_numbers_is_saved_and_exported():
     assert_agree(policy, seen.astype(np.float32), span=4, count=21)
 
 
+def test_the_scale_of_changes_is_saved_and_exported():
+    settings = {"normalise_observations": True, "frame_stack": 2, "frame_changes": True}
+    policy = rollick.load(train("ppo", "Pendulum-v1", steps=256, **settings).path)
+    read = policy._contents.model.preprocessor
+    ratios = read.changes.variance / read.moments.variance
+    assert 0 < ratios.min() <= ratios.max() < 0.5
+    model = exported(policy)
+    state = np.zeros((4, model.inputs["state"].shape[1]), np.float32)
+    for seen in np.random.default_rng(0).normal(size=(5, 4, 3)).cumsum(0, np.float32) / 10:
+        answer = model({"observation": seen, "state": state})
+        assert_same(answer, policy(seen), 4)
+        state = answer["next_state"]
+
+
 def test_frame_differences_are_saved_and_exported():
     space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
     plain, moving = (untrained(space, frame_stack=2, motion_gain=gain) for gain in (0, 8))

@@ -36,6 +36,12 @@ def hidden_speed(seen, actions):
     return seen[-1] + 0.1 * sum(actions), 0.0
 
 
+def hidden_by_jolts(seen, actions):
+    """It drifts at a speed of its own, and each episode ends with a jolt that dwarfs that."""
+    speed = seen[-1] - seen[-2] if len(seen) > 1 else 0.03 * np.sin(1000 * seen[0])
+    return seen[-1] + speed + 0.3 * np.sin(999 * actions[-1]) * (len(actions) == LENGTH), 0.0
+
+
 def delayed(steps):
     return lambda seen, actions: (0.9 * seen[-1] + [*[0] * steps, *actions][-1 - steps], 0.0)
 
@@ -54,6 +60,7 @@ def paid_late(seen, actions):
     [
         (shown, 1, False),
         (hidden_speed, 2, False),
+        (hidden_by_jolts, 2, False),
         (delayed(3), 4, False),
         pytest.param(delayed(7), 8, False, marks=slow),
         (cued, 1, True),

@@ -47,7 +47,7 @@ def busy_settings(algorithm):
     extra |= {"updates_per_step": 0.3, "n_step": 3, "prioritised": True}
     always = {"steps": 2000, "num_envs": 2, "log_every": 70, "eval_every": 500, "eval_episodes": 2}
     always |= {"normalise_observations": True, "normalise_rewards": True, "frame_stack": 2}
-    always |= {"sparse_observations": True}
+    always |= {"sparse_observations": True, "frame_changes": True}
     return always | {name: value for name, value in extra.items() if name in fields}
 
 

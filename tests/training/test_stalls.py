@@ -92,6 +92,17 @@ def test_a_run_goes_back_to_its_paused_recipe_if_no_fallback_does_better(capsys)
     assert (np.diff(column(run, "step")) >= 0).all()
 
 
+@pytest.mark.parametrize(("cause", "is_tried"), [("method", True), ("seed", False)])
+def test_a_search_that_finds_no_reward_tries_only_another_method(cause, is_tried, capsys):
+    class Barren(probes.Skills):
+        def move(self, action):
+            observation, _, *ends = super().move(action)
+            return observation, 0.0, *ends
+
+    train("dqn", Barren, fallbacks=[fallback(cause, "dqn")], log_every=50, quiet=False)
+    assert ("No reward has been found, so it tries dqn" in capsys.readouterr().out) == is_tried
+
+
 @slow
 def test_a_paced_run_can_change_its_algorithm_and_repeats_from_its_config():
     better = fallback("method", "ppo", learning_rate="linear 5e-3 1e-4").replace("steps=4000", "")

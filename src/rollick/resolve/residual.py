@@ -20,6 +20,8 @@ MOST_UPDATES = 10  # a step
 SHORTEST_HORIZON, HORIZON_SHARE = 10, 0.1  # in steps, and of an episode
 # The actor waits for this many steps, or this share of a smaller budget.
 WAIT, WAIT_SHARE = 400, 0.15
+# Its rate then takes this many steps to rise, whatever the budget, so a short run stays cautious.
+RISE, FULL_RATE, LATEST_PEAK = 500, 1e-3, 0.7
 NOT_IMAGINED = "limit", "durations", "memory", "network", "hindsight", "prioritised"
 
 
@@ -61,21 +63,24 @@ def _for_few_steps(draft: Draft, problem: Problem) -> dict[str, object]:
     # The base deals with the long run, so a correction need not look as far as a whole policy does.
     length = settings.env.max_episode_steps or problem.info.time_limit or 0
     gamma = min(gamma_for(max(HORIZON_SHARE * length, SHORTEST_HORIZON)), settings.agent.gamma)
-    wait = min(WAIT / (run.steps or WAIT), WAIT_SHARE)
+    steps = run.steps or WAIT / WAIT_SHARE
+    wait = min(WAIT / steps, WAIT_SHARE)
     values: dict[str, object] = {
         "gamma": gamma,
         "horizon_share": None,
         "n_step": 1,
         "target_entropy": None,
-        "learning_starts": int(wait * (run.steps or WAIT / WAIT_SHARE) / 4),
+        "learning_starts": int(wait * steps / 4),
     }
     if "learning_rate" in draft.asked:
         return values
     # An actor that follows a new critic goes to the limit of its correction, in any direction.
-    rising = f"piecewise {wait:.4%}:0 {2.25 * wait:.4%}:1e-3"
+    peak = min(wait + RISE / steps, LATEST_PEAK)
+    rate = FULL_RATE * (peak - wait) * steps / RISE
+    rising = f"piecewise {wait:.4%}:0 {peak:.4%}:{rate:.3g}"
     # On a single instance, training ends at 80% of the steps.
     return values | {
-        "learning_rate": f"{rising} 80%:1e-4",
+        "learning_rate": f"{rising} 80%:{rate / 10:.3g}",
         "temperature_learning_rate": rising,
         "critic_learning_rate": "linear 2e-3 2e-4 80%",
     }

@@ -24,7 +24,6 @@ from rollick.loop.state import Purpose, RunState
 from rollick.maths.counting import Clock, Count
 from rollick.maths.moments import Moments
 from rollick.maths.trees import where_env
-from rollick.maths.trees import where_env
 from rollick.networks.actuator import Actuator
 from rollick.networks.heads import Network
 from rollick.networks.observer import Observer

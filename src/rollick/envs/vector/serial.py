@@ -132,7 +132,12 @@ class SubEnv:
         seeding = (
             self.seeding + 1 if monitor.steps - self.seeded_at >= self.plan.reseed_after else None
         )
-        return step._replace(first_frame=self.begin(seeding), seeding=seeding)
+        try:
+            return step._replace(first_frame=self.begin(seeding), seeding=seeding)
+        except Exception as error:
+            # A reset may take steps too, as it does where an opponent moves first.
+            self.faults.add(error, self.where_it_raised, 0)
+            return self.begin_again(step, error, seeding)
 
     def after_fault(self, error: Exception) -> Step:
         """Cut the episode at the step before, as a time limit would, and start another."""
@@ -144,11 +149,14 @@ class SubEnv:
         # Frames of a repeated action may have run up a cost and a duration already.
         monitor.take_cost()
         monitor.take_duration()
+        return self.begin_again(cut, error, None)
+
+    def begin_again(self, last: Step, error: Exception, seeding: int | None) -> Step:
         # In training a new seed starts a new log, so a resume never has to repeat a fault. An
         # evaluation plays the episode afresh, and keeps its seeds for the episodes that follow.
-        seeding = self.seeding + 1 if self.plan.is_endless else None
+        seeding = self.seeding + 1 if self.plan.is_endless else seeding
         try:
-            return cut._replace(first_frame=self.begin(seeding), seeding=seeding)
+            return last._replace(first_frame=self.begin(seeding), seeding=seeding)
         except Exception as second:
             first = importing.user_failure(self.where_it_raised, error)
             raise importing.user_failure(f"{first}\nThen it could not be reset", second) from second
