@@ -7,6 +7,7 @@ idle core, as with `taskset -c 0`.
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -160,14 +161,18 @@ def table_of(rows: list[Row], tasks: dict[str, Task]) -> str:
         for method, runs in own.items():
             gains = [0 if x["return"] is None else x["return"] - floors[name] for x in runs]
             scaled = [min(gain / (task.reference - floors[name]), 1.1) for gain in gains]
-            scores[method].extend(scaled)
+            scores[method].extend(scaled or [math.nan])
             is_refused = any(x["return"] is None for x in runs)
-            cells.append("refused" if is_refused else ", ".join(f"{x:.2f}" for x in scaled))
+            cells.append("refused" if is_refused else ", ".join(f"{x:z.2f}" for x in scaled))
         every, auto = [x for runs in own.values() for x in runs], own["auto"]
         minutes = distinct(shown(x["minutes"]) for x in every) + f" of {task.minutes:g}"
         facts = name + "‡" * task.held_out, shown(floors[name]), shown(task.reference), minutes
         lines.append([*facts, distinct(x["chose"] for x in auto), *cells])
-    means = (f"{interquartile_mean(np.array(scores[x])):.2f}" if scores[x] else "" for x in METHODS)
+    # A method that missed a task has no mean.
+    whole = [x for x in METHODS if scores[x] and not np.isnan(scores[x]).any()]
+    means = (
+        f"{interquartile_mean(np.array(scores[x])):z.2f}" if x in whole else "" for x in METHODS
+    )
     lines.append(["interquartile mean", "", "", "", "", *means])
     return markdown(["task", "floor", "reference", "minutes", "chose", *METHODS], lines)
 

@@ -85,7 +85,7 @@ def table(rows: list[Row]) -> str:
             [
                 *facts,
                 ", ".join(shown(run["return"]) for run in auto),
-                *(", ".join(f"{x:.2f}" for x in scores(name, runs)) for runs in (auto, plain)),
+                *(", ".join(f"{x:z.2f}" for x in scores(name, runs)) for runs in (auto, plain)),
                 "; ".join(steps_to_reach(goal, run["curve"]) for run in peer),
                 f"{np.median([run['seconds'] for run in auto]) / 60:.1f}",
             ]

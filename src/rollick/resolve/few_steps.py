@@ -68,11 +68,11 @@ def adapt(
         # Too few steps could not fill a long horizon with values.
         "gamma": recipes.gamma_for(min(recipes.horizon(found), max(steps / 20, 10))),
     }
-    settings |= _for_sac(widths) if algorithm == "sac" else _for_dqn(widths)
     reason = f"steps are scarce, so it makes {ratio} updates for each"
     if widths.model:
         settings |= _for_model(widths.model)
         reason += ", mostly on steps that a learned model imagines"
+    settings |= _for_sac(widths) if algorithm == "sac" else _for_dqn(widths)
     if not found.is_timed:
         settings |= {} if found.info.num_envs else _plan_evaluations(found, steps)
         if minutes := round(steps * ratio * update / 60):
@@ -82,7 +82,10 @@ def adapt(
 
 def _for_sac(widths: Widths) -> dict[str, object]:
     settings = {"critic_hidden": (widths.agent,) * 2, "actor_every": 3, "temperature": 0.01}
-    return settings | ({"hidden": (SMALL, SMALL)} if widths.model else {})
+    if widths.model > SMALL:
+        # Long rollouts try a whole new gait, where short ones only refine the one in replay.
+        settings |= {"hidden": (SMALL, SMALL), "model_horizon": 40, "weight_decay": 0.01}
+    return settings
 
 
 def _for_dqn(widths: Widths) -> dict[str, object]:
@@ -92,18 +95,24 @@ def _for_dqn(widths: Widths) -> dict[str, object]:
     if widths.model == SMALL:
         return {"epsilon": "linear 0.3 0.01 30%", "dueling": True, "gap_increase": 0.8}
     # Over a longer run with a quick target, a model's errors made one critic's values run away.
-    return {"epsilon": "linear 0.3 0.05 50%", "dueling": True, "gap_increase": 0.5, "tau": 0.005}
+    return {
+        "epsilon": "linear 0.3 0.05 50%",
+        "dueling": True,
+        "gap_increase": 0.5,
+        "tau": 0.005,
+        "learning_rate": "linear 1e-3 5e-5",
+        "model_learning_rate": "linear 3e-3 3e-4",
+    }
 
 
 def _for_model(width: int) -> dict[str, object]:
     settings = {
         "model_share": 0.8,
-        # Long rollouts try a whole new gait, where short ones only refine the one in replay.
-        "model_horizon": 25 if width == SMALL else 40,
+        "model_horizon": 25,
         "model_hidden": (width, width),
         "model_learning_rate": "linear 5e-3 4e-4",
     }
-    return settings if width == SMALL else settings | {"activation": "silu", "weight_decay": 0.01}
+    return settings if width == SMALL else settings | {"activation": "silu"}
 
 
 def _gains_by_long_returns(algorithm: str, found: Survey) -> bool:
