@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,14 +148,14 @@ def with_peer(name: str, method: str, seed: int, minutes: float, python: str) ->
 
 
 def table(rows: list[Row]) -> str:
-    return "\n\n".join(table_of(rows, tasks) for tasks in (STANDARD, HARD))
+    return "\n\n".join([table_of(rows, STANDARD, METHODS), table_of(rows, HARD, ["auto"])])
 
 
-def table_of(rows: list[Row], tasks: dict[str, Task]) -> str:
+def table_of(rows: list[Row], tasks: dict[str, Task], methods: Sequence[str]) -> str:
     floors = {row["task"]: row["return"] for row in rows if row["method"] == "floor"}
-    lines, scores = [], {method: list[float]() for method in METHODS}
+    lines, scores = [], {method: list[float]() for method in methods}
     for name, task in tasks.items():
-        own = {x: of_seeds(rows, task=name, method=x) for x in METHODS}
+        own = {x: of_seeds(rows, task=name, method=x) for x in methods}
         if not own["auto"]:
             continue
         cells = []
@@ -164,17 +165,18 @@ def table_of(rows: list[Row], tasks: dict[str, Task]) -> str:
             scores[method].extend(scaled or [math.nan])
             is_refused = any(x["return"] is None for x in runs)
             cells.append("refused" if is_refused else ", ".join(f"{x:z.2f}" for x in scaled))
-        every, auto = [x for runs in own.values() for x in runs], own["auto"]
+        every = [x for runs in own.values() for x in runs if x["return"] is not None]
+        auto = own["auto"]
         minutes = distinct(shown(x["minutes"]) for x in every) + f" of {task.minutes:g}"
         facts = name + "‡" * task.held_out, shown(floors[name]), shown(task.reference), minutes
         lines.append([*facts, distinct(x["chose"] for x in auto), *cells])
     # A method that missed a task has no mean.
-    whole = [x for x in METHODS if scores[x] and not np.isnan(scores[x]).any()]
+    whole = [x for x in methods if scores[x] and not np.isnan(scores[x]).any()]
     means = (
-        f"{interquartile_mean(np.array(scores[x])):z.2f}" if x in whole else "" for x in METHODS
+        f"{interquartile_mean(np.array(scores[x])):z.2f}" if x in whole else "" for x in methods
     )
     lines.append(["interquartile mean", "", "", "", "", *means])
-    return markdown(["task", "floor", "reference", "minutes", "chose", *METHODS], lines)
+    return markdown(["task", "floor", "reference", "minutes", "chose", *methods], lines)
 
 
 def main() -> None:
