@@ -88,7 +88,7 @@ def test_a_model_is_used_as_far_as_it_predicts():
     assert column(clear, "learn/imagined_share")[-1] > 0.6
     assert column(noisy, "learn/model_error")[-1] > 0.6
     assert column(noisy, "learn/imagined_share")[-1] < 0.35
-    # Standing still costs 5, and the best policy 0.42.
+    # Standing still costs 5, and the best policy 0.33.
     assert rollick.evaluate(clear.policy, Slide, 50).mean_return > -1
 
 

@@ -135,7 +135,7 @@ class Imagination(Extension[ImaginationState]):
         change, reward, chance = correct(predicted.targets, errors, goes_on)
         assert seen.vector is not None
         following = run.observer.preprocessor.moved_on(seen.vector, change)
-        known = own.range.including(_vectors_of(real))
+        known = own.range.including(jnp.vstack(_vectors_of(real)))
         step = real._replace(
             observation=seen,
             action=action,
@@ -169,7 +169,7 @@ class Imagination(Extension[ImaginationState]):
         return batch, drawn.row % HELD_OUT_EVERY == 0
 
     def _as_examples(self, real: Batch) -> Examples:
-        before, after = jnp.split(_vectors_of(real), 2)
+        before, after = _vectors_of(real)
         changes, terminated = (after - before)[:, -self._frame_size :], real.discount == 0
         goes_on = jnp.broadcast_to(~terminated[:, None], changes.shape)
         known = jnp.column_stack([goes_on, ~terminated, terminated, jnp.ones_like(terminated)])
@@ -184,10 +184,10 @@ class Imagination(Extension[ImaginationState]):
         return jnp.hstack([seen.vector, *as_inputs(self.spec.actions, action)])
 
 
-def _vectors_of(steps: Batch) -> Array:
+def _vectors_of(steps: Batch) -> tuple[Array, Array]:
     before, after = steps.observation.vector, steps.next_observation.vector
     assert before is not None and after is not None
-    return jnp.vstack([before, after])
+    return before, after
 
 
 def correct(

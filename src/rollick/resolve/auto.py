@@ -138,10 +138,7 @@ def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
     if found.spec.pictures and not is_continuous:
         steps = recipes.pqn(found, budget).steps
         return _pick_by_steps("pqn", with_replay, steps, ENOUGH_FOR_IMAGES)
-    if recipes.rewards_are_rare(found):
-        if not is_continuous and exploration.has_new_scenes(found):
-            steps = recipes.ppo(found, budget).steps
-            return _pick_by_steps("ppo", with_replay, steps, ENOUGH_FOR_CHOICES)
+    if recipes.rewards_are_rare(found) and (is_continuous or not exploration.has_new_scenes(found)):
         return with_replay, "rewards are rare, and replay makes the most of each"
     if not is_continuous and not found.has_numbers:
         return with_replay, "its states are few, and replay can value each of them"

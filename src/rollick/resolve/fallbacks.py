@@ -19,7 +19,7 @@ from rollick.resolve.combinations import (
     VECTOR,
     find_features,
 )
-from rollick.resolve.history import HINT
+from rollick.resolve.history import HINT, show_frames
 from rollick.resolve.problem import Problem
 from rollick.resolve.recipes import RECIPES, Resources
 from rollick.resolve.survey import HISTORY, Survey
@@ -97,8 +97,7 @@ def _list_causes(
     hidden = []
     if is_plain and not asked.keys() & {*HISTORY} and "memory" not in found.reading:
         frames = min(FRAMES * found.history.frames, 16)
-        reading = found.reading | {"frame_stack": frames, "past_actions": True}
-        reading["frame_changes"] = True
+        reading = found.reading | show_frames(frames)
         wider = dataclasses.replace(spec, vector=spec.vector * frames // found.history.frames)
         seen = dataclasses.replace(found, reading=reading, spec=wider)
         hidden = [(HIDDEN_STATE, first, seen, dict[str, object]())]

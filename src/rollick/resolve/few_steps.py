@@ -139,9 +139,8 @@ def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
 def _list_widths(found: Survey, steps: float, can_model: bool) -> list[Widths]:
     """List the sizes of network to try, the most preferred first."""
     is_tiny = 0 < found.spec.vector <= SMALL_TASK and steps <= VERY_FEW
-    sizes = [(SMALL, SMALL)] if is_tiny else [(WIDE, MIDDLE), (SMALL, MIDDLE)]
-    plain = [Widths(agent) for agent, _ in sizes]
-    return [Widths(*each) for each in sizes] + plain if can_model else plain
+    agents, model = ([SMALL], SMALL) if is_tiny else ([WIDE, SMALL], MIDDLE)
+    return [Widths(agent, x) for x in ([model, 0] if can_model else [0]) for agent in agents]
 
 
 def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -> float:

@@ -29,10 +29,8 @@ CLEARLY = 3.5  # standard errors
 NEARLY_ALL = 0.85  # of the best window's gain, for which a shorter one is preferred
 LARGEST = 4  # standard deviations, so that a few collisions do not decide
 ROUNDING = 1e-5  # of a number's size, below which its changes count as constant
-LONGEST_STRETCH, HELD_OUT = (
-    250,
-    4,
-)  # of the episodes, cut to that length, one in this many is a test
+# Episodes are cut into stretches of up to this length, and one in this many is kept for the test.
+LONGEST_STRETCH, HELD_OUT = 250, 4
 NETWORK = Architecture((64, 64), "relu", "fan-in", layer_norm=False)
 UPDATES, BATCH, RATE = 400, 64, 1e-2
 
@@ -65,6 +63,11 @@ NETWORKS = (
     Given(has_cue=True, has_action=False),
     *(Given(window, window - 1) for window in WINDOWS),
 )
+
+
+def show_frames(frames: int) -> dict[str, object]:
+    """Give the settings with which a policy sees this many of its recent steps."""
+    return {"frame_stack": frames, "past_actions": True, "frame_changes": True}
 
 
 def measure_history(played: Played, sizes: tuple[int, ...], actions: Actions) -> History:

@@ -30,7 +30,7 @@ from rollick.envs.vector.host import HostEnv, in_process
 from rollick.errors import Refused, RunFailed, flag
 from rollick.resolve import combinations, games
 from rollick.resolve.compatibility import algorithms_for, check_combination, codec_for, spec_for
-from rollick.resolve.history import History, measure_history
+from rollick.resolve.history import History, measure_history, show_frames
 from rollick.resolve.horizon import Lateness, is_sum_of_steps, measure_lateness
 from rollick.resolve.lists import survey_lists
 from rollick.resolve.probe import (
@@ -217,7 +217,7 @@ def _show_history(history: History, reasons: list[str]) -> dict[str, object]:
         f"the past explains {min(history.explained, 1):.0%} more of a change than the present "
         f"does, so it sees its last {history.frames} observations and actions"
     )
-    return {"frame_stack": history.frames, "past_actions": True, "frame_changes": True}
+    return show_frames(history.frames)
 
 
 def _add_facts_of(log: Dataset, probed: Probe) -> Probe:
