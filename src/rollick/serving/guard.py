@@ -109,7 +109,8 @@ class BoundedHttp(HttpToolsProtocol):
     is_within_request = False
     timer: asyncio.TimerHandle | None = None
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         if self.head_bytes is not None:
             self.head_bytes += len(data)
             data = _without_offer(data) if OFFER_OF_HTTP2 in data else data
