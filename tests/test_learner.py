@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,7 +21,9 @@ from pytest import approx
 import rollick
 from rollick import learner as learner_module
 from rollick.cli import main
+from rollick.loop.drivers.own_loop import OwnLoopDriver
 from rollick.storage.folder import read_metrics
+from rollick.training.own_loop import Session
 
 BOX, TWO = spaces.Box(0, 1, (4,)), spaces.Discrete(2)
 START = one_hot(0, 4)
@@ -165,6 +168,24 @@ def test_in_the_background_it_makes_every_update_that_was_due():
     last = read_metrics(Path("run"))[-1]
     assert (last["step"], last["updates"]) == (1000, 1000 - 200)
     assert chain_values(learner.policy) == approx(Chain.VALUES, abs=0.1)
+
+
+def test_a_last_step_that_comes_during_a_turn_of_learning_still_gets_its_updates(monkeypatch):
+    advance, is_in_turn = OwnLoopDriver.advance, threading.Event()
+
+    def wait_for_last_step(driver, *until):
+        is_in_turn.set()
+        while driver.actor.sealed is None:
+            time.sleep(0.01)
+        advance(driver, *until)
+
+    monkeypatch.setattr(OwnLoopDriver, "advance", wait_for_last_step)
+    monkeypatch.setattr(Session, "_is_pause_due", True)
+    with open_learner(Chain(), steps=300, background=True) as learner:
+        is_in_turn.wait()
+        play(learner, [Chain()])
+    last = read_metrics(Path("run"))[-1]
+    assert (last["step"], last["updates"]) == (300, 300 - 200)
 
 
 def test_threads_can_share_it():

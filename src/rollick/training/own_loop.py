@@ -99,6 +99,8 @@ class Session:
             is_sealed, is_due = self.actor.sealed is not None, self._is_pause_due
             try:
                 self.driver.advance(math.inf, math.inf)
+                # If the last step came meanwhile, its line must wait for the updates it is owed.
+                is_due = is_due and self.actor.sealed is None
                 if (is_last or not self.driver.has_work) if is_sealed else is_due:
                     self._pause(is_sealed)
             except Exception as error:
