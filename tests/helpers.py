@@ -84,8 +84,8 @@ def small(algorithm, **changes):
         "log_std": -0.7,
         "entropy_coefficient": 0,
         "reward_scale": 0.5,
-        "atoms": 21,
     }
+    known |= {"atoms": 21} if algorithm == "c51" else {}
     fields = ALGORITHMS[algorithm].__dataclass_fields__
     if algorithm == "ars":
         known = {}

@@ -100,6 +100,38 @@ def test_sac_adds_the_price_of_entropy_and_lowers_it_when_there_is_entropy_to_sp
     assert agent.current_temperature(improved) < 0.2
 
 
+ON_A_GRID = {"atoms": 3, "normalise_rewards": True, "largest_return": 2}
+
+
+def test_sac_with_atoms_backs_up_the_distribution_with_the_lower_mean():
+    agent = rollick.SAC(hidden=(), temperature=0, **ON_A_GRID)
+    state = agent.init(Spec(3, (), Continuous(2), 1), KEY)
+    member, batch = state.critic.model.head.members[0], one_step([0.0, 0], 0.5)
+    higher, lower = giving(member, 0.0, 0.0, np.log(2)), giving(member, np.log(2), 0.0, 0.0)
+    state = state._replace(
+        critic=with_head(state.critic, members=(giving(member, 0.0, 0.0, 0.0),) * 2),
+        target_critic=with_head(state.target_critic, members=(higher, lower)),
+    )
+    # The atoms -2, 0 and 2 have 1/2, 1/4 and 1/4, and move to 0, 1 and 2.
+    assert agent.targets(state, batch, jnp.zeros((1, 2)))[0] == approx([0, 0.625, 0.375])
+    learned = agent.learn(state, batch, Clock.at(), KEY)
+    assert learned.metrics["value_loss"] == approx(np.log(3))
+    assert learned.metrics["value_error"] == approx(0.75)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cure"),
+    [
+        ("Pendulum-v1", {"normalise_rewards": False}, "Add --normalise-rewards"),
+        ("Pendulum-v1", {"loss": "huber"}, "Leave out that or --loss"),
+        ("rollick/Platform-v0", {}, "only for actions that are all numbers"),
+    ],
+)
+def test_sac_refuses_atoms_where_they_cannot_serve(env, settings, cure):
+    with pytest.raises(rollick.Refused, match=cure):
+        rollick.train("sac", env, **ON_A_GRID | settings)
+
+
 def test_sacv_targets_its_slow_value_network():
     agent = rollick.SACV(hidden=())
     state = agent.init(Spec(3, (), Continuous(2), 1), KEY)

@@ -1,6 +1,7 @@
 """What an algorithm is built from. These names are public, so that users can write their own."""
 
 from rollick.agents.base import Agent, Decision, Learned, Metrics
+from rollick.agents.common.categorical import WithAtoms, categorical_targets
 from rollick.agents.common.costs import (
     WithActionCritic,
     WithStateCritic,
@@ -89,6 +90,7 @@ __all__ = [
     "Transition",
     "WithActionCritic",
     "WithAtariReplay",
+    "WithAtoms",
     "WithClipping",
     "WithCritic",
     "WithEpsilon",
@@ -102,6 +104,7 @@ __all__ = [
     "advantages",
     "best_legal",
     "branches_of",
+    "categorical_targets",
     "clipped_surrogate",
     "cost_loss",
     "cost_targets",

@@ -7,7 +7,7 @@ which smooths the targets by itself and needs no target actor. The temperature i
 the entropy settles at `target_entropy`.
 
 Departures from the paper: the temperature is learned through its logarithm, which keeps it
-positive and has the same fixed point. `noise` and `actor_every` are additions, off by default.
+positive and has the same fixed point. `noise`, `actor_every` and `atoms` are off by default.
 Choices beside the numbers are averaged over exactly, at a temperature of their own (Delalleau et
 al. 2019, "Discrete and Continuous Action Representation for Practical RL in Video Games").
 """
@@ -33,9 +33,9 @@ from rollick.agents.parts import (
     SquashedGaussianActor,
     Target,
     Trainable,
-    WithActionCritic,
+    WithAtoms,
     WithTemperature,
-    create_critics,
+    categorical_targets,
     entropy_term,
     normal,
     once_in,
@@ -51,7 +51,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(WithTemperature, WithActionCritic):
+class SAC(WithTemperature, WithAtoms):
     """Soft actor-critic: a random actor that is paid for its entropy too."""
 
     accepts = ("continuous", "mixed")
@@ -59,7 +59,7 @@ class SAC(WithTemperature, WithActionCritic):
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        network = create_critics(self, 2, spec, critic_key)
+        network = self.first_critics(2, spec, critic_key)
         critic, target_critic = self.start_critic(network, spec, key)
         policy = self.first_policy(network.torso.size, spec, actor_key)
         return State(critic, target_critic, policy)
@@ -75,14 +75,16 @@ class SAC(WithTemperature, WithActionCritic):
         distribution = state.policy.actor.model.distribution(features, observation.mask)
         return self.sample_with_noise(distribution, carry, clock, key)
 
-    def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, " batch"]:
+    def targets(self, state: State, batch: Batch, draw: Array) -> Float[Array, "batch *atom"]:
         """Return the targets of equations 3 and 5, with a fresh action from the current actor."""
         torso, critics = state.target_critic.model
         features = torso(batch.next_observation)
         distribution = state.policy.actor.model.distribution(features, batch.next_observation.mask)
         action, log_probability = distribution.from_draw(draw)
-        value = critics(features, action).min(0) - entropy_term(self, state.policy, log_probability)
-        return batch.reward + batch.discount * value
+        bonus = -entropy_term(self, state.policy, log_probability)
+        if self.atoms:
+            return categorical_targets(critics, features, action, bonus, batch)
+        return batch.reward + batch.discount * (critics(features, action).min(0) + bonus)
 
     def improve(
         self,
@@ -123,16 +125,17 @@ class SAC(WithTemperature, WithActionCritic):
             actor, mask = state.policy.actor.model, batch.next_observation.mask
             return actor.distribution(features, mask).from_draw(target_draw)[0]
 
-        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array]]:
+        def critic_loss(network: Network) -> tuple[Array, tuple[Array, Array, Array]]:
             """Both critics regress on the one target, as in equation 5."""
             features = network.torso(batch.observation)
-            values = network.head(features, batch.action)
-            return jnp.mean(batch.weight * self.value_loss(target - values)), (features, values)
+            losses, values, errors = self.compare_with_target(
+                network.head, features, batch.action, target
+            )
+            return jnp.mean(batch.weight * losses), (features, values, jnp.abs(errors).mean(0))
 
-        critic, value_loss, (features, values), critics = self.update_critic(
+        critic, value_loss, (features, values, errors), critics = self.update_critic(
             state.critic, state.target_critic, critic_loss, next_action, batch, clock
         )
-        errors = jnp.abs(target - values).mean(0)
         metrics = {"value_loss": value_loss, "value": values.mean(), "value_error": errors.mean()}
         policy = once_in(
             self.actor_every,

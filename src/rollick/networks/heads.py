@@ -111,6 +111,37 @@ class Critics(eqx.Module):
         return self.members[0](jnp.concatenate([features, action], -1))[..., 0]
 
 
+class AtomCritics(eqx.Module):
+    """These critics give probabilities on evenly spaced returns. Calling them gives the means."""
+
+    members: tuple[MLP, ...]
+    largest: float = eqx.field(static=True)  # return, of either sign
+
+    @staticmethod
+    def create(
+        count: int, inputs: int, atoms: int, largest: float, architecture: Architecture, key: Array
+    ) -> "AtomCritics":
+        keys = jax.random.split(key, count)
+        return AtomCritics(tuple(MLP.create(inputs, atoms, architecture, x) for x in keys), largest)
+
+    @property
+    def atoms(self) -> Float[Array, " atom"]:
+        return jnp.linspace(-self.largest, self.largest, len(self.members[0].layers[-1].bias))
+
+    def mean_of(self, probabilities: Float[Array, "*batch atom"]) -> Float[Array, "*batch"]:
+        return (probabilities * self.atoms).sum(-1)
+
+    def logits(self, features: Features, action: Array) -> Float[Array, "critic *batch atom"]:
+        inputs = jnp.concatenate([features, action], -1)
+        return jnp.stack([member(inputs) for member in self.members])
+
+    def __call__(self, features: Features, action: Array) -> Float[Array, "critic *batch"]:
+        return self.mean_of(jax.nn.softmax(self.logits(features, action)))
+
+    def value(self, features: Features, action: Array) -> Float[Array, "*batch"]:
+        return self(features, action).mean(0)
+
+
 class QuantileCritics(eqx.Module):
     """These are independent estimates of the quantiles of a continuous action's return."""
 

@@ -54,6 +54,7 @@ PARTS: dict[str, type] = {
     "Behaviour": heads.PolicyNetworks,
     "Critics": heads.Critics,
     "QuantileCritics": heads.QuantileCritics,
+    "AtomCritics": heads.AtomCritics,
     "SoftCritics": heads.SoftCritics,
     "StateValue": heads.StateValue,
     "RewardModels": one_step.RewardModels,

@@ -387,6 +387,11 @@ CONFLICTS = (
         "{algorithm} credits no action with a later reward. Leave out --redistribute.",
         algorithms=lambda kind: not kind.looks_ahead,
     ),
+    Conflict(
+        (MIXED, "atoms"),
+        "{algorithm} has --atoms only for actions that are all numbers. Leave it out.",
+        algorithms=_takes("mixed"),
+    ),
     Conflict(("memory",), None, (), lambda kind: not kind.can_remember),
     Conflict(("hindsight",), None, (), lambda kind: not has_replay(kind)),
     Conflict((MIXED,), None, (), _lacks("mixed")),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rollick.config.config import Config
 from rollick.config.layers import Draft, Layer, Origin
 from rollick.config.request import Request
+from rollick.core import MixedActions
 from rollick.envs.inspection import Inspected
 from rollick.envs.notes import Caution
 from rollick.envs.outside import Outside
@@ -115,6 +116,8 @@ def apply_rules(draft: Draft, problem: Problem) -> Config:
         check_combination(draft, info, combinations.IMAGES)
     if codec.observations.lists:
         check_combination(draft, info, combinations.LISTS)
+    if isinstance(codec.actions.spec, MixedActions):
+        check_combination(draft, info, combinations.MIXED)
     if codec.actions.has_parameters:
         check_combination(draft, info, combinations.PARAMETERISED)
         if _may_be_misread(draft, info):
