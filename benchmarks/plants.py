@@ -28,7 +28,7 @@ class Plant(NamedTuple):
 PLANTS = {
     "tank": Plant(EXAMPLES / "tank.py", 500),
     "mixer": Plant(EXAMPLES / "mixer.py", 100),
-    "stirred-tank": Plant(HERE / "stirred_tank.py", 20, held_out=True),
+    "stirred-tank": Plant(HERE / "stirred_tank.py", 100, held_out=True),
 }
 
 

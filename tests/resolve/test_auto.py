@@ -57,7 +57,7 @@ def decide(monkeypatch):
         ("CartPole-v1", 1e-5, "ppo"),
         ("CartPole-v1", 0.02, "dqn"),
         ("MountainCar-v0", 1e-5, "dqn"),
-        ("Taxi-v4", 1e-5, "dqn"),
+        ("Taxi-v4", 1e-5, "ppo"),
         ("Pendulum-v1", 5e-6, "ppo"),
         ("Pendulum-v1", 1e-4, "sac"),
         ("MountainCarContinuous-v0", 5e-6, "sac"),

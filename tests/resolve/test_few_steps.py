@@ -1,6 +1,7 @@
 """What an automatic run does where steps are scarce."""
 
 import dataclasses
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -65,6 +66,24 @@ def test_the_spaces_and_the_budget_are_enough(decide):
     settings = decide("Pendulum-v1", may_play=False, steps=1000)[0]
     assert settings.agent.updates_per_step > 16 and settings.agent.learning_starts == 100
     assert settings.run.opening_steps is None
+
+
+@pytest.mark.parametrize(
+    ("asked", "atoms"), [({}, 51), ({"loss": "huber"}, None), ({"normalise_rewards": False}, None)]
+)
+def test_critics_are_categorical_unless_a_flag_rules_that_out(decide, asked, atoms):
+    assert decide("Pendulum-v1", steps=1000, **asked)[0].agent.atoms == atoms
+
+
+def test_choices_get_categorical_values_unless_a_flag_is_dqns_own(decide):
+    chosen = decide("CartPole-v1", steps=20_000)[0]
+    assert (chosen.algorithm, chosen.agent.support) == ("c51", (-5, 5))
+    assert decide("CartPole-v1", steps=20_000, gap_increase=0.5)[0].algorithm == "dqn"
+
+
+def test_going_on_from_a_policy_keeps_its_ordinary_critics(decide):
+    older = Path(__file__).parents[1] / "fixtures/format-1/sac"
+    assert decide("Pendulum-v1", steps=1000, init_from=str(older))[0].agent.atoms is None
 
 
 class Counted(gymnasium.Wrapper):

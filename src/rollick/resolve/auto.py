@@ -61,7 +61,7 @@ def choose_algorithm(
     make = RECIPES.get(algorithm)
     recipe = make(found, budget) if make else Recipe({}, steps or 0, [])
     if scarce := few_steps.adapt(algorithm, found, budget, recipe, draft):
-        recipe = scarce
+        algorithm, recipe = scarce
         settings |= opening.keep(found, allowance) if allowance else {}
     recipe = adapt(found, recipe)
     own = recipes.self_play(found, ALGORITHMS[algorithm], recipe) if found.seats else {}
@@ -140,8 +140,6 @@ def _prefer(found: Survey, budget: Resources) -> tuple[str, str]:
         return _pick_by_steps("pqn", with_replay, steps, ENOUGH_FOR_IMAGES)
     if recipes.rewards_are_rare(found) and (is_continuous or not exploration.has_new_scenes(found)):
         return with_replay, "rewards are rare, and replay makes the most of each"
-    if not is_continuous and not found.has_numbers:
-        return with_replay, "its states are few, and replay can value each of them"
     if (found.has_limits or isinstance(actions, MixedActions)) and not found.spec.pictures:
         # Replay values a reward and a cost apart, or each option, and errors swamp the difference.
         return _pick_by_steps("ppo", "sac", recipes.ppo(found, budget).steps, ENOUGH_FOR_TRADES)

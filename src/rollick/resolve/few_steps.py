@@ -21,36 +21,40 @@ from rollick.resolve.survey import Survey
 FEW = 100_000  # steps
 UNASKED_SECONDS = 600  # of one core, for all the updates of a run with no --minutes
 EFFICIENCY = 0.55  # of updates this small, beside bare matrix products
-# A run wants this many updates a step over the root of its steps: 20 for 5,000, and 6 for 50,000.
-REUSE, MOST_UPDATES = 1400, 32
+UPDATES, UPDATES_PER_STEP = 120_000, (2, 32)  # that a run wants in all, and their bounds
 FEWEST_UPDATES = 4  # a step, that --minutes must have time for. With fewer, time is what is scarce.
 BATCH = 128
-SMALL, MIDDLE, WIDE = 64, 96, 128  # widths of network
+SMALL, WIDE, DEEP = (64, 64), (128, 128), (128, 128, 128)  # hidden layers
+MIDDLE = (96, 96)
+ATOMS = 51
+# A grid of returns needs their size to be known, and has a loss of its own.
+AGAINST_ATOMS = "normalise_rewards", "largest_return", "reward_scale", "loss"
 SMALL_TASK, LARGEST_MODELLED = 8, 64  # observed numbers
-VERY_FEW = 5000  # steps, which only a small network should fit
+# Steps that only a small network should fit, and steps that are enough for a deep one.
+VERY_FEW, ENOUGH_FOR_DEPTH = 5000, 30_000
 WARM_UP = 100, 1000  # steps, where no survey was played
 # Evaluations that would take more seconds than this get a share of the budget's steps instead.
 PATIENCE, EVALUATING = 120, 0.25
 USUAL_EPISODES, MOST_EVALUATIONS = 10, 10
 
 
-class Widths(NamedTuple):
-    agent: int
-    model: int = 0  # for no model
+class Layers(NamedTuple):
+    values: tuple[int, ...]  # of the critics, or of DQN's network
+    model: tuple[int, ...] = ()  # for no model
 
 
 def adapt(
-    algorithm: str, found: Survey, budget: Resources, usual: Recipe, draft: Draft | None = None
-) -> Recipe | None:
-    """Adapt a recipe to learn many times from each step, or give None if steps are not scarce."""
+    algorithm: str, found: Survey, budget: Resources, usual: Recipe, draft: Draft
+) -> tuple[str, Recipe] | None:
+    """Give an algorithm and a recipe that learn many times from each step, if steps are scarce."""
     steps = min(budget.steps, USEFUL * budget.seconds / budget.step_seconds)
     if algorithm not in ("sac", "dqn") or found.seats or steps > FEW:
         return None
     affordable = _count_seconds_for_updates(found, budget, steps)
-    wanted = min(REUSE / math.sqrt(steps), MOST_UPDATES)
+    wanted = float(np.clip(UPDATES / steps, *UPDATES_PER_STEP))
     enough = min(round(wanted), FEWEST_UPDATES)
-    for widths in _list_widths(found, steps, _can_model(algorithm, found, draft)):
-        update = _estimate_update_seconds(algorithm, found, widths)
+    for layers in _list_layers(found, steps, _can_model(algorithm, found, draft)):
+        update = _estimate_update_seconds(algorithm, found, layers)
         if (ratio := round(min(wanted, affordable / update))) >= enough:
             break
     if ratio < (enough if found.is_timed else 1):
@@ -60,69 +64,90 @@ def adapt(
         "updates_per_step": ratio,
         "learning_starts": found.probe.steps or int(np.clip(steps / 10, *WARM_UP)),
         "batch_size": BATCH,
-        "hidden": (widths.agent,) * 2,
-        "learning_rate": "linear 2e-3 1e-4" if widths.agent == SMALL else "linear 1.2e-3 1e-4",
-        "n_step": 3 if _gains_by_long_returns(algorithm, found) and not widths.model else 1,
-        "tau": 0.02,
-        "weight_decay": 0.05,
+        "hidden": layers.values,
+        "learning_rate": "linear 2e-3 1e-4" if layers.values == SMALL else "linear 1.2e-3 1e-4",
+        "n_step": 3 if _gains_by_long_returns(algorithm, found) and not layers.model else 1,
+        "tau": 0.01 if layers.values == DEEP else 0.02,
+        "weight_decay": 0.01 if layers.model == MIDDLE else 0.05,
         # Too few steps could not fill a long horizon with values.
         "gamma": recipes.gamma_for(min(recipes.horizon(found), max(steps / 20, 10))),
     }
     reason = f"steps are scarce, so it makes {ratio} updates for each"
-    if widths.model:
-        settings |= _for_model(widths.model)
-        reason += ", mostly on steps that a learned model imagines"
-    settings |= _for_sac(widths) if algorithm == "sac" else _for_dqn(widths)
+    if layers.model:
+        settings |= _for_model(layers.model)
+        reason += ", partly on steps that a learned model imagines"
+    has_grid = draft.asked.keys().isdisjoint(AGAINST_ATOMS)
+    if algorithm == "sac":
+        settings |= _for_sac(found, layers, has_grid)
+    else:
+        settings |= _for_dqn(layers)
+        if has_grid and layers.model == MIDDLE and "c51" in found.algorithms:
+            algorithm = "c51"
+            settings |= {"support": (-recipes.LARGEST_RETURN, recipes.LARGEST_RETURN)}
     if not found.is_timed:
         settings |= {} if found.info.num_envs else _plan_evaluations(found, steps)
         if minutes := round(steps * ratio * update / 60):
             reason += f", which takes a core about {minutes} min (--minutes bounds that)"
-    return Recipe(usual.settings | settings, steps, [*usual.reasons, reason])
+    return algorithm, Recipe(usual.settings | settings, steps, [*usual.reasons, reason])
 
 
-def _for_sac(widths: Widths) -> dict[str, object]:
-    settings = {"critic_hidden": (widths.agent,) * 2, "actor_every": 3, "temperature": 0.01}
-    if widths.model > SMALL:
-        # Long rollouts try a whole new gait, where short ones only refine the one in replay.
-        settings |= {"hidden": (SMALL, SMALL), "model_horizon": 40, "weight_decay": 0.01}
-    return settings
+def _for_sac(found: Survey, layers: Layers, has_grid: bool) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "hidden": layers.values[:2],
+        "layer_norm": True,
+        "critic_hidden": layers.values,
+        "actor_every": 3,
+        "temperature": 0.01,
+    }
+    if has_grid and isinstance(found.spec.actions, Continuous):
+        settings["atoms"] = ATOMS
+    if layers.model != MIDDLE:
+        return settings
+    if recipes.ends_soon(found):
+        # A model is least sure of the edge of a fall, which is what such a task is about.
+        return settings | {"model_share": 0.5, "model_horizon": 5}
+    # Long rollouts try a whole new gait, where short ones only refine the one in replay.
+    return settings | {"hidden": SMALL, "model_horizon": 40}
 
 
-def _for_dqn(widths: Widths) -> dict[str, object]:
-    if not widths.model:
+def _for_dqn(layers: Layers) -> dict[str, object]:
+    if not layers.model:
         return {"epsilon": "linear 0.5 0.02 40%"}
     # Imagined steps try the other actions, so that few real ones need to.
-    if widths.model == SMALL:
+    if layers.model == SMALL:
         return {"epsilon": "linear 0.3 0.01 30%", "dueling": True, "gap_increase": 0.8}
-    # Over a longer run with a quick target, a model's errors made one critic's values run away.
+    # With long rollouts and one-step returns, a lander seldom risked the ground.
     return {
-        "epsilon": "linear 0.3 0.05 50%",
+        "epsilon": "linear 0.3 0.02 50%",
         "dueling": True,
-        "gap_increase": 0.5,
-        "tau": 0.005,
-        "learning_rate": "linear 1e-3 5e-5",
-        "model_learning_rate": "linear 3e-3 3e-4",
+        "tau": 0.01,
+        "adam_epsilon": 1e-8,
+        "n_step": 3,
+        "model_share": 0.5,
+        "model_horizon": 10,
     }
 
 
-def _for_model(width: int) -> dict[str, object]:
+def _for_model(hidden: tuple[int, ...]) -> dict[str, object]:
     settings = {
         "model_share": 0.8,
         "model_horizon": 25,
-        "model_hidden": (width, width),
+        "model_hidden": hidden,
         "model_learning_rate": "linear 5e-3 4e-4",
     }
-    return settings if width == SMALL else settings | {"activation": "silu"}
+    return settings if hidden == SMALL else settings | {"activation": "silu"}
 
 
 def _gains_by_long_returns(algorithm: str, found: Survey) -> bool:
-    return (algorithm == "dqn" or found.probe.ends_early) and not found.has_goals
+    """Where random play soon falls, long returns were seen to teach a body to stand still."""
+    fails_late = found.probe.ends_early and not recipes.ends_soon(found)
+    return (algorithm == "dqn" or fails_late) and not found.has_goals
 
 
-def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
+def _can_model(algorithm: str, found: Survey, draft: Draft) -> bool:
     """Return True for a few numbers and plain actions, unless a model is ruled out."""
     spec = found.spec
-    if draft is None or draft.asked.get("model_share") == 0:
+    if draft.asked.get("model_share") == 0:
         return False
     features = combinations.find_features(draft, found.info) | {*found.reading, "model_share"}
     # A Learner may be given a mask at any step.
@@ -136,11 +161,12 @@ def _can_model(algorithm: str, found: Survey, draft: Draft | None) -> bool:
     )
 
 
-def _list_widths(found: Survey, steps: float, can_model: bool) -> list[Widths]:
+def _list_layers(found: Survey, steps: float, can_model: bool) -> list[Layers]:
     """List the sizes of network to try, the most preferred first."""
     is_tiny = 0 < found.spec.vector <= SMALL_TASK and steps <= VERY_FEW
-    agents, model = ([SMALL], SMALL) if is_tiny else ([WIDE, SMALL], MIDDLE)
-    return [Widths(agent, x) for x in ([model, 0] if can_model else [0]) for agent in agents]
+    own = [DEEP, WIDE, SMALL] if steps >= ENOUGH_FOR_DEPTH else [WIDE, SMALL]
+    values, model = ([SMALL], SMALL) if is_tiny else (own, MIDDLE)
+    return [Layers(each, x) for x in ([model, ()] if can_model else [()]) for each in values]
 
 
 def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -> float:
@@ -151,12 +177,15 @@ def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -
     return max(USEFUL * budget.seconds / steps - budget.step_seconds, budget.step_seconds)
 
 
-def _estimate_update_seconds(algorithm: str, found: Survey, widths: Widths) -> float:
-    forward, torso = recipes.forward_flops(found, widths.agent, 2), recipes.image_flops(found)
+def _estimate_update_seconds(algorithm: str, found: Survey, layers: Layers) -> float:
+    def flops_of(hidden: tuple[int, ...]) -> float:
+        return recipes.forward_flops(found, hidden[0], len(hidden)) if hidden else 0
+
+    forward, torso = flops_of(layers.values), recipes.image_flops(found)
     flops = 12 * forward + 4 * torso if algorithm == "sac" else 6 * (forward + torso)
     # Each of the model's networks makes three passes to train, and one to imagine.
     passes = 4 * (MEMBERS + 1) * BATCHES / PERIOD
-    flops += passes * recipes.forward_flops(found, widths.model, 2)
+    flops += passes * flops_of(layers.model)
     return (BATCH * flops + UPDATE_OVERHEAD) / (EFFICIENCY * found.flops)
 
 

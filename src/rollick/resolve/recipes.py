@@ -22,6 +22,7 @@ PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
 OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
 MANY_UPDATES, ENOUGH_FOR_WIDTH = 250_000, 150_000
 SOON = 50  # steps that random play lasts, if it ends soon
+LARGEST_RETURN = 5  # of the rewards once they are normalised
 REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
 
@@ -52,7 +53,7 @@ def common(found: Survey) -> dict[str, object]:
         "normalise_observations": True,
         "variance_floor": 0,
         "normalise_rewards": True,
-        "largest_return": 5,
+        "largest_return": LARGEST_RETURN,
         "gamma": gamma_for(horizon(found)),
         "hindsight": "future" if found.has_goals else None,
         "item_size": _item_size(found),
@@ -145,7 +146,7 @@ def dqn(found: Survey, budget: Resources) -> Recipe:
 
 def sac(found: Survey, budget: Resources) -> Recipe:
     """Choose the widest networks that leave time for enough updates."""
-    is_dense = not (rewards_are_rare(found) or _ends_soon(found))
+    is_dense = not (rewards_are_rare(found) or ends_soon(found))
     wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
     for width, batch_size, updates in ((256, 128, wide), (128, 128, 30_000), (64, 64, 0)):
         batch_size = 64 if found.spec.pictures else batch_size
@@ -377,7 +378,7 @@ def _is_steady(found: Survey) -> bool:
     return not (rewards_are_rare(found) or found.probe.ends_early)
 
 
-def _ends_soon(found: Survey) -> bool:
+def ends_soon(found: Survey) -> bool:
     lengths = [episode.length for episode in found.probe.episodes]
     return found.probe.ends_early and bool(lengths) and float(np.mean(lengths)) < SOON
 

@@ -59,7 +59,8 @@ def read_form(policy: Path, algorithm: str) -> dict[str, object]:
             trained = recipe.algorithm
             values = {name: x for name, x in values.items() if name in shared} | recipe.settings
         if trained == algorithm:
-            return {name: x for name, x in values.items() if name in fixed}
+            # What it does not name, such as a setting newer than the run, was at its default.
+            return {name: values.get(name, declared[name].default) for name in fixed}
     return {}
 
 
