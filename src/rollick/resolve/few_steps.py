@@ -21,7 +21,8 @@ from rollick.resolve.survey import Survey
 FEW = 100_000  # steps
 UNASKED_SECONDS = 600  # of one core, for all the updates of a run with no --minutes
 EFFICIENCY = 0.55  # of updates this small, beside bare matrix products
-UPDATES, UPDATES_PER_STEP = 120_000, (2, 32)  # that a run wants in all, and their bounds
+# A run wants this many updates in all. With more, values of choices were seen to do worse.
+UPDATES, UPDATES_PER_STEP = {"sac": 120_000, "dqn": 80_000}, (2, 32)
 FEWEST_UPDATES = 4  # a step, that --minutes must have time for. With fewer, time is what is scarce.
 BATCH = 128
 SMALL, WIDE, DEEP = (64, 64), (128, 128), (128, 128, 128)  # hidden layers
@@ -51,7 +52,7 @@ def adapt(
     if algorithm not in ("sac", "dqn") or found.seats or steps > FEW:
         return None
     affordable = _count_seconds_for_updates(found, budget, steps)
-    wanted = float(np.clip(UPDATES / steps, *UPDATES_PER_STEP))
+    wanted = float(np.clip(UPDATES[algorithm] / steps, *UPDATES_PER_STEP))
     enough = min(round(wanted), FEWEST_UPDATES)
     for layers in _list_layers(found, steps, _can_model(algorithm, found, draft)):
         update = _estimate_update_seconds(algorithm, found, layers)
@@ -68,7 +69,7 @@ def adapt(
         "learning_rate": "linear 2e-3 1e-4" if layers.values == SMALL else "linear 1.2e-3 1e-4",
         "n_step": 3 if _gains_by_long_returns(algorithm, found) and not layers.model else 1,
         "tau": 0.01 if layers.values == DEEP else 0.02,
-        "weight_decay": 0.01 if layers.model == MIDDLE else 0.05,
+        "weight_decay": 0.05,
         # Too few steps could not fill a long horizon with values.
         "gamma": recipes.gamma_for(min(recipes.horizon(found), max(steps / 20, 10))),
     }
@@ -105,9 +106,9 @@ def _for_sac(found: Survey, layers: Layers, has_grid: bool) -> dict[str, object]
         return settings
     if recipes.ends_soon(found):
         # A model is least sure of the edge of a fall, which is what such a task is about.
-        return settings | {"model_share": 0.5, "model_horizon": 5}
+        return settings | {"model_share": 0.5, "model_horizon": 5, "weight_decay": 0.01}
     # Long rollouts try a whole new gait, where short ones only refine the one in replay.
-    return settings | {"hidden": SMALL, "model_horizon": 40}
+    return settings | {"hidden": SMALL, "model_horizon": 40, "weight_decay": 0.01}
 
 
 def _for_dqn(layers: Layers) -> dict[str, object]:
@@ -122,6 +123,8 @@ def _for_dqn(layers: Layers) -> dict[str, object]:
         "dueling": True,
         "tau": 0.01,
         "adam_epsilon": 1e-8,
+        "weight_decay": 0.02,
+        "max_grad_norm": None,
         "n_step": 3,
         "model_share": 0.5,
         "model_horizon": 10,
