@@ -55,9 +55,10 @@ def decide(monkeypatch):
     ("env", "step_seconds", "algorithm"),
     [
         ("CartPole-v1", 1e-5, "ppo"),
-        ("CartPole-v1", 0.02, "dqn"),
+        ("CartPole-v1", 0.02, "c51"),
         ("MountainCar-v0", 1e-5, "dqn"),
-        ("Taxi-v4", 1e-5, "ppo"),
+        ("Taxi-v4", 1e-5, "dqn"),
+        ("Blackjack-v1", 1e-5, "ppo"),
         ("Pendulum-v1", 5e-6, "ppo"),
         ("Pendulum-v1", 1e-4, "sac"),
         ("MountainCarContinuous-v0", 5e-6, "sac"),
@@ -168,6 +169,7 @@ def test_a_flag_overrides_the_choice_and_can_change_the_algorithm(decide):
     assert (settings.algorithm, settings.agent.gamma, settings.run.num_envs) == ("ppo", 0.5, 3)
     assert decide("CartPole-v1", minutes=5, buffer_size=5000).settings.algorithm == "dqn"
     assert decide("CartPole-v1", minutes=5, atoms=11).settings.algorithm == "c51"
+    assert decide("Pendulum-v1", minutes=5, atoms=11).settings.algorithm == "sac"
     with pytest.raises(rollick.Refused, match="none has --target-noise"):
         decide("CartPole-v1", target_noise=0.1)
     with pytest.raises(rollick.Refused, match="No algorithm has all of --atoms, --clip-range"):

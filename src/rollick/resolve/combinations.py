@@ -392,6 +392,15 @@ CONFLICTS = (
         "{algorithm} has --atoms only for actions that are all numbers. Leave it out.",
         algorithms=_takes("mixed"),
     ),
+    *(
+        Conflict(
+            ("atoms",),
+            "--atoms needs returns of a known size. Add --normalise-rewards --largest-return 5.",
+            (needed,),
+            _takes("continuous"),
+        )
+        for needed in ("normalise_rewards", "largest_return")
+    ),
     Conflict(("memory",), None, (), lambda kind: not kind.can_remember),
     Conflict(("hindsight",), None, (), lambda kind: not has_replay(kind)),
     Conflict((MIXED,), None, (), _lacks("mixed")),

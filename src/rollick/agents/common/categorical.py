@@ -34,10 +34,6 @@ class WithAtoms(WithActionCritic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.atoms and not (self.normalise_rewards and self.largest_return):
-            raise Refused(
-                "--atoms needs returns of a known size. Add --normalise-rewards --largest-return 5."
-            )
         if self.atoms and self.loss != "squared":
             raise Refused("--atoms has a loss of its own. Leave out that or --loss.")
 
