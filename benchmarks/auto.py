@@ -1,13 +1,14 @@
 """`rollick train ENV --minutes M` on tasks in changed units, beside what needs no tuning elsewhere.
 
 A score is 0 at the better of random play and the best constant action, and 1 at the reference, up
-to 1.1. Each result is added to a file, and one of this commit is not run again. Give it one
-idle core, as with `taskset -c 0`.
+to 1.1. Each result is added to a file, and one of this commit is not run again. A run gets
+one of the cores that this command has, or two as `two-cores`. Keep them idle.
 """
 
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ class Task(NamedTuple):
 
 
 METHODS = "auto", "plain-ppo", "sb3-ppo", "sb3"
+ON_HARD = "auto", "two-cores"
 STANDARD = {
     "CartPole": Task("CartPole-v1", 500, 1),
     "Pendulum": Task("Pendulum-v1", -150, 1),
@@ -116,6 +118,14 @@ def floor_of(task: Task) -> float:
     return max(played(task, act, task.episodes // 2) for act in (at_random, always(best)))
 
 
+def on_cores(count: int) -> list[str]:
+    """The words before a command that keep it to so many cores."""
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    if len(cores) < count:
+        sys.exit(f"This method needs {count} cores.")
+    return ["taskset", "-c", ",".join(map(str, cores))]
+
+
 def with_rollick(name: str, method: str, seed: int, minutes: float, out: Path) -> dict[str, Any]:
     task, started = TASKS[name], time.monotonic()
     env = f"{HERE}/units.py:changed"
@@ -123,7 +133,8 @@ def with_rollick(name: str, method: str, seed: int, minutes: float, out: Path) -
     if method == "plain-ppo":
         command[4:5] = "ppo", env, "--preset", "plain"
     command += ["--env-args", f"task={task.env}", f"label={name}"]
-    if subprocess.run([*command, "--minutes", str(minutes), "--out", str(out)]).returncode == 2:
+    command += ["--minutes", str(minutes), "--out", str(out)]
+    if subprocess.run([*on_cores(2 if method == "two-cores" else 1), *command]).returncode == 2:
         return {"return": None}
     seconds, policy = time.monotonic() - started, rollick.load(out, best=True)
     arguments = {"task": task.env, "label": name}
@@ -143,12 +154,12 @@ def with_rollick(name: str, method: str, seed: int, minutes: float, out: Path) -
 def with_peer(name: str, method: str, seed: int, minutes: float, python: str) -> dict[str, Any]:
     task = TASKS[name]
     words = [method, task.env, name, seed, minutes, task.episodes, FRESH]
-    command = [python, str(HERE / "auto_peer.py"), *map(str, words)]
+    command = [*on_cores(1), python, str(HERE / "auto_peer.py"), *map(str, words)]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 
 def table(rows: list[Row]) -> str:
-    return "\n\n".join([table_of(rows, STANDARD, METHODS), table_of(rows, HARD, ["auto"])])
+    return "\n\n".join([table_of(rows, STANDARD, METHODS), table_of(rows, HARD, ON_HARD)])
 
 
 def table_of(rows: list[Row], tasks: dict[str, Task], methods: Sequence[str]) -> str:
@@ -184,7 +195,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--time", type=float, default=1, help="times each task's minutes")
-    parser.add_argument("--methods", nargs="+", default=["auto"], choices=METHODS)
+    parser.add_argument("--methods", nargs="+", default=["auto"], choices={*METHODS, *ON_HARD})
     parser.add_argument("--peers", help="the Python that has Stable-Baselines3, and rollick too")
     parser.add_argument("--results", type=Path, default=RESULTS / "auto.jsonl")
     parser.add_argument("--runs", type=Path, help="keep the runs under this folder")
