@@ -69,7 +69,13 @@ def test_the_spaces_and_the_budget_are_enough(decide):
 
 
 @pytest.mark.parametrize(
-    ("asked", "atoms"), [({}, 51), ({"loss": "huber"}, None), ({"normalise_rewards": False}, None)]
+    ("asked", "atoms"),
+    [
+        ({}, 51),
+        ({"normalise_rewards": True}, 51),
+        ({"loss": "huber"}, None),
+        ({"normalise_rewards": False}, None),
+    ],
 )
 def test_critics_are_categorical_unless_a_flag_rules_that_out(decide, asked, atoms):
     assert decide("Pendulum-v1", steps=1000, **asked)[0].agent.atoms == atoms

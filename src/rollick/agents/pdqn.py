@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.critic import critic_torso
 from rollick.agents.common.parameterised import State, WithParameters
 from rollick.core import Batch, Observation, Parameterised, Spec
 from rollick.maths.counting import Clock
@@ -28,7 +28,6 @@ from rollick.maths.noise import best_legal
 from rollick.networks.heads import Network, PolicyNetworks
 from rollick.networks.layers import MLP
 from rollick.networks.parameterised import BoundedActor, ChoiceValues, Chooser
-from rollick.networks.torso import Torso
 from rollick.schedules import Linear, Schedule
 
 
@@ -48,7 +47,7 @@ class ParametrisedDQN(WithParameters):
     def init(self, spec: Spec, key: Array) -> State:
         assert isinstance(spec.actions, Parameterised)
         sizes, (torso_key, critic_key, actor_key) = spec.actions.sizes, jax.random.split(key, 3)
-        torso = Torso.create(spec, self.critic_architecture, torso_key, SUMMARY)
+        torso = critic_torso(self, spec, torso_key)
         mlp = MLP.create(torso.size + sum(sizes), len(sizes), self.critic_architecture, critic_key)
         critic = Network(torso, ChoiceValues(mlp, sizes, self.multi_pass))
         return self.start(spec, 0, critic, actor_key)

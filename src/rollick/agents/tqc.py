@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Decision, Learned
-from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.critic import critic_torso
 from rollick.agents.common.temperature import ActorState, WithTemperature
 from rollick.agents.parts import WithActionCritic
 from rollick.agents.sac import SAC
@@ -25,7 +25,6 @@ from rollick.maths.keys import normal
 from rollick.maths.quantiles import lowest, midpoints, quantile_huber
 from rollick.networks.heads import Network, PolicyNetworks, QuantileCritics, SquashedGaussianActor
 from rollick.networks.optimiser import Target, Trainable, once_in
-from rollick.networks.torso import Torso
 from rollick.schedules import Schedule
 from rollick.settings import setting
 
@@ -56,8 +55,7 @@ class TQC(WithTemperature, WithActionCritic):
 
     def init(self, spec: Spec, key: Array) -> State:
         actor_key, torso_key, head_key = jax.random.split(key, 3)
-        architecture = self.critic_architecture
-        torso = Torso.create(spec, architecture, torso_key, SUMMARY)
+        torso, architecture = critic_torso(self, spec, torso_key), self.critic_architecture
         inputs = torso.size + spec.actions.size
         head = QuantileCritics.create(self.critics, inputs, self.quantiles, architecture, head_key)
         critic, target_critic = self.start_critic(Network(torso, head), spec, key)

@@ -29,7 +29,12 @@ SMALL, WIDE, DEEP = (64, 64), (128, 128), (128, 128, 128)  # hidden layers
 MIDDLE = (96, 96)
 ATOMS = 51
 # A grid of returns needs their size to be known, and has a loss of its own.
-AGAINST_ATOMS = "normalise_rewards", "largest_return", "reward_scale", "loss"
+FOR_ATOMS = {
+    "normalise_rewards": True,
+    "largest_return": recipes.LARGEST_RETURN,
+    "reward_scale": 1,
+    "loss": "squared",
+}
 SMALL_TASK, LARGEST_MODELLED = 8, 64  # observed numbers
 # Steps that only a small network should fit, and steps that are enough for a deep one.
 VERY_FEW, ENOUGH_FOR_DEPTH = 5000, 30_000
@@ -77,7 +82,7 @@ def adapt(
     if layers.model:
         settings |= _for_model(layers.model)
         reason += ", partly on steps that a learned model imagines"
-    has_grid = draft.asked.keys().isdisjoint(AGAINST_ATOMS)
+    has_grid = all(draft.asked.get(name, value) == value for name, value in FOR_ATOMS.items())
     if algorithm == "sac":
         settings |= _for_sac(found, layers, has_grid)
     else:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from rollick.agents.common.costs import WithActionCritic, without_costs
-from rollick.agents.common.critic import create_critics
+from rollick.agents.common.critic import create_critics, critic_torso
 from rollick.core import Batch, Spec
 from rollick.errors import Refused
 from rollick.maths.quantiles import project
@@ -38,14 +38,14 @@ class WithAtoms(WithActionCritic):
             raise Refused("--atoms has a loss of its own. Leave out that or --loss.")
 
     def first_critics(self, count: int, spec: Spec, key: Array) -> Network:
-        network = create_critics(self, count, spec, key)
         if not (self.atoms and self.largest_return):
-            return network
-        inputs = network.torso.size + spec.actions.columns
+            return create_critics(self, count, spec, key)
+        torso_key, head_key = jax.random.split(key)
+        torso = critic_torso(self, spec, torso_key)
+        inputs = torso.size + spec.actions.columns
         largest, layers = self.largest_return * self.reward_scale, self.critic_architecture
-        head_key = jax.random.split(key)[1]
         head = AtomCritics.create(count, inputs, self.atoms, largest, layers, head_key)
-        return Network(network.torso, head)
+        return Network(torso, head)
 
     def compare_with_target(
         self, head: PyTree, features: Array, action: Array, target: Array

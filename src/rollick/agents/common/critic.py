@@ -28,8 +28,12 @@ class Fit(NamedTuple):
 
 def create_critics(agent: WithCritic, count: int, spec: Spec, key: Array) -> Network:
     torso_key, head_key = jax.random.split(key)
-    torso = Torso.create(spec, agent.critic_architecture, torso_key, SUMMARY)
+    torso = critic_torso(agent, spec, torso_key)
     return Network(torso, critic_heads(agent, count, torso.size, spec, head_key))
+
+
+def critic_torso(agent: WithCritic, spec: Spec, key: Array) -> Torso:
+    return Torso.create(spec, agent.critic_architecture, key, SUMMARY)
 
 
 def critic_heads(
