@@ -1,6 +1,6 @@
 """Train one library until an evaluation reaches a score, then print the step and exit at once.
 
-python benchmarks/racing.py rollick|auto|sb3 RACE SEED
+python benchmarks/racing.py rollick|auto|sb3|rltools RACE SEED
 """
 
 import os
@@ -17,8 +17,9 @@ class Race:
     env: str
     score: float
     episodes: int  # in an evaluation
-    every: tuple[int, int]  # steps between evaluations: rollick's, then SB3's
+    every: tuple[int, int]  # steps between evaluations: rollick's, then a peer's
     zoo: dict[str, Any]  # RL Baselines3 Zoo's settings
+    peers: tuple[str, ...] = ("sb3",)
 
 
 CARTPOLE = {"n_envs": 8, "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98}
@@ -28,7 +29,9 @@ LANDER |= {"n_epochs": 4, "ent_coef": 0.01}
 
 RACES = {
     "cartpole": Race("ppo", "CartPole-v1", 475, 10, (10_240, 2560), CARTPOLE | {"steps": 1e5}),
-    "pendulum": Race("sac", "Pendulum-v1", -200, 10, (1000, 500), {"learning_rate": 1e-3}),
+    "pendulum": Race(
+        "sac", "Pendulum-v1", -200, 10, (1000, 500), {"learning_rate": 1e-3}, ("rltools", "sb3")
+    ),
     "lander": Race("ppo", "LunarLander-v3", 200, 10, (32_768, 16_384), LANDER),
     "cheetah": Race("sac", "HalfCheetah-v5", 4000, 3, (8000, 4000), {"learning_starts": 10_000}),
 }
@@ -75,7 +78,6 @@ def run_sb3(race: Race, seed: int) -> None:
             started = time.monotonic()
             score = evaluate_policy(model, judges, race.episodes)[0]
             uncounted += time.monotonic() - started
-            print("at", model.num_timesteps, uncounted, score, flush=True)
             if score >= race.score:
                 finish(model.num_timesteps, uncounted)
         return True
@@ -83,6 +85,35 @@ def run_sb3(race: Race, seed: int) -> None:
     model.learn(int(steps), judge)
 
 
+def run_rltools(race: Race, seed: int) -> None:
+    """Its default settings were made for Pendulum. Its evaluations are not counted either."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)  # They halve its speed.
+    import gymnasium
+    import numpy as np
+    import rltools
+
+    def make() -> gymnasium.Env:
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(race.env), -1, 1)
+
+    def play(episode: int) -> float:
+        observation, total, is_over = judge.reset(seed=seed + 1000 + episode)[0], 0.0, False
+        while not is_over:
+            observation, reward, *ends, _ = judge.step(np.float32(state.action(observation)))
+            total, is_over = total + float(reward), any(ends)
+        return total
+
+    state = rltools.SAC(make, enable_evaluation=False, force_blas=True).State(seed)
+    judge, step, uncounted = make(), 0, 0.0
+    while not state.step():
+        if (step := step + 1) % race.every[1] == 0:
+            started = time.monotonic()
+            score = np.mean([play(episode) for episode in range(race.episodes)])
+            uncounted += time.monotonic() - started
+            if score >= race.score:
+                finish(step, uncounted)
+
+
 if __name__ == "__main__":
-    run = {"rollick": run_rollick, "auto": run_auto, "sb3": run_sb3}[sys.argv[1]]
-    run(RACES[sys.argv[2]], int(sys.argv[3]))
+    run = {"rollick": run_rollick, "auto": run_auto, "sb3": run_sb3, "rltools": run_rltools}
+    run[sys.argv[1]](RACES[sys.argv[2]], int(sys.argv[3]))

@@ -12,7 +12,9 @@ from tabulating import of_seeds, scores
 DOCS = HERE.parent / "docs"
 MARKED = re.compile(r"(<!-- from (\w+)\.jsonl(?:: (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
 PAGES = DOCS / "results.md", DOCS / "scores.md"
-OWN_TABLES = "auto", "exported", "few_steps", "one_step", "own_loop", "plants", "serving", "speed"
+# The other files hold cases of `scoring.py`, which share one form of table.
+OWN_TABLES = "auto", "exported", "few_steps", "one_step", "own_loop", "plants", "serving"
+OWN_TABLES += "speed", "time_to_score"
 COLUMNS = 4
 
 

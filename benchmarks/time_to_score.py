@@ -1,8 +1,8 @@
-"""Seconds from a command's start until an evaluation reaches a score, beside Stable-Baselines3.
+"""Seconds from a command's start until an evaluation reaches a score, beside the peers.
 
-Each library has its own tuned settings, and `auto` has none. rollick's first seed runs twice, the
-first time with an empty compilation cache. Run it on an idle machine, after `make benchmark` has
-set up the peers.
+Each library has its own tuned settings, and `auto` has none. A library that compiles runs its first
+seed twice, the first time with an empty cache. Run it on an idle machine, after `make benchmark`
+has set up the peers.
 """
 
 import argparse
@@ -16,75 +16,70 @@ import time
 from pathlib import Path
 
 from racing import RACES
+from scoring import HERE, RESULTS, Row, provenance, record, recorded
+from tabulating import markdown
+
+OURS, COMPILING = ("rollick", "auto"), ("rollick", "auto", "rltools")
+NAMES = {"rollick": "rollick", "auto": "`auto`", "rltools": "RLtools", "sb3": "SB3"}
 
 
-def timed(
-    python: str, library: str, race: str, seed: int, patience: float | None
-) -> tuple[float, str]:
-    """The seconds, or infinity if it gave up; and those in words."""
-    command = [python, str(Path(__file__).with_name("racing.py")), library, race, str(seed)]
+def seconds_to_score(python: str, library: str, race: str, seed: int, cache: str) -> float | None:
+    """Return None if the run's own budget ends first."""
+    command = [python, str(HERE / "racing.py"), library, race, str(seed)]
+    # RLtools keeps what it compiles in the temporary folder.
+    variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{cache}/jax", "TMPDIR": cache}
     started = time.monotonic()
-    try:
-        output = subprocess.run(
-            command, stdout=subprocess.PIPE, timeout=patience, check=True
-        ).stdout
-    except subprocess.TimeoutExpired as expired:
-        output = expired.stdout or b""
-    word, step, uncounted, *score = (output.decode().splitlines() or ["at 0 0"])[-1].split()
-    seconds = time.monotonic() - started - float(uncounted)
-    if word == "reached":
-        return seconds, f"{seconds:.1f} ({int(step):,})"
-    return math.inf, f"over {seconds:.0f}" + "".join(
-        f" ({float(x):.0f} at {int(step):,})" for x in score
-    )
+    output = subprocess.check_output(command, text=True, env=variables)
+    if "reached" not in output:
+        return None
+    return round(time.monotonic() - started - float(output.split()[-1]), 1)
 
 
-def median(timings: list[tuple[float, str]]) -> float:
-    return statistics.median(seconds for seconds, _ in timings)
+def measure(python: str, library: str, race: str, seeds: list[int]) -> Row:
+    with tempfile.TemporaryDirectory() as cache:
+        first = seeds[:1] if library in COMPILING else []
+        timings = [seconds_to_score(python, library, race, x, cache) for x in first + seeds]
+    return {"seconds": timings[len(first) :]} | ({"cold": timings[0]} if first else {})
 
 
-def whole_command(race: str) -> float:
-    """`rollick train` with no flags but a folder, to the end of its budget."""
-    with tempfile.TemporaryDirectory() as out:
-        words, started = [RACES[race].algorithm, RACES[race].env, "--out", out], time.monotonic()
-        subprocess.run(
-            [sys.executable, "-m", "rollick", "train", *words],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        return time.monotonic() - started
+def table(rows: list[Row]) -> str:
+    def shown(seconds: float | None) -> str:
+        return "never" if seconds is None else f"{seconds:.1f}"
+
+    def median(row: Row) -> float:
+        return statistics.median(x or math.inf for x in row["seconds"])
+
+    lines = []
+    for name, race in RACES.items():
+        own = {row["library"]: row for row in rows if row["race"] == name}
+        task = f"{race.algorithm.upper()}, {race.env}, {race.score:,g}"
+        for library in (x for x in NAMES if x in own):
+            row, ours = own[library], [] if library in OURS else [x for x in OURS if x in own]
+            ratios = ", ".join(f"{median(row) / median(own[x]):.1f}x" for x in ours)
+            cold = shown(row["cold"]) if "cold" in row else ""
+            lines.append(
+                [task, NAMES[library], ", ".join(map(shown, row["seconds"])), cold, ratios]
+            )
+            task = ""
+    heads = "task and score", "library", "seconds", "cold", "over rollick's, and `auto`'s"
+    return markdown(heads, lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--peers", required=True, help="the Python that has the peers")
+    parser.add_argument("--libraries", nargs="+", default=list(NAMES), choices=NAMES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--peer-seeds", type=int, default=3, help="how many of them SB3 runs")
-    parser.add_argument("--auto-seeds", type=int, default=3, help="and how many `auto` does")
-    parser.add_argument("--patience", type=float, help="stop SB3 at this many times rollick's time")
-    options = parser.parse_args()
-    print("| task | rollick, cold | rollick by seed (steps) | auto | SB3 | ratio | for auto |")
-    print("|---|--:|---|---|---|--:|--:|")
+    parser.add_argument("--results", type=Path, default=RESULTS / "time_to_score.jsonl")
+    options, origin = parser.parse_args(), provenance()
     for race in options.races:
-        with tempfile.TemporaryDirectory() as cache:
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/race"
-            seeds = [options.seeds[0], *options.seeds]
-            cold, *ours = (timed(sys.executable, "rollick", race, seed, None) for seed in seeds)
-            seeds = options.seeds[: options.auto_seeds]
-            auto = [timed(sys.executable, "auto", race, seed, None) for seed in seeds]
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/whole"
-            whole = [whole_command(race) for _ in range(4 * (race == "cartpole"))]
-        patience = options.patience and options.patience * median(ours)
-        seeds = options.seeds[: options.peer_seeds]
-        theirs = [timed(options.peers, "sb3", race, seed, patience) for seed in seeds]
-        cells = [race, f"{cold[0]:.1f}"]
-        cells += (", ".join(text for _, text in x) for x in (ours, auto, theirs))
-        cells += (f"{median(theirs) / median(x):.1f}x" for x in (ours, auto))
-        print(f"| {' | '.join(cells)} |".replace("infx", "see SB3's"), flush=True)
-        if whole:
-            warm = statistics.median(whole[1:])
-            print(f"The whole command takes {warm:.1f} s, and {whole[0]:.1f} s cold.")
+        for library in (x for x in options.libraries if x in (*OURS, *RACES[race].peers)):
+            python = sys.executable if library in OURS else options.peers
+            row = {"race": race, "library": library} | measure(python, library, race, options.seeds)
+            record(options.results, row | origin, "race", "library")
+            print(row, flush=True)
+    print(table(recorded(options.results)))
 
 
 if __name__ == "__main__":
