@@ -19,17 +19,22 @@ from racing import RACES
 from scoring import HERE, RESULTS, Row, provenance, record, recorded
 from tabulating import markdown
 
+PATIENCE = 120  # seconds
 OURS, COMPILING = ("rollick", "auto"), ("rollick", "auto", "rltools")
 NAMES = {"rollick": "rollick", "auto": "`auto`", "rltools": "RLtools", "sb3": "SB3"}
 
 
 def seconds_to_score(python: str, library: str, race: str, seed: int, cache: str) -> float | None:
-    """Return None if the run's own budget ends first."""
+    """Return None if the run's own budget ends first, or our patience with rollick does."""
     command = [python, str(HERE / "racing.py"), library, race, str(seed)]
     # RLtools keeps what it compiles in the temporary folder.
     variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{cache}/jax", "TMPDIR": cache}
     started = time.monotonic()
-    output = subprocess.check_output(command, text=True, env=variables)
+    try:
+        patience = PATIENCE if library in OURS else None
+        output = subprocess.check_output(command, text=True, env=variables, timeout=patience)
+    except subprocess.TimeoutExpired:
+        return None
     if "reached" not in output:
         return None
     return round(time.monotonic() - started - float(output.split()[-1]), 1)

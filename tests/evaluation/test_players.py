@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import rollick
 from rollick.evaluation.player import Chance, PlayerTurn, PolicyPlayer
+from rollick.evaluation.script import sample
 
 REMEMBERS = Path(__file__).parents[1] / "fixtures" / "release/runs/ppo-gru"
 
@@ -52,3 +53,19 @@ def test_a_script_is_reset_for_each_episode_of_a_vector_of_one():
     script = Counting()
     rollick.evaluate(script, gymnasium.make_vec("CartPole-v1", 1, "sync"), 3)
     assert script.resets == 3
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        spaces.Box(np.float32([-2, 0]), np.float32([2, 1e6])),
+        spaces.Box(0, 1, (), np.float64),
+        spaces.Box(0, np.inf, (2, 2)),
+    ],
+    ids=str,
+)
+def test_random_play_draws_what_the_space_itself_would(box):
+    box.seed(3)
+    wanted = [box.sample() for _ in range(5)]
+    box.seed(3)
+    np.testing.assert_array_equal([sample(box, None) for _ in range(5)], wanted, strict=True)

@@ -143,13 +143,16 @@ def test_one_seed_gives_one_result_whatever_is_evaluated_saved_or_in_another_pro
     )
 
 
-def test_learning_beside_a_slow_environment_changes_nothing():
+@pytest.mark.parametrize("ratio", [1, 0.5], ids=["in the step's call", "in a call of its own"])
+def test_learning_beside_a_slow_environment_changes_nothing(ratio):
     class Slow(probes.Wander):
         def move(self, action):
             time.sleep(0.002)
             return super().move(action)
 
-    assert same_weights(*(train("dqn", env, steps=600).path for env in (probes.Wander, Slow)))
+    runs = [train("dqn", env, steps=600, updates_per_step=ratio) for env in (probes.Wander, Slow)]
+    assert same_weights(*(run.path for run in runs))
+    assert runs[0].metrics[-1]["updates"] == 400 * ratio
 
 
 @pytest.mark.parametrize("env", [probes.Wander, "CartPole-v1"], ids=["host", "compiled"])

@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Array
 
 from rollick import runtime
+from rollick.buffers.replay import ReplayBuffer
 from rollick.core import Finished, Frame
 from rollick.envs.vector.host import HostEnv
 from rollick.errors import RunFailed
 from rollick.loop.drivers.base import SLICE_SECONDS, Driver
-from rollick.loop.drivers.packed_state import PackedState, is_debugging
+from rollick.loop.drivers.packed_state import PackedState, Program, is_debugging
 from rollick.loop.drivers.packed_timestep import PackedTimestep
 from rollick.loop.loop import Loop
 from rollick.loop.room import enlarge, in_room, room_for, room_of, step_in_room
@@ -41,6 +42,10 @@ class HostDriver(Driver):
         self.batch_seconds = math.inf  # for one update, in the latest whole piece
         is_little = loop.learns_little(packed_state.state)
         self.slow_env = _worth_a_thread(loop, is_little)
+        # A call costs as much as a small update, so where every step has one they share a call.
+        self.shares_calls = is_little and _learns_at_every_step(loop)
+        if self.shares_calls:
+            packed_state.pack_agent_too()
         decision = packed_state.state.decision
         self.action = np.array(packed_state.state.action)
         self.orders = None if decision.orders is None else np.array(decision.orders).tolist()
@@ -55,15 +60,31 @@ class HostDriver(Driver):
             [step_in_room(x, self.room) for x in self.env.latest], self.loop.spec
         )
 
+        def collect(state: RunState, packed: PackedTimestep) -> RunState:
+            return loop.collector.collect(state, packed.opened(like, loop.rewards, loop.spec))
+
         def step(state: RunState, packed: PackedTimestep) -> tuple[RunState, Array]:
-            timestep = packed.opened(like, loop.rewards, self.loop.spec)
-            return _pack_answer(loop.collector.collect(state, timestep))
+            return _pack_answer(collect(state, packed))
 
         def learn(state: RunState, batches: Array) -> tuple[RunState, None]:
             return loop.learner.learn(state, batches), None
 
-        self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, main=True)
-        self._step = packed_state.in_place(step, example, tiny=not like.images)
+        def learn_then_step(
+            state: RunState, batches: Array, steps: Array, packed: PackedTimestep
+        ) -> tuple[RunState, Array]:
+            state = loop.learner.learn(state, batches)
+            # `steps` is 0 or 1. A conditional would copy replay.
+            return _pack_answer(jax.lax.fori_loop(0, steps, lambda _, x: collect(x, packed), state))
+
+        if self.shares_calls:
+            # One program serves for learning alone too, since another might round differently.
+            none, one = self.counts[:2]
+            both = packed_state.in_place(learn_then_step, none, none, example, tiny=True, main=True)
+            self._learn: Program = lambda batches: both(batches, none, example)
+            self._step: Program = lambda x: both(self.counts[self.pending_batches], one, x)
+        else:
+            self._learn = packed_state.in_place(learn, np.int32(0), tiny=is_little, main=True)
+            self._step = packed_state.in_place(step, example, tiny=not like.images)
         self._begin = packed_state.in_place(
             lambda state, x: _pack_answer(loop.collector.begin(state, x)), like
         )
@@ -90,14 +111,20 @@ class HostDriver(Driver):
         with ThreadPoolExecutor(1) as learner:
             while time.monotonic() < deadline:
                 arrived = self.steps >= until_step or self.episodes >= until_episode
-                if self.pending_batches > max(PIECE, self.env_seconds / self.batch_seconds) or (
-                    self.pending_batches and (arrived or self.env_seconds < self.slow_env)
-                ):
+                is_slow = self.env_seconds >= self.slow_env
+                if self.pending_batches > (0 if arrived else self._count_deferrable(is_slow)):
                     self._learn_piece()
                 elif arrived:
                     return
                 else:
-                    self._play(self._learn_meanwhile(learner) if self.pending_batches else None)
+                    is_beside = is_slow and self.pending_batches
+                    self._play(self._learn_meanwhile(learner) if is_beside else None)
+
+    def _count_deferrable(self, is_slow: bool) -> float:
+        """Count the batches that can be learned beside the next step, or in the same call."""
+        if is_slow:
+            return max(PIECE, self.env_seconds / self.batch_seconds)
+        return PIECE if self.shares_calls else 0
 
     def _learn_piece(self) -> None:
         piece, started = min(self.pending_batches, PIECE), time.perf_counter()
@@ -159,6 +186,13 @@ class HostDriver(Driver):
 
     def restore(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> str | None:
         return self.env.restore(facts, arrays)
+
+
+def _learns_at_every_step(loop: Loop) -> bool:
+    if is_debugging() or not isinstance(loop.buffer, ReplayBuffer):
+        return False
+    schedule, steps = loop.buffer.schedule, loop.spec.num_envs
+    return schedule.unit == "steps" and schedule.every <= steps and schedule.ratio * steps >= 1
 
 
 def _worth_a_thread(loop: Loop, is_little: bool) -> float:

@@ -58,6 +58,9 @@ class InPlace:
 
 
 class PackedState:
+    # The agent's arrays stay apart, since acting reads a few of them and changes none.
+    is_agent_apart = True
+
     def __init__(self, state: RunState) -> None:
         self._hold(state)
 
@@ -66,9 +69,13 @@ class PackedState:
         self.arrays: list[PyTree] = []  # of JAX or of NumPy
         self._hold(state)
 
+    def pack_agent_too(self) -> None:
+        """Pack the agent's small arrays as well, for a run in which every call learns."""
+        self.is_agent_apart = False
+        self.reshape(self.state)
+
     def _hold(self, state: RunState) -> None:
-        # The agent's arrays stay apart, since acting reads a few of them and changes none.
-        apart = set(map(id, jax.tree.leaves(state.agent)))
+        apart = set(map(id, jax.tree.leaves(state.agent) if self.is_agent_apart else ()))
         self.packing = Packing.of(state, lambda leaf: leaf.size <= SMALL and id(leaf) not in apart)
         self.state = state
 
