@@ -41,7 +41,8 @@ def seconds_to_score(python: str, library: str, race: str, seed: int, cache: str
 
 
 def measure(python: str, library: str, race: str, seeds: list[int]) -> Row:
-    with tempfile.TemporaryDirectory() as cache:
+    # An automatic run's rival may still be saving as this ends.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         first = seeds[:1] if library in COMPILING else []
         timings = [seconds_to_score(python, library, race, x, cache) for x in first + seeds]
     return {"seconds": timings[len(first) :]} | ({"cold": timings[0]} if first else {})
@@ -66,7 +67,7 @@ def table(rows: list[Row]) -> str:
                 [task, NAMES[library], ", ".join(map(shown, row["seconds"])), cold, ratios]
             )
             task = ""
-    heads = "task and score", "library", "seconds", "cold", "over rollick's, and `auto`'s"
+    heads = "task and score", "library", "seconds", "cold", "times as long as rollick, `auto`"
     return markdown(heads, lines)
 
 
