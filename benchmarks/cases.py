@@ -1,5 +1,7 @@
 """The speed cases. Every library gets the same networks, batch, updates and environment."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +19,15 @@ class Case:
     has_twin: bool = False
     peers: tuple[str, ...] = ("sb3", "sbx")
     flops: float | None = None  # in one step's matrix products, where those are the limit
+
+
+def prepare_for_rltools(env: str) -> Callable[[], Any]:
+    """Give a maker of the environment as RLtools takes it. Call this before importing that."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)  # They halve its speed.
+    import gymnasium
+
+    return lambda: gymnasium.wrappers.RescaleAction(gymnasium.make(env), -1, 1)
 
 
 CHEETAH = {"learning_starts": 300, "updates_per_step": 1, "buffer_size": 1_000_000}

@@ -7,14 +7,13 @@ their own, and use Gymnasium's as rollick-gymnasium and rltools-gymnasium.
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case
+from cases import CASES, Case, prepare_for_rltools
 
 STARTED = time.perf_counter()
 ENDLESS = 100_000_000
@@ -111,13 +110,8 @@ def run_peer(case: Case, watch: Stopwatch, package: str) -> None:
 
 def run_rltools(case: Case, watch: Stopwatch, twin: bool) -> None:
     """It compiles each case, against the OpenBLAS that `make benchmark` puts on its paths."""
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)  # They halve its speed.
-    import gymnasium
+    env = prepare_for_rltools(case.env)
     import rltools
-
-    def env() -> gymnasium.Env:
-        return gymnasium.wrappers.RescaleAction(gymnasium.make(case.env), -1, 1)
 
     task: Any = env
     if twin and case.has_twin:

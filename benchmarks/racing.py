@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cases import prepare_for_rltools
+
 
 @dataclass(frozen=True)
 class Race:
@@ -87,14 +89,9 @@ def run_sb3(race: Race, seed: int) -> None:
 
 def run_rltools(race: Race, seed: int) -> None:
     """Its default settings were made for Pendulum. Its evaluations are not counted either."""
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)  # They halve its speed.
-    import gymnasium
+    make = prepare_for_rltools(race.env)
     import numpy as np
     import rltools
-
-    def make() -> gymnasium.Env:
-        return gymnasium.wrappers.RescaleAction(gymnasium.make(race.env), -1, 1)
 
     def play(episode: int) -> float:
         observation, total, is_over = judge.reset(seed=seed + 1000 + episode)[0], 0.0, False

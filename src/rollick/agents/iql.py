@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollick.agents.base import Learned
-from rollick.agents.common.critic import SUMMARY
+from rollick.agents.common.critic import critic_torso
 from rollick.agents.common.from_logs import StochasticActor, WithLog, random_actor, size_of
 from rollick.agents.common.settings import WithCritic
 from rollick.core import Batch, Choices, Spec
@@ -35,7 +35,6 @@ from rollick.networks.heads import (
 from rollick.networks.layers import MLP
 from rollick.networks.mixed import MixedActor
 from rollick.networks.optimiser import Target, Trainable
-from rollick.networks.torso import Torso
 from rollick.settings import setting
 
 LARGEST_WEIGHT = 100
@@ -63,7 +62,7 @@ class IQL(WithCritic, WithLog):
 
     def init(self, spec: Spec, key: Array) -> State:
         keys, layers = jax.random.split(key, 4), self.critic_architecture
-        torso = Torso.create(spec, layers, keys[0], SUMMARY)
+        torso = critic_torso(self, spec, keys[0])
         actor = random_actor(torso.size, spec.actions, self.architecture, keys[1])
         action = as_input(jnp.zeros((1, spec.actions.columns), int), actor)
         critics = Critics.create(2, torso.size + action.shape[-1], layers, keys[2])
