@@ -13,12 +13,19 @@ def project(
 ) -> Float[Array, "*batch atom"]:
     """Share each return's mass between its two nearest atoms (Bellemare et al. 2017, equation 7).
 
-    Written as a distance, so that a return that lands exactly on an atom needs no special case.
+    The paper's floor and ceiling are one atom where a return lands exactly on it, which loses that
+    mass. Here the upper atom is always the next after the lower.
     """
     last = len(atoms) - 1
     position = jnp.clip((returns - atoms[0]) * (last / (atoms[-1] - atoms[0])), 0, last)
-    share = jnp.maximum(1 - jnp.abs(position[..., None, :] - jnp.arange(last + 1)[:, None]), 0)
-    return (share * probabilities[..., None, :]).sum(-1)
+    lower = jnp.minimum(position.astype(jnp.int32), last - 1)
+    raised = (position - lower) * probabilities
+
+    def gather_mass(lower: Array, kept: Array, raised: Array) -> Array:
+        return jnp.zeros_like(atoms).at[lower].add(kept).at[lower + 1].add(raised)
+
+    each = jnp.vectorize(gather_mass, signature="(sample),(sample),(sample)->(atom)")
+    return each(lower, probabilities - raised, raised)
 
 
 def midpoints(count: int) -> Float[Array, " fraction"]:
