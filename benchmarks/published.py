@@ -1,13 +1,17 @@
 """The standard benchmarks, each with a published score to reach. Give it one idle core.
 
-All of them, on three seeds, take some days. Name those that you want.
+All of them, on three seeds, take some days. Name those that you want. The case in TORCS needs
+the variable TORCS to name a build with the SCR patch.
 """
 
+import os
 from typing import Any
 
 from scoring import Case, main, mean_return, on_target
 
 SLIME, SPREAD = "slimevolleygym:SlimeVolleyEnv", "mpe/simple_spread-v4"
+SEEN_TRACKS = "road/g-track-1,road/e-track-4,road/aalborg,road/alpine-2,oval/michigan"
+NEW_TRACKS = "road/g-track-2,road/e-track-3,road/forza"
 BODIES = {"HalfCheetah": 10_000, "Hopper": 3200, "Walker2d": 4200, "Ant": 5000, "Humanoid": 5500}
 
 
@@ -64,6 +68,20 @@ CASES = {
     "Breakout-fqf": until("fqf", "ALE/Breakout-v5", 30, 5),
     "MinAtar-fqf": case("fqf", "MinAtar/Breakout-v0", 15, 100),
     "MinAtar-pqn": case("pqn", "MinAtar/Breakout-v0", 25, 100),
+    "TORCS-sacv": Case(
+        "sacv",
+        f"torcs:{os.environ.get('TORCS', 'torcs')}",
+        {"env_args": {"tracks": SEEN_TRACKS}, "eval_episodes": 5},
+        "lap >= 0.33",
+        mean_return(
+            3,
+            "lap",
+            "distance",
+            env_args={"tracks": NEW_TRACKS},
+            num_envs=1,
+            max_episode_steps=3000,
+        ),
+    ),
     "slime-ppo": case("ppo", SLIME, 0.5, 200),
     "slime-ddpg": case("ddpg", SLIME, -1, 200),
     # It trains against itself, whose returns cannot pick a best policy.

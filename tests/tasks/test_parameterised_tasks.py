@@ -76,10 +76,26 @@ def test_a_kick_weakens_with_distance_and_the_ball_rolls_its_speed_over_six_hund
     pitch = repeated(placed((0, 0), (0.735, 0)), 1, KICK, 50)[0][0]
     speed = 0.027 * 50 * (1 - 0.5 / 4)
     assert pitch.ball.position[0] == approx(0.735 + speed)
-    answers = repeated(pitch, 200, TURN)
+    answers = repeated(pitch._replace(untouched=jnp.int32(1)), 200, TURN)
     assert answers[-1][0].ball.position[0] == approx(0.735 + speed / 0.06, abs=1e-3)
-    assert [bool(x[4]) for x in answers].index(True) == 99
-    assert repeated(placed((0, 0), (1.1, 0)), 1, KICK, 100)[0][0].ball.position[0] == approx(1.1)
+    assert [bool(x[4]) for x in answers].index(True) == 100
+
+
+def test_a_kick_from_too_far_moves_nothing_and_the_last_feature_says_that_it_failed():
+    pitch, seen, *_ = repeated(placed((0, 0), (1.05, 0)), 1, KICK, 100)[0]
+    assert pitch.ball.position[0] == approx(1.05) and seen[12] == seen[58] == -1
+
+
+def test_a_running_player_turns_as_far_as_it_asks_up_to_what_its_inertia_allows():
+    running = placed((0, 0), (9, 30))._replace(player=Body(jnp.zeros(2), jnp.array([0.4, 0])))
+    turned = [np.rad2deg(repeated(running, 1, TURN, 0, x)[0][0].facing) for x in (45, -90)]
+    assert turned == approx([45, -180 / (1 + 5 * 0.4)])
+
+
+def test_an_episode_in_which_the_ball_is_never_reached_lasts_99_steps():
+    answers = repeated(placed((-0.1, 0), (9, 30)), 100, TURN)
+    assert [bool(x[4]) for x in answers].index(True) == 98
+    assert answers[0][1][46] == 1  # behind the halfway line is as near to it as can be
 
 
 def test_a_goal_ends_at_once_a_miss_a_cycle_late_and_a_post_returns_the_ball():

@@ -18,7 +18,9 @@ from rollick.tasks.plane import bearing, cap_length, heading, length, select_tre
 
 DASH, TURN, KICK = range(3)
 LINE, SIDE, POST_Y, POST_RADIUS, FAR = 52.5, 34.0, 7.01, 0.06, 85.91
-PLAYER_RADIUS, BALL_RADIUS, KICKABLE, STAMINA = 0.3, 0.085, 1.085, 8000.0
+PLAYER_RADIUS, BALL_RADIUS, STAMINA = 0.3, 0.085, 8000.0
+# The referee counts a touch from this far. HFO's client kicks only from a little nearer.
+IN_RANGE, KICKABLE = 1.085, 1.03
 TOUCHING = PLAYER_RADIUS + BALL_RADIUS
 LANDMARKS = np.column_stack(
     [
@@ -31,6 +33,8 @@ GOAL, POSTS = LANDMARKS[0], LANDMARKS[1:3]
 SQUARES = np.array([[1, 1, -1, -1, 0, 0, 2, 2, -2, -2], [1, -1, 1, -1, 2, -2, 2, -2, 2, -2]]).T
 # A dash's efficiency at each multiple of 45 degrees from the body.
 EFFICIENCY = np.array([1.0, 0.7, 0.4, 0.5, 0.6])
+# The cycles without the ball that end an episode, and those of them that pass before it opens.
+PATIENCE, OPENING = 102, 3
 # The weights of: nearing the ball and reaching it, the ball nearing the goal, and a goal.
 REWARDS = {"shaped": (1, 3, 5), "empty-goal": (1, 0.6, 5), "sparse": (0, 0, 1)}
 
@@ -94,8 +98,8 @@ class ScoreGoal(JaxEnv):
         player = jnp.clip(player, jnp.array([-0.1, -27.2]), jnp.array([LINE, 27.2]))
         legs, facing = Legs(*jnp.array([STAMINA, 1, 1])), wrap_angle(2 * jnp.pi * draws[5])
         bodies = Body(player, still), Body(ball, still)
-        pitch = Pitch(*bodies, facing, legs, no, no, jnp.int32(0), no, no)
-        return pitch, observe(pitch)
+        pitch = Pitch(*bodies, facing, legs, no, no, jnp.int32(OPENING), no, no)
+        return pitch, observe(pitch, succeeded=no)
 
     def step(self, state: Pitch, action: PyTree, key: Array) -> StepResult[Pitch]:
         pitch = cycle(state, action, self.noise * jax.random.uniform(key, (8,)))
@@ -106,7 +110,7 @@ class ScoreGoal(JaxEnv):
         kickable = pitch.reach <= KICKABLE
         pitch = pitch._replace(
             had_ball=state.had_ball | kickable,
-            untouched=jnp.where(kickable, 0, state.untouched + 1),
+            untouched=jnp.where(pitch.reach < IN_RANGE, 0, state.untouched + 1),
             is_out=is_out,
             begun=jnp.array(True),
         )
@@ -117,8 +121,9 @@ class ScoreGoal(JaxEnv):
             goal,
         )
         reward = state.begun * sum(w * term for w, term in zip(self.weights, terms, strict=True))
-        ends = goal | state.is_out, pitch.untouched > 100
-        return pitch, observe(pitch), jnp.float32(reward), *ends, {"goal": goal}
+        ends = goal | state.is_out, pitch.untouched >= PATIENCE
+        seen = observe(pitch, succeeded=(action[0] != KICK) | (state.reach <= KICKABLE))
+        return pitch, seen, jnp.float32(reward), *ends, {"goal": goal}
 
     def render(self, state: Pitch) -> np.ndarray:
         # The pitch's y points down the screen.
@@ -153,8 +158,10 @@ def cycle(pitch: Pitch, action: PyTree, draws: Array) -> Pitch:
     slip = 0.1 * (1 + awkward + 0.5 * length(ball.velocity) / 2.82) * wobbles[1]
     rolling = ball.push(cap_length(share * (aim + slip), 2.7), 3.0, 0.05 * wobbles[2])
 
-    moment = (kind == TURN) * jnp.deg2rad(jnp.clip(turn[0], -180, 180))
-    moment *= (1 + 0.1 * draws[6] * jnp.sign(draws[7] - 0.5)) / (1 + 5 * length(player.velocity))
+    # HFO's client asks the server for more than the turn, to make up for the player's inertia.
+    most = 180 / (1 + 5 * length(player.velocity))
+    moment = (kind == TURN) * jnp.deg2rad(jnp.clip(turn[0], -most, most))
+    moment *= 1 + 0.1 * draws[6] * jnp.sign(draws[7] - 0.5)
 
     position, rolling = _bounce_off_posts(ball.position, rolling)
     player, ball = Body(player.position + running, 0.4 * running), Body(position, 0.94 * rolling)
@@ -184,8 +191,8 @@ def _bounce_off_posts(position: Array, velocity: Array) -> tuple[Array, Array]:
     return select_tree(hits, (contact, reflected), (position + velocity, velocity))
 
 
-def observe(pitch: Pitch) -> Array:
-    """Return HFO's 59 low-level features."""
+def observe(pitch: Pitch, succeeded: Array) -> Array:
+    """Return HFO's 59 low-level features. The last says whether the last action was possible."""
     player, ball, facing = pitch[:3]
 
     def scale(quantity: Array, limit: ArrayLike) -> Array:
@@ -202,7 +209,7 @@ def observe(pitch: Pitch) -> Array:
     x, y = player.position
     at_post = length(POSTS - player.position).min() < PLAYER_RADIUS + POST_RADIUS
     flags = jnp.array([False, pitch.collided, False, at_post, pitch.reach <= KICKABLE])
-    lines = jnp.abs(jnp.array([x, LINE - x, y + SIDE, SIDE - y]))
+    lines = jnp.array([x, LINE - x, y + SIDE, SIDE - y])
     return jnp.hstack(
         [
             *(
@@ -214,7 +221,8 @@ def observe(pitch: Pitch) -> Array:
             *(angle(facing), scale(pitch.legs.stamina, STAMINA), 2 * flags - 1),
             *(sight(LANDMARKS), -scale(lines, np.array([57.75, 57.75, 71.4, 71.4]))),
             *(1, sight(ball.position)),
-            *(1, scale(length(ball.velocity), 5), angle(bearing(ball.velocity)), 1),
+            *(1, scale(length(ball.velocity), 5), angle(bearing(ball.velocity))),
+            2 * succeeded - 1,
         ],
         dtype=jnp.float32,
     )
