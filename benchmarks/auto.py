@@ -7,7 +7,6 @@ one of the cores that this command has, or two as `two-cores`. Keep them idle.
 
 import argparse
 import json
-import math
 import os
 import subprocess
 import sys
@@ -73,6 +72,9 @@ HARD = {
     "KeyCorridor": Task("MiniGrid-KeyCorridorS3R3-v0", 0.9, 5, held_out=True),
 }
 TASKS = STANDARD | HARD
+
+
+SETS = {"standard": (STANDARD, METHODS), "hard": (HARD, ON_HARD)}
 
 
 def played(task: Task, act: Any, episodes: int) -> float:
@@ -159,35 +161,52 @@ def with_peer(name: str, method: str, seed: int, minutes: float, python: str) ->
 
 
 def table(rows: list[Row]) -> str:
-    return "\n\n".join([table_of(rows, STANDARD, METHODS), table_of(rows, HARD, ON_HARD)])
+    return "\n\n".join(table_of(rows, tasks, methods) for tasks, methods in SETS.values())
+
+
+def floor_in(rows: list[Row], name: str) -> float:
+    return next(x["return"] for x in rows if (x["task"], x["method"]) == (name, "floor"))
+
+
+def scores_of(rows: list[Row], name: str, task: Task, method: str) -> list[float]:
+    """Scale each seed's return. A run that was refused scores 0."""
+    floor, runs = floor_in(rows, name), of_seeds(rows, task=name, method=method)
+    gains = [0 if x["return"] is None else x["return"] - floor for x in runs]
+    return [min(gain / (task.reference - floor), 1.1) for gain in gains]
 
 
 def table_of(rows: list[Row], tasks: dict[str, Task], methods: Sequence[str]) -> str:
-    floors = {row["task"]: row["return"] for row in rows if row["method"] == "floor"}
-    lines, scores = [], {method: list[float]() for method in methods}
+    lines = []
     for name, task in tasks.items():
         own = {x: of_seeds(rows, task=name, method=x) for x in methods}
         if not own["auto"]:
             continue
-        cells = []
-        for method, runs in own.items():
-            gains = [0 if x["return"] is None else x["return"] - floors[name] for x in runs]
-            scaled = [min(gain / (task.reference - floors[name]), 1.1) for gain in gains]
-            scores[method].extend(scaled or [math.nan])
-            is_refused = any(x["return"] is None for x in runs)
-            cells.append("refused" if is_refused else ", ".join(f"{x:z.2f}" for x in scaled))
+        cells = [
+            "refused"
+            if any(x["return"] is None for x in runs)
+            else ", ".join(f"{x:z.2f}" for x in scores_of(rows, name, task, method))
+            for method, runs in own.items()
+        ]
         every = [x for runs in own.values() for x in runs if x["return"] is not None]
-        auto = own["auto"]
         minutes = distinct(shown(x["minutes"]) for x in every) + f" of {task.minutes:g}"
-        facts = name + "‡" * task.held_out, shown(floors[name]), shown(task.reference), minutes
-        lines.append([*facts, distinct(x["chose"] for x in auto), *cells])
-    # A method that missed a task has no mean.
-    whole = [x for x in methods if scores[x] and not np.isnan(scores[x]).any()]
-    means = (
-        f"{interquartile_mean(np.array(scores[x])):z.2f}" if x in whole else "" for x in methods
-    )
-    lines.append(["interquartile mean", "", "", "", "", *means])
+        ends = shown(floor_in(rows, name)), shown(task.reference)
+        chose = distinct(x["chose"] for x in own["auto"])
+        lines.append([name + "‡" * task.held_out, *ends, minutes, chose, *cells])
     return markdown(["task", "floor", "reference", "minutes", "chose", *methods], lines)
+
+
+def summary(rows: list[Row]) -> str:
+    lines = []
+    for kind, (tasks, methods) in SETS.items():
+        for method in methods:
+            each = [scores_of(rows, name, task, method) for name, task in tasks.items()]
+            # A method that missed a task has no mean.
+            if all(each):
+                mean = interquartile_mean(np.concatenate(each))
+                figures = (f"{x:z.2f}" for x in (mean, min(map(np.median, each))))
+                lines.append([f"{len(tasks)} {kind}", method, str(len(each[0])), *figures])
+    heads = "tasks", "method", "seeds", "interquartile mean", "the worst task's median"
+    return markdown(heads, lines)
 
 
 def main() -> None:

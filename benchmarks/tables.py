@@ -10,7 +10,9 @@ from scoring import HERE, RESULTS, Row, recorded
 from tabulating import of_seeds, scores
 
 DOCS = HERE.parent / "docs"
-MARKED = re.compile(r"(<!-- from (\w+)\.jsonl(?:: (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED = re.compile(
+    r"(<!-- from (\w+)\.jsonl(?:: (\w+))?( in short)? -->\n).*?(<!-- end -->)", re.DOTALL
+)
 PAGES = DOCS / "results.md", DOCS / "scores.md"
 # The other files hold cases of `scoring.py`, which share one form of table.
 OWN_TABLES = "auto", "exported", "few_steps", "one_step", "own_loop", "plants", "serving"
@@ -20,9 +22,11 @@ COLUMNS = 4
 
 def with_tables(page: str) -> str:
     def filled(marks: re.Match[str]) -> str:
-        table = importlib.import_module(marks[2]).table if marks[2] in OWN_TABLES else scores
+        form = "summary" if marks[4] else "table"
+        is_own = marks[2] in OWN_TABLES
+        table = getattr(importlib.import_module(marks[2]), form) if is_own else scores
         rows = [x for x in recorded(RESULTS / f"{marks[2]}.jsonl") if x.get("part") == marks[3]]
-        return f"{marks[1]}\n{table(rows)}\n\n{marks[4]}"
+        return f"{marks[1]}\n{table(rows)}\n\n{marks[5]}"
 
     return MARKED.sub(filled, page)
 
