@@ -70,6 +70,28 @@ def test_a_policy_gets_as_much_of_the_past_as_the_next_step_depends_on(step, fra
     assert measure_history(play(step, unit), (), Continuous(1))[:2] == (frames, has_cue)
 
 
+@pytest.mark.parametrize(("first_shown", "has_hidden_state"), [(0, False), (1, True)])
+def test_among_many_numbers_one_that_is_hard_to_predict_is_not_taken_for_hidden_state(
+    first_shown, has_hidden_state
+):
+    """A place moves by the product of two slow numbers. A hundred others are quick and noisy."""
+    random = np.random.default_rng(0)
+    states = [random.normal(size=(STEPS // LENGTH, 103))]
+    kept = np.array([0.98, 0.98, 0] + [0.0] * 100)
+    for _ in range(LENGTH):
+        state = states[-1]
+        following = kept * state + np.sqrt(1 - kept**2) * random.normal(size=state.shape)
+        following[:, 2] = state[:, 2] + 0.01 * state[:, 0] * state[:, 1]
+        states.append(following)
+    paths = np.float32(states).swapaxes(0, 1)[..., first_shown:]
+    before, after = (
+        Frame(x.reshape(STEPS, -1), None, (), None) for x in (paths[:, :-1], paths[:, 1:])
+    )
+    ages, actions = np.arange(STEPS) % LENGTH, random.uniform(-1, 1, (STEPS, 1))
+    played = Played(before, actions, actions[:, 0], after, ages, ages == LENGTH - 1)
+    assert (measure_history(played, (), Continuous(1)).frames > 1) == has_hidden_state
+
+
 def test_a_sum_that_is_paid_late_is_no_cue():
     assert not measure_history(play(paid_late), (), Continuous(1)).has_cue
 

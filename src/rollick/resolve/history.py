@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from rollick.core import Actions, Choices, Frame
 from rollick.maths.keys import key_from
@@ -18,7 +18,7 @@ from rollick.resolve.probe import Played
 
 WINDOWS = 2, 4, 8  # observations, each with the action that led to it
 LAGS = range(1, WINDOWS[-1] + 1)
-FEWEST_STEPS, MOST_COLUMNS = 100, 128
+FEWEST_STEPS, MANY_COLUMNS, MOST_COLUMNS = 100, 32, 128
 # Shares of a column's variance that the past must explain. A weak network gains a little from past
 # observations anyway, by copying the last change, but nothing from random past actions.
 BY_OBSERVATIONS, BY_ACTIONS, HINT = 0.25, 0.05, 0.15
@@ -75,12 +75,21 @@ def measure_history(played: Played, sizes: tuple[int, ...], actions: Actions) ->
     seen, following = (as_columns(frame, sizes) for frame in (played.frames, played.next_frames))
     if len(seen) < FEWEST_STEPS or not 0 < seen.shape[1] <= MOST_COLUMNS:
         return History()
-    taken = action_columns(played.actions, actions)
-    present, control, acted, cued, idle, *windows = _fit_all(played, seen, following, taken)
+    taken, every = action_columns(played.actions, actions), np.ones(seen.shape[1] + 1, bool)
+    history, helped = _judge(_fit_all(played, seen, following, taken, every))
+    if helped.any() and len(every) > MANY_COLUMNS:
+        # A network that is spread so thin can miss what the present does tell of one column.
+        history, _ = _judge(_fit_all(played, seen, following, taken, helped))
+    return history
+
+
+def _judge(errors: list[Errors]) -> tuple[History, np.ndarray]:
+    """Say what a policy needs of the past, and flag the columns that recent steps explain."""
+    present, control, acted, cued, idle, *windows = errors
     without = _best_of(present, control)
     # A sum of rewards that is paid late is told by the past too, but whatever the action is.
     if (by_cue := _explained(_best_of(without, idle, *windows), cued)[-1]) > BY_OBSERVATIONS:
-        return History(has_cue=True, explained=float(by_cue))
+        return History(has_cue=True, explained=float(by_cue)), np.zeros(0, bool)
     explained = np.max([_explained(without, each) for each in windows], 0)
     by_actions = _explained(without, acted)
     helped = (explained > BY_OBSERVATIONS) | (by_actions > BY_ACTIONS)
@@ -88,10 +97,10 @@ def measure_history(played: Played, sizes: tuple[int, ...], actions: Actions) ->
     helped |= (usual > SMALL) & (usual > TIMES * with_past) & (explained > 0)
     most = float(max(explained.max(), by_actions.max()))
     if not helped.any():
-        return History(explained=most)
+        return History(explained=most), helped
     gains = np.array([(without - each).mean(0)[helped].sum() for each in windows])
     is_enough = gains >= min(NEARLY_ALL * gains.max(), gains.max())
-    return History(WINDOWS[is_enough.argmax()], explained=most)
+    return History(WINDOWS[is_enough.argmax()], explained=most), helped
 
 
 def _best_of(*errors: Errors) -> Errors:
@@ -107,8 +116,9 @@ def _explained(before: Errors, after: Errors) -> np.ndarray:
 
 
 def _fit_all(
-    played: Played, seen: np.ndarray, following: np.ndarray, taken: np.ndarray
+    played: Played, seen: np.ndarray, following: np.ndarray, taken: np.ndarray, wanted: np.ndarray
 ) -> list[Errors]:
+    """Fit every network to the `wanted` columns. The others have no error."""
     change = following - seen
     change = standardise(change * (change.std(0) > ROUNDING * np.abs(seen).max(0)))
     seen, taken, rows = standardise(seen), standardise(taken), np.arange(len(seen))
@@ -131,10 +141,11 @@ def _fit_all(
     stretch = min(LONGEST_STRETCH, len(rows) // (2 * HELD_OUT))
     is_held_out = np.cumsum(played.ages % stretch == 0) % HELD_OUT == 0
     batches = random.choice(rows[~is_held_out], (UPDATES, BATCH))
-    return [
-        np.asarray(_fit(mask * (shuffled if x.is_control else true), targets, batches))[is_held_out]
+    errors = (
+        _fit(mask * (shuffled if x.is_control else true), targets, wanted, batches)
         for x, mask in zip(NETWORKS, masks, strict=True)
-    ]
+    )
+    return [np.asarray(each)[is_held_out] for each in errors]
 
 
 def _flag_blocks(given: Given) -> list[bool]:
@@ -144,22 +155,28 @@ def _flag_blocks(given: Given) -> list[bool]:
 
 @jax.jit
 def _fit(
-    inputs: Float[Array, "step input"], targets: Float[Array, "step column"], batches: Array
+    inputs: Float[Array, "step input"],
+    targets: Float[Array, "step column"],
+    wanted: Bool[Array, " column"],
+    batches: Array,
 ) -> Float[Array, "step column"]:
     """Fit a network to the rows of these batches, and give its squared error in every row."""
     optimiser = optax.adam(optax.cosine_decay_schedule(RATE, UPDATES))
+
+    def errors(network: MLP, rows: Array | slice) -> Array:
+        return wanted * (network(inputs[rows]) - targets[rows]) ** 2
 
     def update(
         state: tuple[MLP, optax.OptState], rows: Array
     ) -> tuple[tuple[MLP, optax.OptState], None]:
         network, moments = state
-        gradient = jax.grad(lambda x: ((x(inputs[rows]) - targets[rows]) ** 2).mean())(network)
+        gradient = jax.grad(lambda x: errors(x, rows).mean())(network)
         step, moments = optimiser.update(gradient, moments)
         return (optax.apply_updates(network, step), moments), None
 
     network = MLP.create(inputs.shape[1], targets.shape[1], NETWORK, key_from())
     (network, _), _ = jax.lax.scan(update, (network, optimiser.init(network)), batches)
-    return (network(inputs) - targets) ** 2
+    return errors(network, slice(None))
 
 
 def action_columns(taken: np.ndarray, actions: Actions) -> np.ndarray:
