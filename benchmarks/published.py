@@ -12,7 +12,14 @@ from scoring import Case, main, mean_return, on_target
 SLIME, SPREAD = "slimevolleygym:SlimeVolleyEnv", "mpe/simple_spread-v4"
 SEEN_TRACKS = "road/g-track-1,road/e-track-4,road/aalborg,road/alpine-2,oval/michigan"
 NEW_TRACKS = "road/g-track-2,road/e-track-3,road/forza"
-BODIES = {"HalfCheetah": 10_000, "Hopper": 3200, "Walker2d": 4200, "Ant": 5000, "Humanoid": 5500}
+# Each body's aim, and then FlashSAC's mean after a million steps of its v4 task.
+BODIES = {
+    "HalfCheetah": (13_000, 14_465),
+    "Hopper": (3700, 4064),
+    "Walker2d": (6000, 7346),
+    "Ant": (7000, 7590),
+    "Humanoid": (9000, 12_606),
+}
 
 
 def case(algorithm: str, env: str, score: float, episodes: int = 20, **settings: Any) -> Case:
@@ -49,8 +56,8 @@ CASES = {
     **{
         name: until(
             "auto", f"{name}-v5", score, score / 50, minutes=60 if name == "Humanoid" else 30
-        )
-        for name, score in BODIES.items()
+        )._replace(published=f"{published:,}")
+        for name, (score, published) in BODIES.items()
     },
     "HalfCheetah-sac": case("sac", "HalfCheetah-v5", 9500, preset="HalfCheetah-long"),
     "HalfCheetah-tqc": case("tqc", "HalfCheetah-v5", 10_500, preset="HalfCheetah-long"),

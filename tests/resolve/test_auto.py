@@ -74,6 +74,37 @@ def test_the_choice_follows_the_spaces_the_rewards_and_the_cost(
     assert decide(env, step_seconds, minutes=5).settings.algorithm == algorithm
 
 
+class Fragile(gymnasium.Wrapper):
+    """This pendulum breaks if it swings fast."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("Pendulum-v1"))
+
+    def step(self, action):
+        seen, reward, _, truncated, info = self.env.step(action)
+        return seen, reward, bool(abs(seen[2]) > 4), truncated, info
+
+
+@pytest.mark.parametrize(
+    ("env", "asked", "expected"),
+    [
+        (Fragile, {"minutes": 30}, ("sac", 3, 64)),
+        (Fragile, {"minutes": 5}, ("sac", 2, None)),
+        (Fragile, {"minutes": 30, "loss": "huber"}, ("sac", 2, None)),
+        (Fragile, {"minutes": 30, "init_from": str(FIXTURES / "sac")}, ("sac", 1, None)),
+        (Fragile, {"minutes": 30, "dropped_quantiles": 2}, ("tqc", 2, None)),
+        ("Pendulum-v1", {"minutes": 30}, ("tqc", 2, None)),
+    ],
+)
+def test_a_long_run_on_a_task_that_can_fail_gets_deep_categorical_critics(
+    decide, env, asked, expected
+):
+    chosen = decide(env, 1e-4, **asked).settings
+    agent = chosen.agent.values()
+    layers = agent["critic_hidden"] or agent["hidden"]
+    assert (chosen.algorithm, len(layers), agent.get("atoms")) == expected
+
+
 def test_the_choice_does_not_depend_on_the_name(decide):
     named, hidden = (
         # A rival opens the environment by its name, which a lambda lacks.

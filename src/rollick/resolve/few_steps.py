@@ -16,7 +16,7 @@ from rollick.loop.imagination import BATCHES, PERIOD
 from rollick.networks.dynamics import MEMBERS
 from rollick.resolve import combinations, recipes
 from rollick.resolve.recipes import UPDATE_OVERHEAD, USEFUL, Recipe, Resources
-from rollick.resolve.survey import Survey
+from rollick.resolve.survey import LARGEST_RETURN, Survey
 
 FEW = 100_000  # steps
 UNASKED_SECONDS = 600  # of one core, for all the updates of a run with no --minutes
@@ -28,13 +28,6 @@ BATCH = 128
 SMALL, WIDE, DEEP = (64, 64), (128, 128), (128, 128, 128)  # hidden layers
 MIDDLE = (96, 96)
 ATOMS = 51
-# A grid of returns needs their size to be known, and has a loss of its own.
-FOR_ATOMS = {
-    "normalise_rewards": True,
-    "largest_return": recipes.LARGEST_RETURN,
-    "reward_scale": 1,
-    "loss": "squared",
-}
 SMALL_TASK, LARGEST_MODELLED = 8, 64  # observed numbers
 # Steps that only a small network should fit, and steps that are enough for a deep one.
 VERY_FEW, ENOUGH_FOR_DEPTH = 5000, 30_000
@@ -82,14 +75,13 @@ def adapt(
     if layers.model:
         settings |= _for_model(layers.model)
         reason += ", partly on steps that a learned model imagines"
-    has_grid = all(draft.asked.get(name, value) == value for name, value in FOR_ATOMS.items())
     if algorithm == "sac":
-        settings |= _for_sac(found, layers, has_grid)
+        settings |= _for_sac(found, layers)
     else:
         settings |= _for_dqn(layers)
-        if has_grid and layers.model == MIDDLE and "c51" in found.algorithms:
+        if found.allows_atoms and layers.model == MIDDLE and "c51" in found.algorithms:
             algorithm = "c51"
-            settings |= {"support": (-recipes.LARGEST_RETURN, recipes.LARGEST_RETURN)}
+            settings |= {"support": (-LARGEST_RETURN, LARGEST_RETURN)}
     if not found.is_timed:
         settings |= {} if found.info.num_envs else _plan_evaluations(found, steps)
         if minutes := round(steps * ratio * update / 60):
@@ -97,7 +89,7 @@ def adapt(
     return algorithm, Recipe(usual.settings | settings, steps, [*usual.reasons, reason])
 
 
-def _for_sac(found: Survey, layers: Layers, has_grid: bool) -> dict[str, object]:
+def _for_sac(found: Survey, layers: Layers) -> dict[str, object]:
     settings: dict[str, object] = {
         "hidden": layers.values[:2],
         "layer_norm": True,
@@ -105,7 +97,7 @@ def _for_sac(found: Survey, layers: Layers, has_grid: bool) -> dict[str, object]
         "actor_every": 3,
         "temperature": 0.01,
     }
-    if has_grid and isinstance(found.spec.actions, Continuous):
+    if found.allows_atoms and isinstance(found.spec.actions, Continuous):
         settings["atoms"] = ATOMS
     if layers.model != MIDDLE:
         return settings

@@ -12,7 +12,7 @@ import numpy as np
 from rollick.agents.base import Agent
 from rollick.core import Continuous
 from rollick.resolve import games
-from rollick.resolve.survey import Survey
+from rollick.resolve.survey import LARGEST_RETURN, Survey
 
 RARE = 0.02  # of rewards that tell something
 USEFUL = 0.8  # of the time, which compiling and evaluating leave
@@ -21,8 +21,8 @@ UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
 PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
 OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
 MANY_UPDATES, ENOUGH_FOR_WIDTH = 250_000, 150_000
+ENOUGH_FOR_DEPTH, FRESH_FOR_DEPTH = 100_000, 500_000  # updates, and steps
 SOON = 50  # steps that random play lasts, if it ends soon
-LARGEST_RETURN = 5  # of the rewards once they are normalised
 REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
 
@@ -145,6 +145,41 @@ def dqn(found: Survey, budget: Resources) -> Recipe:
 
 
 def sac(found: Survey, budget: Resources) -> Recipe:
+    """Give a long run on a task that can fail deep categorical critics, and any other plain ones.
+
+    A cross-entropy's gradient is bounded, so a rare fall does not upset the gait that was learned.
+    """
+    usual = _with_plain_critics(found, budget)
+    deep = with_replay(found, budget, 128 * 12 * forward_flops(found, 256, 3), 4, least=1 / 8)
+    has_room = _updates(deep) >= ENOUGH_FOR_DEPTH and deep.steps >= FRESH_FOR_DEPTH
+    can_fail = found.probe.ends_early and not (rewards_are_rare(found) or found.lateness)
+    is_plain = _is_plain_control(found) and not (found.seats or found.history.has_cue)
+    if not (has_room and can_fail and is_plain and found.allows_atoms):
+        return usual
+    settings = {
+        "num_envs": _num_envs(found, budget, 16),
+        "hidden": (256, 256),
+        "critic_hidden": (256, 256, 256),
+        "activation": "silu",
+        "layer_norm": True,
+        # A power of two is quickest. Dense returns are near 1, so a grid to 5 would lie unused.
+        "atoms": 64,
+        "largest_return": 2,
+        "learning_rate": "linear 6e-4 3e-5",
+        "weight_decay": 0.02,
+        "tau": 0.01,
+        "temperature": 0.01,
+        "n_step": 3 if ends_soon(found) else 1,
+        # The usual horizon finds a quick gait that sometimes falls, and a longer one steadies it.
+        "gamma": gamma_for(2 * horizon(found)),
+        "horizon_share": "piecewise 0:0.5 60%:0.5 80%:1",
+        "sparse_observations": True,
+    }
+    reason = "episodes can fail and there is time for many updates, so its critics are deep"
+    return Recipe(usual.settings | deep.settings | settings, deep.steps, [reason])
+
+
+def _with_plain_critics(found: Survey, budget: Resources) -> Recipe:
     """Choose the widest networks that leave time for enough updates."""
     is_dense = not (rewards_are_rare(found) or ends_soon(found))
     wide = ENOUGH_FOR_WIDTH if is_dense else MANY_UPDATES
@@ -183,7 +218,7 @@ def sac(found: Survey, budget: Resources) -> Recipe:
 
 def tqc(found: Survey, budget: Resources) -> Recipe:
     """Take SAC's recipe, but with one critic of true quantiles where that is enough."""
-    usual = sac(found, budget)
+    usual = _with_plain_critics(found, budget)
     if not one_critic_is_enough(found, budget):
         pair = {"critics": 2, "quantiles": 12, "dropped_quantiles": 1}
         return usual._replace(settings=usual.settings | pair)
@@ -210,10 +245,14 @@ def tqc(found: Survey, budget: Resources) -> Recipe:
 
 def one_critic_is_enough(found: Survey, budget: Resources) -> bool:
     """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
-    spec = found.spec
-    is_plain = isinstance(spec.actions, Continuous) and not (spec.pictures or spec.lists)
     has_room = _updates(_with_one_critic(found, budget)) >= MANY_UPDATES
-    return is_plain and _is_steady(found) and has_room and not (found.has_limits or found.has_goals)
+    return _is_plain_control(found) and _is_steady(found) and has_room
+
+
+def _is_plain_control(found: Survey) -> bool:
+    spec = found.spec
+    has_more = spec.pictures or spec.lists or found.has_limits or found.has_goals
+    return isinstance(spec.actions, Continuous) and not has_more
 
 
 def maddpg(found: Survey, budget: Resources) -> Recipe:

@@ -56,6 +56,14 @@ TIMED_ENVS = 64
 NOMINAL_FLOPS, NOMINAL_STEP, NOMINAL_COMPILED_STEP, NOMINAL_OPENING = 1e11, 1e-4, 1e-6, 2.0
 MIXING = "ppo", "sac"
 HISTORY = "frame_stack", "past_actions", "memory"
+LARGEST_RETURN = 5  # of the rewards once they are normalised
+# A grid of returns needs their size to be known, and has a loss of its own.
+FOR_ATOMS = {
+    "normalise_rewards": True,
+    "largest_return": LARGEST_RETURN,
+    "reward_scale": 1,
+    "loss": "squared",
+}
 MOST_OPTIONS = 256
 LARGEST_IMAGE, IMAGE_SIZE, SMALLEST_SCENE, MOST_CODES = 100, 64, 32, 2048
 
@@ -74,6 +82,7 @@ class Survey:
     is_masked: bool
     has_limits: bool
     has_goals: bool
+    allows_atoms: bool  # no setting that was given rules out a grid of returns
     is_compiled: bool
     can_be_sent: bool  # to workers
     step_seconds: float  # in training
@@ -173,6 +182,7 @@ def survey(
             is_masked=env.frame.mask is not None,
             has_limits=bool(options.limit),
             has_goals=has_goals,
+            allows_atoms=all(draft.asked.get(name, x) == x for name, x in FOR_ATOMS.items()),
             is_compiled=is_compiled,
             can_be_sent=bool(draft.factory.name) and info.num_envs is None and not is_compiled,
             step_seconds=step_seconds,
