@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import types
 from pathlib import Path
 
 import gym
@@ -120,6 +121,29 @@ def test_an_observation_that_ends_in_a_dict_is_not_taken_for_a_pair():
             return 1, {"a": 2}
 
     assert rollick.make(Task).reset(seed=0) == ((1, {"a": 2}), {})
+
+
+class Underscored(gym.Env):
+    """As gym-soccer is, which also keeps a number in the place of `_seed`."""
+
+    observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
+    _seed = -1
+
+    def _reset(self):
+        return np.float32([3])
+
+    def _step(self, action):
+        return np.float32([4]), 5.0, True, {}
+
+
+@pytest.mark.parametrize("env", [Underscored, "Underscored-v0"])
+def test_the_first_gyms_underscored_methods_and_specs_are_read(env, monkeypatch):
+    spec = types.SimpleNamespace(_entry_point=Underscored, _kwargs={}, max_episode_steps=None)
+    registry = types.SimpleNamespace(env_specs={"Underscored-v0": spec})
+    with monkeypatch.context() as patch:
+        patch.setattr(gym.envs, "registry", registry)
+        made = rollick.make(env)
+    assert made.reset(seed=0)[0] == 3 and made.step(0)[:4] == (4, 5, True, False)
 
 
 def test_a_gym_box_with_its_bounds_reversed_is_read():

@@ -63,14 +63,29 @@ def list_registered() -> dict[str, EnvSpec]:
     return {
         name: EnvSpec(
             name,
-            old.entry_point,
+            _field(old, "entry_point"),
             nondeterministic=getattr(old, "nondeterministic", False),
             max_episode_steps=old.max_episode_steps,
-            kwargs=getattr(old, "kwargs", getattr(old, "_kwargs", None)) or {},
+            kwargs=_field(old, "kwargs") or {},
         )
         for name, old in getattr(registry, "env_specs", registry).items()
-        if not str(old.entry_point).startswith("gym.envs.")
+        if not str(_field(old, "entry_point")).startswith("gym.envs.")
     }
+
+
+def _field(spec: object, name: str) -> Any:
+    """Read a field of gym's spec, which its early releases began with an underscore."""
+    return getattr(spec, name, getattr(spec, f"_{name}", None))
+
+
+def _expose_underscored_methods(env: object) -> None:
+    """The first environments defined `_step` and its like, which only `gym.make` put in place."""
+    own_step = getattr(type(env), "step", None)
+    if not hasattr(env, "_step") or getattr(own_step, "__qualname__", "Env.step") != "Env.step":
+        return
+    for name in ("reset", "step", "seed", "render", "close"):
+        if callable(method := getattr(env, f"_{name}", None)):
+            vars(env).setdefault(name, method)
 
 
 def adapt_creator(creator: Callable[..., Any], limit: int | None) -> Callable[..., Any]:
@@ -94,6 +109,7 @@ class Legacy(gymnasium.Env):
     """A Gymnasium environment over one of any other class."""
 
     def __init__(self, env: LegacyEnv, limit: int | None = None) -> None:
+        _expose_underscored_methods(env)
         port_under_wrappers(env, limit)
         self.env, self.ported = env, Ported(env, limit)
         for name in ("observation_space", "action_space"):
