@@ -8,7 +8,8 @@ watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
 theme:
   name: material
   font: false # the default is fetched from Google
-  features: [content.code.copy, navigation.footer, navigation.tabs]
+  features: [content.code.copy, navigation.footer, navigation.tabs, toc.integrate]
+extra_css: [wide.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -26,7 +27,9 @@ plugins:
             filters: ["!^_"]
             heading_level: 3
             members_order: source
+            separate_signature: true
             show_if_no_docstring: true
+            show_overloads: false
             show_root_heading: true
             show_signature_annotations: true
 
