@@ -119,7 +119,8 @@ CASES = {
     },
     **{name: each._replace(best=False) for name, each in UNSTEADY.items()},
 }
-HEADLINE = *BODIES, "Breakout-fqf", "Pong-qrdqn", "PongNoFrameskip-qrdqn"
+HEADLINE = *BODIES, "Breakout-dqn", "Breakout-c51", "Breakout-fqf", "Pong-qrdqn"
+HEADLINE += "PongNoFrameskip-dqn", "PongNoFrameskip-qrdqn"
 CASES |= {name: CASES[name]._replace(part="headline") for name in HEADLINE}
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rollick.resolve import recipes
+from rollick.resolve.costs import Recipe, power_of_two
 from rollick.resolve.exploration import explore
-from rollick.resolve.recipes import Recipe, gamma_for, power_of_two
+from rollick.resolve.recipes import gamma_for
 from rollick.resolve.survey import Survey
 
 LONGEST_SEQUENCE, SEQUENCES = 64, 8  # the latter in a batch, at least

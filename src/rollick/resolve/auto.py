@@ -14,8 +14,8 @@ from rollick.envs.allowance import SurveyAllowance
 from rollick.resolve import exploration, few_steps, one_step, opening, recipes, starting
 from rollick.resolve.adapting import adapt
 from rollick.resolve.combinations import has_replay
+from rollick.resolve.costs import Recipe, Resources, image_flops
 from rollick.resolve.fallbacks import plan_other_recipes
-from rollick.resolve.recipes import Recipe, Resources
 from rollick.resolve.survey import Survey, survey
 
 RECIPES = recipes.RECIPES | {"bandit": one_step.bandit}
@@ -174,7 +174,7 @@ def _choose_minutes(found: Survey, budget: Resources) -> float:
 
 
 def _choose_eval_episodes(found: Survey, budget: Resources) -> int:
-    acting = (2e6 + recipes.image_flops(found)) / found.flops
+    acting = (2e6 + image_flops(found)) / found.flops
     episode = recipes.estimate_length(found) * (found.probe.step_seconds + acting)
     return int(np.clip(EVALUATING * budget.seconds / episode, 4, 100))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollick.resolve import recipes
-from rollick.resolve.recipes import Recipe
+from rollick.resolve.costs import Recipe
 from rollick.resolve.survey import Survey
 
 FURTHER = 1.3  # times that held actions must wander, for holding them to be worth it

@@ -19,9 +19,10 @@ from rollick.resolve.combinations import (
     VECTOR,
     find_features,
 )
+from rollick.resolve.costs import Resources
 from rollick.resolve.history import HINT, show_frames
 from rollick.resolve.problem import Problem
-from rollick.resolve.recipes import RECIPES, Resources
+from rollick.resolve.recipes import RECIPES
 from rollick.resolve.survey import HISTORY, Survey
 
 # With less, compiling and starting again would take most of each trial.

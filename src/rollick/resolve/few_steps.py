@@ -15,7 +15,14 @@ from rollick.core import Choices, Continuous
 from rollick.loop.imagination import BATCHES, PERIOD
 from rollick.networks.dynamics import MEMBERS
 from rollick.resolve import combinations, recipes
-from rollick.resolve.recipes import UPDATE_OVERHEAD, USEFUL, Recipe, Resources
+from rollick.resolve.costs import (
+    UPDATE_OVERHEAD,
+    USEFUL,
+    Recipe,
+    Resources,
+    forward_flops,
+    image_flops,
+)
 from rollick.resolve.survey import LARGEST_RETURN, Survey
 
 FEW = 100_000  # steps
@@ -179,9 +186,9 @@ def _count_seconds_for_updates(found: Survey, budget: Resources, steps: float) -
 
 def _estimate_update_seconds(algorithm: str, found: Survey, layers: Layers) -> float:
     def flops_of(hidden: tuple[int, ...]) -> float:
-        return recipes.forward_flops(found, hidden[0], len(hidden)) if hidden else 0
+        return forward_flops(found, hidden[0], len(hidden)) if hidden else 0
 
-    forward, torso = flops_of(layers.values), recipes.image_flops(found)
+    forward, torso = flops_of(layers.values), image_flops(found)
     flops = 12 * forward + 4 * torso if algorithm == "sac" else 6 * (forward + torso)
     # Each of the model's networks makes three passes to train, and one to imagine.
     passes = 4 * (MEMBERS + 1) * BATCHES / PERIOD

@@ -3,8 +3,7 @@
 import numpy as np
 
 from rollick.datasets.dataset import Dataset
-from rollick.resolve import recipes
-from rollick.resolve.recipes import Recipe, Resources
+from rollick.resolve.costs import Recipe, Resources, forward_flops, with_replay
 from rollick.resolve.survey import Survey
 
 PASSES, FEWEST_UPDATES, MOST_UPDATES = 40, 6000, 40_000  # over a log, and in all
@@ -21,8 +20,8 @@ def suits(found: Survey) -> bool:
 
 
 def bandit(found: Survey, budget: Resources) -> Recipe:
-    flops = FORWARD_PASSES * BATCH * recipes.forward_flops(found, 64, 2)
-    recipe = recipes.with_replay(found, budget, flops, 2, least=1 / 64)
+    flops = FORWARD_PASSES * BATCH * forward_flops(found, 64, 2)
+    recipe = with_replay(found, budget, flops, 2, least=1 / 64)
     settings = recipe.settings | {
         "n_step": 1,
         "random_hold": None,

@@ -1,50 +1,32 @@
-"""Settings for each family of algorithms, sized to a task and a budget.
-
-Costs are counted in floating-point operations, Python's too, so that they hold on any machine.
-"""
+"""Settings for each family of algorithms, sized to a task and a budget."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from rollick.agents.base import Agent
 from rollick.core import Continuous
 from rollick.resolve import games
+from rollick.resolve.costs import (
+    Recipe,
+    Resources,
+    choose_item_size,
+    choose_num_envs,
+    count_affordable_steps,
+    count_updates,
+    forward_flops,
+    image_flops,
+    power_of_two,
+    with_replay,
+)
 from rollick.resolve.survey import LARGEST_RETURN, Survey
 
 RARE = 0.02  # of rewards that tell something
-USEFUL = 0.8  # of the time, which compiling and evaluating leave
-EFFICIENCY = 0.4  # of an update, beside bare matrix products
-UPDATE_OVERHEAD, STEP_OVERHEAD = 3e6, 1e6
-PIXEL_FLOPS = 650  # in a forward pass, for each number of an image
-OPENING, LONGEST_OPENING = 0.03, 30  # of the time, and in seconds
 MANY_UPDATES, ENOUGH_FOR_WIDTH = 250_000, 150_000
 ENOUGH_FOR_DEPTH, FRESH_FOR_DEPTH = 100_000, 500_000  # updates, and steps
 SOON = 50  # steps that random play lasts, if it ends soon
-REPLAY_BYTES = 2**31
 FEW_NUMBERS, ENOUGH_FOR_BINS = 8, 1_000_000  # finer inputs take more steps to fit
-
-
-Number = TypeVar("Number", int, float)
-
-
-class Resources(NamedTuple):
-    seconds: float  # either of these two may be infinite
-    steps: float
-    step_seconds: float
-
-
-class Recipe(NamedTuple):
-    settings: dict[str, object]
-    steps: float  # that the budget is expected to have room for
-    reasons: list[str]
-
-    def number(self, setting: str) -> float:
-        value = self.settings[setting]
-        assert isinstance(value, int | float)
-        return value
 
 
 def common(found: Survey) -> dict[str, object]:
@@ -56,7 +38,7 @@ def common(found: Survey) -> dict[str, object]:
         "largest_return": LARGEST_RETURN,
         "gamma": gamma_for(horizon(found)),
         "hindsight": "future" if found.has_goals else None,
-        "item_size": _item_size(found),
+        "item_size": choose_item_size(found),
     }
 
 
@@ -68,14 +50,14 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
 
     def steps_with(epochs: int) -> float:
         forward = 2 * members * forward_flops(found, width, 2, members) + image_flops(found)
-        return _count_affordable_steps(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
+        return count_affordable_steps(found, budget, forward * (3 + 3 * epochs) + 2e4 * epochs)
 
     is_crowded = bool(spec.team and spec.lists)
     epochs = 3 if is_crowded else 4 if steps_with(4) > 1.5e6 or spec.pictures else 8
     steps = steps_with(epochs)
     # Some hundreds of rollouts, each as large as that allows.
     rollout = power_of_two(steps / 400, 512, 16_384)
-    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
+    num_envs = choose_num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
         "rollout_steps": power_of_two(rollout / num_envs, 16, 4096),
@@ -107,10 +89,10 @@ def ppo(found: Survey, budget: Resources) -> Recipe:
 def pqn(found: Survey, budget: Resources) -> Recipe:
     is_large = image_flops(found) > 2e6
     width, layers = (256 if is_large else 128), 1 if found.spec.pictures else 2
-    steps = _count_affordable_steps(
+    steps = count_affordable_steps(
         found, budget, 9 * (forward_flops(found, width, layers) + image_flops(found))
     )
-    num_envs = _num_envs(found, budget, 64 if found.is_compiled else 32)
+    num_envs = choose_num_envs(found, budget, 64 if found.is_compiled else 32)
     settings = {
         "num_envs": num_envs,
         "rollout_steps": max(1024 // num_envs, 16),
@@ -151,13 +133,13 @@ def sac(found: Survey, budget: Resources) -> Recipe:
     """
     usual = _with_plain_critics(found, budget)
     deep = with_replay(found, budget, 128 * 12 * forward_flops(found, 256, 3), 4, least=1 / 8)
-    has_room = _updates(deep) >= ENOUGH_FOR_DEPTH and deep.steps >= FRESH_FOR_DEPTH
+    has_room = count_updates(deep) >= ENOUGH_FOR_DEPTH and deep.steps >= FRESH_FOR_DEPTH
     can_fail = found.probe.ends_early and not (rewards_are_rare(found) or found.lateness)
     is_plain = _is_plain_control(found) and not (found.seats or found.history.has_cue)
     if not (has_room and can_fail and is_plain and found.allows_atoms):
         return usual
     settings = {
-        "num_envs": _num_envs(found, budget, 16),
+        "num_envs": choose_num_envs(found, budget, 16),
         "hidden": (256, 256),
         "critic_hidden": (256, 256, 256),
         "activation": "silu",
@@ -187,7 +169,7 @@ def _with_plain_critics(found: Survey, budget: Resources) -> Recipe:
         batch_size = 64 if found.spec.pictures else batch_size
         flops = batch_size * (12 * forward_flops(found, width, 2) + 4 * image_flops(found))
         recipe = with_replay(found, budget, flops, 4, least=1 / 4)
-        if _updates(recipe) >= updates:
+        if count_updates(recipe) >= updates:
             break
     settings = {
         "hidden": (min(width, 128),) * 2,
@@ -206,7 +188,7 @@ def _with_plain_critics(found: Survey, budget: Resources) -> Recipe:
     }
     # A return of several steps spreads a fall or a rare reward fast, but it values the actions of
     # older policies, which held running bodies to a poor gait.
-    if is_dense and (width == 256 or _updates(recipe) >= MANY_UPDATES):
+    if is_dense and (width == 256 or count_updates(recipe) >= MANY_UPDATES):
         settings["n_step"] = 1
         settings["sparse_observations"] = True  # magnified contacts drown a body's other numbers
     # A short horizon hides the price of a fall, and a habit of diving can outlast it.
@@ -245,7 +227,7 @@ def tqc(found: Survey, budget: Resources) -> Recipe:
 
 def one_critic_is_enough(found: Survey, budget: Resources) -> bool:
     """Where an episode can fail, quantile critics were seen to go on failing, unlike SAC's."""
-    has_room = _updates(_with_one_critic(found, budget)) >= MANY_UPDATES
+    has_room = count_updates(_with_one_critic(found, budget)) >= MANY_UPDATES
     return _is_plain_control(found) and _is_steady(found) and has_room
 
 
@@ -285,7 +267,7 @@ def ars(found: Survey, budget: Resources) -> Recipe:
     """Size a linear policy's random changes to its inputs, and their number to the budget."""
     spec = found.spec
     flops = 4 * spec.vector * spec.actions.outputs + image_flops(found)
-    steps = _count_affordable_steps(found, budget, flops)
+    steps = count_affordable_steps(found, budget, flops)
     # Room for 50 iterations comes first, and then more directions in each.
     directions = power_of_two(steps / (50 * 2 * (found.probe.horizon or 1000)), 4, 16)
     # At first an output changes by about 1, which sees past the small hills of a poor gait.
@@ -295,7 +277,7 @@ def ars(found: Survey, budget: Resources) -> Recipe:
         "normalise_rewards": False,
         "largest_return": None,
         "directions": directions,
-        "num_envs": _num_envs(found, budget, 2 * directions),
+        "num_envs": choose_num_envs(found, budget, 2 * directions),
         "noise": f"linear {noise:.2g} {0.15 * noise:.2g}",
         "learning_rate": f"linear {0.3 * noise:.2g} {0.045 * noise:.2g}",
     }
@@ -329,77 +311,12 @@ def self_play(found: Survey, kind: type[Agent], recipe: Recipe) -> dict[str, obj
     return settings
 
 
-def with_replay(found: Survey, budget: Resources, flops: float, times: int, least: float) -> Recipe:
-    """Size replay so that updates get about this many `times` as long as the environment."""
-    update = flops + UPDATE_OVERHEAD
-    step = budget.step_seconds * found.flops + STEP_OVERHEAD
-    ratio = power_of_two(times * step * EFFICIENCY / update, least, 2)
-    if budget.seconds == math.inf:
-        # Steps are what is scarce then, and not time.
-        ratio = max(ratio, 0.5)
-    steps = _count_affordable_steps(found, budget, ratio * update)
-    frame = 4 * found.spec.vector + found.spec.pixels
-    frame += sum(4 * x.rows * (x.width + 3) for x in found.spec.lists)
-    size = min(power_of_two(4 * steps, 2**16, 2**20), REPLAY_BYTES // frame)
-    settings: dict[str, object] = {
-        "num_envs": _num_envs(found, budget, 8 if steps > 50_000 else 2),
-        "updates_per_step": ratio,
-        "buffer_size": size,
-        "learning_starts": int(np.clip(round(steps / 50, -2), 100, 10_000)),
-        "n_step": 3 if ratio < 1 and not found.has_goals else 1,
-    }
-    return Recipe(settings, steps, [])
-
-
 def _with_one_critic(found: Survey, budget: Resources) -> Recipe:
     return with_replay(found, budget, 128 * 8 * forward_flops(found, 256, 2), 4, least=1 / 2)
 
 
-def _updates(recipe: Recipe) -> float:
-    return recipe.steps * recipe.number("updates_per_step")
-
-
 def rewards_are_rare(found: Survey) -> bool:
     return found.probe.informative < RARE and not found.lateness
-
-
-def image_flops(found: Survey) -> float:
-    """Count the operations in the torso's forward pass through images and lists."""
-    return PIXEL_FLOPS * found.spec.pixels + _list_flops(found)
-
-
-def _item_size(found: Survey) -> int:
-    """Lists meet only after pooling, so several need more features to be related by."""
-    lists = found.spec.lists
-    is_one = sum(not each.is_edges for each in lists) == 1
-    return 32 if is_one and max(each.width for each in lists) <= 8 else 64
-
-
-def _list_flops(found: Survey) -> float:
-    size, lists = _item_size(found), found.spec.lists
-    return sum(2 * x.rows * size * (x.width + (12 if x.is_edges else 3) * size) for x in lists)
-
-
-def forward_flops(found: Survey, width: int, layers: int, members: int = 1) -> float:
-    ends = (found.spec.vector + found.spec.actions.outputs) / members
-    return 2 * width * (ends + (layers - 1) * width)
-
-
-def _count_affordable_steps(found: Survey, budget: Resources, flops: float) -> float:
-    """Count the steps that the budget has room for, if each is learned from at this cost."""
-    overhead = 0 if found.is_compiled else STEP_OVERHEAD
-    seconds = budget.step_seconds + (overhead + flops / EFFICIENCY) / found.flops
-    return min(budget.steps, USEFUL * budget.seconds / seconds)
-
-
-def _num_envs(found: Survey, budget: Resources, wanted: int) -> int:
-    if found.info.num_envs or found.is_compiled:
-        return found.info.num_envs or wanted
-    # A simulator whose steps are slow is often large too, and gains nothing from a batch.
-    most = wanted if found.step_seconds < 3e-3 else min(wanted, max(found.cores, 2), 8)
-    return power_of_two(
-        min(OPENING * budget.seconds, LONGEST_OPENING) / found.open_seconds, 1, most
-    )
 
 
 def horizon(found: Survey) -> float:
@@ -430,8 +347,3 @@ def _pays_until_done(found: Survey) -> bool:
 
 def gamma_for(horizon: float) -> float:
     return round(1 - 1 / float(horizon), 3 if horizon <= 100 else 6)
-
-
-def power_of_two(number: float, least: Number, most: Number) -> Number:
-    """Round a size that comes from a timing, so that like runs get the same one."""
-    return type(least)(np.clip(2.0 ** round(math.log2(max(number, 1e-9))), least, most))
