@@ -10,7 +10,10 @@ from typing import Any
 from scoring import Case, main, mean_return, on_target
 
 SLIME, SPREAD = "slimevolleygym:SlimeVolleyEnv", "mpe/simple_spread-v4"
-SEEN_TRACKS = "road/g-track-1,road/e-track-4,road/aalborg,road/alpine-2,oval/michigan"
+SEEN_TRACKS = (
+    "road/g-track-1,road/g-track-3,road/e-track-2,road/e-track-4,road/aalborg,road/alpine-2,"
+    "road/street-1,road/wheel-1,road/corkscrew,oval/michigan"
+)
 NEW_TRACKS = "road/g-track-2,road/e-track-3,road/forza"
 # Each body's aim, and then FlashSAC's mean after a million steps of its v4 task.
 BODIES = {
@@ -78,7 +81,7 @@ CASES = {
     "TORCS-sacv": Case(
         "sacv",
         f"torcs:{os.environ.get('TORCS', 'torcs')}",
-        {"env_args": {"tracks": SEEN_TRACKS}, "eval_episodes": 5},
+        {"env_args": {"tracks": SEEN_TRACKS}, "eval_episodes": 10},
         "lap >= 0.33",
         mean_return(
             3,
