@@ -78,6 +78,10 @@ class Pitch(NamedTuple):
     def reach(self) -> Array:
         return length(self.ball.position - self.player.position)
 
+    @property
+    def can_kick(self) -> Array:
+        return self.reach <= KICKABLE
+
 
 class ScoreGoal(JaxEnv):
     max_episode_steps = 500
@@ -107,22 +111,21 @@ class ScoreGoal(JaxEnv):
         crossed_at = old_y + (y - old_y) * (LINE - old_x) / jnp.maximum(x - old_x, 1e-9)
         goal = (x > LINE + BALL_RADIUS) & (jnp.abs(crossed_at) < POST_Y) & ~state.is_out
         is_out = (x < -BALL_RADIUS) | (x > LINE + BALL_RADIUS) | (jnp.abs(y) > SIDE + BALL_RADIUS)
-        kickable = pitch.reach <= KICKABLE
         pitch = pitch._replace(
-            had_ball=state.had_ball | kickable,
+            had_ball=state.had_ball | pitch.can_kick,
             untouched=jnp.where(pitch.reach < IN_RANGE, 0, state.untouched + 1),
             is_out=is_out,
             begun=jnp.array(True),
         )
         advance = length(state.ball.position - GOAL) - length(pitch.ball.position - GOAL)
         terms = (
-            2 / FAR * (state.reach - pitch.reach) + (kickable & ~state.had_ball),
+            2 / FAR * (state.reach - pitch.reach) + (pitch.can_kick & ~state.had_ball),
             2 / FAR * advance * pitch.had_ball,
             goal,
         )
         reward = state.begun * sum(w * term for w, term in zip(self.weights, terms, strict=True))
         ends = goal | state.is_out, pitch.untouched >= PATIENCE
-        seen = observe(pitch, succeeded=(action[0] != KICK) | (state.reach <= KICKABLE))
+        seen = observe(pitch, succeeded=(action[0] != KICK) | state.can_kick)
         return pitch, seen, jnp.float32(reward), *ends, {"goal": goal}
 
     def render(self, state: Pitch) -> np.ndarray:
@@ -151,7 +154,7 @@ def cycle(pitch: Pitch, action: PyTree, draws: Array) -> Pitch:
     thrust = 0.006 * power * legs.effort * jnp.array(EFFICIENCY)[jnp.abs(eighths).astype(int)]
     running = player.push(thrust * heading(facing + eighths * jnp.pi / 4), 1.05, 0.1 * wobbles[0])
 
-    share = ((kind == KICK) & (pitch.reach <= KICKABLE)) * jnp.clip(kick[0], 0, 100) / 100
+    share = ((kind == KICK) & pitch.can_kick) * jnp.clip(kick[0], 0, 100) / 100
     aside = jnp.abs(wrap_angle(bearing(ball.position - player.position) - facing)) / jnp.pi
     awkward = aside / 4 + (pitch.reach - TOUCHING) / 0.7 / 4
     aim = heading(facing + jnp.deg2rad(kick[1])) * 2.7 * (1 - awkward)
@@ -208,7 +211,7 @@ def observe(pitch: Pitch, succeeded: Array) -> Array:
 
     x, y = player.position
     at_post = length(POSTS - player.position).min() < PLAYER_RADIUS + POST_RADIUS
-    flags = jnp.array([False, pitch.collided, False, at_post, pitch.reach <= KICKABLE])
+    flags = jnp.array([False, pitch.collided, False, at_post, pitch.can_kick])
     lines = jnp.array([x, LINE - x, y + SIDE, SIDE - y])
     return jnp.hstack(
         [
